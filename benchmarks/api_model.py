@@ -1,6 +1,7 @@
 """A model behind an API, played by tests/tools/fake-llm. The ideal is its latencies summed, over the concurrency."""
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ def under_strain(folder: Path) -> None:
     _case("the server takes 16", _compass, folder, "--capacity", "16", ideal_at=16)
     for questions in (5000, 20_000):
         _case(f"{questions} questions at 512", _compass, folder, questions=questions, concurrency=512)
+    _case("the SDK alone, 20000 questions at 512", _sdk_alone, folder, questions=20_000, concurrency=512)
 
 
 def _case(
@@ -52,6 +54,10 @@ def _case(
 def _compass(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
     model = {"name": "model", "backend": "openai", "model": "fake", "base_url": url, "concurrency": concurrency}
     return run_compass(folder, models=[model], datasets=[{"name": "sums", "path": str(rows), "prompt": "{prompt}"}])
+
+
+def _sdk_alone(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
+    return measure([sys.executable, Path(__file__).with_name("bare_client.py"), url, rows, concurrency], folder)
 
 
 def _lm_eval(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:

@@ -1,7 +1,7 @@
 """The protocol that every backend follows. A backend knows nothing of scoring or of the cache."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
@@ -64,10 +64,10 @@ class Backend(ABC):
         """Pin and fingerprint the model as it is now, without loading it."""
 
     @abstractmethod
-    def answer(self, planned: PlannedModel, requests: Sequence[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
         """Yield one reply for each request, as they finish. A failure of one request is a reply with an error.
 
-        The caller may append to `requests` between replies. What the backend does not take up, it is given again.
+        An iterator that has run dry may have more after a reply. What the backend does not take, it is given again.
         """
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:

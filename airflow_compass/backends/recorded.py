@@ -3,7 +3,7 @@
 import hashlib
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -55,7 +55,7 @@ class RecordedBackend(Backend):
                 )
         return []
 
-    def answer(self, planned: PlannedModel, requests: Sequence[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
         for request in requests:
             prompt = as_messages(request)
             if place := self._places.get((request.name, request.turn)):

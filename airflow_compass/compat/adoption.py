@@ -161,7 +161,7 @@ def _whole(reply: Reply | None, sample: Sample) -> Reply:
 def _exact(file: Location, content: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]] | None:
     """The stored replies beside a station's file, unless OpenCompass has written that file."""
     try:
-        header, lines = packs.read_pack(exact_replies(file))
-        return (header, lines) if header["content"] == content["cfg"]["datasets"]["replies"] else None
+        pack = packs.Pack(exact_replies(file))
+        return (pack.header, list(pack)) if pack.header["content"] == content["cfg"]["datasets"]["replies"] else None
     except (FileNotFoundError, packs.DamagedError, KeyError, TypeError):
         return None

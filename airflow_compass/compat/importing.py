@@ -30,6 +30,7 @@ from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.requests import shard_names
 from airflow_compass.stages.sharding import Work, cut_shards
 from airflow_compass.store import RunFolder, WorkDir
+from airflow_compass.store.samples import Samples
 from airflow_compass.version import __version__
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ def _read(
         if dataset is None:
             samples = [_sample(at, records[at], replies[at]) for at in range(len(records) // repeats)]
             planned = _planned(source, name, samples, method_of(records[0]), repeats, scorer, judged)
-            run.write_samples(planned.content, samples)
+            run.write_samples(planned.content, Samples(samples))
             dataset = _Dataset(planned, references)
         dataset.replies[model] = digest([reply.model_dump() for reply in replies])
     return dataset

@@ -1,7 +1,7 @@
 """Which columns hold what, and how a row becomes a question. What a spec leaves out is worked out here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -113,26 +113,23 @@ class Layout:
                 "Name the references' column in the spec, as answer."
             )
 
-    def items(self, rows: Sequence[Row]) -> list[Item]:
-        options = [options_of(row, self._options) if self._options else [] for row in rows]
-        references: list[Any] = [None] * len(rows)
-        if self._answer and self._options:
-            references = [LETTERS[at] for at in answer_positions(rows, options, self._answer, self._spec.answer_is)]
-        elif self._answer:
-            references = [row[self._answer] for row in rows]
-        items = [self._item(*parts) for parts in zip(rows, options, references, strict=True)]
-        return (
-            [self._shuffled(item) for item in items]
-            if self._spec.shuffle and self._options and not self._messages
-            else items
-        )
+    def items(self, rows: Sequence[Row]) -> Iterator[Item]:
+        options = [options_of(row, self._options) for row in rows] if self._options else []
+        positions = []
+        if self._answer and options:
+            positions = answer_positions(rows, options, self._answer, self._spec.answer_is)
+        shuffles = self._spec.shuffle and options and not self._messages
+        for at, row in enumerate(rows):
+            reference = LETTERS[positions[at]] if positions else row[self._answer] if self._answer else None
+            item = self._item(row, options[at] if options else [], reference)
+            yield self._shuffled(item) if shuffles else item
 
     def rotations(self, item: Item) -> list[Rotation]:
         count = len(item.choices)
         if self._messages:
             raise item.row.error("its messages are sent as they are, so their options cannot be rotated. Use a prompt.")
         if ROTATIONS in self.columns.names:
-            turned = self.items(item.row.values[ROTATIONS]) if ROTATIONS in item.row.values else []
+            turned = list(self.items(item.row.values.get(ROTATIONS, ())))
         else:
             turned = [self._reordered(item, [(at + turn) % count for at in range(count)]) for turn in range(1, count)]
         return [

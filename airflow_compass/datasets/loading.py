@@ -1,7 +1,8 @@
 """Loading and checking one dataset."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_compass.datasets import registry, vlmevalkit
@@ -17,6 +18,7 @@ from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.scoring import Scorer, open_scorer, plan_scorer
 from airflow_compass.scoring.turns import at_turns
 from airflow_compass.spec import DatasetSpec, Generation, Method
+from airflow_compass.store.samples import Samples
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ class Dataset:
     method: Method
     scorer: PlannedScorer
     metrics: tuple[str, ...] | None
-    samples: list[Sample]
+    samples: Samples
     """Subset by subset."""
     notices: list[str]
     subsets: Sequence[str] = ()
@@ -60,7 +62,7 @@ def load_dataset(given: DatasetSpec, seed: int, entry: Entry | None = None) -> D
     if entry is None and not given.path:
         entry = registry.find(given.from_ or given.name, where)
     parts = _catalog_parts(given, entry) if entry else [(given, _own_splits(given))]
-    samples: list[Sample] = []
+    makers: list[Iterator[Sample]] = []
     scorers: dict[str, PlannedScorer] = {}
     images = ImageLoader()
     notices = renamed + ([f"{where}: {entry.departure}"] if entry and entry.departure else [])
@@ -76,15 +78,16 @@ def load_dataset(given: DatasetSpec, seed: int, entry: Entry | None = None) -> D
         _require_fit(spec, planned, scorer, where)
         if scorer.needs_reference or (spec.shots and not spec.solution):
             layout.require_answers()
-        samples += _samples(spec, layout, splits, scorer, seed, alike=entry is None)
+        makers.append(_samples(spec, layout, splits, scorer, seed, alike=entry is None))
         notices += layout.notices
         if vlmevalkit.ROTATIONS in layout.columns.names and not planned.settings.get("circular"):
             notices.append(f"{where}: its scorer is not circular, so only each question's first row is asked.")
     if entry and entry.for_subset and "scorer" in entry.for_subset(next(iter(scorers))) and not given.scorer:
         planned = plan_scorer({"by_subset": {"scorers": scorers}}, where)
-    subsets = list(dict.fromkeys(sample.subset or "" for sample in samples))
-    rotations = max(len(sample.rotations) + 1 for sample in samples) if planned.settings.get("circular") else 0
-    planned = planned.model_copy(update={"turns": 1 + max(len(sample.later_turns) for sample in samples)})
+    samples = Samples(itertools.chain(*makers))
+    subsets = [name or "" for name, _, _ in samples.subsets]
+    rotations = samples.most_rotations if planned.settings.get("circular") else 0
+    planned = planned.model_copy(update={"turns": samples.most_turns})
     method, notices = spec.method or "gen", list(dict.fromkeys(notices))
     if method != "gen" and (planned.turns > 1 or images.contents):
         raise InputError(f"{where}: conversations and images need method: gen.")
@@ -139,13 +142,19 @@ def _samples(
     spec: DatasetSpec, layout: Layout, splits: Sequence[Split], scorer: Scorer, seed: int, *, alike: bool
 ) -> Iterator[Sample]:
     """`alike` says that all the splits come from one file, and so write their references in one way."""
-    together = iter(layout.items([row for split in splits for row in split.rows]) if alike else ())
+    together = layout.items([row for split in splits for row in split.rows] if alike else ())
     id_column = layout.columns.require(spec.id, "id") if spec.id else None
     for split in splits:
-        items = [next(together) for _ in split.rows] if alike else layout.items(split.rows)
-        shots = _shots(spec, layout, split, items, seed)
+        items = itertools.islice(together, len(split.rows)) if alike else layout.items(split.rows)
+        items, candidates = itertools.tee(items)
+        shots = _shots(spec, layout, split, candidates, seed)
+        # Where it was not read, it would keep each item that is.
+        del candidates
         ids: dict[str, Row] = {}
-        for index, item in enumerate(items[: spec.limit]):
+        for index, item in enumerate(items):
+            # The rows beyond the limit are checked all the same.
+            if spec.limit and index >= spec.limit:
+                continue
             sample = Sample(
                 subset=split.subset,
                 index=index,
@@ -169,10 +178,10 @@ def _samples(
             yield sample
 
 
-def _shots(spec: DatasetSpec, layout: Layout, split: Split, items: Sequence[Item], seed: int) -> Shots:
+def _shots(spec: DatasetSpec, layout: Layout, split: Split, items: Iterable[Item], seed: int) -> Shots:
     own = split.examples is not None
     count = len(split.examples or ()) if spec.shots is None and spec.examples else spec.shots or 0
-    pool = layout.items(split.examples or ()) if own and count else items
+    pool = list(layout.items(split.examples or ()) if own else items) if count else []
     shots = Shots(layout, pool, count, shuffle_by=None if own else seed)
     if count and (available := len(shots) - (not own)) < count:
         source = f"the subset {split.subset!r}" if split.subset else "it"

@@ -1,47 +1,49 @@
 """The built-in suite for a dataset's samples."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_compass.digest import digest
 from airflow_compass.quality.suites import Check, expect
-from airflow_compass.records import LETTERS, Message, Sample
+from airflow_compass.records import LETTERS, Message, Preamble, Sample
+
+
+class _Row(NamedTuple):
+    length: int
+    answerable: bool
+    identity: str
+    key: str
+    """The digest of the question alone."""
 
 
 class SampleScreen:
     """`own_examples` is false where examples are drawn from the dataset itself, and so are in it by design."""
 
-    def __init__(self, samples: Sequence[Sample], *, own_examples: bool) -> None:
-        self._questions = [_plain(chain(own.question, *own.later_turns)) or " ".join(own.choices) for own in samples]
-        self._identities = [
-            (question, _plain(sample.preamble.system), sample.preamble.instruction, *_options(sample))
-            for question, sample in zip(self._questions, samples, strict=True)
-        ]
-        self._answerable = list(map(_answerable, samples))
-        preambles = {sample.preamble.digest: sample.preamble for sample in samples} if own_examples else {}
-        examples = (example for preamble in preambles.values() for example in preamble.examples)
+    def __init__(self, samples: Iterable[Sample], *, own_examples: bool) -> None:
+        self._rows: list[_Row] = []
+        preambles: dict[str, Preamble] = {}
+        for sample in samples:
+            preamble = preambles.setdefault(sample.preamble.digest, sample.preamble)
+            question = _plain(chain(sample.question, *sample.later_turns)) or " ".join(sample.choices)
+            identity = digest((question, _plain(preamble.system), preamble.instruction, *_options(sample)))
+            self._rows.append(_Row(len(question), _answerable(sample), identity, digest(question)))
+        examples = (example for preamble in preambles.values() for example in preamble.examples if own_examples)
         self._examples = {
-            _plain(example[:-1] if example[-1]["role"] == "assistant" else example) for example in examples
+            digest(_plain(example[:-1] if example[-1]["role"] == "assistant" else example)) for example in examples
         }
 
     @property
     def clean(self) -> bool:
-        return (
-            all(self._questions)
-            and all(self._answerable)
-            and len(set(self._identities)) == len(self._identities)
-            and self._examples.isdisjoint(self._questions)
-        )
+        rows = self._rows
+        sound = all(row.length and row.answerable and row.key not in self._examples for row in rows)
+        return sound and len({row.identity for row in rows}) == len(rows)
 
     def rows(self) -> list[dict[str, Any]]:
-        return [
-            {"length": len(question), "answerable": answerable, "identity": digest(identity), "key": digest(question)}
-            for question, answerable, identity in zip(self._questions, self._answerable, self._identities, strict=True)
-        ]
+        return [row._asdict() for row in self._rows]
 
     def checks(self, blocking: Collection[str]) -> list[Check]:
-        examples = sorted(map(digest, self._examples))
+        examples = sorted(self._examples)
         suite = [
             ("empty_question", "questions are empty", expect("be_between", "length", min_value=1)),
             (

@@ -1,7 +1,7 @@
 """The protocol that every scorer follows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -106,8 +106,8 @@ class Scorer(ABC):
     @abstractmethod
     def score(self, attempt: Attempt) -> Score: ...
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
-        """One score for each attempt, in order."""
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        """One score for each attempt, in order. A scorer that needs no others takes them one by one."""
         return map(self.score, attempts)
 
 

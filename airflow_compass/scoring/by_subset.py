@@ -1,7 +1,7 @@
 """A scorer for each subset, where a benchmark's tasks are of several kinds."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from airflow_compass.records import PlannedScorer, Sample
@@ -43,9 +43,9 @@ class BySubsetScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         for subset, own in itertools.groupby(attempts, key=lambda attempt: attempt.sample.subset):
-            for score in self._scorers[subset].score_all(list(own)):
+            for score in self._scorers[subset].score_all(own):
                 if score.values and not self._alike:
                     score = replace(score, values={"score": next(iter(score.values.values()))}, counts={})
                 yield score

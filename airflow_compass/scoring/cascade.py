@@ -1,6 +1,6 @@
 """Scorers in order. A reply is right if any of them gives it full marks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import Field, field_validator
 
@@ -49,7 +49,8 @@ class CascadeScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        attempts = list(attempts)
         seen: list[list[Score]] = [[] for _ in attempts]
         for step in self._steps:
             open_ = [at for at, scores in enumerate(seen) if not any(map(self._settles, scores))]

@@ -1,7 +1,7 @@
 """Programs: a reply's code passes if the row's tests run to their end in the sandbox."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import get_args
 
@@ -48,7 +48,7 @@ class CodeScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         prepared = [self.prepare(attempt) for attempt in attempts]
         programs = list(dict.fromkeys(own[1] for own in prepared if isinstance(own, tuple)))
         try:

@@ -22,6 +22,7 @@ _NUMBER = re.compile(
     rf"(?:/(?P<below>{_DIGITS}))?(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z]))?",
     re.ASCII,
 )
+_WHOLE = re.compile(r"[0-9]{1,18}")
 _STATEMENT = re.compile(rf"{prose.STATEMENT}|^ *####(?= *-?[\d.,]+ *$)|(?<=\S) ####|^ *A:", re.I | re.M)
 _FILLER = re.compile(
     rf"(?:[\s:\"'(~≈{prose.BOX}]|\b[a-z] ?=|\\approx|约|大约"
@@ -74,15 +75,18 @@ class NumberScorer(Scorer):
     def _equal(self, value: Fraction | None, reference: Fraction | None) -> bool:
         if value is None or reference is None:
             return False
-        absolute, relative = (
-            Fraction(str(limit)) for limit in (self.settings.tolerance, self.settings.relative_tolerance)
-        )
+        limits = self.settings.tolerance, self.settings.relative_tolerance
+        if not any(limits):
+            return value == reference
+        absolute, relative = (Fraction(str(limit)) for limit in limits)
         return abs(value - reference) <= max(absolute, relative * abs(reference))
 
 
 @lru_cache(maxsize=4096)
 def parse_number(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
+    if _WHOLE.fullmatch(text):
+        return Fraction(int(text))
     found = _NUMBER.fullmatch(_plain(text).strip().removeprefix("+").removesuffix("%").strip())
     return _value(found) if found else None
 
@@ -153,6 +157,8 @@ def _plain(text: str) -> str:
 def _value(found: re.Match[str]) -> Fraction | None:
     if len(found[0]) > _LONGEST_NUMBER:
         return None
+    if found[0].isdecimal():
+        return Fraction(int(found[0]))
     below = Fraction((found["below"] or "1").replace(",", ""))
     if not below:
         return None

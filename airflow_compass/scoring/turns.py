@@ -1,6 +1,6 @@
 """Scoring a conversation: each turn by the dataset's scorer, and the whole by their mean."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from airflow_compass.records import Message, PlannedScorer, Reply, Sample, said
@@ -57,7 +57,7 @@ class TurnsScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         parted = [self._parted(attempt) for attempt in attempts]
         scores = self._scorer.score_all([own for turns in parted for own in turns if _answered(own)])
         for turns in parted:

@@ -1,8 +1,9 @@
 """Taking each request through its turns. A turn is a request of its own, so it is cached and retried alone."""
 
 import contextlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from airflow_compass.backends import Backend
 from airflow_compass.backends.base import Answers
@@ -14,36 +15,45 @@ class Conversation:
     request: Request
     """Of the turn that it has reached."""
     later_turns: Sequence[list[Message]] = ()
-    replies: list[Reply] = field(default_factory=list)
+    heard: int = 0
     over: bool = False
 
+    @property
+    def turns(self) -> int:
+        return len(self.later_turns) + 1
+
     def hear(self, reply: Reply) -> None:
-        self.replies.append(reply)
+        self.heard += 1
         turn = self.request.turn
         self.over = reply.error is not None or turn > len(self.later_turns)
         if not self.over:
             question = [*self.request.question, said(reply), *self.later_turns[turn - 1]]
             self.request = replace(self.request, question=question, turn=turn + 1)
 
-    def outcome(self, unasked: Reply) -> Reply:
-        *earlier, last = self.replies if self.over else [*self.replies, unasked]
-        return last.model_copy(update={"earlier": earlier}) if earlier else last
+
+class _Backlog(Iterator[Request]):
+    """An iterator that may have more after it has run dry."""
+
+    def __init__(self, requests: Iterable[Request]) -> None:
+        self._later = iter(requests)
+        self.first: deque[Request] = deque()
+
+    def __next__(self) -> Request:
+        return self.first.popleft() if self.first else next(self._later)
 
 
 def ask_with_follow_ups(
     backend: Backend,
     model: PlannedModel,
-    requests: list[Request],
-    follow: Callable[[Request, Reply], Sequence[Request]],
+    requests: Iterable[Request],
+    follow: Callable[[Request, Reply], Iterable[Request]],
 ) -> Answers:
     """`follow` gives the requests that a reply makes possible. A backend that can takes them up at once."""
-    while requests:
-        added: dict[Request, None] = {}
-        with contextlib.closing(backend.answer(model, requests)) as answers:
+    backlog = _Backlog(requests)
+    for first in backlog:
+        backlog.first.appendleft(first)
+        with contextlib.closing(backend.answer(model, backlog)) as answers:
             for request, reply in answers:
-                added.pop(request, None)
-                more = follow(request, reply)
-                requests += more
-                added |= dict.fromkeys(more)
+                # A conversation's next turn goes first, while the server still has its history cached.
+                backlog.first.extend(follow(request, reply))
                 yield request, reply
-        requests = list(added)

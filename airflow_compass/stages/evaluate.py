@@ -1,7 +1,7 @@
 """Evaluate: score each of a shard's replies."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import Access, Plan, Reply, SampleName, Shard, Status, Verdict
@@ -12,8 +12,9 @@ from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.judging import ShardJudge
 from airflow_compass.stages.problems import noting_problems
 from airflow_compass.stages.progress import LogProgress, OpenProgress
-from airflow_compass.stages.requests import require_tolerable, shard_names, shard_requests
+from airflow_compass.stages.requests import questions, require_tolerable, shard_names, shard_requests
 from airflow_compass.store import RunFolder
+from airflow_compass.store.run_folder import Inference
 
 
 def evaluate_shard(
@@ -30,24 +31,16 @@ def evaluate_shard(
     judge = None
     if plan.is_judged(shard):
         judge = ShardJudge(run, plan, shard, backends or Backends(lambda _: Access()), open_progress)
+    failures: list[tuple[SampleName, str]] = []
+
+    def noted(verdict: Verdict) -> Verdict:
+        failures.extend(failures_among([verdict]))
+        return verdict
+
     with noting_problems(run, shard):
-        rivals = _rivals(run, plan, shard)
-        pairs = zip(shard_requests(run, plan, shard), inference.replies(), strict=True)
-        attempts = (
-            (request.name, Attempt(sample, reply, request.name, rival=rivals.get(request.name)))
-            for (sample, request), reply in pairs
-        )
-        verdicts: list[Verdict] = []
-        for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
-            planned = plan.datasets[dataset]
-            scorer = open_scorer(planned.scorer)
-            if judge:
-                scorer.consult(judge)
-            own = list(_verdicts(scorer, list(group)))
-            verdicts += _all_rotations_or_none(own, planned.repeats) if planned.circular else own
-        run.write_verdicts(shard, inference, verdicts)
+        run.write_verdicts(shard, inference, map(noted, _shard_verdicts(run, plan, shard, inference, judge)))
     retryable = judge.failure.retryable if judge and judge.failure else True
-    require_tolerable(plan, shard, failures_among(verdicts), retryable=retryable)
+    require_tolerable(plan, shard, failures, retryable=retryable)
 
 
 def scores_last(plan: Plan, shard: Shard) -> bool:
@@ -56,6 +49,24 @@ def scores_last(plan: Plan, shard: Shard) -> bool:
     It then has its baseline's replies, and a local judge and the models do not take turns at being loaded.
     """
     return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and "weights" in plan.judge.ingredients)
+
+
+def _shard_verdicts(
+    run: RunFolder, plan: Plan, shard: Shard, inference: Inference, judge: ShardJudge | None
+) -> Iterator[Verdict]:
+    rivals = _rivals(run, plan, shard)
+    pairs = zip(shard_requests(run, plan, shard), inference.replies, strict=True)
+    attempts = (
+        (request.name, Attempt(sample, reply, request.name, rival=rivals.get(request.name)))
+        for (sample, request), reply in pairs
+    )
+    for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
+        planned = plan.datasets[dataset]
+        scorer = open_scorer(planned.scorer)
+        if judge:
+            scorer.consult(judge)
+        verdicts = _verdicts(scorer, group)
+        yield from _all_rotations_or_none(verdicts, planned.repeats) if planned.circular else verdicts
 
 
 def _rivals(run: RunFolder, plan: Plan, shard: Shard) -> dict[SampleName, Reply]:
@@ -75,17 +86,18 @@ def _rivals(run: RunFolder, plan: Plan, shard: Shard) -> dict[SampleName, Reply]
             and theirs.start < ours.stop
         }
         if shared and (inference := run.inference(other)):
-            replies = zip(shard_names(plan, other), inference.replies(), strict=True)
+            replies = zip(shard_names(plan, other), inference.replies, strict=True)
             rivals |= {name: reply for name, reply in replies if name.dataset in shared}
     return rivals
 
 
-def failures_among(verdicts: Sequence[Verdict]) -> list[tuple[SampleName, str]]:
+def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
     return [(verdict.name, verdict.error) for verdict in verdicts if verdict.error is not None]
 
 
-def _verdicts(scorer: Scorer, attempts: Sequence[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
-    scores = scorer.score_all([attempt for _, attempt in attempts if attempt.reply.has_content])
+def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
+    attempts, ahead = itertools.tee(attempts)
+    scores = scorer.score_all(attempt for _, attempt in ahead if attempt.reply.has_content)
     for name, attempt in attempts:
         reply = attempt.reply
         score = next(scores) if reply.has_content else Score(error=reply.error)
@@ -104,9 +116,8 @@ def _verdicts(scorer: Scorer, attempts: Sequence[tuple[SampleName, Attempt]]) ->
         )
 
 
-def _all_rotations_or_none(verdicts: Sequence[Verdict], rotations: int) -> Iterator[Verdict]:
-    for start in range(0, len(verdicts), rotations):
-        question = verdicts[start : start + rotations]
+def _all_rotations_or_none(verdicts: Iterable[Verdict], rotations: int) -> Iterator[Verdict]:
+    for question in questions(verdicts, rotations):
         error = next((verdict.error for verdict in question if verdict.error is not None), None)
         for verdict in question:
             if error is not None:

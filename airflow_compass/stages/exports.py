@@ -1,10 +1,10 @@
 """Writing a run once more, as the files that OpenCompass would have left."""
 
 import contextlib
-import itertools
 import logging
+import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from airflow_compass.records import Plan, PlannedModel, ScoreRow, Summary
@@ -14,8 +14,10 @@ from airflow_compass.report.opencompass.repetition import write_repeat_analysis
 from airflow_compass.report.opencompass.summarizer import Line, add_groups, table
 from airflow_compass.report.opencompass.summary_files import summary_time, write_summary_files
 from airflow_compass.stages.pair_reading import Pair, Row, shards_by_pair, stored_pairs, stored_verdicts
+from airflow_compass.stages.requests import questions
 from airflow_compass.stages.station import save_to_station
 from airflow_compass.store import RunFolder
+from airflow_compass.store.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -86,15 +88,15 @@ def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], sc
             file = run.location / f"results/{model}/{name}.json"
             detail = stack.enter_context(json_items(file, head=scores, numbered={"type": kind} if kind else None))
         # OpenCompass lists all questions once for each run, but a question's rotations together.
-        later: list[list[tuple[Add, Any]]] = [[] for _ in range(1 if dataset.circular else dataset.repeats)]
+        later: list[dict[Add, Spool]] = [defaultdict(Spool) for _ in range(1 if dataset.circular else dataset.repeats)]
 
         def put(add: Add, item: Any, repeat: int) -> None:
-            later[repeat].append((add, item)) if 0 < repeat < len(later) else add(item)
+            later[repeat][add].append(pickle.dumps(item)) if 0 < repeat < len(later) else add(item)
 
-        for number, question in enumerate(_questions(rows, dataset.repeats)):
+        for number, question in enumerate(questions(rows, dataset.repeats)):
             if dataset.circular:
                 # OpenCompass turns the options the other way round.
-                question = [question[0], *question[:0:-1]]
+                question = (question[0], *question[:0:-1])
             records = [
                 predictions.generated(*row[:3], as_turns=as_turns, lengths=outputs.lengths)
                 if dataset.method == "gen"
@@ -112,12 +114,9 @@ def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], sc
                     detail(results.rotation_details(dataset, row, question[repeat].sample, record, verdicts[repeat]))
             if detail and not (kind or dataset.circular):
                 detail(results.question_details(dataset, number, records, verdicts))
-        for add, item in itertools.chain(*later):
-            add(item)
-
-
-def _questions(rows: Iterable[Any], repeats: int) -> Iterator[Sequence[Any]]:
-    return zip(*[iter(rows)] * repeats, strict=True)
+        for add, items in (waiting for own in later for waiting in own.items()):
+            for item in items:
+                add(pickle.loads(item))
 
 
 def _lines(run: RunFolder, plan: Plan, summary: Summary) -> dict[str, Line]:
@@ -135,7 +134,7 @@ def _lines(run: RunFolder, plan: Plan, summary: Summary) -> dict[str, Line]:
                 if scores := results.metrics(dataset, own, extract_rate=plan.outputs.extract_rate):
                     if dataset.circular and not subset:
                         verdicts = stored_verdicts(run, plan, (model, name))
-                        scores = results.rotation_metrics(_questions(verdicts, dataset.repeats), scores)
+                        scores = results.rotation_metrics(questions(verdicts, dataset.repeats), scores)
                     line.scores[model] = scores
             lines[f"{name}/{subset}" if subset and (title in plan.datasets or title in plan.groups) else title] = line
     for name, members in plan.groups.items():

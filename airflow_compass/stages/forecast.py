@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from airflow_compass.backends.api.pacing import most_tokens
 from airflow_compass.records import Plan, Reply
+from airflow_compass.stages.asking import Asking
 from airflow_compass.stages.conversations import Conversation
-from airflow_compass.stages.infer import Asking
 from airflow_compass.store import RunFolder
 
 
@@ -24,11 +24,11 @@ def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> Iterator[F
     found: dict[tuple[str, str], Forecast] = {}
     for shard in plan.shards:
         model = plan.models[shard.model]
-        for conversation in Asking(run, plan, shard, reused).conversations:
+        for conversation in Asking(run, plan, shard, reused).conversations():
             pair = shard.model, conversation.request.name.dataset
             own = found.setdefault(pair, Forecast(*pair, most_cost=0.0 if model.spec.prices else None))
-            own.requests += len(conversation.later_turns) + 1
-            own.cached += len(conversation.replies)
+            own.requests += conversation.turns
+            own.cached += conversation.heard
             if prices := model.spec.prices:
                 own.most_cost = (own.most_cost or 0) + sum(prices.cost(*most) for most in _most_left(conversation))
     return iter(found.values())

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from airflow_compass.backends.base import Allowance
@@ -11,9 +11,10 @@ from airflow_compass.records import Decoding, Judgment, Message, Plan, Preamble,
 from airflow_compass.scoring.base import Query
 from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.conversations import ask_with_follow_ups
+from airflow_compass.stages.model_cache import ModelCache
 from airflow_compass.stages.progress import LogProgress, OpenProgress
 from airflow_compass.stages.requests import with_added_text
-from airflow_compass.store import ReplyCache, RunFolder
+from airflow_compass.store import RunFolder
 from airflow_compass.store.ledger import Ledger
 
 log = logging.getLogger(__name__)
@@ -32,14 +33,13 @@ class ShardJudge:
         self._run, self._plan, self._shard, self._model = run, plan, shard, plan.judge
         self._backends, self._open_progress = backends, open_progress
         self._decoding = Decoding.of(self._model.spec.generation)
-        self._cache = None
-        if self._model.reuse != "never":
-            self._cache = ReplyCache(run.reply_root(self._model, plan.cache_dir), self._model.fingerprint)
+        self._cache = ModelCache(run, plan, self._model)
+        self._identity = self._cache.identity
         self.failure: CompassError | None = None
 
     def __call__(self, queries: Sequence[Query]) -> list[Judgment]:
         asked = [(query, self._request(query)) for query in queries]
-        cached = self._cache.lookup({request.key for _, request in asked}) if self._cache and asked else {}
+        cached = dict(self._cache.lookup(request.key for _, request in asked))
         replies = {
             self._identity(request): cached[request.key]
             for query, request in asked
@@ -55,7 +55,7 @@ class ShardJudge:
         unasked = Reply(error=str(self.failure or "It gave no reply."))
         return [_judgment(query, request, replies.get(self._identity(request), unasked)) for query, request in asked]
 
-    def _ask(self, lacking: list[tuple[Query, Request]], replies: dict[object, Reply]) -> None:
+    def _ask(self, lacking: list[tuple[Query, Request]], replies: dict[Hashable, Reply]) -> None:
         model = self._model
         if model.spec.name in self._backends.given_up:
             raise self._backends.given_up[model.spec.name]
@@ -71,9 +71,9 @@ class ShardJudge:
                 open_[again] = state
                 return [again]
             final = replies[self._identity(first)] = _summed(attempts, self._run.name)
-            if save and verdict:
+            if verdict:
                 # The prompt repeats the replies, which the run already holds.
-                save(first.name.dataset, first.key, final.model_copy(update={"prompt": ""}))
+                save(first, final.model_copy(update={"prompt": ""}))
             progress.update(1)
             return []
 
@@ -81,7 +81,7 @@ class ShardJudge:
             limit = self._plan.max_cost
             ledger = stack.enter_context(Ledger(self._run, limit)) if limit is not None else None
             backend.allowance = Allowance(1 / self._rivals(), ledger)
-            save = stack.enter_context(self._cache.saving(model.spec.name)) if self._cache else None
+            save = stack.enter_context(self._cache.saving())
             label = f"{self._shard.label} (judging)"
             progress = stack.enter_context(contextlib.closing(self._open_progress(label, len(lacking), 0)))
             for _ in ask_with_follow_ups(backend, model, list(open_), follow):
@@ -97,7 +97,7 @@ class ShardJudge:
         # A repeat is no part of a verdict's identity: the same reply gets the same verdict.
         name = query.about or SampleName("", None, 0, 0)
         request = Request(
-            name._replace(repeat=0) if self._cache else name,
+            name._replace(repeat=0) if self._cache.keeps else name,
             Preamble(system=query.messages[:opening]),
             query.messages[opening:],
             decoding=self._decoding,
@@ -106,9 +106,6 @@ class ShardJudge:
             schema=query.schema,
         )
         return with_added_text(request, self._model.spec.add)
-
-    def _identity(self, request: Request) -> object:
-        return request.key if self._cache else (request.name, request.turn)
 
 
 def _verdict(query: Query, reply: Reply) -> str | None:

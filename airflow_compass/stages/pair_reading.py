@@ -36,7 +36,7 @@ def stored_pairs(run: RunFolder, plan: Plan, wanted: Collection[Pair]) -> Iterat
     def shard_rows(shard: Shard) -> Iterator[tuple[Pair, Row]]:
         inference = _inference(run, shard)
         verdicts = run.verdicts(shard, inference) or itertools.repeat(None)
-        for asked, reply, verdict in zip(shard_requests(run, plan, shard), inference.replies(), verdicts, strict=False):
+        for asked, reply, verdict in zip(shard_requests(run, plan, shard), inference.replies, verdicts, strict=False):
             yield (shard.model, asked[1].name.dataset), Row(*asked, reply, verdict)
 
     shards = (own for own in plan.shards if any((own.model, piece.dataset) in wanted for piece in own.pieces))

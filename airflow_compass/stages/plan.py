@@ -1,24 +1,14 @@
 """Plan: find every mistake that needs no model, store the samples, and cut the work into shards."""
 
-import hashlib
-import itertools
 import logging
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_compass.datasets import Dataset, load_dataset
 from airflow_compass.digest import digest
 from airflow_compass.errors import CompassError, InputError
-from airflow_compass.records import (
-    Decoding,
-    Plan,
-    PlannedDataset,
-    PlannedModel,
-    PlannedSubset,
-    Sample,
-    characters,
-)
+from airflow_compass.records import Decoding, Plan, PlannedDataset, PlannedModel, PlannedSubset
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.pooled import UNBOUNDED
 from airflow_compass.spec import ModelSpec, Spec
@@ -28,6 +18,7 @@ from airflow_compass.stages.judge_plan import as_judged, check_judging, with_gen
 from airflow_compass.stages.quality import inspect_dataset
 from airflow_compass.stages.sharding import Work, cut_shards
 from airflow_compass.store import ReplyCache, RunFolder
+from airflow_compass.store.samples import Samples
 from airflow_compass.version import __version__
 
 log = logging.getLogger(__name__)
@@ -118,13 +109,12 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> _Stored:
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
     average = dataset.entry.average if dataset.entry else "samples"
-    contents = list(_subset_contents(dataset.samples))
+    contents = dataset.samples.subsets
     # A subset's protocol must not depend on which others were chosen.
     own_scorers = dataset.scorer.settings.get("scorers", {})
     content = digest(contents)
     run.images.write(dataset.images)
     run.write_samples(content, dataset.samples)
-    length = sum(sample.preamble.length + characters(sample.question) for sample in dataset.samples)
     planned = PlannedDataset(
         name=dataset.spec.name,
         content=content,
@@ -145,10 +135,10 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> _Stored:
             )
             for name, count, own in contents
         ],
-        mean_prompt_length=length // len(dataset.samples),
+        mean_prompt_length=dataset.samples.characters // len(dataset.samples),
     )
     findings = inspect_dataset(dataset, planned, spec, run)
-    return _Stored(planned, replace(dataset, samples=[], images={}, notices=[*dataset.notices, *findings]))
+    return _Stored(planned, replace(dataset, samples=Samples(()), images={}, notices=[*dataset.notices, *findings]))
 
 
 def _check_groups(spec: Spec, datasets: Mapping[str, PlannedDataset]) -> None:
@@ -156,16 +146,6 @@ def _check_groups(spec: Spec, datasets: Mapping[str, PlannedDataset]) -> None:
         for name in members.keys() & datasets.keys():
             if metric := next((own for own in datasets[name].metrics[:1] if own in UNBOUNDED), None):
                 raise InputError(f"groups.{group}: the {metric} of {name!r} is no score from 0 to 100. Take it out.")
-
-
-def _subset_contents(samples: Sequence[Sample]) -> Iterator[tuple[str | None, int, str]]:
-    for name, group in itertools.groupby(samples, key=lambda sample: sample.subset):
-        content, count = hashlib.sha256(), 0
-        for sample in group:
-            content.update(sample.preamble.digest.encode())
-            content.update(sample.model_dump_json(exclude={"preamble"}, exclude_defaults=True).encode())
-            count += 1
-        yield name, count, content.hexdigest()
 
 
 def _decoding(model: PlannedModel, stored: _Stored, notices: list[str]) -> Decoding:

@@ -16,7 +16,7 @@ def provenance_of(side: Side) -> Provenance:
         if (heartbeat := read_heartbeat(folder, shard)) and heartbeat.host not in hosts:
             hosts.append(dict(heartbeat.host))
         if inference := folder.inference(shard):
-            payers.update(reply.run or "unknown" for reply in inference.replies() if reply.error is None)
+            payers.update(reply.run or "unknown" for reply in inference.replies if reply.error is None)
     model = plan.models[side.model]
     return Provenance(
         of=side.reference,

@@ -3,11 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 from airflow_compass.errors import IncompleteError, abridged
 from airflow_compass.records import Message, Plan, Request, Sample, SampleName, Shard
 from airflow_compass.spec.models import Added
 from airflow_compass.store import RunFolder
+
+Item = TypeVar("Item")
 
 
 def shard_requests(run: RunFolder, plan: Plan, shard: Shard) -> Iterator[tuple[Sample, Request]]:
@@ -64,6 +67,11 @@ def shard_names(plan: Plan, shard: Shard) -> Iterator[SampleName]:
                 for repeat in range(dataset.repeats):
                     yield SampleName(dataset.name, subset.name, index, repeat)
             offset += subset.samples
+
+
+def questions(items: Iterable[Item], repeats: int) -> Iterator[tuple[Item, ...]]:
+    """What there is for each request, gathered by question."""
+    return zip(*[iter(items)] * repeats, strict=True)
 
 
 def describe_failures(failures: Iterable[tuple[SampleName, str]]) -> str:

@@ -1,15 +1,16 @@
 """Checks of each model's replies, between the summary and the gate."""
 
+import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_compass.decisions import DatasetReview, Finding, ReplyReview
 from airflow_compass.quality.replies import flaws_of, reply_checks, reply_row
 from airflow_compass.quality.suites import Inspection
-from airflow_compass.records import Plan, SampleName, Shard, Summary
+from airflow_compass.records import Plan, Reply, SampleName, Shard, Summary, Verdict
 from airflow_compass.report import write_report
 from airflow_compass.store import RunFolder
 from airflow_compass.store.notes import RunNotes, scores_digest
@@ -37,7 +38,7 @@ def review_replies(run: RunFolder, plan: Plan, summary: Summary) -> None:
     findings = [
         finding
         for model, own in shards.items()
-        for dataset, replies in _gather(run, plan, own, reviews).items()
+        for dataset, replies in _gather(run, plan, own, reviews)
         for finding in _findings(run, plan, model, dataset, replies, reviews)
     ]
     notes.write_reply_review(ReplyReview(scores=scores, findings=findings))
@@ -49,23 +50,30 @@ def review_replies(run: RunFolder, plan: Plan, summary: Summary) -> None:
 
 def _gather(
     run: RunFolder, plan: Plan, shards: Sequence[Shard], reviews: Mapping[str, DatasetReview]
-) -> dict[str, _Replies]:
+) -> Iterator[tuple[str, _Replies]]:
+    """One dataset at a time. A dataset's shards follow each other."""
     with_suites = {name for name, review in reviews.items() if review.suites}
     # Likelihoods cannot be empty, cut off or looping, so they are not worth reading.
     wanted = with_suites | {name for name, dataset in plan.datasets.items() if dataset.method == "gen"}
-    gathered: dict[str, _Replies] = defaultdict(_Replies)
+    shared: dict[tuple[bool, ...], dict[str, bool]] = {}
+    for dataset, scored in itertools.groupby(_scored(run, shards, wanted), key=lambda own: own[1].name.dataset):
+        replies = _Replies()
+        for reply, verdict in scored:
+            flaws = flaws_of(reply, verdict)
+            replies.names.append(verdict.name)
+            replies.flaws.append(shared.setdefault(tuple(flaws.values()), flaws))
+            if dataset in with_suites:
+                replies.rows.append(reply_row(reply, verdict))
+        yield dataset, replies
+
+
+def _scored(run: RunFolder, shards: Sequence[Shard], wanted: Collection[str]) -> Iterator[tuple[Reply, Verdict]]:
     for shard in shards:
         inference = run.inference(shard) if any(piece.dataset in wanted for piece in shard.pieces) else None
-        if not inference or not (verdicts := run.verdicts(shard, inference)):
-            continue
-        for reply, verdict in zip(inference.replies(), verdicts, strict=False):
-            if verdict.status != "failed" and verdict.name.dataset in wanted:
-                replies = gathered[verdict.name.dataset]
-                replies.names.append(verdict.name)
-                replies.flaws.append(flaws_of(reply, verdict))
-                if verdict.name.dataset in with_suites:
-                    replies.rows.append(reply_row(reply, verdict))
-    return gathered
+        if inference and (verdicts := run.verdicts(shard, inference)):
+            for reply, verdict in zip(inference.replies, verdicts, strict=False):
+                if verdict.status != "failed" and verdict.name.dataset in wanted:
+                    yield reply, verdict
 
 
 def _findings(

@@ -1,5 +1,6 @@
 """A run's samples, each with its prompt, reply and verdict."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -28,14 +29,15 @@ def shard_lines(run: RunFolder, plan: Plan, shard: Shard) -> Iterator[dict[str, 
     if inference is None:
         log.warning("%s has no replies, so its samples are left out.", shard.label)
         return
-    replies, verdicts = inference.replies(), run.verdicts(shard, inference)
+    verdicts = run.verdicts(shard, inference)
     if verdicts is None:
         log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
-    for position, (sample, request) in enumerate(shard_requests(run, plan, shard)):
-        reply = replies[position]
-        if not verdicts and reply.error is None:
+    for (sample, request), reply, scored in zip(
+        shard_requests(run, plan, shard), inference.replies, verdicts or itertools.repeat(None), strict=False
+    ):
+        if not scored and reply.error is None:
             continue
-        verdict = verdicts[position] if verdicts else Verdict(name=request.name, status="failed", error=reply.error)
+        verdict = scored or Verdict(name=request.name, status="failed", error=reply.error)
         line = _line(shard.model, request.name, sample, reply, verdict)
         later = [name for turn in sample.later_turns for message in turn for name in message.get("images", ())]
         more = {

@@ -1,6 +1,6 @@
 """Planning with models that have already answered, and that need not be here any more."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from airflow_compass.backends import Backend, Host
 from airflow_compass.backends.base import Answers
@@ -29,5 +29,5 @@ class _StandIn(Backend):
         part_in_the_run = {key: getattr(self.spec, key) for key in ("datasets", "optional", "sharding", "generation")}
         return self._known.model_copy(update={"spec": self._known.spec.model_copy(update=part_in_the_run)})
 
-    def answer(self, planned: PlannedModel, requests: Sequence[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
         raise IncompleteError(f"{self.label} is not asked in this mode.")

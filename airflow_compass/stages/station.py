@@ -39,7 +39,7 @@ def save_to_station(run: RunFolder, plan: Plan, pairs: Sequence[Pair]) -> None:
     try:
         new = {pair for pair in pairs if plan.outputs.station_overwrite or not station_file(station, pair).exists()}
         for pair, rows in stored_pairs(run, plan, new):
-            _save(run, plan, pair, [row.reply.model_dump_json(exclude_defaults=True).encode() for row in rows])
+            _save(run, plan, pair, [packs.line_of(row.reply) for row in rows])
     except OSError as error:
         raise UnavailableError(
             redact(f"Cannot write to the station {station}: {error}. The scores are in {run.location}.")

@@ -1,6 +1,7 @@
 """Summarize: publish what is complete, and name the shards that are not."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable
 
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import Judgment, Plan, Shard, ShardProblem, Summary, Verdict
@@ -8,7 +9,7 @@ from airflow_compass.report import write_report
 from airflow_compass.stages.cascades import CascadeCount
 from airflow_compass.stages.evaluate import failures_among
 from airflow_compass.stages.exports import export_run
-from airflow_compass.stages.requests import describe_failures, shard_names
+from airflow_compass.stages.requests import describe_failures, questions, shard_names
 from airflow_compass.stages.score_rows import Pair, group_rows
 from airflow_compass.stages.usage import run_usage
 from airflow_compass.store import RunFolder
@@ -30,11 +31,11 @@ def summarize_run(run: RunFolder, plan: Plan | None = None) -> Summary:
     }
     judgments: dict[str, Judgment] = {}
 
-    def note(shard: Shard, verdicts: Sequence[Verdict]) -> None:
-        for verdict in verdicts if cascades or plan.judge else ():
-            judgments.update({own.key: own.model_copy(update={"reasoning": ""}) for own in verdict.judgments})
-            if count := cascades.get((shard.model, verdict.name.dataset)):
-                count.add(verdict)
+    def note(shard: Shard, verdict: Verdict) -> None:
+        for own in verdict.judgments:
+            judgments[own.key] = own.model_copy(update={"reasoning": ""})
+        if count := cascades.get((shard.model, verdict.name.dataset)):
+            count.add(verdict)
 
     problems = [(shard, _add_shard(run, plan, shard, pairs, note)) for shard in plan.shards]
     rows = [row for pair in pairs.values() for row in pair.rows()]
@@ -73,7 +74,7 @@ def _add_shard(
     plan: Plan,
     shard: Shard,
     pairs: dict[tuple[str, str], Pair],
-    note: Callable[[Shard, Sequence[Verdict]], None],
+    note: Callable[[Shard, Verdict], None],
 ) -> str | None:
     """Count what the shard has. Returns what is wrong with it, if anything."""
     inference = run.inference(shard)
@@ -81,7 +82,7 @@ def _add_shard(
         return run.problem(shard) or "It has no replies: its inference did not run to the end."
     verdicts = run.verdicts(shard, inference)
     if verdicts is None:
-        replies = zip(shard_names(plan, shard), inference.replies(), strict=True) if inference.failed else ()
+        replies = zip(shard_names(plan, shard), inference.replies, strict=True) if inference.failed else ()
         for name, reply in replies:
             for tally in pairs[shard.model, name.dataset].tallies(name.subset) if reply.error is not None else ():
                 tally.add_unscored_failure()
@@ -89,23 +90,22 @@ def _add_shard(
         return run.problem(shard) or f"Its replies are not scored: its {stage} did not run to the end."
     if flaw := _flaw(plan, shard, verdicts, pairs):
         return flaw
-    note(shard, verdicts)
-    start = 0
-    while start < len(verdicts):
-        name = verdicts[start].name
-        pair = pairs[shard.model, name.dataset]
-        for tally in pair.tallies(name.subset):
-            tally.add_question(verdicts[start : start + pair.dataset.repeats])
-        start += pair.dataset.repeats
-    return describe_failures(failures) if (failures := failures_among(verdicts)) else None
+    failures = []
+    for (dataset, subset), alike in itertools.groupby(verdicts, key=lambda verdict: verdict.name[:2]):
+        pair = pairs[shard.model, dataset]
+        for question in questions(alike, pair.dataset.repeats):
+            for tally in pair.tallies(subset):
+                tally.add_question(question)
+            for verdict in question:
+                note(shard, verdict)
+            failures += failures_among(question)
+    return describe_failures(failures) if failures else None
 
 
-def _flaw(plan: Plan, shard: Shard, verdicts: Sequence[Verdict], pairs: dict[tuple[str, str], Pair]) -> str | None:
-    planned, found = list(shard_names(plan, shard)), [verdict.name for verdict in verdicts]
-    if planned != found:
-        odd = next((name for name, other in zip(planned, [*found, None], strict=False) if name != other), found[-1:])
-        return f"Its verdicts do not match the plan, from {odd} on. Run its evaluation again."
-    for verdict in verdicts:
+def _flaw(plan: Plan, shard: Shard, verdicts: Iterable[Verdict], pairs: dict[tuple[str, str], Pair]) -> str | None:
+    for name, verdict in itertools.zip_longest(shard_names(plan, shard), verdicts):
+        if verdict is None or verdict.name != name:
+            return f"Its verdicts do not match the plan, from {name or verdict.name} on. Run its evaluation again."
         pair = pairs[shard.model, verdict.name.dataset]
         pair.metrics = pair.metrics or list(verdict.scores)
         if verdict.scores and verdict.scores.keys() != set(pair.metrics):

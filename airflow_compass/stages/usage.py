@@ -11,14 +11,20 @@ def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str,
     """Sums over a shard's distinct replies, apart for those that an earlier run paid for."""
     sums: Counter[str] = Counter()
     for reply in replies:
-        # A judge's unreadable reply was paid for too.
-        if reply.run if isinstance(reply, Judgment) else reply.error is None:
-            kind = "" if reply.run == run_name else "cached_"
-            own = {"replies": 1, "prompt_tokens": reply.prompt_tokens or 0, "reply_tokens": reply.reply_tokens or 0}
-            sums.update({kind + key: value for key, value in own.items()})
-            sums.update({"unmetered": reply.prompt_tokens is None, "timed": reply.seconds is not None})
-            sums["microseconds"] += round(1e6 * (reply.seconds or 0))
+        add_usage(sums, run_name, reply)
     return dict(sums)
+
+
+def add_usage(sums: Counter[str], run_name: str, reply: Reply | Judgment) -> None:
+    # A judge's unreadable reply was paid for too.
+    if reply.run if isinstance(reply, Judgment) else reply.error is None:
+        kind = "" if reply.run == run_name else "cached_"
+        sums[f"{kind}replies"] += 1
+        sums[f"{kind}prompt_tokens"] += reply.prompt_tokens or 0
+        sums[f"{kind}reply_tokens"] += reply.reply_tokens or 0
+        sums["unmetered"] += reply.prompt_tokens is None
+        sums["timed"] += reply.seconds is not None
+        sums["microseconds"] += round(1e6 * (reply.seconds or 0))
 
 
 def run_usage(run: RunFolder, plan: Plan, judgments: Iterable[Judgment]) -> list[Usage]:

@@ -13,6 +13,7 @@ from airflow_compass.records import Reply
 from airflow_compass.store import packs
 from airflow_compass.store.journal import LOG_SUFFIX, Journal, open_journal, read_appended, write_segment
 from airflow_compass.store.location import Location
+from airflow_compass.store.spool import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -26,36 +27,48 @@ class ReplyCache:
     def is_empty(self) -> bool:
         return not self._folder.names()
 
-    def lookup(self, keys: Set[str]) -> dict[str, Reply]:
-        found: dict[str, Reply] = {}
+    def lookup(self, keys: Iterable[str]) -> Iterator[tuple[str, Reply]]:
+        """Each key that has a reply, once."""
+        wanted = set(keys)
         seen: set[str] = set()
-        with ThreadPoolExecutor(1 if self._folder.is_local else _READERS) as pool:
-            # Listed twice: a writer that finishes meanwhile replaces its journal with a new segment.
-            for _ in range(2):
-                names = [name for name in self._folder.names() if name not in seen]
-                seen.update(names)
-                for entries in pool.map(lambda name: _read(self._folder / name, keys), names):
-                    _keep_valid(entries, found)
-                if len(found) == len(keys):
-                    break
-        return found
+        # Listed twice: a writer that finishes meanwhile replaces its journal with a new segment.
+        for _ in range(2):
+            names = [name for name in self._folder.names() if name not in seen] if wanted else []
+            seen.update(names)
+            for key, line in self._entries(names, wanted):
+                if key in wanted and (reply := _valid(line)):
+                    wanted.remove(key)
+                    yield key, reply
+
+    def _entries(self, names: Iterable[str], keys: Set[str]) -> Iterator[tuple[str, bytes]]:
+        files = (self._folder / name for name in names)
+        if self._folder.is_local:
+            for file in files:
+                yield from _read(file, keys)
+            return
+        # The caller changes its set meanwhile.
+        fixed = frozenset(keys)
+        with ThreadPoolExecutor(_READERS) as pool:
+            for fetched in pool.map(lambda file: Shelf(_read(file, fixed)), files):
+                yield from fetched.items()
 
     @contextlib.contextmanager
     def saving(self, model: str) -> Iterator[Callable[[str, str, Reply], None]]:
         """Yield `save(dataset, key, reply)`. The names only label the files, for whoever trims the cache."""
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        journals: dict[str, tuple[Journal, dict[str, bytes]]] = {}
+        journals: dict[str, tuple[Journal, Shelf[str]]] = {}
 
         def header(dataset: str) -> dict[str, str]:
             return {"model": model, "dataset": dataset, "created": created}
 
         def save(dataset: str, key: str, reply: Reply) -> None:
             if dataset not in journals:
-                journals[dataset] = open_journal(self._folder, header(dataset)), {}
+                journals[dataset] = open_journal(self._folder, header(dataset)), Shelf()
                 sealing.callback(seal, dataset)
             journal, entries = journals[dataset]
-            entries[key] = reply.model_dump_json(exclude_defaults=True).encode()
-            journal.add(key, entries[key])
+            line = packs.line_of(reply)
+            journal.add(key, line)
+            entries[key] = line
 
         def seal(dataset: str) -> None:
             journal, entries = journals[dataset]
@@ -68,22 +81,25 @@ class ReplyCache:
             yield save
 
 
-def _read(file: Location, keys: Set[str]) -> list[tuple[str, bytes]]:
+def _read(file: Location, keys: Set[str]) -> Iterator[tuple[str, bytes]]:
+    entries: Iterable[tuple[str, bytes]] = ()
     try:
         if file.name.endswith(LOG_SUFFIX):
-            return [(key, line) for key, line in read_appended(file) if key in keys]
-        if file.name.endswith(packs.SUFFIX) and not keys.isdisjoint(packs.read_header(file).get("keys", ())):
-            header, lines = packs.read_pack(file)
-            return [(key, line) for key, line in zip(header["keys"], lines, strict=True) if key in keys]
+            entries = read_appended(file)
+        elif file.name.endswith(packs.SUFFIX) and not keys.isdisjoint(packs.read_header(file).get("keys", ())):
+            pack = packs.Pack(file)
+            if len(pack.header["keys"]) != len(pack):
+                raise ValueError
+            entries = zip(pack.header["keys"], pack, strict=True)
+        yield from (entry for entry in entries if entry[0] in keys)
     except FileNotFoundError:
         pass
     except (CompassError, ValueError):
         log.warning("Skipping the unreadable cache file %s; its replies will be asked for again.", file)
-    return []
 
 
-def _keep_valid(entries: Iterable[tuple[str, bytes]], found: dict[str, Reply]) -> None:
-    for key, line in entries:
-        if key not in found:
-            with contextlib.suppress(ValidationError):
-                found[key] = Reply.model_validate_json(line)
+def _valid(line: bytes) -> Reply | None:
+    try:
+        return Reply.model_validate_json(line)
+    except ValidationError:
+        return None

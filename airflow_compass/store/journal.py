@@ -4,6 +4,7 @@ import json
 import logging
 import threading
 import uuid
+from collections import deque
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +12,7 @@ from typing import Any, Protocol
 from airflow_compass.records import FORMAT
 from airflow_compass.store import packs
 from airflow_compass.store.location import Location
+from airflow_compass.store.spool import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +32,10 @@ def open_journal(folder: Location, header: Mapping[str, Any]) -> Journal:
     return _AppendedFile(folder, header) if folder.is_local else _TimedSegments(folder, header)
 
 
-def write_segment(folder: Location, header: Mapping[str, Any], entries: Mapping[str, bytes]) -> Location:
+def write_segment(folder: Location, header: Mapping[str, Any], entries: Shelf[str]) -> Location:
     """Store replies in a new, immutable file whose header lists their keys."""
     segment = folder / f"{uuid.uuid4().hex}{packs.SUFFIX}"
-    packs.write_pack(segment, {**header, "keys": list(entries)}, entries.values())
+    packs.write_pack(segment, {**header, "keys": list(entries)}, (line for _, line in entries.items()))
     return segment
 
 
@@ -70,14 +72,13 @@ class _TimedSegments:
     def __init__(self, folder: Location, header: Mapping[str, Any]) -> None:
         self.files: list[Location] = []
         self._folder, self._header = folder, header
-        self._entries: list[tuple[str, bytes]] = []
-        self._saved = 0
+        self._unsaved: deque[tuple[str, bytes]] = deque()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._flush_until_closed, name="compass-journal", daemon=True)
         self._thread.start()
 
     def add(self, key: str, line: bytes) -> None:
-        self._entries.append((key, line))
+        self._unsaved.append((key, line))
 
     def close(self) -> None:
         self._closing.set()
@@ -85,11 +86,11 @@ class _TimedSegments:
 
     def _flush_until_closed(self) -> None:
         while not self._closing.wait(FLUSH_SECONDS):
-            unsaved = self._entries[self._saved :]
+            unsaved = [self._unsaved.popleft() for _ in range(len(self._unsaved))]
             if not unsaved:
                 continue
             try:
-                self.files.append(write_segment(self._folder, self._header, dict(unsaved)))
-                self._saved += len(unsaved)
+                self.files.append(write_segment(self._folder, self._header, Shelf(unsaved)))
             except Exception as error:
                 log.warning("Could not save %d replies to %s yet: %s", len(unsaved), self._folder, error)
+                self._unsaved.extend(unsaved)

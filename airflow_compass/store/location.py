@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -67,18 +68,25 @@ class Location:
     def open(self) -> IO[bytes]:
         return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD))
 
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """The content piece by piece, for a file too large to hold. An object is fetched whole, to a disk."""
+        with contextlib.ExitStack() as stack:
+            path = Path(self.path)
+            if not self.is_local:
+                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+                self.fs.get_file(self.path, str(path))
+            yield from iter(partial(stack.enter_context(path.open("rb")).read, size), b"")
+
     def write(self, content: bytes) -> None:
         """Replace the file, so that a reader sees all of the old content or all of the new."""
         if not self.is_local:
             self.fs.pipe_file(self.path, content)
             return
-        with self.writing() as file:
+        with self.writing(durable=True) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[IO[bytes]]:
+    def writing(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """Replace the file piece by piece, for content too large to hold. Nothing shows before the end."""
         if not self.is_local:
             with tempfile.TemporaryDirectory() as folder:
@@ -92,6 +100,9 @@ class Location:
         try:
             with draft.open("wb") as file:
                 yield file
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """The store's bulk format: gzipped JSON Lines whose first line is a header with the format's version."""
 
 import gzip
+import itertools
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -8,26 +9,63 @@ from contextlib import contextmanager
 from typing import Any
 
 from airflow_compass.errors import CompassError, InputError
-from airflow_compass.records import FORMAT
+from airflow_compass.records import FORMAT, Record
 from airflow_compass.store.location import Location
+from airflow_compass.store.spool import Spool
 
 SUFFIX = ".jsonl.gz"
 _FAST_COMPRESSION = 3
+_GZIP = 16 + zlib.MAX_WBITS
+# Small, since prompts that share their examples unpack to a hundred times as much.
+_CHUNK = 2**14
 
 
 class DamagedError(CompassError):
     """A stored file does not read back as it was written."""
 
 
+class Pack:
+    """A file as it was when it was read and checked. It yields the lines after the header, as often as asked."""
+
+    def __init__(self, location: Location) -> None:
+        self._compressed = Spool(location.chunks(_CHUNK))
+        with decoding(location):
+            self.header = parse_versioned(location, next(self._lines(), b""))
+            # Only the end tells whether any of it can be trusted.
+            self._count = sum(text.count(b"\n") for text in self._inflated()) - 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[bytes]:
+        return itertools.islice(self._lines(), 1, None)
+
+    def _lines(self) -> Iterator[bytes]:
+        begun: list[bytes] = []
+        for text in self._inflated():
+            *whole, rest = text.split(b"\n")
+            if whole:
+                whole[0], begun = b"".join([*begun, whole[0]]), []
+                yield from whole
+            begun.append(rest)
+
+    def _inflated(self) -> Iterator[bytes]:
+        inflater = zlib.decompressobj(_GZIP)
+        yield from map(inflater.decompress, self._compressed)
+        if not inflater.eof or inflater.unused_data:
+            raise ValueError("it does not end where it should")
+
+
+def line_of(record: Record) -> bytes:
+    return record.__pydantic_serializer__.to_json(record, exclude_defaults=True)
+
+
 def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[bytes]) -> None:
-    content = b"\n".join([json.dumps({"format": FORMAT, **header}).encode(), *lines, b""])
-    location.write(gzip.compress(content, _FAST_COMPRESSION, mtime=0))
-
-
-def read_pack(location: Location) -> tuple[dict[str, Any], list[bytes]]:
-    with decoding(location):
-        header, *lines = gzip.decompress(location.read()).split(b"\n")[:-1]
-        return parse_versioned(location, header), lines
+    deflater = zlib.compressobj(_FAST_COMPRESSION, wbits=_GZIP)
+    with location.writing(durable=True) as file:
+        for line in itertools.chain([json.dumps({"format": FORMAT, **header}).encode()], lines):
+            file.write(deflater.compress(line + b"\n"))
+        file.write(deflater.flush())
 
 
 def read_header(location: Location) -> dict[str, Any]:

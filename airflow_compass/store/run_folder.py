@@ -3,9 +3,10 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from itertools import islice
+from typing import Any, Generic, TypeVar
 
 import yaml
 
@@ -16,6 +17,8 @@ from airflow_compass.spec import Spec
 from airflow_compass.store import packs
 from airflow_compass.store.images import Images
 from airflow_compass.store.location import Location
+from airflow_compass.store.samples import Samples, sample_of
+from airflow_compass.store.spool import Spool
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -23,19 +26,24 @@ _BLOCK = 2000
 
 
 @dataclass(frozen=True)
+class Records(Generic[Stored]):
+    """A pack's records, which are read anew at each pass and never held together."""
+
+    kind: type[Stored]
+    pack: packs.Pack
+
+    def __iter__(self) -> Iterator[Stored]:
+        return map(self.kind.__pydantic_validator__.validate_json, self.pack)
+
+
+@dataclass(frozen=True)
 class Inference:
     """What a shard's inference left behind."""
 
-    file: Location
     content: str
     failed: int
     usage: dict[str, float]
-    at_hand: Sequence[Reply] | None = field(default=None, repr=False, compare=False)
-
-    def replies(self) -> list[Reply]:
-        if self.at_hand is not None:
-            return list(self.at_hand)
-        return [Reply.model_validate_json(line) for line in packs.read_pack(self.file)[1]]
+    replies: Records[Reply] = field(repr=False, compare=False)
 
 
 class RunFolder:
@@ -47,9 +55,6 @@ class RunFolder:
         self._plan = location / "configs/plan.json"
         self._summary = location / "summary/summary.json"
         self._gate = location / "summary/gate.json"
-        # Stages that run in one process go over the same shard in a row. Both are known by their content.
-        self._last_samples: dict[tuple[str, int, int], list[Sample]] = {}
-        self._last_replies: dict[str, Sequence[Reply]] = {}
 
     def cache_root(self, cache_dir: str | None) -> Location:
         return Location.of(cache_dir) if cache_dir else self.location.parent / ".cache"
@@ -104,40 +109,35 @@ class RunFolder:
     def gate(self) -> GateDecision | None:
         return _read_record(self._gate, GateDecision, "gate") if self._gate.exists() else None
 
-    def write_samples(self, content: str, samples: Sequence[Sample]) -> None:
+    def write_samples(self, content: str, samples: Samples) -> None:
         """Store samples in blocks, so that a shard reads only its own, and each preamble once a block."""
         for start in range(0, len(samples), _BLOCK):
-            block = samples[start : start + _BLOCK]
-            preambles = {sample.preamble.digest: sample.preamble for sample in block}
+            block = range(start, min(start + _BLOCK, len(samples)))
+            preambles = {own.digest: own for own in map(samples.preamble, block)}
             numbers = {key: number for number, key in enumerate(preambles)}
             header = {
                 "preambles": [preamble.model_dump() for preamble in preambles.values()],
-                "preamble_of": [numbers[sample.preamble.digest] for sample in block],
+                "preamble_of": [numbers[own.digest] for own in map(samples.preamble, block)],
             }
-            lines = (sample.model_dump_json(exclude={"preamble"}, exclude_defaults=True).encode() for sample in block)
-            packs.write_pack(self._block(content, start // _BLOCK), header, lines)
+            packs.write_pack(self._block(content, start // _BLOCK), header, map(samples.line, block))
 
-    def samples(self, content: str, start: int, stop: int) -> list[Sample]:
-        if known := self._last_samples.get((content, start, stop)):
-            return list(known)
-        self._last_samples, self._last_replies, samples = {}, {}, []
+    def samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
         for number in range(start // _BLOCK, (stop - 1) // _BLOCK + 1):
-            header, lines = packs.read_pack(self._block(content, number))
-            preambles = [Preamble(**preamble) for preamble in header["preambles"]]
-            wanted = slice(max(start - number * _BLOCK, 0), stop - number * _BLOCK)
-            for line, preamble in zip(lines[wanted], header["preamble_of"][wanted], strict=True):
-                samples.append(Sample(**json.loads(line), preamble=preambles[preamble]))
-        self._last_samples = {(content, start, stop): samples}
-        return list(samples)
+            pack = packs.Pack(self._block(content, number))
+            preambles = [Preamble(**preamble) for preamble in pack.header["preambles"]]
+            lines = zip(pack, pack.header["preamble_of"], strict=True)
+            for line, preamble in islice(lines, max(start - number * _BLOCK, 0), stop - number * _BLOCK):
+                yield sample_of(line, preambles[preamble])
 
-    def write_replies(self, shard: Shard, replies: Sequence[Reply], usage: dict[str, float]) -> None:
+    def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: dict[str, float]) -> None:
         """Replies with failures among them go to a file of their own, so they never replace complete ones."""
-        lines = [reply.model_dump_json(exclude_defaults=True).encode() for reply in replies]
-        failed = sum(reply.error is not None for reply in replies)
-        content = hashlib.sha256(b"\n".join(lines)).hexdigest()
-        header = {"shard": shard.id, "failed": failed, "content": content, "usage": usage}
+        lines, content, failed = Spool(), hashlib.sha256(), 0
+        for reply in replies:
+            line = packs.line_of(reply)
+            content.update(b"\n" + line if lines.append(line) else line)
+            failed += reply.error is not None
+        header = {"shard": shard.id, "failed": failed, "content": content.hexdigest(), "usage": usage}
         packs.write_pack(self._shard_file(shard, "partial" if failed else "replies"), header, lines)
-        self._last_replies = {content: list(replies)}
         if not failed:
             self._shard_file(shard, "partial").remove()
 
@@ -147,22 +147,20 @@ class RunFolder:
 
     def inference(self, shard: Shard) -> Inference | None:
         for kind in ("replies", "partial"):
-            file = self._shard_file(shard, kind)
-            if found := _shard_pack(file, shard):
-                content, failed, usage = (found[0][key] for key in ("content", "failed", "usage"))
-                return Inference(file, content, failed, usage, self._last_replies.get(content))
+            if (pack := _shard_pack(self._shard_file(shard, kind), shard)) is not None:
+                content, failed, usage = (pack.header[key] for key in ("content", "failed", "usage"))
+                return Inference(content, failed, usage, Records(Reply, pack))
         return None
 
-    def write_verdicts(self, shard: Shard, inference: Inference, verdicts: Sequence[Verdict]) -> None:
-        lines = (verdict.model_dump_json(exclude_defaults=True).encode() for verdict in verdicts)
+    def write_verdicts(self, shard: Shard, inference: Inference, verdicts: Iterable[Verdict]) -> None:
+        # Gathered first: making them may take hours, and a process that is killed meanwhile must leave no draft.
+        lines = Spool(map(packs.line_of, verdicts))
         packs.write_pack(self._shard_file(shard, "verdicts"), {"shard": shard.id, "of": inference.content}, lines)
 
-    def verdicts(self, shard: Shard, inference: Inference) -> list[Verdict] | None:
+    def verdicts(self, shard: Shard, inference: Inference) -> Records[Verdict] | None:
         """The verdicts on exactly these replies, if there are any."""
-        found = _shard_pack(self._shard_file(shard, "verdicts"), shard)
-        if not found or found[0]["of"] != inference.content:
-            return None
-        return [Verdict.model_validate_json(line) for line in found[1]]
+        pack = _shard_pack(self._shard_file(shard, "verdicts"), shard)
+        return Records(Verdict, pack) if pack is not None and pack.header["of"] == inference.content else None
 
     def write_problem(self, shard: Shard, problem: str) -> None:
         self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": problem}).encode())
@@ -187,13 +185,13 @@ class RunFolder:
         return self.location / f"shards/{shard.id}/{kind}{packs.SUFFIX}"
 
 
-def _shard_pack(file: Location, shard: Shard) -> tuple[dict[str, Any], list[bytes]] | None:
+def _shard_pack(file: Location, shard: Shard) -> packs.Pack | None:
     """A shard's artifact. One that is damaged or another shard's counts as absent, so that a rerun mends it."""
     try:
-        header, lines = packs.read_pack(file)
+        pack = packs.Pack(file)
     except (FileNotFoundError, packs.DamagedError):
         return None
-    return (header, lines) if header.get("shard") == shard.id else None
+    return pack if pack.header.get("shard") == shard.id else None
 
 
 def _write_record(file: Location, record: Record) -> None:

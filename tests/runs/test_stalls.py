@@ -11,7 +11,7 @@ from airflow_compass.backends.api.base import ApiBackend
 from airflow_compass.cli import main
 answer = ApiBackend.answer
 def hanging(self, planned, requests):
-    yield from answer(self, planned, requests[:4])
+    yield from answer(self, planned, list(requests)[:4])
     threading.Event().wait()
 ApiBackend.answer = hanging
 main(["run", sys.argv[1]])

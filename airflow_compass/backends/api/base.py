@@ -6,7 +6,7 @@ import os
 import socket
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
@@ -142,7 +142,7 @@ class ApiBackend(Backend, Generic[Client]):
             sees_images=self.CHAT,
         )
 
-    def answer(self, planned: PlannedModel, requests: Sequence[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
         with self._session() as (loop, client):
             dispatcher = Dispatcher(
                 lambda request: loop.submit(self._attempt(client, self._as_sent(request))),

@@ -7,15 +7,14 @@ import math
 import queue
 import random
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 
 from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.backends.api.pacing import Meter, Window
 from airflow_compass.backends.base import Allowance, Answers
-from airflow_compass.errors import CompassError, ModelError, UnavailableError
+from airflow_compass.errors import ModelError, UnavailableError
 from airflow_compass.pulse import pulse
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
@@ -48,7 +47,8 @@ class Dispatcher:
         self._send, self._label, self._retries = send, label, spec.retries
         self._window, self._meter, self._purse = Window(spec.concurrency), Meter(spec, allowance), allowance.purse
         self._most_waiting = 4 * spec.concurrency
-        self._fresh: deque[Request] = deque()
+        self._requests: Iterator[Request] = iter(())
+        self._fresh: Request | None = None
         self._waiting: list[tuple[float, int, _Job]] = []
         self._order = itertools.count()
         self._in_flight: dict[Future[Reply], _Job] = {}
@@ -59,13 +59,12 @@ class Dispatcher:
         self._lone_refusals = 0
         self._faults = 0
         self._outage: str | None = None
-        self._ending: CompassError | None = None
+        self._ending: Exception | None = None
 
-    def run(self, requests: Sequence[Request]) -> Answers:
-        self._fresh.extend(requests)
-        taken = len(requests)
+    def run(self, requests: Iterable[Request]) -> Answers:
+        self._requests = iter(requests)
         try:
-            while self._in_flight or self._waiting or self._fresh:
+            while self._in_flight or self._waiting or self._peek():
                 # What is in flight is paid for, so even a fatal error waits for it.
                 if not self._in_flight and (self._ending or self._outage):
                     raise self._ending or UnavailableError(self._outage)
@@ -78,14 +77,19 @@ class Dispatcher:
                 job = self._in_flight.pop(future)
                 if reply := self._settle(job, future):
                     yield job.request, reply
-                    # A conversation's next turn goes first, while the server still has its history cached.
-                    self._fresh.extendleft(requests[taken:])
-                    taken = len(requests)
             if self._ending:
                 raise self._ending
         finally:
             for future in self._in_flight:
                 future.cancel()
+
+    def _peek(self) -> Request | None:
+        """The next request that has had no attempt. If it cannot be made, those in flight are still waited for."""
+        try:
+            self._fresh = self._fresh or next(self._requests, None)
+        except Exception as error:
+            self._ending = self._ending or error
+        return self._fresh
 
     def _launch(self) -> float:
         """Fill the window. Returns the seconds until more could be sent, unless a reply comes first."""
@@ -95,8 +99,8 @@ class Dispatcher:
                 return free_at - now
             if self._waiting and self._waiting[0][0] <= now:
                 job = heapq.heappop(self._waiting)[2]
-            elif self._fresh and len(self._waiting) < self._most_waiting:
-                job = _Job(self._fresh.popleft())
+            elif len(self._waiting) < self._most_waiting and (request := self._peek()):
+                job, self._fresh = _Job(request), None
             else:
                 return self._waiting[0][0] - now if self._waiting else math.inf
             if not self._meter.admit(job.request, now):

@@ -4,7 +4,7 @@ import logging
 import os
 import shutil
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol
 
@@ -126,7 +126,9 @@ class LocalBackend(Backend):
             sees_images=self.TAKES_IMAGES and chat and parts.reads_images,
         )
 
-    def answer(self, planned: PlannedModel, requests: Sequence[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+        # An engine sorts them all, so that like prompts share their work.
+        requests = list(requests)
         if planned.sees_images and not self._with_images and any(request.images for request in requests):
             # Until now only its language model was needed.
             self.close()

@@ -13,6 +13,7 @@ from airflow_compass.scoring import plan_scorer
 from airflow_compass.scoring.bridge.calling import call
 from airflow_compass.spec import DatasetSpec, Generation, Section, validate
 from airflow_compass.spec.base import Texts
+from airflow_compass.store.samples import Samples
 
 log = logging.getLogger(__name__)
 
@@ -60,11 +61,11 @@ def load_bridged(given: DatasetSpec, tool: str, target: str) -> Dataset:
         method=method,
         scorer=plan_scorer({"bridge": settings}, where).model_copy(update={"source": target}),
         metrics=tuple(metrics),
-        samples=[
+        samples=Samples(
             _sample(part["name"] if divided else None, index, sample, preamble)
             for part in parts
             for index, sample in enumerate(part["samples"])
-        ],
+        ),
         notices=notices,
         subsets=[part["name"] if divided else "" for part in parts],
     )

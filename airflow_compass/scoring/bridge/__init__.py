@@ -1,7 +1,7 @@
 """The scorer of a bridge's dataset, which hands the replies to the tool that wrote the prompts."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 from airflow_compass.errors import CompassError, InputError
@@ -34,7 +34,8 @@ class BridgeScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        attempts = list(attempts)
         try:
             verdicts = self._verdicts(attempts) if attempts else {}
         except CompassError as error:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from airflow_compass.errors import InputError
@@ -46,7 +46,8 @@ class JudgingScorer(Scorer):
     def score(self, attempt: Attempt) -> Score:
         return next(self.score_all([attempt]))
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        attempts = list(attempts)
         asked = [self.queries(attempt) for attempt in attempts]
         if self._judge is None and any(asked):
             raise InputError("This scorer needs a judge. Add one to the spec: judge: {backend: ..., model: ...}.")

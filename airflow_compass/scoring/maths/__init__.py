@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from pydantic import Field
 
@@ -34,9 +34,10 @@ class MathScorer(Scorer):
         [score] = self.score_all([attempt])
         return score
 
-    def score_all(self, attempts: Sequence[Attempt]) -> Iterator[Score]:
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         with contextlib.closing(Comparer(self.settings.timeout, self.settings.relative_tolerance)) as comparer:
-            return iter([self._score(attempt, comparer) for attempt in attempts])
+            for attempt in attempts:
+                yield self._score(attempt, comparer)
 
     def _score(self, attempt: Attempt, comparer: Comparer) -> Score:
         marked = list(self.settings.pattern.finditer(attempt.reply.text)) if self.settings.pattern else []

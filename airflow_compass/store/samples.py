@@ -1,0 +1,71 @@
+"""A dataset's samples, kept as the lines that will be stored."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import overload
+
+from airflow_compass.records import Preamble, Sample, characters
+from airflow_compass.store.spool import Spool
+
+_APART = {"preamble"}
+
+
+def sample_of(line: bytes, preamble: Preamble) -> Sample:
+    return Sample(**json.loads(line), preamble=preamble)
+
+
+class Samples(Sequence[Sample]):
+    """Each is read back when it is asked for. What plan needs to know of them all is noted as they come."""
+
+    def __init__(self, samples: Iterable[Sample]) -> None:
+        self._lines = Spool()
+        self._preambles: list[Preamble] = []
+        self.subsets: list[tuple[str | None, int, str]] = []
+        """Each one's name, number of samples and content digest."""
+        self.characters = self.most_rotations = self.most_turns = 0
+        for name, group in itertools.groupby(samples, key=lambda sample: sample.subset):
+            content, start = hashlib.sha256(), len(self)
+            for sample in group:
+                content.update(sample.preamble.digest.encode())
+                content.update(self._add(sample))
+            self.subsets.append((name, len(self) - start, content.hexdigest()))
+
+    def line(self, position: int) -> bytes:
+        return self._lines[position]
+
+    def preamble(self, position: int) -> Preamble:
+        return self._preambles[position]
+
+    def __len__(self) -> int:
+        return len(self._preambles)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return map(sample_of, self._lines, self._preambles)
+
+    @overload
+    def __getitem__(self, at: int) -> Sample: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> list[Sample]: ...
+
+    def __getitem__(self, at: int | slice) -> Sample | list[Sample]:
+        chosen = range(len(self))[at]
+        if isinstance(chosen, range):
+            return [self[position] for position in chosen]
+        return sample_of(self._lines[chosen], self._preambles[chosen])
+
+    def _add(self, sample: Sample) -> bytes:
+        line = Sample.__pydantic_serializer__.to_json(sample, exclude=_APART, exclude_defaults=True)
+        self._lines.append(line)
+        self._preambles.append(sample.preamble)
+        self.characters += sample.preamble.length + characters(sample.question)
+        self.most_rotations = max(self.most_rotations, len(sample.rotations) + 1)
+        self.most_turns = max(self.most_turns, len(sample.later_turns) + 1)
+        return line
