@@ -1,4 +1,4 @@
-"""OpenAI's SDK at its quickest, and nothing else: no retries, no scores, and no reply is kept."""
+"""The call that we make to OpenAI's SDK, and nothing else: no retries, no scores, and no reply is kept."""
 
 import asyncio
 import gc
@@ -18,7 +18,7 @@ async def ask_all(url: str, prompts: Iterator[str], concurrency: int) -> None:
         async def work() -> None:
             for prompt in prompts:
                 body = {"model": "fake", "messages": [{"role": "user", "content": prompt}], "max_tokens": 512}
-                await client.post(f"{url}/chat/completions", body=body, cast_to=object)
+                await client.post("/chat/completions", body=body, cast_to=object)
 
         await asyncio.gather(*(work() for _ in range(concurrency)))
 

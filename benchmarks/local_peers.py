@@ -66,8 +66,15 @@ def opencompass(job: Job, batch_size: int, folder: Path) -> tuple[Usage, list[An
 
 
 def run_opencompass(
-    folder: Path, model: dict[str, Any], rows: Path, template: Any, inferencer: dict[str, Any], **config: Any
+    folder: Path,
+    model: dict[str, Any],
+    rows: Path,
+    template: Any,
+    inferencer: dict[str, Any],
+    scoring: dict[str, Any] | None = None,
+    **config: Any,
 ) -> Usage:
+    """Without `scoring`, it ends after inference."""
     dataset = {
         "type": "opencompass.datasets.CustomDataset",
         "abbr": "work",
@@ -79,10 +86,10 @@ def run_opencompass(
             "retriever": {"type": "ZeroRetriever"},
             "inferencer": inferencer,
         },
+        **({"eval_cfg": scoring} if scoring else {}),
     }
     config |= {"models": [model], "datasets": [dataset]}
     (folder / "config.py").write_text("".join(f"{name} = {value!r}\n" for name, value in config.items()))
-    # Inference alone, in one process: its quickest way.
-    return measure(
-        [peer_program("opencompass", "opencompass"), "config.py", "--debug", "-m", "infer", "-w", "out"], folder
-    )
+    # --debug keeps it in one process, which is its quickest way.
+    flags = ["--debug", "-m", "all" if scoring else "infer", "-w", "out"]
+    return measure([peer_program("opencompass", "opencompass"), "config.py", *flags], folder)

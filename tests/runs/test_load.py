@@ -1,7 +1,6 @@
 """What a faulty or crowded server costs. The timings are in benchmarks/."""
 
 import time
-from concurrent.futures import Future
 
 import pytest
 
@@ -58,32 +57,27 @@ def sent_at(monkeypatch):
     now = [1000.0]
     monkeypatch.setattr(dispatch, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
 
-    class Instant(list):
-        put = list.append
+    class Instant:
+        def __init__(self, outcomes):
+            self.outcomes, self.times, self.ended = iter(outcomes), [], []
 
-        def get(self, timeout):
-            if self:
-                return self.pop(0)
+        def start(self, job):
+            self.times.append(round(now[0] - 1000, 3))
+            self.ended.append((job, next(self.outcomes, Reply(prompt_tokens=50, reply_tokens=50))))
+
+        def next_ended(self, timeout):
+            if self.ended:
+                return self.ended.pop(0)
             now[0] += timeout + 1e-9
-            raise dispatch.queue.Empty
+            return None
 
     def run(outcomes, count, share=1.0, **keys):
-        times, outcomes = [], iter(outcomes)
-
-        def send(request):
-            times.append(round(now[0] - 1000, 3))
-            future, outcome = Future(), next(outcomes, Reply(prompt_tokens=50, reply_tokens=50))
-            (future.set_exception if isinstance(outcome, Fault) else future.set_result)(outcome)
-            return future
-
-        monkeypatch.setattr(dispatch.queue, "SimpleQueue", Instant)
-        dispatcher = dispatch.Dispatcher(
-            send, "m", ModelSpec(name="m", backend="b", model="m", **keys), Allowance(share)
-        )
+        calls, spec = Instant(outcomes), ModelSpec(name="m", backend="b", model="m", **keys)
+        dispatcher = dispatch.Dispatcher(calls, "m", spec, Allowance(share))
         question, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
         names = (SampleName("d", None, n, 0) for n in range(count))
         list(dispatcher.run([Request(name, Preamble(), question, decoding=decoding) for name in names]))
-        return times
+        return calls.times
 
     return run
 

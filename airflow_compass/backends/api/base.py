@@ -8,12 +8,14 @@ import time
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue
 
-from airflow_compass.backends.api.dispatch import Dispatcher
+from airflow_compass.backends.api.calls import Calls
+from airflow_compass.backends.api.dispatch import Dispatcher, Job
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.base import Answers, Backend, Host
@@ -143,16 +145,10 @@ class ApiBackend(Backend, Generic[Client]):
         )
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
-        with self._session() as (loop, client):
-            dispatcher = Dispatcher(
-                lambda request: loop.submit(self._attempt(client, self._as_sent(request))),
-                f"{self.label} ({planned.source})",
-                self.spec,
-                self.allowance,
-            )
-            with contextlib.closing(dispatcher.run(requests)) as replies:
-                for request, reply in replies:
-                    yield request, reply.model_copy(update={"prompt": self.prompt_of(self._as_sent(request))})
+        label = f"{self.label} ({planned.source})"
+        with self._session() as (loop, client), Calls(loop, partial(self._attempt, client)) as calls:
+            for request, reply in Dispatcher(calls, label, self.spec, self.allowance).run(requests):
+                yield request, reply.model_copy(update={"prompt": self.prompt_of(self._as_sent(request))})
 
     def models(self) -> list[str]:
         """The names that the server lists. Raises a Fault."""
@@ -214,9 +210,12 @@ class ApiBackend(Backend, Generic[Client]):
             finally:
                 loop.submit(self.disconnect(client)).result()
 
-    async def _attempt(self, client: Client, request: Request) -> Reply:
-        started = time.monotonic()
-        reply: Reply = await self._guarded(self.ask(client, request), self.time_limit(request))
+    async def _attempt(self, client: Client, job: Job) -> Reply | Fault:
+        started, request = time.monotonic(), self._as_sent(job.request)
+        try:
+            reply: Reply = await self._guarded(self.ask(client, request), self.time_limit(request))
+        except Fault as fault:
+            return fault
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
 
     async def _guarded(self, call: Any, seconds: float) -> Any:

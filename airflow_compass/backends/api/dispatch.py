@@ -4,13 +4,12 @@ import heapq
 import itertools
 import logging
 import math
-import queue
 import random
 import time
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.backends.api.pacing import Meter, Window
 from airflow_compass.backends.base import Allowance, Answers
@@ -32,7 +31,7 @@ _FIRST_FAULTS_LOGGED = 5
 
 
 @dataclass
-class _Job:
+class Job:
     request: Request
     failures: int = 0
     refusals: int = 0
@@ -41,18 +40,15 @@ class _Job:
 class Dispatcher:
     """Runs on the caller's thread, so a slot is given away only once the caller has saved the reply that held it."""
 
-    def __init__(
-        self, send: Callable[[Request], "Future[Reply]"], label: str, spec: ModelSpec, allowance: Allowance
-    ) -> None:
-        self._send, self._label, self._retries = send, label, spec.retries
+    def __init__(self, calls: Calls[Job, Reply | Fault], label: str, spec: ModelSpec, allowance: Allowance) -> None:
+        self._calls, self._label, self._retries = calls, label, spec.retries
         self._window, self._meter, self._purse = Window(spec.concurrency), Meter(spec, allowance), allowance.purse
         self._most_waiting = 4 * spec.concurrency
         self._requests: Iterator[Request] = iter(())
         self._fresh: Request | None = None
-        self._waiting: list[tuple[float, int, _Job]] = []
+        self._waiting: list[tuple[float, int, Job]] = []
         self._order = itertools.count()
-        self._in_flight: dict[Future[Reply], _Job] = {}
-        self._done: queue.SimpleQueue[Future[Reply]] = queue.SimpleQueue()
+        self._in_flight = 0
         self._paused_until = 0.0
         self._last_success = time.monotonic()
         self._failures_since_success = 0
@@ -63,25 +59,18 @@ class Dispatcher:
 
     def run(self, requests: Iterable[Request]) -> Answers:
         self._requests = iter(requests)
-        try:
-            while self._in_flight or self._waiting or self._peek():
-                # What is in flight is paid for, so even a fatal error waits for it.
-                if not self._in_flight and (self._ending or self._outage):
-                    raise self._ending or UnavailableError(self._outage)
-                # Each request has a time limit of its own, so waiting for one is no stall.
-                pulse.beat()
-                try:
-                    future = self._done.get(timeout=min(self._launch(), 1.0))
-                except queue.Empty:
-                    continue
-                job = self._in_flight.pop(future)
-                if reply := self._settle(job, future):
-                    yield job.request, reply
-            if self._ending:
-                raise self._ending
-        finally:
-            for future in self._in_flight:
-                future.cancel()
+        while self._in_flight or self._waiting or self._peek():
+            # What is in flight is paid for, so even a fatal error waits for it.
+            if not self._in_flight and (self._ending or self._outage):
+                raise self._ending or UnavailableError(self._outage)
+            # Each request has a time limit of its own, so waiting for one is no stall.
+            pulse.beat()
+            if ended := self._calls.next_ended(timeout=min(self._launch(), 1.0)):
+                self._in_flight -= 1
+                if reply := self._settle(*ended):
+                    yield ended[0].request, reply
+        if self._ending:
+            raise self._ending
 
     def _peek(self) -> Request | None:
         """The next request that has had no attempt. If it cannot be made, those in flight are still waited for."""
@@ -93,24 +82,23 @@ class Dispatcher:
 
     def _launch(self) -> float:
         """Fill the window. Returns the seconds until more could be sent, unless a reply comes first."""
-        while len(self._in_flight) < self._window.size and not (self._ending or self._outage):
+        while self._in_flight < self._window.size and not (self._ending or self._outage):
             now = time.monotonic()
             if now < (free_at := max(self._paused_until, self._meter.free_at)):
                 return free_at - now
             if self._waiting and self._waiting[0][0] <= now:
                 job = heapq.heappop(self._waiting)[2]
             elif len(self._waiting) < self._most_waiting and (request := self._peek()):
-                job, self._fresh = _Job(request), None
+                job, self._fresh = Job(request), None
             else:
                 return self._waiting[0][0] - now if self._waiting else math.inf
             if not self._meter.admit(job.request, now):
                 return self._out_of_money(job)
-            future = self._send(job.request)
-            self._in_flight[future] = job
-            future.add_done_callback(self._done.put)
+            self._calls.start(job)
+            self._in_flight += 1
         return math.inf
 
-    def _out_of_money(self, job: _Job) -> float:
+    def _out_of_money(self, job: Job) -> float:
         """Replies in flight give back most of what they reserved, so it is final only without any."""
         self._wait(job, 0)
         if self._in_flight:
@@ -122,28 +110,26 @@ class Dispatcher:
         )
         return 0
 
-    def _settle(self, job: _Job, future: "Future[Reply]") -> Reply | None:
+    def _settle(self, job: Job, outcome: Reply | Fault) -> Reply | None:
         """The job's final reply, or None if it waits for another attempt."""
-        try:
-            reply = future.result()
-        except Fault as fault:
-            self._meter.settle(job.request, (0, 0) if fault.answered else None, time.monotonic())
+        if isinstance(outcome, Fault):
+            self._meter.settle(job.request, (0, 0) if outcome.answered else None, time.monotonic())
             self._faults += 1
-            if self._faults <= _FIRST_FAULTS_LOGGED and fault.kind is Kind.TRANSIENT:
-                log.info("%s, %s: %s", self._label, job.request.name, fault)
-            return self._handle(job, fault)
-        used = None if reply.prompt_tokens is None else (reply.prompt_tokens, reply.reply_tokens or 0)
+            if self._faults <= _FIRST_FAULTS_LOGGED and outcome.kind is Kind.TRANSIENT:
+                log.info("%s, %s: %s", self._label, job.request.name, outcome)
+            return self._handle(job, outcome)
+        used = None if outcome.prompt_tokens is None else (outcome.prompt_tokens, outcome.reply_tokens or 0)
         self._meter.settle(job.request, used, time.monotonic())
         self._window.succeeded()
         self._heard_from_server()
-        return reply
+        return outcome
 
     def _heard_from_server(self) -> None:
         self._last_success = time.monotonic()
         self._failures_since_success = self._lone_refusals = 0
         self._outage = None
 
-    def _handle(self, job: _Job, fault: Fault) -> Reply | None:
+    def _handle(self, job: Job, fault: Fault) -> Reply | None:
         match fault.kind:
             case Kind.FATAL:
                 self._ending = self._ending or ModelError(f"{self._label}: {fault}")
@@ -159,7 +145,7 @@ class Dispatcher:
             case Kind.TRANSIENT:
                 return self._try_again(job, fault)
 
-    def _try_again(self, job: _Job, fault: Fault) -> Reply | None:
+    def _try_again(self, job: Job, fault: Fault) -> Reply | None:
         self._failures_since_success += 1
         silence = time.monotonic() - self._last_success
         if silence >= PATIENCE_SECONDS and self._failures_since_success >= _FAILURES_OF_AN_OUTAGE:
@@ -171,9 +157,9 @@ class Dispatcher:
         self._wait(job, max(fault.retry_after, _backoff(job.failures - 1) * random.uniform(0.5, 1)))
         return None
 
-    def _slow_down(self, job: _Job, fault: Fault) -> Reply | None:
+    def _slow_down(self, job: Job, fault: Fault) -> Reply | None:
         """A refusal beside other requests is congestion, which costs no attempt. A lone one pauses all."""
-        self._window.refused(len(self._in_flight))
+        self._window.refused(self._in_flight)
         if fault.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
             self._outage = f"{self._label}: the server asks for a wait of {fault.retry_after:.0f} s. {fault}"
         elif not self._in_flight:
@@ -188,7 +174,7 @@ class Dispatcher:
         self._wait(job, max(fault.retry_after, FIRST_BACKOFF_SECONDS))
         return None
 
-    def _wait(self, job: _Job, seconds: float) -> None:
+    def _wait(self, job: Job, seconds: float) -> None:
         due = time.monotonic() + min(seconds, _LONGEST_RETRY_AFTER_SECONDS)
         heapq.heappush(self._waiting, (due, next(self._order), job))
 

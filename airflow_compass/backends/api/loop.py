@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -19,6 +19,9 @@ class BackgroundLoop:
 
     def submit(self, coroutine: Coroutine[Any, Any, Result]) -> "Future[Result]":
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def soon(self, callback: Callable[[], object]) -> None:
+        self._loop.call_soon_threadsafe(callback)
 
     def close(self) -> None:
         self.submit(self._wind_down()).result()

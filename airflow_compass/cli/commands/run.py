@@ -1,5 +1,6 @@
 """Evaluate here, without a scheduler. Takes a spec, or OpenCompass's configs and flags."""
 
+import atexit
 import gc
 import logging
 import signal
@@ -20,6 +21,8 @@ def main(arguments: Namespace) -> int:
     # A run holds many small objects without cycles. Looking through them at Python's usual pace takes a fifth of it.
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000, 20)
+    # Nor need the interpreter look through them all as it ends.
+    atexit.register(gc.freeze)
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         return run(arguments)
