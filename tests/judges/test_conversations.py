@@ -123,6 +123,20 @@ def test_a_failed_turn_fails_its_conversation_and_is_where_the_retry_starts(proj
     assert (project.run(**spec).row()["score"], list(map(len, sent(server)))) == (100, [1, 3, 3, 5])
 
 
+@pytest.mark.parametrize("concurrency", [1, 8])
+def test_conversations_that_begin_alike_share_those_turns_and_fail_apart(project, chat, down, concurrency):
+    broken = {"X"}
+    server = chat(lambda messages: down if echo(messages) in broken else echo(messages))
+    rows = [{"turns": list(turns), "answer": list(turns.upper())} for turns in ("abc", "axc", "abc", "axc", "ab")]
+    model = server.model(retries=0, concurrency=concurrency)
+    spec = {"models": [model], "datasets": [talks(project, *rows, messages="turns")]}
+    assert project.run(**spec).row()["score"] is None
+    assert [line["index"] for line in project.samples("--status", "failed")] == [1, 3]
+    assert sorted(map(len, sent(server))) == [1, 3, 3, 5]
+    broken.clear()
+    assert (project.run(**spec).row()["score"], list(map(len, sent(server)[4:]))) == (100, [3, 5])
+
+
 def test_multi_if_checks_each_turn_against_its_own_instructions(project, chat, monkeypatch):
     from airflow_compass.datasets import Hub, Row
 

@@ -1,0 +1,136 @@
+"""A shard passes through the stages as a stream, and comes out whole."""
+
+import asyncio
+import contextlib
+import gc
+import gzip
+import itertools
+import random
+import threading
+
+import pytest
+
+from airflow_compass.backends.api.calls import Calls
+from airflow_compass.backends.api.dispatch import Dispatcher
+from airflow_compass.backends.api.loop import BackgroundLoop
+from airflow_compass.backends.base import Allowance
+from airflow_compass.records import Preamble, Reply, Request, Sample, SampleName
+from airflow_compass.spec import ModelSpec
+from airflow_compass.store import Location, packs
+from airflow_compass.store.spool import Spool
+from tests.support.servers import completion
+
+
+@pytest.fixture
+def loop():
+    with contextlib.closing(BackgroundLoop()) as loop:
+        yield loop
+
+
+def test_an_api_shard_holds_only_the_samples_in_flight(project, scripted):
+    def held():
+        return sum(type(own) in (Request, Reply, Sample) for own in gc.get_objects())
+
+    def respond(call):
+        if next(arrivals) == 300:
+            counts.append(held())
+        return completion("1")
+
+    gc.collect()
+    arrivals, counts = itertools.count(), [held()]
+    project.run(models=[scripted(respond).model(concurrency=4)], datasets=[project.sums(600)])
+    before, halfway = counts
+    assert 0 < halfway - before < 30
+
+
+def test_a_request_that_cannot_be_made_costs_none_of_those_in_flight(loop):
+    async def call(job):
+        await asyncio.sleep(0.01)
+        return Reply(text=str(job.request.name.position))
+
+    def requests():
+        for position in range(3):
+            yield Request(SampleName("d", None, position, 0), Preamble(), [])
+        raise OSError("the store is gone")
+
+    heard, spec = [], ModelSpec(name="m", backend="b", model="m", concurrency=8)
+    with Calls(loop, call) as calls, pytest.raises(OSError, match="the store is gone"):
+        heard.extend(reply.text for _, reply in Dispatcher(calls, "m", spec, Allowance()).run(requests()))
+    assert sorted(heard) == ["0", "1", "2"]
+
+
+def test_a_caller_that_stays_away_does_not_hold_up_the_open_calls(loop):
+    first_taken, second_ended = threading.Event(), threading.Event()
+
+    async def call(job):
+        if job == "second":
+            await asyncio.to_thread(first_taken.wait)
+            second_ended.set()
+        return job
+
+    with Calls(loop, call) as calls:
+        calls.start("first")
+        calls.start("second")
+        assert calls.next_ended(30) == ("first", "first")
+        first_taken.set()
+        assert second_ended.wait(30)
+        assert calls.next_ended(30) == ("second", "second")
+
+
+def test_calls_that_are_left_are_cancelled(loop):
+    cancelled = threading.Event()
+
+    async def call(job):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    with Calls(loop, call) as calls:
+        calls.start("endless")
+        assert calls.next_ended(0.05) is None
+    assert cancelled.wait(30)
+
+
+def test_a_spool_reads_back_between_appends_and_after_it_outgrows_memory():
+    chance, spool, expected = random.Random(0), Spool(), []
+    for _ in range(300):
+        expected.append(chance.randbytes(chance.choice([0, 1, 100, 20_000])))
+        assert spool.append(expected[-1]) == len(expected) - 1
+        position = chance.randrange(len(expected))
+        assert spool[position] == expected[position]
+    assert list(spool) == expected
+
+
+@pytest.fixture
+def packed(tmp_path):
+    """Lines both far shorter and far longer than what is read at once."""
+    chance, file = random.Random(0), Location.of(str(tmp_path / "pack.jsonl.gz"))
+    lines = [chance.randbytes(chance.choice([0, 5, 40_000])).hex().encode() for _ in range(30)]
+    packs.write_pack(file, {"of": "x"}, lines)
+    return file, lines
+
+
+def test_a_pack_is_plain_gzip_and_stays_as_it_was_read(packed):
+    file, lines = packed
+    assert gzip.decompress(file.read()).split(b"\n")[1:] == [*lines, b""]
+    pack = packs.Pack(file)
+    packs.write_pack(file, {"of": "y"}, [b"other"])
+    assert (pack.header["of"], len(pack), list(pack), list(pack)) == ("x", 30, lines, lines)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:-1],
+        lambda content: content[: len(content) // 2],
+        lambda content: content + b"\0",
+        lambda content: content[:-5000] + bytes([content[-5000] ^ 1]) + content[-4999:],
+    ],
+)
+def test_damage_anywhere_in_a_pack_is_found_before_a_line_is_given(packed, damage):
+    file, _ = packed
+    file.write(damage(file.read()))
+    with pytest.raises(packs.DamagedError, match=r"pack\.jsonl\.gz is damaged"):
+        packs.Pack(file)
