@@ -13,6 +13,8 @@ _CELLS_PER_PAGE = 2000
 _FEWEST_MODELS = 10
 _RUNS_PER_PAGE = 50
 _MOST_LINES = 8
+_POINTS_PER_LINE = 100
+_POINTS_PER_PAGE = 40
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
@@ -50,7 +52,7 @@ def _inert(value: object) -> object:
     return f"'{value}" if formula else value
 
 
-def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = ()) -> str:
+def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = (), page: int = 1) -> str:
     board = site.board(board)
     datasets = site.queries.names(board, "dataset")
     if dataset and dataset not in datasets:
@@ -59,15 +61,25 @@ def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str]
     columns = site.queries.standings(board, dataset).columns
     available = [name for column in columns for name in column.best_first()]
     chosen = ([name for name in available if name in model] or available)[:_MOST_LINES]
-    points = [point for name in chosen for point in site.queries.history(board, dataset, name)]
+    series = {name: site.queries.history(board, dataset, name, _POINTS_PER_LINE) for name in chosen}
+    points = sorted((point for own in series.values() for point in own), key=lambda own: own.run_id, reverse=True)
     # One chart for each protocol, the newest first: a line across protocols would show a change that never was.
-    protocols = dict.fromkeys(point.protocol for point in sorted(points, key=lambda own: own.run_id, reverse=True))
     charts = [
-        Chart({name: [own for own in points if (own.model, own.protocol) == (name, protocol)] for name in chosen})
-        for protocol in protocols
+        Chart({name: [point for point in own if point.protocol == protocol] for name, own in series.items()})
+        for protocol in dict.fromkeys(point.protocol for point in points)
     ]
     return site.render(
-        "history", board, datasets=datasets, dataset=dataset, available=available, chosen=chosen, charts=charts
+        "history",
+        board,
+        datasets=datasets,
+        available=available,
+        chosen=chosen,
+        charts=charts,
+        cut_at=_POINTS_PER_LINE if _POINTS_PER_LINE in map(len, series.values()) else None,
+        points=Slice.of(points, page, _POINTS_PER_PAGE if site.live else len(points)),
+        run_urls={run: site.url("run", run=run) for run in {point.run_id for point in points}},
+        dataset=dataset,
+        asked={"board": board, "dataset": dataset, "model": chosen},
     )
 
 

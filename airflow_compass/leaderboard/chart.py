@@ -2,10 +2,40 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 _MOST_TICKS = 6
 _MOST_LABELS = 8
+
+
+class Point(NamedTuple):
+    """A model's complete score in one run."""
+
+    run_id: str
+    model: str
+    source: str
+    fingerprint: str
+    verdict: str | None
+    protocol: str
+    metric: str
+    higher_is_better: bool
+    score: float
+    low: float | None
+    high: float | None
+
+
+class Mark(NamedTuple):
+    point: Point
+    x: int
+    y: int
+
+
+class Line(NamedTuple):
+    marks: list[Mark]
+    path: str
+    """A polyline's points."""
+    bars: str
+    """One SVG path for all the intervals."""
 
 
 class Chart:
@@ -14,27 +44,35 @@ class Chart:
     width, height = 1100, 360
     left, right, top, bottom = 52, 1080, 14, 322
 
-    def __init__(self, series: Mapping[str, Sequence[Any]]) -> None:
-        self.series = series
+    def __init__(self, series: Mapping[str, Sequence[Point]]) -> None:
         points = [point for own in series.values() for point in own]
+        self.newest = max(points, key=lambda point: point.run_id)
         runs = sorted({point.run_id for point in points})
-        self._slots = {run: slot for slot, run in enumerate(runs)}
+        slot = (self.right - self.left) / len(runs)
+        self.run_x = {run: round(self.left + slot * (number + 0.5)) for number, run in enumerate(runs)}
         self.labelled = runs[:: -math.ceil(len(runs) / _MOST_LABELS)]
         values = [value for point in points for value in (point.score, point.low, point.high) if value is not None]
         step = _round_step((max(values) - min(values)) or 1)
         first = math.floor(min(values) / step)
         self.ticks = [step * number for number in range(first, max(math.ceil(max(values) / step), first + 1) + 1)]
+        self._scale = (self.bottom - self.top) / (self.ticks[-1] - self.ticks[0])
+        # Series stand slightly apart within a run, so that their intervals do not cover each other.
+        gap, middle = min(7, slot / 2 / len(series)), (len(series) - 1) / 2
+        self.lines = {
+            name: self._line(own, round(gap * (number - middle))) for number, (name, own) in enumerate(series.items())
+        }
 
-    def x(self, run: str, series: int | None = None) -> float:
-        """Series stand slightly apart within a run, so that their intervals do not cover each other."""
-        slot = (self.right - self.left) / len(self._slots)
-        gap = min(7, slot / 2 / len(self.series))
-        nudge = 0 if series is None else gap * (series - (len(self.series) - 1) / 2)
-        return round(self.left + slot * (self._slots[run] + 0.5) + nudge, 1)
+    def y(self, value: float) -> int:
+        return round(self.bottom - (value - self.ticks[0]) * self._scale)
 
-    def y(self, value: float) -> float:
-        share = (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
-        return round(self.bottom - share * (self.bottom - self.top), 1)
+    def _line(self, points: Sequence[Point], nudge: int) -> Line:
+        marks = [Mark(point, self.run_x[point.run_id] + nudge, self.y(point.score)) for point in points]
+        bars = (
+            f"M{x} {self.y(point.low)}V{self.y(point.high)}"
+            for point, x, _ in marks
+            if point.low is not None and point.high is not None
+        )
+        return Line(marks, " ".join(f"{x},{y}" for _, x, y in marks), "".join(bars))
 
 
 def _round_step(span: float) -> float:

@@ -6,12 +6,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
+from airflow_compass.leaderboard.chart import Point
 from airflow_compass.leaderboard.standings import Score, Standings
 from airflow_compass.leaderboard.tables import latest, models, runs, scores
 
 Rows = Sequence[Any]
-
-_POINTS_PER_MODEL = 100
 
 
 class Queries:
@@ -52,14 +51,15 @@ class Queries:
         query = self._scores().where(scores.c.run_id == run, scores.c.subset.is_(None))
         return self._all(query.order_by(scores.c.position).offset(start).limit(most))
 
-    def history(self, board: str, dataset: str, model: str) -> Rows:
+    def history(self, board: str, dataset: str, model: str, most: int) -> list[Point]:
         """The newest complete totals, oldest first."""
+        query = self._scores()
         query = (
-            self._scores()
+            query.with_only_columns(*(query.selected_columns[name] for name in Point._fields))
             .where(scores.c.board == board, scores.c.dataset == dataset, scores.c.model == model)
             .where(scores.c.subset.is_(None), scores.c.is_primary, scores.c.score.is_not(None))
         )
-        return self._all(query.order_by(scores.c.run_id.desc()).limit(_POINTS_PER_MODEL))[::-1]
+        return [Point._make(row) for row in reversed(self._all(query.order_by(scores.c.run_id.desc()).limit(most)))]
 
     def scores(self, board: str | None) -> Rows:
         query = self._scores().order_by(scores.c.run_id, scores.c.position)

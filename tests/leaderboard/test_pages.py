@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 from airflow_compass.decisions import Origin
+from airflow_compass.leaderboard import board_pages
 from airflow_compass.leaderboard.indexing import run_id
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.report.message import Message
@@ -165,6 +166,19 @@ def test_history_draws_one_chart_for_each_protocol(project, client):
     heights = [[float(point.split(",")[1]) for point in line.split()] for line in lines]
     assert [len(own) for own in heights] == [3, 1]
     assert heights[0] == sorted(set(heights[0]), reverse=True)
+
+
+def test_history_pages_its_points_and_says_when_it_leaves_out_old_ones(project, client, monkeypatch):
+    monkeypatch.setattr(board_pages, "_POINTS_PER_LINE", 3)
+    monkeypatch.setattr(board_pages, "_POINTS_PER_PAGE", 2)
+    for marks in ("----", "+---", "++--", "+++-"):
+        run_quiz(project, {"m": marks, "other": "++++"})
+    app = client()
+    first = app.get("/history?model=m").text
+    [following] = [link for link in Page(first).links if "page=2" in link]
+    listed = [re.findall(r'<td class="number">(.*?)<', text) for text in (first, app.get(following[1:]).text)]
+    assert listed == [["75.00", "50.00"], ["25.00"]]
+    assert (first.count("<circle"), "newest 3" in first) == (3, True)
 
 
 @pytest.mark.parametrize(("age", "state"), [(0, "running"), (30, "silent")])
