@@ -388,7 +388,9 @@ class Shard(Record):
     pieces: list[Piece]
 
 
-class Plan(Record):
+class Outline(Record):
+    """All of a plan but its shards, which can be very many."""
+
     format: int = FORMAT
     run: str
     name: str
@@ -398,7 +400,6 @@ class Plan(Record):
     cache_dir: str | None
     models: dict[str, PlannedModel]
     datasets: dict[str, PlannedDataset]
-    shards: list[Shard]
     groups: dict[str, dict[str, float]]
     gates: list[GateSpec]
     quality: QualitySpec
@@ -417,16 +418,20 @@ class Plan(Record):
         """Whether scoring the shard needs another shard's replies."""
         return any(self.datasets[piece.dataset].baseline not in (None, shard.model) for piece in shard.pieces)
 
+    def tolerated_failures(self, dataset: str) -> int:
+        replies = self.datasets[dataset].samples * self.datasets[dataset].repeats
+        # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
+        return int(self.allow_failed * replies + 1e-9)
+
+
+class Plan(Outline):
+    shards: list[Shard]
+
     def shard(self, shard_id: str) -> Shard:
         for shard in self.shards:
             if shard.id == shard_id:
                 return shard
         raise InputError(f"Run {self.run} was planned again without this shard. Clear plan with all that follows it.")
-
-    def tolerated_failures(self, dataset: str) -> int:
-        replies = self.datasets[dataset].samples * self.datasets[dataset].repeats
-        # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
-        return int(self.allow_failed * replies + 1e-9)
 
 
 class ScoreRow(Record):

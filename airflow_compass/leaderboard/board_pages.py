@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
+from functools import cache
 
 from airflow_compass.leaderboard.chart import Chart
 from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
@@ -40,16 +41,15 @@ def table_csv(site: Site, board: str = "") -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(RECORD_COLUMNS)
-    writer.writerows(map(_inert, own.values()) for own in site.queries.standings(site.board(board)).records())
+    inert = cache(_inert)
+    for record in site.queries.standings(site.board(board)).records():
+        writer.writerow([inert(value) if isinstance(value, str) else value for value in record])
     return text.getvalue()
 
 
-def _inert(value: object) -> object:
+def _inert(text: str) -> str:
     """A spreadsheet would run text that starts like a formula."""
-    formula = isinstance(value, str) and (
-        value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
-    )
-    return f"'{value}" if formula else value
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
 def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = (), page: int = 1) -> str:

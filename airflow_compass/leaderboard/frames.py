@@ -41,7 +41,7 @@ class Leaderboard:
         with self._reading() as connection:
             queries = Queries(connection)
             records = queries.standings(_known(queries, name) or next(iter(queries.boards()), "")).records()
-        return _frame([[record[column] for column in RECORD_COLUMNS] for record in records], RECORD_COLUMNS)
+        return _frame(list(map(list, records)), RECORD_COLUMNS)
 
     def scores(self, name: str | None = None) -> "DataFrame":
         """Every row of every run's summary, oldest first."""

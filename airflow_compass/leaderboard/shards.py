@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from airflow_compass.decisions import Origin
-from airflow_compass.records import Plan, Shard, ShardProblem
+from airflow_compass.records import Outline, Shard, ShardProblem
 from airflow_compass.store import RunFolder
 from airflow_compass.store.heartbeat import read_heartbeat
 from airflow_compass.store.notes import RunNotes
@@ -30,7 +30,7 @@ class ShardStatus:
 
 
 def shard_status(
-    run: RunFolder, plan: Plan, shard: Shard, summarized: Mapping[str, ShardProblem] | None
+    run: RunFolder, plan: Outline, shard: Shard, summarized: Mapping[str, ShardProblem] | None
 ) -> ShardStatus:
     """`summarized` holds the summary's incomplete shards, and is None while there is no summary."""
     notes, heartbeat, problem = RunNotes(run), read_heartbeat(run, shard), run.problem(shard)

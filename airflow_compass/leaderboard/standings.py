@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -33,7 +34,8 @@ class Score(NamedTuple):
 
     def bounds(self) -> tuple[float, float]:
         """The interval's worse end and its better end, signed so that more is better."""
-        low, high = (self.score if end is None else end for end in (self.low, self.high))
+        low = self.score if self.low is None else self.low
+        high = self.score if self.high is None else self.high
         return (low, high) if self.higher_is_better else (-high, -low)
 
 
@@ -81,12 +83,12 @@ class Entry:
 class Standings:
     def __init__(self, rows: Iterable[Any]) -> None:
         newest: dict[tuple[str, str, bool], Score] = {}
-        for score in sorted(map(Score._make, rows), key=lambda score: score.run_id, reverse=True):
+        for score in sorted(map(Score._make, rows), key=attrgetter("run_id"), reverse=True):
             newest.setdefault((score.model, score.dataset, score.complete), score)
         self.entries = {model: Entry(model) for model in sorted({score.model for score in newest.values()})}
         columns: dict[tuple[str, str, str], Column] = {}
         datasets = set()
-        for score in sorted(newest.values(), key=lambda score: (score.run_id, score.dataset), reverse=True):
+        for score in sorted(newest.values(), key=attrgetter("run_id", "dataset"), reverse=True):
             entry = self.entries[score.model]
             if not score.complete:
                 if (kept := newest.get((score.model, score.dataset, True))) is None or kept.run_id < score.run_id:
@@ -129,16 +131,13 @@ class Standings:
             placed = column.best_first()
         return [self.entries[model] for model in dict.fromkeys([*placed[:: -1 if reverse else 1], *self.entries])]
 
-    def records(self) -> Iterator[dict[str, Any]]:
+    def records(self) -> Iterator[tuple[Any, ...]]:
+        """In the order of `RECORD_COLUMNS`."""
+        fields = attrgetter(*_RECORD_FIELDS)
         for column in self.columns:
             for model in column.best_first():
                 score = column.scores[model]
-                yield {
-                    **{name: getattr(score, name) for name in _RECORD_FIELDS},
-                    "rank": column.ranks[model],
-                    "tied": model in column.tied,
-                    "evaluated": started(score.run_id),
-                }
+                yield *fields(score), column.ranks[model], model in column.tied, started(score.run_id)
 
 
 _RECORD_FIELDS = (

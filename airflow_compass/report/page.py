@@ -2,12 +2,13 @@
 
 import base64
 import json
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from airflow_compass.decisions import GateDecision
+from airflow_compass.decisions import Comparison, GateDecision
 from airflow_compass.records import IMAGE_MARK, ScoreRow, Summary, media_type
 from airflow_compass.report import table, wording
 from airflow_compass.store import Location, RunFolder
@@ -47,10 +48,15 @@ def templates(*packages: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["wording"] = wording
+    environment.globals.update(wording=wording, reach_of=reach_of)
     environment.filters["as_text"] = as_text
     environment.filters["image_url"] = image_url
     return environment
+
+
+def reach_of(comparisons: Iterable[Comparison]) -> float:
+    """How far from zero the scale must go that their intervals are drawn on."""
+    return max([1, *(abs(end) for own in comparisons for end in (own.corrected_low, own.corrected_high))])
 
 
 def image_url(file: str) -> str | None:

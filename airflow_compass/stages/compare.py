@@ -55,10 +55,9 @@ def flipped_samples(baseline: Side, candidate: Side, dataset: str, flips: Mappin
 
 
 def dataset_lines(side: Side, dataset: str) -> Iterator[Line]:
-    for shard in side.shards:
-        if any(piece.dataset == dataset for piece in shard.pieces):
-            lines = shard_lines(side.run.folder, side.run.plan, shard)
-            yield from (line for line in lines if line["dataset"] == dataset)
+    for shard in side.shards_by_dataset.get(dataset, ()):
+        lines = shard_lines(side.run.folder, side.run.plan, shard)
+        yield from (line for line in lines if line["dataset"] == dataset)
 
 
 def _lines(side: Side, dataset: str, wanted: Mapping[Question, float]) -> dict[Question, list[Line]]:

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 from airflow_compass.decisions import Comparison, ModelInRun
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, Plan, ScoreRow, Shard, Verdict
+from airflow_compass.records import Decoding, ScoreRow, Shard, ShardProblem, Verdict
 from airflow_compass.scoring.pooled import UNBOUNDED
 from airflow_compass.stages.shares import Answers, Question, earned, is_pooled, pseudo_values
 from airflow_compass.stats import Contrast, Corrected, Stratum
 from airflow_compass.store import RunFolder
+from airflow_compass.store.unchecked import Unchecked
 
 _Shares = tuple[Mapping[Question, float], float]
 """Each question's share, and the score that they must add up to."""
@@ -28,15 +28,25 @@ class NotComparableError(CompassError):
 class ScoredRun:
     """A run whose plan and summary are read once."""
 
-    def __init__(self, folder: RunFolder, plan: Plan | None = None) -> None:
-        self.folder, self.plan = folder, plan or folder.plan()
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.plan, self.shards = folder.outline()
 
     @cached_property
-    def rows(self) -> dict[tuple[str, str, str | None], list[dict[str, Any]]]:
-        rows = defaultdict(list)
-        for row in self.folder.summary_rows() if self.folder.has_summary() else ():
-            rows[row["model"], row["dataset"], row["subset"]].append(row)
-        return dict(rows)
+    def shards_by_model(self) -> dict[str, Unchecked[Shard]]:
+        return self.shards.by("model")
+
+    @cached_property
+    def rows_by_model(self) -> dict[str, Unchecked[ScoreRow]]:
+        return self._outcome[0].by("model")
+
+    @cached_property
+    def incomplete_shards(self) -> dict[str, ShardProblem]:
+        return {own.shard: own for own in self._outcome[1]}
+
+    @cached_property
+    def _outcome(self) -> tuple[Unchecked[ScoreRow], Unchecked[ShardProblem]]:
+        return self.folder.outcome()
 
 
 @dataclass(frozen=True)
@@ -55,23 +65,37 @@ class Side:
 
     @cached_property
     def shards(self) -> list[Shard]:
-        return [shard for shard in self.run.plan.shards if shard.model == self.model]
+        return list(self.run.shards_by_model.get(self.model, ()))
 
     @cached_property
     def decodings(self) -> dict[str, Decoding]:
         """By dataset, for each that the model is evaluated on."""
         return {piece.dataset: piece.decoding for shard in self.shards for piece in shard.pieces}
 
+    @cached_property
+    def shards_by_dataset(self) -> dict[str, list[Shard]]:
+        shards = defaultdict(list)
+        for shard in self.shards:
+            for dataset in {piece.dataset for piece in shard.pieces}:
+                shards[dataset].append(shard)
+        return dict(shards)
+
     def row(self, dataset: str, subset: str | None = None, metric: str | None = None) -> ScoreRow | None:
-        rows = map(ScoreRow.model_validate, self.run.rows.get((self.model, dataset, subset), ()))
+        rows = self._rows.get((dataset, subset), ())
         return next((row for row in rows if (row.metric == metric if metric else row.primary)), None)
 
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
-        for shard in self.shards:
-            if any(piece.dataset == dataset for piece in shard.pieces):
-                inference = self.run.folder.inference(shard)
-                found = self.run.folder.verdicts(shard, inference) if inference else None
-                yield from (verdict for verdict in found or () if verdict.name.dataset == dataset)
+        for shard in self.shards_by_dataset.get(dataset, ()):
+            inference = self.run.folder.inference(shard)
+            found = self.run.folder.verdicts(shard, inference) if inference else None
+            yield from (verdict for verdict in found or () if verdict.name.dataset == dataset)
+
+    @cached_property
+    def _rows(self) -> dict[tuple[str, str | None], list[ScoreRow]]:
+        rows = defaultdict(list)
+        for row in self.run.rows_by_model.get(self.model, ()):
+            rows[row.dataset, row.subset].append(row)
+        return dict(rows)
 
 
 @dataclass(frozen=True)

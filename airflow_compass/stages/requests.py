@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import TypeVar
 
 from airflow_compass.errors import IncompleteError, abridged
-from airflow_compass.records import Message, Plan, Request, Sample, SampleName, Shard
+from airflow_compass.records import Message, Outline, Plan, Request, Sample, SampleName, Shard
 from airflow_compass.spec.models import Added
 from airflow_compass.store import RunFolder
 
 Item = TypeVar("Item")
 
 
-def shard_requests(run: RunFolder, plan: Plan, shard: Shard) -> Iterator[tuple[Sample, Request]]:
+def shard_requests(run: RunFolder, plan: Outline, shard: Shard) -> Iterator[tuple[Sample, Request]]:
     added, read_image = plan.models[shard.model].spec.add, run.images.read
     for piece in shard.pieces:
         dataset = plan.datasets[piece.dataset]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.records import Judgment, Plan, Reply, Sample, SampleName, Shard, Verdict
+from airflow_compass.records import Judgment, Outline, Reply, Sample, SampleName, Shard, Verdict
 from airflow_compass.spec.models import Prices
 from airflow_compass.stages.requests import shard_requests
 from airflow_compass.store import RunFolder
@@ -24,7 +24,7 @@ def sample_lines(run: RunFolder, model: str | None = None, dataset: str | None =
             yield from (line for line in shard_lines(run, plan, shard) if dataset in (None, line["dataset"]))
 
 
-def shard_lines(run: RunFolder, plan: Plan, shard: Shard) -> Iterator[dict[str, Any]]:
+def shard_lines(run: RunFolder, plan: Outline, shard: Shard) -> Iterator[dict[str, Any]]:
     inference = run.inference(shard)
     if inference is None:
         log.warning("%s has no replies, so its samples are left out.", shard.label)

@@ -4,7 +4,7 @@ from typing import Literal, TypeVar
 
 from airflow_compass.decisions import DatasetReview, Finding, GateDecision, Origin, ReplyReview
 from airflow_compass.digest import digest
-from airflow_compass.records import Plan, Record, Summary
+from airflow_compass.records import Outline, Record, Summary
 from airflow_compass.store import packs
 from airflow_compass.store.location import Location
 from airflow_compass.store.run_folder import RunFolder
@@ -48,7 +48,7 @@ class RunNotes:
         else:
             file.remove()
 
-    def dataset_reviews(self, plan: Plan) -> dict[str, DatasetReview]:
+    def dataset_reviews(self, plan: Outline) -> dict[str, DatasetReview]:
         folder = self._run / "configs/quality"
         present = set(folder.names())
         files = {name: folder / f"{name}.json" for name in plan.datasets if f"{name}.json" in present}
@@ -60,7 +60,7 @@ class RunNotes:
     def reply_review(self) -> ReplyReview | None:
         return _read(self._run / "summary/quality.json", ReplyReview)
 
-    def findings(self, plan: Plan) -> list[Finding]:
+    def findings(self, plan: Outline) -> list[Finding]:
         reviews = [*self.dataset_reviews(plan).values(), self.reply_review()]
         return [finding for review in reviews if review for finding in review.findings]
 

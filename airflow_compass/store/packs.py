@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from pydantic_core import from_json
+
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import FORMAT, Record
 from airflow_compass.store.location import Location
@@ -75,7 +77,7 @@ def read_header(location: Location) -> dict[str, Any]:
 
 
 def parse_versioned(location: Location, content: bytes) -> dict[str, Any]:
-    parsed = json.loads(content)
+    parsed = from_json(content)
     if not isinstance(parsed, dict) or not isinstance(parsed.get("format"), int):
         raise ValueError("it states no format")
     if parsed["format"] > FORMAT:

@@ -12,13 +12,28 @@ import yaml
 
 from airflow_compass.decisions import GateDecision
 from airflow_compass.errors import InputError
-from airflow_compass.records import FORMAT, Plan, PlannedModel, Preamble, Record, Reply, Sample, Shard, Summary, Verdict
+from airflow_compass.records import (
+    FORMAT,
+    Outline,
+    Plan,
+    PlannedModel,
+    Preamble,
+    Record,
+    Reply,
+    Sample,
+    ScoreRow,
+    Shard,
+    ShardProblem,
+    Summary,
+    Verdict,
+)
 from airflow_compass.spec import Spec
 from airflow_compass.store import packs
 from airflow_compass.store.images import Images
 from airflow_compass.store.location import Location
 from airflow_compass.store.samples import Samples, sample_of
 from airflow_compass.store.spool import Spool
+from airflow_compass.store.unchecked import Unchecked
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -88,6 +103,10 @@ class RunFolder:
     def plan(self) -> Plan:
         return _read_record(self._plan, Plan, "plan")
 
+    def outline(self) -> tuple[Outline, Unchecked[Shard]]:
+        with _reading(self._plan, "plan") as stored:
+            return Outline.model_validate(stored), Unchecked(Shard, self._plan, stored.get("shards", ()))
+
     def write_summary(self, summary: Summary) -> None:
         self._gate.remove()
         _write_record(self._summary, summary)
@@ -98,10 +117,13 @@ class RunFolder:
     def summary(self) -> Summary:
         return _read_record(self._summary, Summary, "summarize")
 
-    def summary_rows(self) -> list[dict[str, Any]]:
-        """As stored and unchecked, for a reader that needs only a few of very many."""
-        with packs.decoding(self._summary):
-            return list(packs.parse_versioned(self._summary, self._summary.read()).get("rows", ()))
+    def outcome(self) -> tuple[Unchecked[ScoreRow], Unchecked[ShardProblem]]:
+        """The summary's rows and its incomplete shards. Both are empty while there is no summary."""
+        if not self.has_summary():
+            return Unchecked(ScoreRow, self._summary), Unchecked(ShardProblem, self._summary)
+        with _reading(self._summary, "summarize") as stored:
+            rows = Unchecked(ScoreRow, self._summary, stored.get("rows", ()))
+            return rows, Unchecked(ShardProblem, self._summary, stored.get("incomplete_shards", ()))
 
     def write_gate(self, decision: GateDecision) -> None:
         _write_record(self._gate, decision)
@@ -199,9 +221,15 @@ def _write_record(file: Location, record: Record) -> None:
 
 
 def _read_record(file: Location, kind: type[Stored], stage: str) -> Stored:
+    with _reading(file, stage) as stored:
+        return kind.model_validate(stored)
+
+
+@contextlib.contextmanager
+def _reading(file: Location, stage: str) -> Iterator[dict[str, Any]]:
     try:
         with packs.decoding(file):
-            return kind.model_validate(packs.parse_versioned(file, file.read()))
+            yield packs.parse_versioned(file, file.read())
     except FileNotFoundError:
         raise InputError(
             f"{file} is not there. Run {stage} first, and use a work dir that every worker can reach."
