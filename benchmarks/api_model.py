@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,8 @@ def beside_peers(folder: Path) -> None:
     ours = _case("compass", _compass, folder)
     fastest = min(_case(peer.__name__.strip("_"), peer, folder).seconds for peer in (_lm_eval, _opencompass, _inspect))
     print(f"=> {fastest / ours.seconds:.2f}x as fast as the fastest peer")
-    _case("opencompass without scoring", partial(_opencompass, scored=False), folder)
+    bare = _case("the SDK alone", _sdk_alone, folder)
+    print(f"=> the SDK alone is {fastest / bare.seconds:.2f}x as fast as the fastest peer")
 
 
 def under_strain(folder: Path) -> None:
@@ -75,14 +75,14 @@ def _lm_eval(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
     return measure([*command, "--apply_chat_template", "--tasks", folder / "work.yaml"], folder)
 
 
-def _opencompass(folder: Path, url: str, rows: Path, concurrency: int, *, scored: bool = True) -> Usage:
+def _opencompass(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
     model = {"type": "opencompass.models.OpenAISDK", "abbr": "model", "path": "fake", "key": "none", "max_out_len": 512}
     model |= {"openai_api_base": url, "tokenizer_path": model_folder(), "query_per_second": 10_000}
     model |= {"max_workers": concurrency, "batch_size": concurrency}
     runner = {"type": "LocalRunner", "task": {"type": "OpenICLInferConcurrentTask"}}
     infer = {"partitioner": {"type": "NaivePartitioner"}, "runner": runner}
-    reading = {"type": "opencompass.utils.text_postprocessors.first_number_postprocess"}
-    scoring = {"evaluator": {"type": "AccEvaluator"}, "pred_postprocessor": reading} if scored else None
+    reading = {"type": "opencompass.utils.text_postprocessors.match_answer_pattern", "answer_pattern": r"(\d+)"}
+    scoring = {"evaluator": {"type": "AccEvaluator"}, "pred_postprocessor": reading}
     return run_opencompass(folder, model, rows, "{prompt}", {"type": "GenInferencer"}, scoring, infer=infer)
 
 

@@ -74,6 +74,7 @@ def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str]
         datasets=datasets,
         available=available,
         chosen=chosen,
+        full=len(chosen) == _MOST_LINES,
         charts=charts,
         cut_at=_POINTS_PER_LINE if _POINTS_PER_LINE in map(len, series.values()) else None,
         points=Slice.of(points, page, _POINTS_PER_PAGE if site.live else len(points)),
