@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
-from airflow_compass.errors import CompassError
+from airflow_compass.errors import InputError
 from airflow_compass.records import Reply
 from airflow_compass.store import packs
 from airflow_compass.store.journal import LOG_SUFFIX, Journal, open_journal, read_appended, write_segment
@@ -94,7 +94,7 @@ def _read(file: Location, keys: Set[str]) -> Iterator[tuple[str, bytes]]:
         yield from (entry for entry in entries if entry[0] in keys)
     except FileNotFoundError:
         pass
-    except (CompassError, ValueError):
+    except (packs.DamagedError, InputError, ValueError):
         log.warning("Skipping the unreadable cache file %s; its replies will be asked for again.", file)
 
 

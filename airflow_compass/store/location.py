@@ -3,7 +3,6 @@
 import contextlib
 import os
 import posixpath
-import tempfile
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from typing import IO, Any, cast
 from fsspec.implementations.local import LocalFileSystem
 
 from airflow_compass.filesystems import open_filesystem
+from airflow_compass.store.scratch import scratch_file
 
 _READ_AHEAD = 2**18
 
@@ -73,7 +73,7 @@ class Location:
         with contextlib.ExitStack() as stack:
             path = Path(self.path)
             if not self.is_local:
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "copy")
+                path = stack.enter_context(scratch_file())
                 self.fs.get_file(self.path, str(path))
             yield from iter(partial(stack.enter_context(path.open("rb")).read, size), b"")
 
@@ -89,8 +89,8 @@ class Location:
     def writing(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """Replace the file piece by piece, for content too large to hold. Nothing shows before the end."""
         if not self.is_local:
-            with tempfile.TemporaryDirectory() as folder:
-                with (copy := Path(folder, "copy")).open("wb") as file:
+            with scratch_file() as copy:
+                with copy.open("wb") as file:
                     yield file
                 self.fs.put_file(str(copy), self.path)
             return

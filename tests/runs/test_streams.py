@@ -6,6 +6,7 @@ import gc
 import gzip
 import itertools
 import random
+import tempfile
 import threading
 
 import pytest
@@ -14,10 +15,11 @@ from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.base import Allowance
+from airflow_compass.errors import UnavailableError
 from airflow_compass.records import Preamble, Reply, Request, Sample, SampleName
 from airflow_compass.spec import ModelSpec
-from airflow_compass.store import Location, packs
-from airflow_compass.store.spool import Spool
+from airflow_compass.store import Location, packs, spool
+from airflow_compass.store.cache import ReplyCache
 from tests.support.servers import completion
 
 
@@ -93,13 +95,13 @@ def test_calls_that_are_left_are_cancelled(loop):
 
 
 def test_a_spool_reads_back_between_appends_and_after_it_outgrows_memory():
-    chance, spool, expected = random.Random(0), Spool(), []
+    chance, items, expected = random.Random(0), spool.Spool(), []
     for _ in range(300):
         expected.append(chance.randbytes(chance.choice([0, 1, 100, 20_000])))
-        assert spool.append(expected[-1]) == len(expected) - 1
+        assert items.append(expected[-1]) == len(expected) - 1
         position = chance.randrange(len(expected))
-        assert spool[position] == expected[position]
-    assert list(spool) == expected
+        assert items[position] == expected[position]
+    assert list(items) == expected
 
 
 @pytest.fixture
@@ -134,3 +136,29 @@ def test_damage_anywhere_in_a_pack_is_found_before_a_line_is_given(packed, damag
     file.write(damage(file.read()))
     with pytest.raises(packs.DamagedError, match=r"pack\.jsonl\.gz is damaged"):
         packs.Pack(file)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_missing_temporary_folder_is_no_cache_miss(tmp_path, monkeypatch, remote):
+    cache = ReplyCache(Location.of(f"memory:/{tmp_path}" if remote else tmp_path), "fingerprint")
+    with cache.saving("m") as save:
+        save("d", "key", Reply(text="paid for"))
+    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 2**19 if remote else 1)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+    with pytest.raises(UnavailableError, match=r"gone: No such file.*set TMPDIR"):
+        list(cache.lookup(["key"]))
+
+
+def test_a_temporary_disk_that_fills_up_costs_no_reply(project, scripted, monkeypatch):
+    def respond(call):
+        full.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: PTH123, SIM115
+        return completion("1" * 100_000)
+
+    server, datasets = scripted(lambda call: respond(call) if filling else completion("1")), [project.sums(10)]
+    with monkeypatch.context() as full:
+        filling = True
+        result = project.run(models=[server.model(concurrency=1)], datasets=datasets)
+    assert (result.status, "No space left on device. Free some space" in result.err) == (1, True)
+    filling, paid = False, len(server.calls)
+    assert project.run(models=[server.model()], datasets=datasets).status == 0
+    assert 1 < paid < len(server.calls) == 10
