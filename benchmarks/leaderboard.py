@@ -120,6 +120,8 @@ def time_pages(database: str, run: str) -> dict[str, Timing]:
         times = {name: timed(lambda at=path: client.get(at).raise_for_status(), cpu) for name, path in pages.items()}
         with sync_playwright() as playwright:
             page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+            # A user's browser is already running.
+            page.goto(f"{url}runs")
             drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
             return times | {
                 "table, until Chromium has drawn it": timed(lambda: (page.goto(url), page.evaluate(drawn)), cpu)

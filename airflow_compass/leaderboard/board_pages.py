@@ -21,7 +21,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 def table(site: Site, board: str = "", sort: str = "", reverse: str = "", search: str = "", page: int = 1) -> str:
     board = site.board(board)
-    standings = site.queries.standings(board)
+    standings = site.standings(board)
     sort = sort or standings.default_order
     entries = [
         own for own in standings.ordered(sort, reverse=bool(reverse)) if search.casefold() in own.model.casefold()
@@ -42,7 +42,7 @@ def table_csv(site: Site, board: str = "") -> str:
     writer = csv.writer(text)
     writer.writerow(RECORD_COLUMNS)
     inert = cache(_inert)
-    for record in site.queries.standings(site.board(board)).records():
+    for record in site.standings(site.board(board)).records():
         writer.writerow([inert(value) if isinstance(value, str) else value for value in record])
     return text.getvalue()
 

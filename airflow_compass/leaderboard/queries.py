@@ -1,6 +1,6 @@
 """Reading the database, as someone who may see only some DAGs' runs."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,6 +11,9 @@ from airflow_compass.leaderboard.standings import Score, Standings
 from airflow_compass.leaderboard.tables import latest, models, runs, scores
 
 Rows = Sequence[Any]
+
+_SCORES_IN_RUNS = scores.join(runs, runs.c.id == scores.c.run_id)
+_SAME_MODEL = sa.and_(models.c.run_id == scores.c.run_id, models.c.model == scores.c.model)
 
 
 class Queries:
@@ -26,6 +29,11 @@ class Queries:
     def standings(self, board: str, dataset: str | None = None) -> Standings:
         query = sa.select(*(latest.c[name] for name in Score._fields)).where(latest.c.board == board)
         return Standings(self._all(query.where(latest.c.dataset == dataset) if dataset else query, latest))
+
+    def state(self, board: str) -> Hashable:
+        """Changes whenever one of the board's scores does."""
+        query = sa.select(runs.c.id, runs.c.scores_stamp).where(runs.c.board == board)
+        return frozenset(map(tuple, self._all(query)))
 
     def names(self, board: str, column: str) -> list[str]:
         """The board's models or datasets."""
@@ -48,30 +56,29 @@ class Queries:
         return self._all(sa.select(runs).filter_by(**columns).order_by(runs.c.id.desc()))
 
     def totals(self, run: str, start: int, most: int) -> Rows:
-        query = self._scores().where(scores.c.run_id == run, scores.c.subset.is_(None))
+        query = sa.select(scores).select_from(_SCORES_IN_RUNS).where(scores.c.run_id == run, scores.c.subset.is_(None))
         return self._all(query.order_by(scores.c.position).offset(start).limit(most))
 
     def history(self, board: str, dataset: str, model: str, most: int) -> list[Point]:
         """The newest complete totals, oldest first."""
-        query = self._scores()
+        # Not a join, which PostgreSQL does very slowly until it has gathered statistics on a new run.
+        source = sa.select(models.c.source).where(_SAME_MODEL).scalar_subquery()
+        columns = {**dict(scores.c.items()), "source": source, "verdict": runs.c.verdict}
         query = (
-            query.with_only_columns(*(query.selected_columns[name] for name in Point._fields))
+            sa.select(*(columns[name] for name in Point._fields))
+            .select_from(_SCORES_IN_RUNS)
             .where(scores.c.board == board, scores.c.dataset == dataset, scores.c.model == model)
             .where(scores.c.subset.is_(None), scores.c.is_primary, scores.c.score.is_not(None))
         )
         return [Point._make(row) for row in reversed(self._all(query.order_by(scores.c.run_id.desc()).limit(most)))]
 
     def scores(self, board: str | None) -> Rows:
-        query = self._scores().order_by(scores.c.run_id, scores.c.position)
-        return self._all(query.where(scores.c.board == board) if board else query)
-
-    def _scores(self) -> Any:
-        return (
+        query = (
             sa.select(runs.c.name.label("run"), runs.c.started, runs.c.verdict, models.c.source, scores)
-            .select_from(scores)
-            .join(runs, runs.c.id == scores.c.run_id)
-            .join(models, sa.and_(models.c.run_id == scores.c.run_id, models.c.model == scores.c.model))
+            .select_from(_SCORES_IN_RUNS.join(models, _SAME_MODEL))
+            .order_by(scores.c.run_id, scores.c.position)
         )
+        return self._all(query.where(scores.c.board == board) if board else query)
 
     def _all(self, query: Any, owner: sa.Table | None = None) -> Rows:
         """Every query ends here, so none can forget the viewer's permissions."""

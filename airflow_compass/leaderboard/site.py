@@ -14,7 +14,9 @@ from jinja2 import Environment
 
 from airflow_compass.errors import CompassError
 from airflow_compass.leaderboard.indexing import stamps, started
+from airflow_compass.leaderboard.kept_standings import KeptStandings
 from airflow_compass.leaderboard.queries import Queries
+from airflow_compass.leaderboard.standings import Standings
 from airflow_compass.report.page import templates
 from airflow_compass.stages.pairing import ScoredRun
 from airflow_compass.store import Location, RunFolder
@@ -58,8 +60,8 @@ class Site:
 
     live = True
 
-    def __init__(self, queries: Queries, airflow_url: str | None = None) -> None:
-        self.queries, self._airflow_url = queries, airflow_url
+    def __init__(self, queries: Queries, kept: KeptStandings, airflow_url: str | None = None) -> None:
+        self.queries, self._kept, self._airflow_url = queries, kept, airflow_url
 
     def url(self, route: str, /, **parameters: Any) -> str | None:
         """None where this site has no such page."""
@@ -80,6 +82,9 @@ class Site:
         if name and name not in boards:
             raise NotFoundError(f"There is no leaderboard {name!r} that you may see.")
         return name or next(iter(boards), "")
+
+    def standings(self, board: str) -> Standings:
+        return self._kept.of(self.queries, board)
 
     def run(self, key: str) -> tuple[Any, ScoredRun]:
         """A run's row in the database, and its files. Only what is indexed is ever opened."""

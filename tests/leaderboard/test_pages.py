@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import pytest
 
 from airflow_compass.decisions import Origin
 from airflow_compass.leaderboard import board_pages
-from airflow_compass.leaderboard.indexing import run_id
+from airflow_compass.leaderboard.database import Database
+from airflow_compass.leaderboard.indexing import run_id, sync
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.report.message import Message
 from airflow_compass.store import find_run
@@ -141,6 +143,25 @@ def test_the_table_sorts_and_finds(project, client):
     assert models_in(app.get(by_x[1:])) == ["ab", "a", "b"]
     assert models_in(app.get(by_x[1:] + "&reverse=1")) == ["b", "a", "ab"]
     assert models_in(app.get("/?search=B&sort=model")) == ["ab", "b"]
+
+
+def test_the_table_follows_each_change_of_the_runs_and_of_the_viewer(project, client):
+    def shown(*dag_ids):
+        allowed[:] = dag_ids
+        sync(Database.in_folder(project.folder), [str(project.work_dir)])
+        return re.findall(r"</i> <b>(.*?)</b>", app.get("/").text)
+
+    allowed = []
+    run_quiz(project, {"m": "+---"})
+    app = client(lambda: lambda dag_ids: allowed)
+    assert shown("") == ["25.0"]
+    later = run_quiz(project, {"m": "++--"})
+    RunNotes(find_run(str(later.folder))).write_origin(Origin(dag_id="d", run_id="r", task_id="plan", map_index=-1))
+    assert (shown("", "d"), shown(""), shown()) == (["50.0"], ["25.0"], [])
+    run_quiz(project, {"m": "+++-"}, "--reuse")
+    assert shown("", "d") == ["75.0"]
+    shutil.rmtree(later.folder)
+    assert shown("", "d") == ["25.0"]
 
 
 def test_samples_are_filtered_searched_and_paged(project, client):
