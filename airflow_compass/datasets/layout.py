@@ -10,11 +10,12 @@ from airflow_compass.datasets.dialogues import dialogue_of, holds_messages
 from airflow_compass.datasets.images import IMAGE_COLUMNS, ImageLoader
 from airflow_compass.datasets.numbers import refuse_regional_numbers
 from airflow_compass.datasets.options import answer_positions, detect_option_columns, names_an_option, options_of
-from airflow_compass.datasets.rows import Columns, Row, as_text
+from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.datasets.templates import OPTIONS_FIELD, Template, field_names
 from airflow_compass.datasets.vlmevalkit import ROTATIONS, is_vlmevalkit
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.fields import as_text
 from airflow_compass.records import IMAGE_MARK, LETTERS, Message, Rotation
 from airflow_compass.spec import DatasetSpec
 

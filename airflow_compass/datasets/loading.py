@@ -11,9 +11,10 @@ from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.images import ImageLoader
 from airflow_compass.datasets.layout import Item, Layout, expected_columns
 from airflow_compass.datasets.readers import read_rows
-from airflow_compass.datasets.rows import Columns, Row, Split, as_text
+from airflow_compass.datasets.rows import Columns, Row, Split
 from airflow_compass.datasets.shots import Shots
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.fields import as_text
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.scoring import Scorer, open_scorer, plan_scorer
 from airflow_compass.scoring.turns import at_turns

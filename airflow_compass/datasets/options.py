@@ -8,8 +8,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from airflow_compass.datasets.rows import Columns, Row, as_text
+from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError
+from airflow_compass.fields import as_text
 from airflow_compass.records import LETTERS
 
 _LETTER = re.compile(r"[(\[]?([A-Za-z])(?:[)\].:]\s*(.*))?", re.S)

@@ -1,6 +1,5 @@
 """Rows of a dataset, each of which knows where it came from."""
 
-import json
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.fields import as_text
 
 MOST_ROWS = 10_000_000
 
@@ -71,12 +71,6 @@ class Columns:
         if found := self.find(name):
             return found
         raise InputError(f"{self.file} has no column {name!r}, which '{key}' names. {suggest(name, self.names)}")
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def column_key(name: str) -> str:

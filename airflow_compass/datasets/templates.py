@@ -5,16 +5,15 @@ from collections.abc import Mapping
 
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.fields import FIELD, LOOKS_LIKE_A_COLUMN
 
 OPTIONS_FIELD = "choices"
 
-_FIELD = re.compile(r"\{([^{}\n]+)\}")
 _LATEX_ARGUMENT = re.compile(r"(?:\\[A-Za-z]+|[_^}])$")
-_LOOKS_LIKE_A_COLUMN = re.compile(r"[^\W\d]\w+")
 
 
 def field_names(text: str) -> list[str]:
-    return _FIELD.findall(text)
+    return FIELD.findall(text)
 
 
 class Template:
@@ -23,7 +22,7 @@ class Template:
         self._text = text
         self._columns: dict[int, str] = {}
         self.lists_options = False
-        for field in _FIELD.finditer(text):
+        for field in FIELD.finditer(text):
             name = field[1]
             is_latex = _LATEX_ARGUMENT.search(text, 0, field.start()) and not self._follows_a_field(field)
             column = name if name in columns.names else None if is_latex or name != name.strip() else columns.find(name)
@@ -34,7 +33,7 @@ class Template:
                 self._columns[field.start()] = column
             elif column and not is_latex:
                 raise InputError(f"{columns.file}: the prompt shows {{{name}}}, which is the answer. Take it out.")
-            elif not is_latex and _LOOKS_LIKE_A_COLUMN.fullmatch(name):
+            elif not is_latex and LOOKS_LIKE_A_COLUMN.fullmatch(name):
                 raise InputError(
                     f"{columns.file} has no column {name!r}, which the prompt names. {suggest(name, columns.names)} "
                     f"To keep the braces as text, put a space inside them: {{ {name} }}."
@@ -51,7 +50,7 @@ class Template:
             column = self._columns.get(field.start())
             return field[0] if column is None else given[column] if column in given else row.text(column)
 
-        return _FIELD.sub(value, self._text)
+        return FIELD.sub(value, self._text)
 
     def _follows_a_field(self, field: re.Match[str]) -> bool:
         previous = self._text.rfind("{", 0, field.start())
