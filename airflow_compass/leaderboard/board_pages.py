@@ -10,7 +10,7 @@ from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
 from airflow_compass.leaderboard.standings import RECORD_COLUMNS
 
 # A browser takes long to lay out more.
-_CELLS_PER_PAGE = 2000
+_CELLS_PER_PAGE = 1000
 _FEWEST_MODELS = 10
 _RUNS_PER_PAGE = 50
 _MOST_LINES = 8
@@ -54,7 +54,7 @@ def _inert(text: str) -> str:
 
 def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = (), page: int = 1) -> str:
     board = site.board(board)
-    datasets = site.queries.names(board, "dataset")
+    datasets = site.names(board, "dataset")
     if dataset and dataset not in datasets:
         raise NotFoundError(f"The leaderboard {board!r} has no dataset {dataset!r}.")
     dataset = dataset or next(iter(datasets), "")

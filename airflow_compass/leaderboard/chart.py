@@ -24,31 +24,30 @@ class Point(NamedTuple):
     high: float | None
 
 
-class Mark(NamedTuple):
-    point: Point
-    x: int
-    y: int
-
-
 class Line(NamedTuple):
-    marks: list[Mark]
-    path: str
+    """One model's marks. Each kind is a single SVG path, since an element for each point makes a long history slow."""
+
+    corners: str
     """A polyline's points."""
     bars: str
-    """One SVG path for all the intervals."""
+    dots: str
+    hollows: str
 
 
 class Chart:
     """Scores by run. Runs are evenly spaced, since checkpoints come in bursts."""
 
     width, height = 1100, 360
-    left, right, top, bottom = 52, 1080, 14, 322
+    left, right, top, bottom = 52, 1060, 14, 322
 
     def __init__(self, series: Mapping[str, Sequence[Point]]) -> None:
         points = [point for own in series.values() for point in own]
         self.newest = max(points, key=lambda point: point.run_id)
-        runs = sorted({point.run_id for point in points})
-        slot = (self.right - self.left) / len(runs)
+        self.by_run: dict[str, list[Point]] = {}
+        for point in points:
+            self.by_run.setdefault(point.run_id, []).append(point)
+        runs = sorted(self.by_run)
+        self.slot = slot = (self.right - self.left) / len(runs)
         self.run_x = {run: round(self.left + slot * (number + 0.5)) for number, run in enumerate(runs)}
         self.labelled = runs[:: -math.ceil(len(runs) / _MOST_LABELS)]
         values = [value for point in points for value in (point.score, point.low, point.high) if value is not None]
@@ -65,14 +64,26 @@ class Chart:
     def y(self, value: float) -> int:
         return round(self.bottom - (value - self.ticks[0]) * self._scale)
 
-    def _line(self, points: Sequence[Point], nudge: int) -> Line:
-        marks = [Mark(point, self.run_x[point.run_id] + nudge, self.y(point.score)) for point in points]
-        bars = (
-            f"M{x} {self.y(point.low)}V{self.y(point.high)}"
-            for point, x, _ in marks
-            if point.low is not None and point.high is not None
+    def caption(self, run: str, *, sources: bool) -> str:
+        return "\n".join(
+            f"{point.model}: {point.score:.2f}" + f", {point.source}" * sources for point in self.by_run[run]
         )
-        return Line(marks, " ".join(f"{x},{y}" for _, x, y in marks), "".join(bars))
+
+    def _line(self, points: Sequence[Point], nudge: int) -> Line:
+        corners, bars, hollows = [], [], []
+        for point in points:
+            x = self.run_x[point.run_id] + nudge
+            corners.append(f"{x},{self.y(point.score)}")
+            if point.verdict == "fail":
+                hollows.append(corners[-1])
+            if point.low is not None and point.high is not None:
+                bars.append(f"M{x},{self.y(point.low)}V{self.y(point.high)}")
+        return Line(" ".join(corners), "".join(bars), _dots(corners), _dots(hollows))
+
+
+def _dots(places: Sequence[str]) -> str:
+    """A line of no length is drawn as its round ends."""
+    return "".join(f"M{place}h0" for place in places)
 
 
 def _round_step(span: float) -> float:

@@ -22,7 +22,7 @@ def compare(
         asked["baseline_run"] = baseline_run or _newest_run(site, board, baseline)
         compared, values["refused"] = compare_models(*_sides(site, **asked)[1:])
         values["compared"] = [own.figures for own in compared]
-    models, runs = site.queries.names(board, "model"), site.queries.runs(board, most=100)
+    models, runs = site.names(board, "model"), site.queries.runs(board, most=100)
     pinned = {"run": run, "baseline_run": baseline_run}
     return site.render("compare", board, models=models, runs=runs, asked=asked, pinned=pinned, **values)
 

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_compass.digest import digest
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.leaderboard.database import Database
-from airflow_compass.leaderboard.kept_standings import KeptStandings
+from airflow_compass.leaderboard.kept import Kept
 from airflow_compass.leaderboard.queries import Queries
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.leaderboard.site import Site, error_page
@@ -24,7 +24,7 @@ class _StaticSite(Site):
     live = False
 
     def __init__(self, queries: Queries, *, samples: bool) -> None:
-        super().__init__(queries, KeptStandings())
+        super().__init__(queries, Kept())
         self._routes = _WITH_SCORES + _WITH_SAMPLES * samples
         self.linked: dict[str, tuple[str, dict[str, Any]]] = {"index.html": ("", {})}
 

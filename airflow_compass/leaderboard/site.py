@@ -14,7 +14,7 @@ from jinja2 import Environment
 
 from airflow_compass.errors import CompassError
 from airflow_compass.leaderboard.indexing import stamps, started
-from airflow_compass.leaderboard.kept_standings import KeptStandings
+from airflow_compass.leaderboard.kept import Kept
 from airflow_compass.leaderboard.queries import Queries
 from airflow_compass.leaderboard.standings import Standings
 from airflow_compass.report.page import templates
@@ -60,7 +60,7 @@ class Site:
 
     live = True
 
-    def __init__(self, queries: Queries, kept: KeptStandings, airflow_url: str | None = None) -> None:
+    def __init__(self, queries: Queries, kept: Kept, airflow_url: str | None = None) -> None:
         self.queries, self._kept, self._airflow_url = queries, kept, airflow_url
 
     def url(self, route: str, /, **parameters: Any) -> str | None:
@@ -84,7 +84,10 @@ class Site:
         return name or next(iter(boards), "")
 
     def standings(self, board: str) -> Standings:
-        return self._kept.of(self.queries, board)
+        return self._kept.ask(Queries.standings, self.queries, board)
+
+    def names(self, board: str, column: str) -> Sequence[str]:
+        return self._kept.ask(Queries.names, self.queries, board, column)
 
     def run(self, key: str) -> tuple[Any, ScoredRun]:
         """A run's row in the database, and its files. Only what is indexed is ever opened."""

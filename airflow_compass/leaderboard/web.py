@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
 from airflow_compass.errors import CompassError, InputError, UnavailableError
 from airflow_compass.leaderboard.database import Database
-from airflow_compass.leaderboard.kept_standings import KeptStandings
+from airflow_compass.leaderboard.kept import Kept
 from airflow_compass.leaderboard.queries import Queries, dag_ids_in
 from airflow_compass.leaderboard.refresher import Refresher
 from airflow_compass.leaderboard.routes import CSV, PAGES
@@ -42,7 +42,7 @@ def create_app(
     """`open_index` gives the database and its work dirs. `viewer` is a dependency, which may refuse the request."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    kept = KeptStandings()
+    kept = Kept()
 
     @cache
     def index() -> tuple[Database, Refresher]:

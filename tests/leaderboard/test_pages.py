@@ -199,7 +199,7 @@ def test_history_pages_its_points_and_says_when_it_leaves_out_old_ones(project, 
     [following] = [link for link in Page(first).links if "page=2" in link]
     listed = [re.findall(r'<td class="number">(.*?)<', text) for text in (first, app.get(following[1:]).text)]
     assert listed == [["75.00", "50.00"], ["25.00"]]
-    assert (first.count("<circle"), "newest 3" in first) == (3, True)
+    assert (first.count("<rect"), "newest 3" in first) == (3, True)
 
 
 @pytest.mark.parametrize(("age", "state"), [(0, "running"), (30, "silent")])
