@@ -16,8 +16,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import httpx
 import psutil
@@ -32,7 +34,20 @@ from airflow_compass.store import RunFolder, WorkDir, find_run
 from scripts.local_postgres import running_postgres
 
 SAMPLES = 100
-REQUESTS = 5
+REQUESTS = 15
+SIDES = "run={run}&candidate=model-1&baseline=model-0&baseline_run={run}"
+PAGES = {
+    "table": "",
+    "table, sorted, last page": "?sort=model&page=20",
+    "CSV": "scores.csv",
+    "history": "history?dataset=dataset-7",
+    "runs": "runs",
+    "run and gate": "run?run={run}",
+    "shards": "shards?run={run}",
+    "samples": "samples?run={run}&model=model-1&dataset=dataset-7&status=wrong",
+    "comparison": f"compare?{SIDES}",
+    "flipped samples": f"flips?{SIDES}&dataset=dataset-7",
+}
 
 
 def evaluate_two_models(folder: Path, datasets: int) -> RunFolder:
@@ -76,9 +91,16 @@ class Timing(NamedTuple):
     """The mean, in the web server and PostgreSQL together. Unlike the others, it hardly depends on other load."""
 
 
+class Server(NamedTuple):
+    url: str
+    run: str
+    """Its newest."""
+    cpu: Callable[[], float]
+    """A clock of the CPU time that it and PostgreSQL have spent."""
+
+
 @contextlib.contextmanager
-def serving(database: str) -> Iterator[tuple[str, Callable[[], float]]]:
-    """Yields the server's URL, and a clock of the CPU time that it and PostgreSQL have spent."""
+def serving(database: str, run: str) -> Iterator[Server]:
     command = [sys.executable, "-m", "airflow_compass", "leaderboard", "--database", database, "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
         try:
@@ -88,51 +110,58 @@ def serving(database: str) -> Iterator[tuple[str, Callable[[], float]]]:
                 others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND usename = user"
                 pids = connection.execute(f"{others} AND pid <> pg_backend_pid()").fetchall()
             processes = [psutil.Process(pid) for [pid] in [*pids, [server.pid]]]
-            yield url, lambda: sum(sum(process.cpu_times()[:2]) for process in processes)
+            yield Server(url, run, lambda: sum(sum(process.cpu_times()[:2]) for process in processes))
         finally:
             server.send_signal(signal.SIGINT)
 
 
-def timed(action: Callable[[], object], cpu: Callable[[], float]) -> Timing:
-    seconds, spent = [], cpu()
+def timed(action: Callable[[Server], object], servers: list[Server]) -> list[Timing]:
+    """The servers take turns, so that a change in the machine's speed slows them alike."""
+    seconds, spent = {server: [] for server in servers}, {server: server.cpu() for server in servers}
     for _ in range(REQUESTS):
-        start = time.perf_counter()
-        action()
-        seconds.append(time.perf_counter() - start)
-    return Timing(seconds[0], statistics.median(seconds), (cpu() - spent) / REQUESTS)
+        for server in servers:
+            start = time.perf_counter()
+            action(server)
+            seconds[server].append(time.perf_counter() - start)
+    return [
+        Timing(own[0], statistics.median(own), (server.cpu() - spent[server]) / REQUESTS)
+        for server, own in seconds.items()
+    ]
 
 
-def time_pages(database: str, run: str) -> dict[str, Timing]:
-    sides = f"run={run}&candidate=model-1&baseline=model-0&baseline_run={run}"
-    pages = {
-        "table": "",
-        "table, sorted, last page": "?sort=model&page=10",
-        "CSV": "scores.csv",
-        "history": "history?dataset=dataset-7",
-        "runs": "runs",
-        "run and gate": f"run?run={run}",
-        "shards": f"shards?run={run}",
-        "samples": f"samples?run={run}&model=model-1&dataset=dataset-7&status=wrong",
-        "comparison": f"compare?{sides}",
-        "flipped samples": f"flips?{sides}&dataset=dataset-7",
-    }
-    with serving(database) as (url, cpu), httpx.Client(base_url=url, timeout=120) as client:
-        times = {name: timed(lambda at=path: client.get(at).raise_for_status(), cpu) for name, path in pages.items()}
-        with sync_playwright() as playwright:
-            page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-            # A user's browser is already running.
-            page.goto(f"{url}runs")
-            drawn = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
-            return times | {
-                "table, until Chromium has drawn it": timed(lambda: (page.goto(url), page.evaluate(drawn)), cpu)
-            }
+def time_pages(servers: list[Server]) -> dict[str, list[Timing]]:
+    with httpx.Client(timeout=120) as client:
+
+        def get(path: str, server: Server) -> None:
+            client.get(server.url + path.format(run=server.run)).raise_for_status()
+
+        times = {name: timed(partial(get, path), servers) for name, path in PAGES.items()}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+
+        def draw(path: str, server: Server) -> None:
+            page.goto(server.url + path)
+            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+
+        # A user's browser is already running.
+        draw("runs", servers[0])
+        for name in ("table", "history"):
+            times[f"{name}, until Chromium has drawn it"] = timed(partial(draw, PAGES[name]), servers)
+    return times
 
 
-def show(stages: tuple[int, int], few: dict[str, Timing], many: dict[str, Timing]) -> None:
-    print(f"Seconds over {REQUESTS} requests, with {stages[0]} and with {stages[1]} runs")
-    print("| Page | First request | Median | Server's CPU |\n|---|---|---|---|")
-    for name in few:
-        print(f"| {name} |", *(f"{a:.2f}, {b:.2f} |" for a, b in zip(few[name], many[name], strict=True)))
+def show(counts: tuple[int, int], times: dict[str, list[Timing]]) -> None:
+    print(f"Seconds over {REQUESTS} requests, with {counts[0]} and with {counts[1]} runs")
+    print("| Page | First request | Median | Server's CPU | Ratio of the medians |\n|---|---|---|---|---|")
+    for name, (few, many) in times.items():
+        figures = (f"{a:.3f}, {b:.3f} |" for a, b in zip(few, many, strict=True))
+        print(f"| {name} |", *figures, f"{many.median / few.median:.2f} |")
+
+
+def new_database(server: str, name: str) -> str:
+    with psycopg.connect(server, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return urlsplit(server)._replace(path=f"/{name}").geturl()
 
 
 def main() -> None:
@@ -140,21 +169,24 @@ def main() -> None:
     for name, default in (("models", 200), ("datasets", 100), ("runs", 50)):
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
-    stages, results, indexing = (max(arguments.runs // 10, 1), arguments.runs), [], []
-    with tempfile.TemporaryDirectory() as folder, running_postgres() as url:
-        seed, database = evaluate_two_models(Path(folder), arguments.datasets), Database(url)
+    counts, indexing, newest = (max(arguments.runs // 10, 1), arguments.runs), [], {}
+    with tempfile.TemporaryDirectory() as folder, running_postgres() as postgres, contextlib.ExitStack() as stack:
+        seed = evaluate_two_models(Path(folder), arguments.datasets)
         plan, summary = widened(seed, arguments.models)
         (seed.location / "configs/plan.json").write(plan.model_dump_json(indent=2).encode())
         (seed.location / "summary/summary.json").write(summary.model_dump_json(indent=2).encode())
-        for count in range(1, arguments.runs + 1):
-            run = WorkDir(f"{folder}/work").new_run()
-            shutil.copytree(seed.location.path, run.location.path, dirs_exist_ok=True)
-            start = time.perf_counter()
-            index_run(database, run)
-            indexing.append(time.perf_counter() - start)
-            if count in stages:
-                results.append(time_pages(url, run_id(run)))
-    show(stages, results[0], results[-1])
+        for name, count in zip(("few", "many"), counts, strict=True):
+            url = new_database(postgres, name)
+            with contextlib.closing(Database(url)) as database:
+                for _ in range(count):
+                    run = WorkDir(f"{folder}/{name}").new_run()
+                    shutil.copytree(seed.location.path, run.location.path, dirs_exist_ok=True)
+                    start = time.perf_counter()
+                    index_run(database, run)
+                    indexing.append(time.perf_counter() - start)
+            newest[url] = run_id(run)
+        times = time_pages([stack.enter_context(serving(url, run)) for url, run in newest.items()])
+    show(counts, times)
     print(f"Indexing one run: {statistics.median(indexing):.1f} s")
 
 
