@@ -96,7 +96,7 @@ class Adoption:
 
     def adopt(self, plan: Plan, *, partly: bool) -> None:
         """Complete the shards whose replies are all there. `partly` also takes those that lack some."""
-        for pair, shards in shards_by_pair(plan).items() if self.has_sources else ():
+        for pair, shards in shards_by_pair(plan.shards).items() if self.has_sources else ():
             if all(map(self._run.is_inferred, shards)):
                 continue
             take = self._from_folder(plan, pair, shards) or self._from_station(plan, pair)

@@ -41,7 +41,7 @@ class Leaderboard:
         with self._reading() as connection:
             queries = Queries(connection)
             records = queries.standings(_known(queries, name) or next(iter(queries.boards()), "")).records()
-        return _frame(list(map(list, records)), RECORD_COLUMNS)
+        return _frame(list(records), RECORD_COLUMNS)
 
     def scores(self, name: str | None = None) -> "DataFrame":
         """Every row of every run's summary, oldest first."""
@@ -78,7 +78,7 @@ def _picked(rows: Sequence[Any], columns: Sequence[str]) -> "DataFrame":
     return _frame([[getattr(row, column) for column in columns] for row in rows], columns)
 
 
-def _frame(rows: list[list[Any]], columns: Sequence[str]) -> "DataFrame":
+def _frame(rows: Sequence[Sequence[Any]], columns: Sequence[str]) -> "DataFrame":
     from pandas import DataFrame
 
     return DataFrame(rows, columns=list(columns))

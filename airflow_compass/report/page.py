@@ -1,13 +1,13 @@
 """A run's report: one HTML file that needs nothing else."""
 
 import base64
-import json
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from airflow_compass import fields
 from airflow_compass.decisions import Comparison, GateDecision
 from airflow_compass.records import IMAGE_MARK, ScoreRow, Summary, media_type
 from airflow_compass.report import table, wording
@@ -72,8 +72,6 @@ def image_url(file: str) -> str | None:
 
 def as_text(value: Any) -> str:
     """A prompt's messages under their roles, and any other value as it would be written."""
-    if value is None or isinstance(value, str):
-        return value or ""
     if (
         isinstance(value, list)
         and value
@@ -82,4 +80,4 @@ def as_text(value: Any) -> str:
         return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in value).replace(
             IMAGE_MARK, "[image]"
         )
-    return json.dumps(value, ensure_ascii=False)
+    return fields.as_text(value)

@@ -78,7 +78,8 @@ def perform(job: Job, access_for: AccessFor) -> None:
             from airflow_compass.stages.review import review_replies
             from airflow_compass.stages.summarize import summarize_run
 
-            review_replies(run, run.plan(), summarize_run(run))
+            plan = run.plan()
+            review_replies(run, plan, plan.shards, summarize_run(run, plan))
         case "gate":
             from airflow_compass.stages.gate import decide_gates
 

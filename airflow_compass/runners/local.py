@@ -91,7 +91,7 @@ def do_shards(
 
 def conclude(run: RunFolder, plan: Plan) -> Outcome:
     summary = summarize_run(run, plan)
-    review_replies(run, plan, summary)
+    review_replies(run, plan, plan.shards, summary)
     return Outcome(run, summary, decide_gates(run) if plan.gates or plan.quality.can_fail_the_gate else None)
 
 

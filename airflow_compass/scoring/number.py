@@ -22,7 +22,6 @@ _NUMBER = re.compile(
     rf"(?:/(?P<below>{_DIGITS}))?(?: ?(?P<scale>{'|'.join(_SCALES)})(?![a-z]))?",
     re.ASCII,
 )
-_WHOLE = re.compile(r"[0-9]{1,18}")
 _STATEMENT = re.compile(rf"{prose.STATEMENT}|^ *####(?= *-?[\d.,]+ *$)|(?<=\S) ####|^ *A:", re.I | re.M)
 _FILLER = re.compile(
     rf"(?:[\s:\"'(~≈{prose.BOX}]|\b[a-z] ?=|\\approx|约|大约"
@@ -85,8 +84,6 @@ class NumberScorer(Scorer):
 @lru_cache(maxsize=4096)
 def parse_number(text: str) -> Fraction | None:
     """The value of a text that is one number and nothing else."""
-    if _WHOLE.fullmatch(text):
-        return Fraction(int(text))
     found = _NUMBER.fullmatch(_plain(text).strip().removeprefix("+").removesuffix("%").strip())
     return _value(found) if found else None
 

@@ -40,7 +40,7 @@ def export_run(run: RunFolder, plan: Plan, summary: Summary) -> None:
     write_summary_files(run.location, when, table(lines, models, plan.outputs.summarizer), lines)
     if plan.outputs.repeat_analysis:
         models_of = defaultdict(list)
-        for model, name in shards_by_pair(plan):
+        for model, name in shards_by_pair(plan.shards):
             if plan.datasets[name].method == "gen":
                 models_of[name].append(model)
         counts = write_repeat_analysis(run.location, when, models_of)
@@ -52,7 +52,7 @@ def export_run(run: RunFolder, plan: Plan, summary: Summary) -> None:
 def export_pairs(run: RunFolder, plan: Plan, scores: Mapping[Pair, Mapping[str, Any]]) -> None:
     """Predictions where the replies are whole, and results for `scores`. No file of an earlier try outlives this."""
     outputs, wanted = plan.outputs, set()
-    for pair, shards in shards_by_pair(plan).items():
+    for pair, shards in shards_by_pair(plan.shards).items():
         model, name = pair
         for file in predictions.prediction_files(run.location / f"predictions/{model}", name, plan.datasets):
             file.remove()

@@ -68,7 +68,7 @@ def decide_gates(run: RunFolder) -> GateDecision:
     regressions, baselines = regression_checks(scored, plan.gates)
     checks = [check for gate in plan.gates if gate.has_bounds for check in _bounds(gate, Side(scored, gate.model))]
     checks += regressions
-    review_replies(run, run.plan(), summary)
+    review_replies(run, plan, scored.shards, summary)
     findings = notes.findings(plan)
 
     failures = ["The run is incomplete."] * bool(summary.blocking_shards)

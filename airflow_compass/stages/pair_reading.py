@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from airflow_compass.errors import IncompleteError
@@ -22,9 +22,9 @@ class Row(NamedTuple):
     verdict: Verdict | None
 
 
-def shards_by_pair(plan: Plan) -> dict[Pair, list[Shard]]:
+def shards_by_pair(shards: Iterable[Shard]) -> dict[Pair, list[Shard]]:
     found = defaultdict(list)
-    for shard in plan.shards:
+    for shard in shards:
         for piece in shard.pieces:
             found[shard.model, piece.dataset].append(shard)
     return dict(found)
@@ -46,7 +46,7 @@ def stored_pairs(run: RunFolder, plan: Plan, wanted: Collection[Pair]) -> Iterat
 
 
 def stored_verdicts(run: RunFolder, plan: Plan, pair: Pair) -> Iterator[Verdict]:
-    for shard in shards_by_pair(plan)[pair]:
+    for shard in shards_by_pair(plan.shards)[pair]:
         yield from (own for own in run.verdicts(shard, _inference(run, shard)) or () if own.name.dataset == pair[1])
 
 

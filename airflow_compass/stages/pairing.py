@@ -10,6 +10,7 @@ from airflow_compass.decisions import Comparison, ModelInRun
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Decoding, ScoreRow, Shard, ShardProblem, Verdict
 from airflow_compass.scoring.pooled import UNBOUNDED
+from airflow_compass.stages.pair_reading import shards_by_pair
 from airflow_compass.stages.shares import Answers, Question, earned, is_pooled, pseudo_values
 from airflow_compass.stats import Contrast, Corrected, Stratum
 from airflow_compass.store import RunFolder
@@ -74,11 +75,7 @@ class Side:
 
     @cached_property
     def shards_by_dataset(self) -> dict[str, list[Shard]]:
-        shards = defaultdict(list)
-        for shard in self.shards:
-            for dataset in {piece.dataset for piece in shard.pieces}:
-                shards[dataset].append(shard)
-        return dict(shards)
+        return {dataset: shards for (_, dataset), shards in shards_by_pair(self.shards).items()}
 
     def row(self, dataset: str, subset: str | None = None, metric: str | None = None) -> ScoreRow | None:
         rows = self._rows.get((dataset, subset), ())

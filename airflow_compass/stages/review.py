@@ -3,14 +3,14 @@
 import itertools
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_compass.decisions import DatasetReview, Finding, ReplyReview
 from airflow_compass.quality.replies import flaws_of, reply_checks, reply_row
 from airflow_compass.quality.suites import Inspection
-from airflow_compass.records import Plan, Reply, SampleName, Shard, Summary, Verdict
+from airflow_compass.records import Outline, Reply, SampleName, Shard, Summary, Verdict
 from airflow_compass.report import write_report
 from airflow_compass.store import RunFolder
 from airflow_compass.store.notes import RunNotes, scores_digest
@@ -26,18 +26,18 @@ class _Replies:
     """Only where a user's suite will read them."""
 
 
-def review_replies(run: RunFolder, plan: Plan, summary: Summary) -> None:
+def review_replies(run: RunFolder, plan: Outline, shards: Iterable[Shard], summary: Summary) -> None:
     """Leave the findings in the store and in the report, unless they are there for these very scores."""
     notes, scores = RunNotes(run), scores_digest(summary)
     if (earlier := notes.reply_review()) and earlier.scores == scores:
         return
     reviews = notes.dataset_reviews(plan)
-    shards = defaultdict(list)
-    for shard in plan.shards:
-        shards[shard.model].append(shard)
+    by_model = defaultdict(list)
+    for shard in shards:
+        by_model[shard.model].append(shard)
     findings = [
         finding
-        for model, own in shards.items()
+        for model, own in by_model.items()
         for dataset, replies in _gather(run, plan, own, reviews)
         for finding in _findings(run, plan, model, dataset, replies, reviews)
     ]
@@ -49,7 +49,7 @@ def review_replies(run: RunFolder, plan: Plan, summary: Summary) -> None:
 
 
 def _gather(
-    run: RunFolder, plan: Plan, shards: Sequence[Shard], reviews: Mapping[str, DatasetReview]
+    run: RunFolder, plan: Outline, shards: Sequence[Shard], reviews: Mapping[str, DatasetReview]
 ) -> Iterator[tuple[str, _Replies]]:
     """One dataset at a time. A dataset's shards follow each other."""
     with_suites = {name for name, review in reviews.items() if review.suites}
@@ -77,7 +77,7 @@ def _scored(run: RunFolder, shards: Sequence[Shard], wanted: Collection[str]) ->
 
 
 def _findings(
-    run: RunFolder, plan: Plan, model: str, dataset: str, replies: _Replies, reviews: Mapping[str, DatasetReview]
+    run: RunFolder, plan: Outline, model: str, dataset: str, replies: _Replies, reviews: Mapping[str, DatasetReview]
 ) -> Iterator[Finding]:
     inspection = Inspection(dataset, model, run.cache_root(plan.cache_dir), lambda at: str(replies.names[at]))
     may_block = not plan.models[model].spec.optional or any(gate.model == model for gate in plan.gates)

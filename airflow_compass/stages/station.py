@@ -28,7 +28,7 @@ def exact_replies(file: Location) -> Location:
 def asked(plan: Plan, pair: Pair) -> str:
     """The digest of all that decides a pair's requests."""
     dataset = plan.datasets[pair[1]]
-    pieces = shards_by_pair(plan)[pair][0].pieces
+    pieces = shards_by_pair(plan.shards)[pair][0].pieces
     decoding = next(piece.decoding for piece in pieces if piece.dataset == dataset.name)
     seed = plan.seed if decoding.temperature else None
     return digest(dataset.content, dataset.method, dataset.repeats, decoding.digest, seed)

@@ -156,7 +156,8 @@ class RunFolder:
         lines, content, failed = Spool(), hashlib.sha256(), 0
         for reply in replies:
             line = packs.line_of(reply)
-            content.update(b"\n" + line if lines.append(line) else line)
+            content.update(b"\n" + line if lines else line)
+            lines.append(line)
             failed += reply.error is not None
         header = {"shard": shard.id, "failed": failed, "content": content.hexdigest(), "usage": usage}
         packs.write_pack(self._shard_file(shard, "partial" if failed else "replies"), header, lines)

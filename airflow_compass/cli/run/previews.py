@@ -41,7 +41,7 @@ def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
             raise InputError(
                 f"--dump-only-message-path needs the method gen, and {dataset.name!r} has {dataset.method}."
             )
-    pairs, root = shards_by_pair(plan), Location.of(folder)
+    pairs, root = shards_by_pair(plan.shards), Location.of(folder)
     for (model, name), shards in pairs.items():
         as_turns, dataset = takes_turns(plan.models[model]), plan.datasets[name]
         asked = itertools.chain.from_iterable(shard_requests(trial, plan, shard) for shard in shards)
