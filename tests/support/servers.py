@@ -73,7 +73,7 @@ def error(status, message, headers=None, **fields):
 class ScriptedServer:
     """Answers each POST with `respond(call)`. If that returns None, the socket stays silent."""
 
-    def __init__(self, respond, listing=None):
+    def __init__(self, respond, listing=None, port=0):
         self.calls = calls = []
         self._closing = closing = threading.Event()
         listing = listing or Response({"data": [{"id": "fake"}]})
@@ -113,7 +113,7 @@ class ScriptedServer:
                 if not isinstance(sys.exception(), ConnectionError):
                     super().handle_error(request, client_address)
 
-        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server = Server(("127.0.0.1", port), Handler)
         self.root = f"http://127.0.0.1:{self._server.server_port}"
         self.url = f"{self.root}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()

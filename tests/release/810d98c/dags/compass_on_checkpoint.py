@@ -1,0 +1,61 @@
+"""Evaluates every checkpoint that training announces, then promotes or holds it.
+
+Training emits an event on the Asset `checkpoints`, whose extra names the model as the gateway serves it:
+`{"model": "run-7-step-900"}`. Airflow may merge several events into one run, or leave some waiting for a later one.
+So the first DAG looks at all events, on each new one and every hour, and starts one run of the second for each.
+"""
+
+import json
+import os
+from pathlib import Path
+
+from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+from airflow.sdk import DAG, Asset, task
+from airflow.timetables.assets import AssetOrTimeSchedule
+from airflow.timetables.trigger import CronTriggerTimetable
+
+from airflow_compass import EvalTaskGroup
+from airflow_compass.notifications import LarkNotifier
+
+CHECKPOINTS = Asset("checkpoints")
+EVALUATION = "compass_evaluate_checkpoint"
+REGISTRY = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser() / "models"
+MOST_AT_A_TIME = 500
+
+
+@task(inlets=[CHECKPOINTS])
+def without_a_run(inlet_events, ti) -> list[dict]:
+    """A run's id comes from its event, so no checkpoint is started twice."""
+    events = sorted(inlet_events[CHECKPOINTS], key=lambda event: event.id)
+    runs = [{"trigger_run_id": f"checkpoint_{event.id}", "conf": event.extra} for event in events]
+    return [run for run in runs if not ti.get_dr_count(EVALUATION, run_ids=[run["trigger_run_id"]])][:MOST_AT_A_TIME]
+
+
+@task
+def promote(result: dict) -> None:
+    """Records what was evaluated, in place of your model registry."""
+    REGISTRY.mkdir(exist_ok=True)
+    with (REGISTRY / "promotions.jsonl").open("a") as promotions:
+        print(json.dumps({**result["models"]["candidate"], "verdict": result["verdict"]}), file=promotions)
+
+
+with DAG(
+    "compass_on_checkpoint",
+    schedule=AssetOrTimeSchedule(timetable=CronTriggerTimetable("@hourly", timezone="UTC"), assets=[CHECKPOINTS]),
+    max_active_runs=1,
+    is_paused_upon_creation=True,
+    doc_md=__doc__,
+    tags=["compass"],
+):
+    TriggerDagRunOperator.partial(
+        task_id="start", trigger_dag_id=EVALUATION, skip_when_already_exists=True, max_active_tis_per_dag=1
+    ).expand_kwargs(without_a_run())
+
+with DAG(EVALUATION, schedule=None, params={"model": ""}, max_active_runs=1, doc_md=__doc__, tags=["compass"]):
+    evaluate = EvalTaskGroup(
+        spec="evals/checkpoints.yaml",
+        models=[{"name": "candidate", "model": "{{ params.model }}"}],
+        on_gate_fail="skip",
+        notifiers=[LarkNotifier("lark_default")],
+    )
+    promote(evaluate.output)

@@ -1,0 +1,8 @@
+"""Lets a judge grade what rules reject, and compare two models. It needs an OpenAI Connection named `judge`."""
+
+from airflow.sdk import DAG
+
+from airflow_compass import EvalTaskGroup
+
+with DAG("compass_with_a_judge", schedule=None, doc_md=__doc__, tags=["compass"]):
+    EvalTaskGroup(group_id="evaluate", spec="evals/judged.yaml", pairwise=True)
