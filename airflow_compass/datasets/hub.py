@@ -34,8 +34,11 @@ class Hub:
             import datasets  # type: ignore[import-untyped]
 
             with self._fetching(target) as draft, draft.open("w", encoding="utf-8") as file:
-                # Streamed, so that the other splits are not downloaded.
-                rows = datasets.load_dataset(self.repo, config, split=split, revision=self.revision, streaming=True)
+                # Streamed, so that the other splits are not downloaded. The cache is an empty one: at an error of the
+                # Hub, the library would take whichever revision its own cache holds.
+                rows = datasets.load_dataset(
+                    self.repo, config, split=split, revision=self.revision, streaming=True, cache_dir=str(draft.parent)
+                )
                 # Images keep their own bytes.
                 for row in rows.decode(False) if rows.features else rows:
                     file.write(json.dumps(row, default=_as_json) + "\n")

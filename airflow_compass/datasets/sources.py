@@ -58,8 +58,12 @@ class GitHub:
         return read_rows(self.file(path))
 
     def file(self, path: str) -> str:
+        """A file is kept under its commit. One that lies under the repository's name alone needs a checksum."""
+        sha256, of_any_commit = self.sha256.get(path), data_dir() / "github" / self.repo / path
+        if sha256 and of_any_commit.exists() and file_sha256(of_any_commit) == sha256:
+            return str(of_any_commit)
         url = f"{GITHUB_FILES}/{self.repo}/{self.commit}/{urllib.parse.quote(path)}"
-        return str(fetch(url, data_dir() / "github" / self.repo / path, self.sha256.get(path)))
+        return str(fetch(url, data_dir() / "github" / f"{self.repo}@{self.commit}" / path, sha256))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """A repository on the Hugging Face Hub, pinned by its commit. No weights are fetched."""
 
+import re
 from collections.abc import Iterator
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -16,6 +18,8 @@ _DESCRIPTIONS = [
     "chat_template.*",
     "*processor_config.json",
 ]
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_TIMEOUT_SECONDS = 60
 _REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
@@ -24,11 +28,28 @@ def hub_checkpoint(what: str, repo: str, revision: str | None, token: str | None
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     disable_progress_bars()
+    download = partial(snapshot_download, repo, token=token, allow_patterns=_DESCRIPTIONS)
     try:
-        folder = Path(snapshot_download(repo, revision=revision, token=token, allow_patterns=_DESCRIPTIONS))
+        commit = _current_commit(repo, revision, token)
+        # By the branch's name, so that the cache notes its commit for offline use.
+        folder = Path(download(revision=revision))
+        if commit and folder.name != commit:
+            folder = Path(download(revision=commit))
     except Exception as error:
         raise _explain(what, repo, revision, token, error) from None
     return Checkpoint(repo, folder.name, folder.name, folder)
+
+
+def _current_commit(repo: str, revision: str | None, token: str | None) -> str | None:
+    """What a branch or tag points to now. None where the local cache may say: for a commit, or in offline mode.
+
+    At any error of the Hub, `snapshot_download` would quietly take the commit that it cached last.
+    """
+    from huggingface_hub import constants, model_info
+
+    if constants.HF_HUB_OFFLINE or _COMMIT.fullmatch(revision or ""):
+        return None
+    return model_info(repo, revision=revision, token=token, timeout=_TIMEOUT_SECONDS).sha
 
 
 def _explain(what: str, repo: str, revision: str | None, token: str | None, error: Exception) -> CompassError:
@@ -47,7 +68,10 @@ def _explain(what: str, repo: str, revision: str | None, token: str | None, erro
         version = f" with the revision {revision!r}" if revision else ""
         return InputError(f"{what}: {repo!r} is neither a folder nor a model on the Hub{version}. {hint}")
     reason = redact(str(error).partition("\n")[0], [token or ""])
-    return UnavailableError(f"{what}: cannot reach the Hub for {repo}, and it is not in the local cache. {reason}")
+    return UnavailableError(
+        f"{what}: cannot get {repo} from the Hub. {reason}\n"
+        "To use a copy in the local cache, give its commit as the revision, or set HF_HUB_OFFLINE=1."
+    )
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
