@@ -9,6 +9,8 @@ from typing import Any, Self
 _AS_TEXT = "Format the column as Text, and type the value again."
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _DIGITS = 15
+_SCRIPTABLE = "0123456789+-=()"
+_SCRIPTS = {"superscript": ("^", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾"), "subscript": ("_", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎")}
 _TOKEN = re.compile(r'"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|\[\$(?P<sign>[^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|(?P<code>.)')
 _PLAIN_PATTERN = re.compile(r"(?P<whole>[#0?,]*[#0?])?(?:\.(?P<decimals>[#0?]*))?")
 
@@ -33,6 +35,8 @@ def shown(cell: Any) -> str:
         return ""
     if cell.data_type == "e":
         return Flawed(value, f"cell {cell.coordinate} holds the error {value}. Mend it.")
+    if isinstance(value, list):
+        value = "".join(map(_styled, value))
     if isinstance(value, str):
         return re.sub(r"\r\n?", "\n", _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value))
     if isinstance(value, bool):
@@ -40,6 +44,17 @@ def shown(cell: Any) -> str:
     is_number = isinstance(value, int | float)
     text, problem = (_number if is_number else _moment)(value, cell.number_format or "General")
     return Flawed(text, f"cell {cell.coordinate} {problem}") if problem else text
+
+
+def _styled(run: Any) -> str:
+    """One stretch of a cell that has several styles. Raised or lowered text keeps its meaning, as in 10² or x_(n)."""
+    position = getattr(getattr(run, "font", None), "vertAlign", None)
+    if position not in _SCRIPTS or not run.text.strip():
+        return str(run)
+    mark, characters = _SCRIPTS[position]
+    if set(run.text) <= set(_SCRIPTABLE):
+        return str(run.text.translate(str.maketrans(_SCRIPTABLE, characters)))
+    return f"{mark}({run.text})"
 
 
 def _moment(value: Any, pattern: str) -> tuple[str, str | None]:

@@ -33,8 +33,11 @@ def workbook_rows(content: bytes, file: str, expected: Collection[str], name: st
             sheet = _choose(sheets, file, expected, name)
             source = archive.read(sheet._worksheet_path)
             formulas = _sheets(content, computed=False)[sheet.title] if _FORMULA.search(source) else None
-            lines = list(_lines(sheet, formulas))
+            # In read-only mode, openpyxl keeps the styles only of shared strings, and not of those in the sheet itself.
+            styled = _sheets(content, computed=True, read_only=False)[sheet.title] if b"vertAlign" in source else sheet
+            lines = list(_lines(styled, formulas))
             _fill_merged(lines, [found.decode() for found in _MERGED.findall(source)])
+            pictured = set(_rows_with_pictures(archive, sheet._worksheet_path))
     except InputError:
         raise
     except Exception as error:
@@ -42,15 +45,38 @@ def workbook_rows(content: bytes, file: str, expected: Collection[str], name: st
             f"{file} cannot be read as a workbook ({type(error).__name__}: {error}). Save it again as .xlsx."
         ) from None
     place = f"sheet {sheet.title!r}, row" if len(sheets) > 1 else "row"
-    return [_with_flaws(row) for row in table_rows(lines, file, expected, None, place)]
+    rows = table_rows(lines, file, expected, None, place)
+    for row in rows if pictured else ():
+        if int(row.place.rpartition(" ")[2]) in pictured:
+            raise row.error(
+                "a picture lies on this row, and the question would be asked without it. "
+                "Save it as a file and name that in a column called image, or remove it."
+            )
+    return [_with_flaws(row) for row in rows]
 
 
-def _sheets(content: bytes, *, computed: bool) -> dict[str, Any]:
+def _rows_with_pictures(archive: zipfile.ZipFile, sheet_path: str) -> Iterator[int]:
+    """The numbers of the rows on which a picture starts. In read-only mode, openpyxl skips a sheet's drawings."""
+    from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
+    from openpyxl.packaging.relationship import get_dependents, get_rels_path
+    from openpyxl.xml.functions import fromstring
+
+    relations = get_rels_path(sheet_path)
+    if relations not in archive.namelist():
+        return
+    for relation in get_dependents(archive, relations).find(SpreadsheetDrawing._rel_type):
+        for anchor in fromstring(archive.read(relation.target)):
+            row = anchor.findtext("{*}from/{*}row")
+            if row and anchor.find(".//{*}pic") is not None:
+                yield int(row) + 1
+
+
+def _sheets(content: bytes, *, computed: bool, read_only: bool = True) -> dict[str, Any]:
     from openpyxl import load_workbook
 
-    book = load_workbook(io.BytesIO(content), read_only=True, data_only=computed, keep_links=False)
+    book = load_workbook(io.BytesIO(content), read_only=read_only, data_only=computed, keep_links=False, rich_text=True)
     sheets: dict[str, Any] = {sheet.title: sheet for sheet in book.worksheets}
-    for sheet in sheets.values():
+    for sheet in sheets.values() if read_only else ():
         # Some programs state a wrong size, and openpyxl would read no further.
         sheet.reset_dimensions()
     return sheets

@@ -16,6 +16,9 @@ import pandas
 import pyarrow
 import pyarrow.parquet
 import pytest
+from openpyxl.cell.rich_text import CellRichText, TextBlock
+from openpyxl.cell.text import InlineFont
+from openpyxl.drawing.image import Image
 
 from airflow_compass import CompassError
 from airflow_compass.datasets import load_dataset
@@ -25,6 +28,7 @@ from airflow_compass.runners.inputs import store_inputs
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.spec import DatasetSpec, load_spec
 from airflow_compass.store import WorkDir
+from tests.support.project import png
 
 HEADER = ["question", "A", "B", "answer"]
 TABLE = [HEADER, ["两行\n的问题, 是吗?", "None", "007", "B"], ["Plain", "NA", "1.10", "A"]]
@@ -154,6 +158,38 @@ def test_a_doubtful_cell_stops_only_a_dataset_that_uses_it(load, value, pattern,
         load(content, "q.xlsx", scorer="exact")
     unused = workbook(quiz=[["question", "note", "answer"], ["q", value, "a"]])
     assert load(unused, "q.xlsx").samples[0].reference == "a"
+
+
+@pytest.mark.parametrize(
+    ("position", "text", "shown"),
+    [("superscript", "2", "10²"), ("superscript", "-3", "10⁻³"), ("subscript", "n", "10_(n)"), (None, "2", "102")],
+)
+def test_raised_and_lowered_text_keeps_its_meaning(load, position, text, shown):
+    question = CellRichText("What is 10", TextBlock(InlineFont(b=True, vertAlign=position), text))
+    [sample] = load(workbook(quiz=[["question", "answer"], [question, 1]]), "quiz.xlsx", prompt="{question}").samples
+    assert sample.question[0]["content"] == f"What is {shown}"
+
+
+def test_so_it_does_in_the_shared_strings_that_excel_writes(load):
+    main = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    raised = '<r><t>10</t></r><r><rPr><vertAlign val="superscript"/></rPr><t>2</t></r>'
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    content = workbook(quiz=[["question", "answer"], ["SHARED", 1]])
+    content = rewritten(content, r't="inlineStr"><is><t>SHARED</t></is>', 't="s"><v>0</v>')
+    content = rewritten(content, "</Types>", f'<Override PartName="/xl/strings.xml" ContentType="{kind}"/></Types>')
+    with zipfile.ZipFile(file := io.BytesIO(content), "a") as archive:
+        archive.writestr("xl/strings.xml", f'<sst xmlns="{main}"><si>{raised}</si></sst>')
+    assert load(file.getvalue(), "quiz.xlsx", prompt="{question}").samples[0].question[0]["content"] == "10²"
+
+
+def test_a_question_is_not_asked_without_the_picture_on_its_row(load):
+    def with_a_picture(cell):
+        rows = [["question", "answer"], ["One?", 1], ["What is shown?", 2]]
+        return workbook(quiz=rows, edit=lambda sheet: sheet.add_image(Image(io.BytesIO(png("red"))), cell))
+
+    with pytest.raises(CompassError, match="row 3: a picture lies on this row"):
+        load(with_a_picture("C3"), "quiz.xlsx")
+    assert len(load(with_a_picture("D1"), "quiz.xlsx").samples) == 2
 
 
 def test_a_formula_gives_its_result(load):
