@@ -1,6 +1,7 @@
 """What the stages hand to each other. All but `Request` and `Access` is stored, so the fields are a format."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, NotRequired
@@ -18,6 +19,7 @@ from airflow_compass.spec.outputs import Outputs
 FORMAT = 1
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 IMAGE_MARK = "\ufffc"
+_CREDENTIAL = re.compile(r"auth|key|token|secret|passw|cookie|sig|code", re.IGNORECASE)
 
 Status = Literal["correct", "wrong", "unanswered", "failed", "scored"]
 
@@ -136,6 +138,8 @@ class Decoding(Record):
     stop: list[str] = []
     subset_max_tokens: dict[str, int] = {}
     """The catalog's own limits, where they differ by subset and the spec sets none."""
+    min_tokens: int = 0
+    """The dataset's, where it asks for more than a local model's own option."""
 
     @classmethod
     def of(cls, generation: Generation) -> "Decoding":
@@ -143,8 +147,8 @@ class Decoding(Record):
 
     @cached_property
     def digest(self) -> str:
-        limits = filter(None, [self.subset_max_tokens])
-        return digest(self.max_tokens, self.temperature, self.top_p, self.top_k, sorted(self.stop), *limits)
+        where_set = filter(None, [self.subset_max_tokens, self.min_tokens])
+        return digest(self.max_tokens, self.temperature, self.top_p, self.top_k, sorted(self.stop), *where_set)
 
     def for_subset(self, subset: str | None) -> "Decoding":
         limit = self.subset_max_tokens.get(subset or "", self.max_tokens)
@@ -303,7 +307,14 @@ class Access:
 
     @property
     def secrets(self) -> list[str]:
-        return [secret for secret in (self.api_key, *self.headers.values()) if secret]
+        """All that errors and logs must not show."""
+        return [secret for secret in (self.api_key, *self.credentials, *self.headers.values()) if secret]
+
+    @property
+    def credentials(self) -> list[str]:
+        """The key, and the values of the headers and query parameters that are named like one, less any scheme."""
+        named = [str(value) for name, value in (self.headers | self.query).items() if _CREDENTIAL.search(name)]
+        return [text.split()[-1] for text in (self.api_key or "", *named) if text.strip()]
 
 
 class PlannedModel(Record):
@@ -318,8 +329,14 @@ class PlannedModel(Record):
     reply_shares_window: bool = True
     """False for an encoder-decoder."""
     sees_images: bool = False
+    always_samples: bool = False
+    """It samples in its own way although it is given no temperature, so repeats differ."""
     unavailable: str | None = None
     """Why an optional model could not be planned. Its shards fail with this."""
+
+    @property
+    def loads_weights(self) -> bool:
+        return "weights" in self.ingredients
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
@@ -337,11 +354,21 @@ class PlannedScorer(Record):
     turns: int = 1
     """Of the longest conversation."""
 
+    @property
+    def is_users(self) -> bool:
+        return ":" in self.name
+
 
 class PlannedSubset(Record):
     name: str | None
     samples: int
     protocol: str
+    drawn: list[int] | None = None
+    """Under a `limit`, each sample's index in the whole subset."""
+
+    @property
+    def indexes(self) -> Sequence[int]:
+        return self.drawn or range(self.samples)
 
 
 class PlannedDataset(Record):
@@ -365,6 +392,8 @@ class PlannedDataset(Record):
     judged: bool = False
     baseline: str | None = None
     """The model with whose replies a judge compares the others'."""
+    directions: dict[str, bool] = {}
+    """By metric, whether higher is better, where the spec says."""
 
     @property
     def samples(self) -> int:
@@ -408,6 +437,14 @@ class Outline(Record):
     outputs: Outputs = Outputs()
     judge: PlannedModel | None = None
     """With its generation settings filled in."""
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.gates) or self.quality.can_fail_the_gate
+
+    def members(self, name: str) -> dict[str, float]:
+        """The weight of each dataset that a dataset's or a group's name stands for."""
+        return {name: 1.0} if name in self.datasets else self.groups[name]
 
     def is_judged(self, shard: Shard) -> bool:
         """A baseline ties with itself, which needs no judge."""

@@ -1,7 +1,10 @@
 """Finding secrets where they do not belong, and removing them from text."""
 
+import base64
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from html.entities import html5
 from typing import Any
 
 MASK = "***"
@@ -18,15 +21,54 @@ _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
 # What models read may well quote a URL or a key, as a question about them would.
 _FREE_TEXT = ("prompt", "instruction")
 _SHORTEST_SECRET = 4
+_RANDOM_IF_MIXED = 8
+_ALWAYS_RANDOM = 16
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask the given secrets, and whatever has the shape of a key or of a URL's password."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, MASK)
+    text = mask(text, secrets)
     text = _URL_KEY.sub(rf"\1{MASK}", _URL_PASSWORD.sub(MASK, text))
     return _KEY_SHAPE.sub(MASK, text)
+
+
+def mask(text: str, secrets: Iterable[str]) -> str:
+    """Mask the secrets, also where JSON, Python, a URL or HTML has escaped them, or they stand in base64."""
+    for secret in sorted(set(secrets), key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = _spellings(secret).sub(MASK, text)
+    return text
+
+
+def looks_random(secret: str) -> bool:
+    """Whether it can be told from ordinary text. Keys such as EMPTY or not-needed, which local servers take, cannot."""
+    mixed = any(map(str.isalpha, secret)) and any(character in "0123456789/+=" for character in secret)
+    return len(secret) >= _ALWAYS_RANDOM or (mixed and len(secret) >= _RANDOM_IF_MIXED)
+
+
+@lru_cache(maxsize=64)
+def _spellings(secret: str) -> re.Pattern[str]:
+    patterns = ["".join(map(_spellings_of_character, secret))]
+    if looks_random(secret):
+        # Base64 works on three bytes at a time, so a text has three forms. Their ends depend on its neighbours.
+        content = secret.encode(errors="replace")
+        for start in range(3):
+            whole = content[start : start + (len(content) - start) // 3 * 3]
+            patterns.append("".join(map(_spellings_of_character, base64.b64encode(whole).decode())))
+    return re.compile("|".join(patterns))
+
+
+def _spellings_of_character(character: str) -> str:
+    if character.isascii() and character.isalnum():
+        return character
+    code = ord(character)
+    percent = "".join(f"%(?:25)?{byte:02x}" for byte in character.encode(errors="replace"))
+    names = [re.escape(name) for name, text in html5.items() if text == character and name.endswith(";")]
+    entity = "|".join([f"#0*{code};", f"#x0*{code:x};", *names])
+    # Text that was quoted several times has several backslashes.
+    escapes = rf"\\{{1,8}}(?:u{code:04x}|x{code:02x})|{percent}|&(?:amp;)?(?:{entity})"
+    plain = "[ +]" if character == " " else re.escape(character)
+    return rf"(?:\\{{0,8}}{plain}|(?i:{escapes}))"
 
 
 def conceal(value: Any, name: str = "", *, in_pod: bool = False) -> Any:

@@ -33,6 +33,10 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
     KEY_VARIABLES = ("ANTHROPIC_API_KEY",)
     options: AnthropicOptions
 
+    @property
+    def always_samples(self) -> bool:
+        return True
+
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
         return [f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."]
 

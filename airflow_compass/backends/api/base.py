@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import os
 import socket
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue
 
+from airflow_compass.backends.api.ambient import OPENAI_VARIABLES, OTHER_VARIABLES, header_values, without_variables
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher, Job
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
@@ -24,7 +26,7 @@ from airflow_compass.backends.reasoning import split_reply
 from airflow_compass.errors import InputError, nearest, require, suggest
 from airflow_compass.pulse import pulse
 from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
-from airflow_compass.redaction import redact
+from airflow_compass.redaction import looks_random, mask, redact
 from airflow_compass.spec import ModelSpec, Section, validate
 
 Client = TypeVar("Client")
@@ -33,6 +35,8 @@ _PROBE_SECONDS = 10.0
 _BASE_SECONDS = 90.0
 _SLOWEST_TOKENS_PER_SECOND = 5
 _LIKELY_A_TYPO = 0.74
+# One thread must not put back the variables that another is hiding.
+_CONNECTING = threading.Lock()
 
 
 class ApiOptions(Section):
@@ -75,8 +79,8 @@ class ApiBackend(Backend, Generic[Client]):
                 f"{self.label}: the base URL {redact(self.base_url)!r} must start with http:// or https:// "
                 "and hold no password or key."
             )
-        # The vendor's key goes to no server that a spec merely names.
-        self._ambient_key = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
+        # Nothing that the environment holds for the vendor goes to a server that a spec merely names.
+        self._takes_ambient = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
 
     @abstractmethod
     def connect(self) -> Client:
@@ -108,9 +112,17 @@ class ApiBackend(Backend, Generic[Client]):
         variable = self.spec.api_key_env
         if variable and not os.environ.get(variable):
             raise InputError(f"{self.label}: api_key_env names {variable}, which is not set here.")
-        ambient = next(filter(None, map(os.environ.get, self.KEY_VARIABLES)), None) if self._ambient_key else None
+        ambient = next(filter(None, map(os.environ.get, self.KEY_VARIABLES)), None) if self._takes_ambient else None
         # A key read from a file often ends in a newline, and HTTP clients quote a bad header in their error.
         return ((os.environ[variable] if variable else self.access.api_key or ambient) or "").strip() or None
+
+    @property
+    def foreign_variables(self) -> Sequence[str]:
+        """Those that are meant for another server than this one."""
+        return () if self._takes_ambient else (*OPENAI_VARIABLES, *OTHER_VARIABLES)
+
+    def hiding_foreign_variables(self) -> contextlib.AbstractContextManager[None]:
+        return without_variables(name for name in self.foreign_variables if name != self.spec.api_key_env)
 
     def no_key(self) -> InputError:
         return InputError(f"{self.label}: no API key. Give conn_id or api_key_env, or set {self.KEY_VARIABLES[0]}.")
@@ -121,6 +133,11 @@ class ApiBackend(Backend, Generic[Client]):
     @property
     def at_vendor(self) -> bool:
         return self.base_url == self.VENDOR_URL
+
+    @property
+    def always_samples(self) -> bool:
+        """Whether the spec's temperature of 0 never reaches the server."""
+        return "temperature" in self.options.extra_body
 
     def schema_of(self, request: Request) -> dict[str, Any] | None:
         wanted = self.options.structured_output
@@ -142,6 +159,7 @@ class ApiBackend(Backend, Generic[Client]):
             source=" at ".join(filter(None, (spec.model, self.base_url))),
             reuse="always" if spec.revision else "within_run",
             sees_images=self.CHAT,
+            always_samples=self.always_samples,
         )
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
@@ -177,12 +195,28 @@ class ApiBackend(Backend, Generic[Client]):
         self, request: Request, text: str | None, reasoning: str | None = None, *, opened: bool = False, **fields: Any
     ) -> Reply:
         """A reply from what the server sent. Stops are applied here, since a server would cut reasoning short."""
+        text, reasoning = self._without_secrets(request, text), self._without_secrets(request, reasoning)
         parts = split_reply(text or "", request.decoding.stop, opened=opened)
         fields["cut_off"] = fields.get("cut_off", False) and not parts.stopped
         return Reply(text=parts.answer, reasoning=reasoning or parts.reasoning, **fields)
 
     def http_fault(self, status: int, body: str, headers: Mapping[str, str]) -> Fault:
         return http_fault(status, self.redact(body), headers)
+
+    def _without_secrets(self, request: Request, text: str | None) -> str | None:
+        """A server may echo its key. Only what cannot be an ordinary word is masked, since the text is scored."""
+        if not text or not self._unmistakable_secrets:
+            return text
+        masked = mask(text, self._unmistakable_secrets)
+        if masked == text:
+            return text
+        # What the prompt itself says is data, and may be the right answer.
+        prompt = as_text(request)
+        return mask(text, [secret for secret in self._unmistakable_secrets if secret not in prompt])
+
+    @cached_property
+    def _unmistakable_secrets(self) -> list[str]:
+        return [secret for secret in (self.api_key or "", *self.access.credentials) if looks_random(secret)]
 
     def _as_sent(self, request: Request) -> Request:
         if not self.options.one_message:
@@ -202,7 +236,7 @@ class ApiBackend(Backend, Generic[Client]):
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[tuple[BackgroundLoop, Client]]:
-        with pulse.loading():
+        with pulse.loading(), _CONNECTING, self.hiding_foreign_variables():
             client = self.connect()
         with contextlib.closing(BackgroundLoop()) as loop:
             try:
@@ -225,7 +259,8 @@ class ApiBackend(Backend, Generic[Client]):
                 return await call
         except TimeoutError:
             raise Fault(Kind.TRANSIENT, f"No reply within {seconds:g} s (options: timeout).") from None
-        except Fault:
+        except Fault as fault:
+            fault.args = (self.redact(str(fault)),)
             raise
         except InputError as error:
             raise Fault(Kind.FATAL, str(error)) from None
@@ -244,4 +279,4 @@ class ApiBackend(Backend, Generic[Client]):
         )
 
     def redact(self, text: str) -> str:
-        return redact(text, [*self.access.secrets, self.api_key or ""])
+        return redact(text, [*self.access.secrets, self.api_key or "", *header_values()])

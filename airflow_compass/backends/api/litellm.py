@@ -1,15 +1,18 @@
 """LiteLLM: its gateway, which speaks Chat Completions, or its library in this process."""
 
+import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any, cast
 
+from airflow_compass.backends.api.ambient import OPENAI_VARIABLES, OTHER_VARIABLES
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
 from airflow_compass.backends.api.chat_format import join_chunks, read_completion, response_format
 from airflow_compass.backends.api.faults import Fault
 from airflow_compass.backends.api.image_parts import chat_messages
+from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.openai_chat import OpenAIChatBackend
 from airflow_compass.backends.base import Backend
 from airflow_compass.backends.prompts import as_messages
@@ -39,6 +42,19 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
     def at_vendor(self) -> bool:
         """Only some of the library's providers have structured output."""
         return False
+
+    @property
+    def foreign_variables(self) -> Sequence[str]:
+        """The library reaches many providers through OpenAI's SDK."""
+        if self.base_url:
+            return (*OPENAI_VARIABLES, *OTHER_VARIABLES)
+        return () if self.spec.model.rpartition("/")[0] in ("", "openai", "openai/responses") else OPENAI_VARIABLES
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[tuple[BackgroundLoop, ModuleType]]:
+        """It makes its clients at their first request, so the variables stay hidden to the end."""
+        with super()._session() as session, self.hiding_foreign_variables():
+            yield session
 
     def connect(self) -> ModuleType:
         # Otherwise importing it downloads a price list.

@@ -51,6 +51,10 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
     def reasons(self) -> bool:
         return bool(_REASONING_MODEL.search(self.spec.model))
 
+    @property
+    def always_samples(self) -> bool:
+        return self.reasons or super().always_samples
+
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
         if not self.reasons or self.spec.generation.temperature or "temperature" in self.options.extra_body:
             return []
