@@ -14,7 +14,8 @@ def run(
 ) -> dict[str, Any]:
     """Evaluate a spec in this process, and return its summary as `summary.json` holds it.
 
-    An incomplete run also returns, with `complete` false and null scores. Where the spec has gates, `verdict` is added.
+    An incomplete run also returns, with `complete` false and null scores. Where the spec has gates, `verdict`,
+    `outcome`, `gated`, `reasons` and `rulings` are added, as `gate.json` has them.
 
     :param spec: A dict, a `Spec`, or the path of a spec or of an OpenCompass config.
     :param work_dir: Overrides the spec's.
@@ -27,4 +28,4 @@ def run(
         work_dir=os.fspath(work_dir) if work_dir else None,
         reuse=LATEST if reuse is True else reuse or None,
     )
-    return outcome.summary.model_dump(mode="json") | ({"verdict": outcome.decision.verdict} if outcome.decision else {})
+    return outcome.summary.model_dump(mode="json") | (outcome.decision.in_brief() if outcome.decision else {})

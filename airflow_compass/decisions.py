@@ -3,10 +3,29 @@
 from datetime import datetime
 from typing import Any, Literal
 
+from pydantic import computed_field
+
 from airflow_compass.errors import abridged
 from airflow_compass.records import FORMAT, Decoding, Record
 
 GateVerdict = Literal["pass", "inconclusive", "fail"]
+Rule = Literal[
+    "incomplete",
+    "quality",
+    "bound",
+    "not_comparable",
+    "bent_score",
+    "significant_drop",
+    "mean_drop",
+    "drift",
+    "inconclusive",
+    "drop_not_shown",
+    "all_passed",
+    "no_gates",
+]
+"""What decided. Under the last three the model goes on, and each of the others holds it."""
+
+INCOMPLETE_RUN = "The run is incomplete."
 
 _ROWS_IN_A_LINE = 5
 
@@ -43,6 +62,8 @@ class Comparison(Record):
     better: int
     failed: int
     """Failed replies of either model, all counted against the candidate."""
+    same_model: bool = False
+    """The same weights and settings gave the same results."""
 
 
 class GateCheck(Record):
@@ -56,11 +77,22 @@ class GateCheck(Record):
     max_drop: float | None = None
     comparison: Comparison | None = None
     drift: Comparison | None = None
-    """Against the first run that passed. It is shown, and decides nothing."""
+    """Against the run from which the releases are counted."""
+    releases: int | None = None
+    """Since that run, the candidate included."""
+    differences: list[str] = []
+    """The settings in which the baseline and the candidate differ."""
     samples_to_decide: int | None = None
     verdict: GateVerdict
     blocks: bool
     reason: str
+
+
+class Ruling(Record):
+    rule: Rule
+    text: str
+    """The rule in words."""
+    next_step: str
 
 
 class Finding(Record):
@@ -133,6 +165,28 @@ class GateDecision(Record):
     """Why the verdict is not a pass."""
     findings: list[Finding]
     provenance: list[Provenance]
+    rulings: list[Ruling] = []
+    """Each rule that holds the candidate, or the one by which it goes on."""
+    quality_can_block: bool = False
+
+    @property
+    def held(self) -> bool:
+        return self.verdict == "fail"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def outcome(self) -> Literal["held", "goes on"]:
+        return "held" if self.held else "goes on"
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gated(self) -> bool:
+        """Whether anything could have held a complete run."""
+        return bool(self.checks) or self.quality_can_block or any(finding.blocks for finding in self.findings)
+
+    def in_brief(self) -> dict[str, Any]:
+        """What a program needs to act on it."""
+        return self.model_dump(mode="json", include={"verdict", "outcome", "gated", "reasons", "rulings"})
 
 
 class Origin(Record):

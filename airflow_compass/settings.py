@@ -15,7 +15,7 @@ _POSTGRES_EXTRAS = ("sslmode", "sslrootcert", "sslcert", "sslkey", "options")
 
 
 def default_work_dir() -> str:
-    return _setting("compass", "work_dir") or str(_home() / "compass")
+    return _setting("compass", "work_dir") or str(airflow_home() / "compass")
 
 
 def airflow_url() -> str:
@@ -41,7 +41,7 @@ def results_database() -> "Database":
 
     if not (conn_id := _setting("compass", "database_conn_id")):
         work_dir = Location.of(default_work_dir())
-        return Database.in_folder(work_dir.path if work_dir.is_local else _home() / "compass")
+        return Database.in_folder(work_dir.path if work_dir.is_local else airflow_home() / "compass")
     given = read_connection(conn_id)
     if given.conn_type == "sqlite":
         # Airflow's URI parser takes the path of sqlite:////a/b.db for a schema.
@@ -61,5 +61,5 @@ def _setting(section: str, key: str) -> str | None:
     return conf.get(section, key, fallback=None)
 
 
-def _home() -> Path:
+def airflow_home() -> Path:
     return Path(os.environ.get("AIRFLOW_HOME") or "~/airflow").expanduser()

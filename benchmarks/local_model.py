@@ -30,7 +30,7 @@ WORK = {
         {"name": "mmlu", "subsets": SUBJECTS, "method": "loglikelihood"}, {lm_eval: (1, 4), opencompass: (1, 4)}, 4
     ),
     "gsm8k": Work(
-        {"name": "gsm8k", "limit": 64},
+        {"name": "gsm8k", "first": 64},
         {lm_eval: (4, 16), opencompass: (4, 16)},
         16,
         {"max_tokens": 256, "stop": ["<|im_end|>"]},
@@ -43,7 +43,7 @@ WORK = {
             "choices": "endings",
             "answer": "label",
             "method": "loglikelihood",
-            "limit": 200,
+            "first": 200,
         },
         {lm_eval: (4, 16)},
         24,

@@ -4,7 +4,7 @@ from airflow.sdk import DAG
 
 from airflow_compass import EvalTaskGroup, KubernetesRunner
 
-PARAMS = {"image": "registry.example/compass:0.1.0", "work_dir": "s3://evals/compass", "spec": "evals/on_gpus.yaml"}
+PARAMS = {"image": "registry.example/compass:0.2.0", "work_dir": "s3://evals/compass", "spec": "evals/on_gpus.yaml"}
 
 with DAG("compass_on_kubernetes", schedule=None, params=PARAMS, doc_md=__doc__, tags=["compass"]):
     EvalTaskGroup(

@@ -18,7 +18,7 @@ from airflow_compass.store import find_run
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 DATA = Path(__file__).resolve().parent.parent / "dags/evals/data"
-FACTS = {"path": str(DATA / "facts.csv"), "shots": 3, "limit": 8}
+FACTS = {"path": str(DATA / "facts.csv"), "shots": 3, "first": 8}
 DATASETS = [
     {"name": "letters", **FACTS, "method": "loglikelihood"},
     {"name": "texts", **FACTS, "method": "loglikelihood", "prompt": "{question}"},

@@ -178,7 +178,7 @@ def through_the_bridge(folder, tool, cases, chat, saved_tokenizer):
     model |= {"options": {"dtype": "float32"}, "generation": {"max_tokens": MAX_TOKENS} if cases[0].module else {}}
     if saved_tokenizer and tool == "opencompass":
         model["tokenizer"] = tokenizer_as_saved(folder)
-    datasets = [{"name": f"{tool}:{case.name}", "limit": case.limit} for case in cases]
+    datasets = [{"name": f"{tool}:{case.name}", "first": case.limit} for case in cases]
     work = folder / f"compass-{tool}-{chat}"
     (folder / "spec.json").write_text(json.dumps({"work_dir": str(work), "models": [model], "datasets": datasets}))
     variables = {f"COMPASS_{tool.upper()}_PYTHON": str(peer_program(tool.replace("_", "-"), "python"))}

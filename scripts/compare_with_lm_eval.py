@@ -87,7 +87,7 @@ def run_ours(name, limit):
         Path(folder, "hellaswag_sample.py").write_text(SAMPLE_ENTRY)
         os.environ["COMPASS_CATALOG"] = folder
         model = {"name": "m", "backend": "transformers", "model": MODEL, "chat": False, "options": {"dtype": "float32"}}
-        dataset = {"name": name, "method": "loglikelihood", "limit": limit}
+        dataset = {"name": name, "method": "loglikelihood", "first": limit}
         airflow_compass.run({"work_dir": f"{folder}/work", "models": [model], "datasets": [dataset]})
         return list(sample_lines(find_run(f"{folder}/work")))
 

@@ -74,6 +74,9 @@ class Backend(ABC):
         """Raise if the model does not fit these datasets. Returns notices."""
         return []
 
+    def check_ids(self, dataset: str, ids: Iterable[tuple[str | None, int, str]]) -> None:  # noqa: B027
+        """Raise if what the model holds for a subset and index is about another sample than the one with this id."""
+
     def probe(self) -> list[str]:
         """Raise if a model that has never answered does not exist. Costs nothing, and returns notices."""
         return []

@@ -81,7 +81,7 @@ class _Engine(ServingEngine):
             key,
             prompt.tokens,
             max_new_tokens=decoding.max_tokens,
-            min_new_tokens=min(self._codec.min_tokens, decoding.max_tokens) or None,
+            min_new_tokens=self._codec.min_tokens(decoding) or None,
             # Without do_sample it would drop the repetition penalty, so greedy is written as the top one token.
             do_sample=True,
             temperature=decoding.temperature or 1.0,

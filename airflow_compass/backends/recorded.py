@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +27,16 @@ class _Line(BaseModel, coerce_numbers_to_str=True):
     index: int = Field(ge=0)
     repeat: int = Field(0, ge=0)
     turn: int = Field(1, ge=1)
+    id: str | None = None
     response: str
+
+
+@dataclass
+class _Index:
+    places: dict[tuple[SampleName, int], tuple[int, int]] = field(default_factory=dict)
+    """By sample and turn, where its line starts and stops."""
+    ids: dict[str, dict[tuple[str | None, int], list[tuple[str, str]]]] = field(default_factory=dict)
+    """By dataset, then by subset and index: each line that states an id, with that id."""
 
 
 class RecordedBackend(Backend):
@@ -40,7 +50,7 @@ class RecordedBackend(Backend):
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
         subsets: dict[str, set[str | None]] = {}
-        for name, _ in self._places:
+        for name, _ in self._index.places:
             subsets.setdefault(name.dataset, set()).add(name.subset)
         for dataset in datasets.values():
             if dataset.name not in subsets:
@@ -55,10 +65,22 @@ class RecordedBackend(Backend):
                 )
         return []
 
+    def check_ids(self, dataset: str, ids: Iterable[tuple[str | None, int, str]]) -> None:
+        stated = self._index.ids.get(dataset)
+        if not stated:
+            return
+        for subset, index, sample_id in ids:
+            for where, line_id in stated.get((subset, index), ()):
+                if line_id != sample_id:
+                    raise InputError(
+                        f"{where}: its id is {line_id!r}, but index {index} of {dataset!r} is the sample "
+                        f"{sample_id!r}. Mend the index, or record the replies again for today's rows."
+                    )
+
     def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
         for request in requests:
             prompt = as_messages(request)
-            if place := self._places.get((request.name, request.turn)):
+            if place := self._index.places.get((request.name, request.turn)):
                 start, stop = place
                 reasoning, text, _ = split_reply(str(json.loads(self._content[start:stop])["response"]))
                 yield request, Reply(prompt=prompt, text=text, reasoning=reasoning)
@@ -83,17 +105,20 @@ class RecordedBackend(Backend):
         return content.removeprefix(b"\xef\xbb\xbf")
 
     @cached_property
-    def _places(self) -> dict[tuple[SampleName, int], tuple[int, int]]:
-        places: dict[tuple[SampleName, int], tuple[int, int]] = {}
+    def _index(self) -> _Index:
+        index = _Index()
         for where, place, data in self._lines():
             line = validate(_Line, data, where)
             name = SampleName(line.dataset, line.subset or None, line.index, line.repeat)
-            if (name, line.turn) in places:
+            if (name, line.turn) in index.places:
                 raise InputError(
                     f"{where}: a second reply for {name}. Remove one, or number them with 'repeat' or 'turn'."
                 )
-            places[name, line.turn] = place
-        return places
+            index.places[name, line.turn] = place
+            if line.id:
+                stated = index.ids.setdefault(line.dataset, {}).setdefault((name.subset, line.index), [])
+                stated.append((where, line.id.strip()))
+        return index
 
     def _lines(self) -> Iterator[tuple[str, tuple[int, int], Any]]:
         start = 0

@@ -1,6 +1,7 @@
 """vLLM's engine, in this process."""
 
 import contextlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -33,6 +34,8 @@ class VLLMBackend(LocalBackend):
     options: VLLMOptions
 
     def load(self, planned: PlannedModel, parts: Parts, codec: Codec) -> Engine:
+        # Left alone, vLLM reports the model and the hardware to its makers.
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         from vllm import LLM
         from vllm.lora.request import LoRARequest
 
@@ -88,7 +91,7 @@ class _Engine(ServingEngine):
             prompt.tokens,
             images,
             max_tokens=decoding.max_tokens,
-            min_tokens=min(self._codec.min_tokens, decoding.max_tokens),
+            min_tokens=self._codec.min_tokens(decoding),
             temperature=decoding.temperature,
             top_p=decoding.top_p or 1.0,
             top_k=decoding.top_k or 0,

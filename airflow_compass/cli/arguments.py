@@ -7,7 +7,7 @@ from importlib import import_module
 from airflow_compass.cli import commands
 from airflow_compass.version import __version__
 
-_EXIT_STATUS = "Exit status: 0 complete, 1 incomplete, 2 bad usage or input, 3 a gate failed."
+_EXIT_STATUS = "Exit status: 0 complete, 1 incomplete or undecided, 2 bad usage or input, 3 held by a gate."
 
 
 def parser() -> argparse.ArgumentParser:
@@ -20,6 +20,6 @@ def parser() -> argparse.ArgumentParser:
         own = choices.add_parser(
             found.name.rstrip("_"), help=command.__doc__, description=command.__doc__, epilog=_EXIT_STATUS
         )
-        own.set_defaults(main=command.main)
+        own.set_defaults(main=command.main, runs_users_code=False, only_lists=False)
         command.add_arguments(own)
     return root

@@ -1,5 +1,6 @@
 """Showing how a run ended."""
 
+import contextlib
 import sys
 
 from airflow_compass.cli import GATE_FAILED, INCOMPLETE
@@ -12,17 +13,26 @@ from airflow_compass.store import RunFolder
 
 
 def show(run: RunFolder) -> int:
-    """Print the run's outcome, and return the exit status that stands for it."""
+    """Print the run's outcome, and return the exit status that stands for it. Undecided is never 0."""
     summary, decision = run.summary(), run.gate()
-    print(score_table(summary))
+    parts = [score_table(summary)]
     if any(usage.mean_seconds is not None for usage in summary.usage):
-        print(f"\n{usage_table(summary.usage)}")
-    if decision and (decision.checks or decision.reasons):
-        print(f"\n{decision_text(decision)}")
-    print(f"\nResults: {run.location}", flush=True)
+        parts.append(usage_table(summary.usage))
+    if decision and (decision.gated or decision.held):
+        parts.append(decision_text(decision))
+    # A reader that has had enough, such as head, changes no verdict.
+    with contextlib.suppress(BrokenPipeError):
+        print(*parts, f"Results: {run.location}", sep="\n\n", flush=True)
     try:
         require_complete(summary)
     except IncompleteError as error:
         print(f"{error}\nTo repeat only what is missing: compass run CONFIG --reuse {run.name}", file=sys.stderr)
         return INCOMPLETE
-    return GATE_FAILED if decision and decision.verdict == "fail" else 0
+    if decision is None and run.outline()[0].is_gated:
+        print(
+            f"Run {run.name} is undecided, so the model is held: it stopped before its gate.\n"
+            f"To decide it: compass run --mode viz --work-dir {run.location.parent} --reuse {run.name}",
+            file=sys.stderr,
+        )
+        return INCOMPLETE
+    return GATE_FAILED if decision and decision.held else 0

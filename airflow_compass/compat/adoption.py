@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from airflow_compass.compat.foreign_replies import ORIGIN, ByPrompt, foreign_model
+from airflow_compass.compat.foreign_replies import ORIGIN, ByPrompt, foreign_model, snapshot_models, stated_model
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.records import FORMAT, Plan, PlannedModel, Reply, Request, Sample, Shard
@@ -15,6 +15,7 @@ from airflow_compass.report.opencompass.predictions import prediction_files, rea
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.pair_reading import Pair, shards_by_pair
 from airflow_compass.stages.requests import shard_requests
+from airflow_compass.stages.reuse import objection
 from airflow_compass.stages.station import asked, exact_replies, station_file
 from airflow_compass.stages.usage import count_usage
 from airflow_compass.store import Location, RunFolder, packs
@@ -43,6 +44,21 @@ class Adoption:
     def has_sources(self) -> bool:
         return bool(self._station) or self._is_new or self._users.exists()
 
+    def require_same_models(self, spec: Spec) -> None:
+        """Raise if the run is OpenCompass's, and its predictions cannot count for the spec's models."""
+        if not self._is_new:
+            return
+        configs = self._run.location / "configs"
+        snapshots = [(configs / name).read() for name in configs.names() if name.endswith(".py")]
+        noted = [keys for snapshot in snapshots for keys in snapshot_models(snapshot)]
+        for model in spec.models:
+            for keys in [keys for keys in noted if keys.get("abbr") == model.name] or [{}]:
+                if why := objection(model, None, stated_model(model, keys), needs_revision=spec.is_gated):
+                    raise InputError(
+                        f"{self._run.location}: its predictions do not count for the model {model.name!r}, since "
+                        f"{why}. Leave out -r to ask the model, or score the folder as it is with compass import."
+                    )
+
     @contextlib.contextmanager
     def keeping_originals(self) -> Iterator[None]:
         """Our files will take the place of OpenCompass's. If they never get to, its folder is left as it was."""
@@ -53,9 +69,7 @@ class Adoption:
         before = {folder: set((root / folder).names()) for folder in (".", "configs")}
         try:
             for kind in ("predictions", "results"):
-                for path in root.fs.find(f"{root.path}/{kind}"):
-                    name = path.removeprefix(f"{root.path}/")
-                    (self._originals / name).write((root / name).read())
+                (root / kind).copy_to(self._originals / kind)
             self._users.write(json.dumps({"format": FORMAT}).encode())
             yield
         except BaseException:
@@ -81,18 +95,21 @@ class Adoption:
             }
         )
 
-    def model_behind(self, given: ModelSpec, datasets: Sequence[str]) -> PlannedModel:
-        """What stands for a model that is not to be asked."""
-        content = hashlib.sha256()
+    def model_behind(self, given: ModelSpec, datasets: Sequence[str]) -> tuple[PlannedModel, Location | None]:
+        """What stands for a model that is not to be asked, and the station's file that says so, if one does."""
+        content, in_station = hashlib.sha256(), None
         for name in datasets:
             files = prediction_files(self._originals / f"predictions/{given.name}", name, datasets)
             if not files and self._station and (file := station_file(self._station, (given.name, name))).exists():
-                if exact := _exact(file, read_json(file)):
-                    return PlannedModel(**exact[0]["model"])
-                files = [file]
+                noted = read_json(file)
+                if exact := _exact(file, noted):
+                    return PlannedModel(**exact[0]["model"]), file
+                files, in_station = [file], file
+                stated = stated_model(given, _noted_model(noted))
             for file in files:
                 content.update(file.read())
-        return foreign_model(given, content.hexdigest())
+        model = foreign_model(given, content.hexdigest())
+        return model.model_copy(update={"spec": stated.spec}) if in_station else model, in_station
 
     def adopt(self, plan: Plan, *, partly: bool) -> None:
         """Complete the shards whose replies are all there. `partly` also takes those that lack some."""
@@ -140,17 +157,27 @@ class Adoption:
         content = read_json(file)
         if not isinstance(content.get("predictions"), list):
             raise InputError(f"{file}: expected a list under 'predictions'. Restore the file, or remove it.")
-        if not (exact := _exact(file, content)):
-            log.warning("%s does not say which weights answered, so it is matched by name and prompts alone.", file)
-            return ByPrompt(content["predictions"], plan.datasets[pair[1]].method).take
-        if exact[0]["model"]["fingerprint"] != plan.models[pair[0]].fingerprint:
-            log.warning("%s is not used: it is of another model than the one that has this name here.", file)
-        elif content["cfg"]["datasets"]["requests"] != asked(plan, pair):
-            log.warning("%s is not used: its samples, prompts or generation settings differ.", file)
+        model, exact = plan.models[pair[0]], _exact(file, content)
+        if exact:
+            why = objection(model.spec, model, PlannedModel(**exact[0]["model"]), needs_revision=True)
         else:
-            lines = iter(exact[1])
-            return lambda _: Reply.model_validate_json(next(lines))
-        return None
+            why = objection(model.spec, None, stated_model(model.spec, _noted_model(content)), needs_revision=True)
+        if not why and exact and content["cfg"]["datasets"]["requests"] != asked(plan, pair):
+            why = "their samples, prompts or generation settings differ"
+        if why:
+            log.warning("The replies in %s are not used, since %s.", file, why)
+            return None
+        if not exact:
+            return ByPrompt(content["predictions"], plan.datasets[pair[1]].method).take
+        lines = iter(exact[1])
+        return lambda _: Reply.model_validate_json(next(lines))
+
+
+def _noted_model(content: dict[str, Any]) -> dict[str, Any]:
+    """What a station's file says of its model."""
+    cfg = content.get("cfg")
+    noted = cfg.get("models") if isinstance(cfg, dict) else None
+    return noted if isinstance(noted, dict) else {}
 
 
 def _whole(reply: Reply | None, sample: Sample) -> Reply:

@@ -59,7 +59,7 @@ def custom_dataset(keys: Mapping[str, Any]) -> dict[str, Any]:
         "choices": options,
         **prompt_keys(meta, options, circular=circular, ragged=ragged),
         "scorer": _scorer(meta, options, circular=circular),
-        "limit": _limit(meta),
+        "first": _first_rows(meta),
         "repeats": meta.get("n"),
         "k": [meta["k"]] if isinstance(meta.get("k"), int) else meta.get("k"),
     }
@@ -130,7 +130,7 @@ def _scorer(meta: Mapping[str, Any], options: Sequence[str], *, circular: bool) 
     return {name: settings} if settings else name
 
 
-def _limit(meta: Mapping[str, Any]) -> int | None:
+def _first_rows(meta: Mapping[str, Any]) -> int | None:
     if "test_range" not in meta:
         return None
     if found := re.fullmatch(r"\[0?:(\d*)\]", str(meta["test_range"]).replace(" ", "")):

@@ -1,8 +1,10 @@
 """OpenCompass's prediction records, as our replies."""
 
+import ast
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from airflow_compass.backends.prompts import as_messages, as_text
@@ -18,13 +20,45 @@ _OUR_ROLES = {theirs: ours for ours, theirs in ROLES.items()}
 def foreign_model(spec: ModelSpec, content: str) -> PlannedModel:
     """OpenCompass does not say which weights answered, so the replies themselves are the model's identity."""
     return PlannedModel(
-        spec=spec,
+        # A revision in the spec says nothing of the weights that answered OpenCompass.
+        spec=spec.model_copy(update={"revision": None}),
         ingredients={ORIGIN: content},
         source=f"{spec.model}, as run by OpenCompass",
         reuse="never",
         methods=["gen", "loglikelihood", "ppl"],
         sees_images=True,
     )
+
+
+def stated_model(given: ModelSpec, stated: Mapping[str, Any]) -> PlannedModel:
+    """The spec's model, with whatever OpenCompass noted of the one that answered it in place of the spec's own keys."""
+    loading = stated.get("model_kwargs")
+    revision = stated.get("revision") or (loading.get("revision") if isinstance(loading, Mapping) else None)
+    keys = {"revision": str(revision) if revision else None}
+    path, server = stated.get("path"), stated.get("openai_api_base")
+    # A config's relative folder has been made absolute since.
+    if isinstance(path, str) and not (given.model.startswith("/") and Path(given.model).match(path)):
+        keys["model"] = path
+    if isinstance(server, str) and given.base_url:
+        keys["base_url"] = server.rstrip("/").removesuffix("/chat/completions")
+    spec = given.model_copy(update=keys)
+    return PlannedModel(spec=spec, ingredients={}, source=f"{spec.model}, as run by OpenCompass")
+
+
+def snapshot_models(source: bytes) -> Iterator[dict[str, Any]]:
+    """The literal keys of each model in the copy of its config that OpenCompass leaves in a run. Nothing is run."""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "models":
+            for call in (node for node in getattr(statement.value, "elts", ()) if isinstance(node, ast.Call)):
+                yield {
+                    word.arg: word.value.value
+                    for word in call.keywords
+                    if word.arg and isinstance(word.value, ast.Constant)
+                }
 
 
 def prompt_of(given: Any) -> str | list[Message]:

@@ -20,7 +20,7 @@ _DECIDES = {
     "template": _PROMPT,
     "evaluator": ("scorer",),
     "evaluator_kwargs": ("scorer",),
-    "test_range": ("limit",),
+    "test_range": ("first",),
     "n": ("repeats",),
     "k": ("k",),
     "encoding": ("encoding",),
@@ -40,6 +40,8 @@ def _completed(dataset: DatasetSpec) -> DatasetSpec:
     whole = custom_dataset({"path": dataset.path, "infer_method": method, **given})
     own = dataset.model_dump(exclude_defaults=True)
     decided = {key for stated in meta for key in _DECIDES.get(stated, ())} - {*own, *_PROMPT * ("prompt" in own)}
+    if dataset.limit:
+        decided.discard("first")
     if meta.get("data_type") == "circular-mcq" and "scorer" not in own:
         decided.add("scorer")
     taken = {key: value for key, value in whole.items() if key in decided}

@@ -24,13 +24,16 @@ class Proof:
 
 
 def check_entry(entry: Entry, *, sample: bool = False, limit: int | None = None) -> Proof:
-    """`sample` takes the real rows on which the entry was checked, where those are not the complete data."""
+    """`sample` takes the real rows on which the entry was checked, where those are not the complete data.
+
+    `limit` takes only the first rows of each subset.
+    """
     subsets = list(entry.sample_subsets) if sample else []
     if sample and entry.sample_rows:
         entry = replace(entry, rows=entry.sample_rows, size=None, examples=entry.examples and entry.sample_rows)
     proofs = []
     for method in [own for own in entry.methods if own != "ppl"] or entry.methods:
-        spec = DatasetSpec(name=entry.name, subsets=subsets or None, limit=limit, method=method)
+        spec = DatasetSpec(name=entry.name, subsets=subsets or None, first=limit, method=method)
         proofs.append(_prove(entry, load_dataset(spec, 0, entry)))
     fullest = max(proofs, key=lambda proof: proof.with_references)
     return replace(fullest, problems=[problem for proof in proofs for problem in proof.problems])

@@ -1,5 +1,6 @@
 """Which columns hold what, and how a row becomes a question. What a spec leaves out is worked out here."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -142,6 +143,13 @@ class Layout:
             )
             for own in turned
         ]
+
+    def content_of(self, row: Row) -> list[str]:
+        """The cells that make the question, whatever the prompt's wording or the file's format."""
+        asked = [self._messages] if self._messages else self._shown
+        cells = (row.values.get(column) for column in (*asked, *self._options, *self._image_columns))
+        texts = (cell if isinstance(cell, str) else json.dumps(cell, default=str) for cell in cells if cell is not None)
+        return sorted(filter(None, (" ".join(text.split()) for text in texts)))
 
     def row_of(self, item: Item) -> dict[str, Any]:
         """What a scorer may read. Images are stored apart, once."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from airflow_compass.datasets import registry, vlmevalkit
 from airflow_compass.datasets.bridges.usual_names import in_our_terms
+from airflow_compass.datasets.drawing import chosen_indexes
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.images import ImageLoader
 from airflow_compass.datasets.layout import Item, Layout, expected_columns
@@ -39,6 +40,8 @@ class Dataset:
     rotations: int = 0
     """Under circular evaluation, how often each question is asked."""
     images: dict[str, bytes] = field(default_factory=dict)
+    min_tokens: int = 0
+    """The fewest tokens that a bridge's tool lets a local model write."""
 
     @property
     def subset_max_tokens(self) -> dict[str, int]:
@@ -58,7 +61,7 @@ def load_dataset(given: DatasetSpec, seed: int, entry: Entry | None = None) -> D
     if entry is None and given.bridge:
         from airflow_compass.datasets.bridges.loading import load_bridged
 
-        return load_bridged(given, *given.bridge)
+        return load_bridged(given, *given.bridge, seed)
     given, renamed = (given, []) if entry else in_our_terms(given)
     if entry is None and not given.path:
         entry = registry.find(given.from_ or given.name, where)
@@ -94,6 +97,17 @@ def load_dataset(given: DatasetSpec, seed: int, entry: Entry | None = None) -> D
         raise InputError(f"{where}: conversations and images need method: gen.")
     metrics = open_scorer(planned).metrics
     return Dataset(given, entry, method, planned, metrics, samples, notices, subsets, rotations, images.contents)
+
+
+def sample_ids(spec: DatasetSpec, samples: Iterable[Sample]) -> Iterator[tuple[str | None, int, str]]:
+    """The subset, index and id of each sample that has one. In a user's file, a column named id serves unasked."""
+    if spec.id or not spec.path:
+        yield from ((sample.subset, sample.index, sample.id) for sample in samples if sample.id)
+        return
+    for split in _own_splits(spec):
+        if column := Columns(split.rows, spec.path).find("id"):
+            for index, row in enumerate(split.rows):
+                yield split.subset, index, as_text(row.values.get(column)).strip()
 
 
 def _catalog_parts(given: DatasetSpec, entry: Entry) -> list[tuple[DatasetSpec, list[Split]]]:
@@ -152,9 +166,10 @@ def _samples(
         # Where it was not read, it would keep each item that is.
         del candidates
         ids: dict[str, Row] = {}
+        chosen = chosen_indexes(spec, map(layout.content_of, split.rows), len(split.rows), seed)
         for index, item in enumerate(items):
-            # The rows beyond the limit are checked all the same.
-            if spec.limit and index >= spec.limit:
+            # The rows that are left out are checked all the same.
+            if index not in chosen:
                 continue
             sample = Sample(
                 subset=split.subset,

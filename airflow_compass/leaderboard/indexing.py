@@ -126,7 +126,7 @@ def _index_if_sound(database: Database, run: RunFolder) -> bool:
 def _index(connection: Connection, run: RunFolder) -> None:
     key, (scores_stamp, gate_stamp) = run_id(run), stamps(run)
     decision = run.gate()
-    decided = decision and (decision.checks or decision.reasons)
+    decided = decision and (decision.gated or decision.held)
     gate = {"verdict": decision.verdict if decision and decided else None, "gate_stamp": gate_stamp}
     if connection.execute(sa.select(runs.c.scores_stamp).where(runs.c.id == key)).scalar() == scores_stamp:
         connection.execute(runs.update().where(runs.c.id == key).values(**gate))

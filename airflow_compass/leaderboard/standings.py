@@ -98,6 +98,10 @@ class Standings:
             if (key := (score.dataset, score.protocol, score.metric)) not in columns:
                 columns[key] = Column(score, current=score.dataset not in datasets)
                 datasets.add(score.dataset)
+            # A direction is no part of the protocol, so the newest run's holds for the scores before it too.
+            direction = columns[key].newest.higher_is_better
+            if score.higher_is_better != direction:
+                score = score._replace(higher_is_better=direction)
             columns[key].scores[score.model] = score
         self.columns = sorted(columns.values(), key=lambda own: (not own.newest.is_group, own.newest.dataset))
         for column in self.columns:

@@ -57,7 +57,9 @@ class LarkNotifier(BaseNotifier):
         if message and "://" in message.url:
             button = {"tag": "button", "text": _plain("Open the results"), "url": message.url}
             elements.append({"tag": "action", "actions": [button]})
-        colour = _COLOURS.get(message.verdict, "red") if message else "blue"
+        colour = "blue"
+        if message and (message.gated or message.verdict != "pass"):
+            colour = _COLOURS.get(message.verdict, "red")
         return {"header": {"title": _plain(title), "template": colour}, "elements": elements}
 
 

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
 
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.filesystems import StoreOptions, use_store_options
 from airflow_compass.operators.compat import AirflowException, AirflowFailException, conf
+from airflow_compass.operators.dag_files import dag_folder
 from airflow_compass.operators.kubernetes.runner import KubernetesRunner
 from airflow_compass.operators.links import ResultsLink, ShardsLink
 from airflow_compass.operators.runners import ClusterRunner, Runner
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from airflow_compass.operators.kubernetes.launching import PodRun
     from airflow_compass.runners.cluster import Cluster
-    from airflow_compass.runners.jobs import Job
+    from airflow_compass.runners.jobs import Job, Stage
     from airflow_compass.store import RunFolder
 
 
@@ -28,6 +28,7 @@ class StageOperator(BaseOperator):
 
     ui_color = "#d7ecf5"
     operator_extra_links = (ResultsLink(), ShardsLink())
+    _STAGE: ClassVar["Stage"]
 
     def __init__(self, *, runner: Runner | None = None, store_conn_id: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -35,19 +36,38 @@ class StageOperator(BaseOperator):
         self._store: StoreOptions = {}
         self._pod_run: PodRun | None = None
         self._cluster: Cluster | None = None
+        if "retries" not in kwargs and self._may_defer(runner):
+            self.retries = self.retries or 1
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        partial = super().partial(**kwargs)
+        if "retries" not in kwargs and cls._may_defer(kwargs.get("runner")):
+            partial.kwargs["retries"] = partial.kwargs.get("retries") or 1
+        return partial
+
+    @classmethod
+    def _may_defer(cls, runner: Runner | None) -> bool:
+        """Such a task needs a retry: Airflow fails it if its pod ends before the scheduler has noted the deferral."""
+        if not isinstance(runner, KubernetesRunner) or cls._STAGE not in runner.stages:
+            return False
+        by_default = conf.getboolean("operators", "default_deferrable", fallback=False)
+        return bool(runner.pod_options.get("deferrable", by_default))
 
     def execute(self, context: "Context") -> Any:
         from airflow_compass.hooks import access_for
         from airflow_compass.runners.jobs import perform
 
-        with airflow_errors():
+        with airflow_errors(), self._reporting_failure(context):
+            # Later stages read files too, such as recorded replies, and may run on another worker.
+            folder = dag_folder(self.dag.fileloc)
             job = self._job(context)
             if not (self.runner and job.stage in self.runner.stages):
                 with job.folder.removed_unless_planned():
                     perform(job, access_for)
             elif isinstance(self.runner, ClusterRunner):
                 if self._needs_a_pod(job):
-                    self._cluster = self.runner.connect(Path(self.dag.fileloc).parent)
+                    self._cluster = self.runner.connect(folder)
                     self._cluster.run(job, access_for, self._store)
             elif self._needs_a_pod(job):
                 self._in_pods(context, job).start()
@@ -57,7 +77,7 @@ class StageOperator(BaseOperator):
 
     def trigger_reentry(self, context: "Context", event: dict[str, Any]) -> Any:
         """Where the pod operator's deferral resumes."""
-        with airflow_errors():
+        with airflow_errors(), self._reporting_failure(context):
             job = self._job(context)
             self._in_pods(context, job).resume(event)
             return self._result(context, job)
@@ -70,6 +90,9 @@ class StageOperator(BaseOperator):
 
     def _job(self, context: "Context") -> "Job":
         raise NotImplementedError
+
+    def _reporting_failure(self, context: "Context") -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def _needs_a_pod(self, job: "Job") -> bool:
         return True

@@ -27,7 +27,7 @@ class EvalTaskGroup(TaskGroup):
     :param eval_args: Likewise for each eval and compare task.
     :param pairwise: Adds a mapped compare task, which a spec that judges against a baseline model needs.
     :param on_gate_fail: "fail" turns the DAG run red; "skip" only holds the tasks that follow.
-    :param asset: Gets an event with each summary. Default: one named `compass/<DAG id>/<group id>`.
+    :param asset: Gets an event for each run that is not held. Default: one named `compass/<DAG id>/<group id>`.
     :param notifiers: Airflow notifiers, told of the verdict or of an incomplete run. Their templates can use `compass`.
     """
 
@@ -60,9 +60,7 @@ class EvalTaskGroup(TaskGroup):
                 infer = InferOperator(task_id="infer", shard=shard, **{"runner": runner, **(infer_args or {})})
                 return EvalOperator(task_id="eval", shard=infer.output, **{"runner": runner, **(eval_args or {})})
 
-            summarize = SummarizeOperator(
-                task_id="summarize", plan=plan.output, outlets=[self.asset], notifiers=notifiers, runner=runner
-            )
+            summarize = SummarizeOperator(task_id="summarize", plan=plan.output, notifiers=notifiers, runner=runner)
             scored = infer_and_evaluate.expand(shard=plan.output)
             if pairwise:
                 # One failed shard holds up no other's comparison.
@@ -72,10 +70,15 @@ class EvalTaskGroup(TaskGroup):
                 scored = compare
             summarize.set_upstream(scored)
             GateOperator(
-                task_id="gate", run=summarize.output, on_gate_fail=on_gate_fail, notifiers=notifiers, runner=runner
+                task_id="gate",
+                run=summarize.output,
+                on_gate_fail=on_gate_fail,
+                outlets=[self.asset],
+                notifiers=notifiers,
+                runner=runner,
             )
 
     @property
     def output(self) -> Any:
-        """The gate's result, for the tasks that follow: `verdict`, `scores`, `models`, `run` and `report`."""
+        """The gate's result, for the tasks that follow. See `GateOperator`."""
         return self.get_child_by_label("gate").output  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """The operators that are mapped over a plan's shards."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import Variable
 
@@ -12,14 +12,13 @@ from airflow_compass.operators.publishing import note_origin
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_compass.runners.jobs import Job
+    from airflow_compass.runners.jobs import Job, Stage
 
 LABEL = "{{ task.shard.label if task.shard is mapping else ti.map_index }}"
 
 
 class ShardOperator(StageOperator):
     template_fields: Sequence[str] = ("shard",)
-    _STAGE: ClassVar[Literal["infer", "eval", "compare"]]
 
     def __init__(self, *, shard: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -76,7 +75,7 @@ class EvalOperator(ShardOperator):
     :param shard: An `InferOperator`'s output.
     """
 
-    _STAGE: ClassVar[Literal["infer", "eval", "compare"]] = "eval"
+    _STAGE: ClassVar["Stage"] = "eval"
 
     def _has_work(self, job: "Job") -> bool:
         plan = job.folder.plan()

@@ -18,9 +18,18 @@ _SHORTEST_LOOP = 160
 _FEWEST_ROUNDS = 4
 
 
+def is_empty(reply: Reply) -> bool:
+    return not (reply.options or reply.text.strip())
+
+
+def allowed_flaws(share: float, replies: int) -> int:
+    # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
+    return int(share * replies + 1e-9)
+
+
 def flaws_of(reply: Reply, verdict: Verdict) -> dict[str, bool]:
     return {
-        "empty": not (reply.options or reply.text.strip()),
+        "empty": is_empty(reply),
         "cut_off": reply.cut_off,
         "unanswered": verdict.status == "unanswered",
         "looping": ends_in_a_loop(reply.text or reply.reasoning or ""),
@@ -45,7 +54,7 @@ def ends_in_a_loop(text: str) -> bool:
 def reply_checks(flaws: Sequence[dict[str, bool]], shares: ReplyShares, blocking: Collection[str]) -> list[Check]:
     """The suite, or nothing where no share is above its limit."""
     # Half a reply of slack, so that rounding cannot fail a share that is exactly at its limit.
-    allowed = {name: int(getattr(shares, name) * len(flaws) + 1e-9) + 0.5 for name in FLAWS}
+    allowed = {name: allowed_flaws(getattr(shares, name), len(flaws)) + 0.5 for name in FLAWS}
     if all(sum(row[name] for row in flaws) < allowed[name] for name in FLAWS):
         return []
     return [

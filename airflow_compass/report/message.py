@@ -1,39 +1,60 @@
 """A run's verdict and table as a message for a chat or an e-mail."""
 
 import html
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from airflow_compass.decisions import GateDecision
+from airflow_compass.decisions import Ruling
 from airflow_compass.records import Summary
+from airflow_compass.report.result import shortened
 from airflow_compass.report.table import score_table
+from airflow_compass.report.wording import headline_of, ruling_lines
 
 _MOST_REASONS = 10
 _MOST_TABLE_LINES = 41
-_LONGEST_LINE = 400
+_LONGEST_LINE = 600
 
 
 @dataclass(frozen=True)
 class Message:
     verdict: str
     """pass, inconclusive, fail or incomplete."""
+    outcome: str
+    """held, or goes on."""
+    gated: bool | None
     title: str
     reasons: list[str]
+    rulings: list[Ruling]
     table: str
     url: str
 
     @classmethod
-    def about(cls, summary: Summary, decision: GateDecision | None, url: str) -> "Message":
-        """Without a decision, the run never reached its gate."""
-        verdict = decision.verdict if decision else "incomplete"
-        reasons = decision.reasons if decision else [f"{own.label}: {own.problem}" for own in summary.blocking_shards]
-        left_out = [f"Optional, and left out: {own.label}" for own in summary.incomplete_shards if own.optional]
-        table = "\n".join(_shortened(score_table(summary).splitlines(), _MOST_TABLE_LINES))
-        title = f"{summary.name}: {verdict} (run {summary.run})"
-        return cls(verdict, title, _shortened(reasons + left_out, _MOST_REASONS), table, url)
+    def about(cls, result: Mapping[str, Any], summary: Summary | None, notes: Sequence[str] = ()) -> "Message":
+        """`result` is the gate task's. Without a summary, the run stopped before it had scores."""
+        reasons, table = [*result["reasons"], *notes], ""
+        title = headline_of(result["verdict"], result["outcome"], gated=result["gated"])
+        if summary:
+            reasons += [
+                f"Optional, and left out: {shard.label}" for shard in summary.incomplete_shards if shard.optional
+            ]
+            table = "\n".join(_fitted(score_table(summary).splitlines(), _MOST_TABLE_LINES))
+            title = f"{summary.name}: {title}, run {summary.run}"
+        return cls(
+            verdict=result["verdict"],
+            outcome=result["outcome"],
+            gated=result["gated"],
+            title=title,
+            reasons=_fitted(reasons, _MOST_REASONS),
+            rulings=[Ruling(**ruling) for ruling in result["rulings"]],
+            table=table,
+            url=result["url"],
+        )
 
     @property
     def body(self) -> str:
-        return "\n\n".join(filter(None, ("\n".join(self.reasons), self.table)))
+        parts = ("\n".join(self.reasons), "\n".join(ruling_lines(self.rulings)), self.table)
+        return "\n\n".join(filter(None, parts))
 
     @property
     def text(self) -> str:
@@ -52,6 +73,5 @@ class Message:
         return f'<h3>{title}</h3><pre>{body}</pre><p><a href="{url}">Open the results</a></p>'
 
 
-def _shortened(lines: list[str], most: int) -> list[str]:
-    shown = [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…" for line in lines[:most]]
-    return shown + [f"and {len(lines) - most} more"] * (len(lines) > most)
+def _fitted(lines: list[str], most: int) -> list[str]:
+    return [line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "…" for line in shortened(lines, most)]

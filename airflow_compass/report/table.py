@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from airflow_compass.decisions import GateDecision
 from airflow_compass.records import CascadeStatistics, ScoreRow, Summary
 
 HEADER = ("dataset", "model", "method", "metric", "score", "95% interval", "samples", "unanswered", "cut off", "failed")
@@ -12,12 +11,6 @@ TEXT_COLUMNS = 4
 def score_table(summary: Summary) -> str:
     totals = by_dataset(row for row in summary.rows if row.subset is None)
     return "\n".join([*aligned([HEADER, *map(cells, totals)], TEXT_COLUMNS), *footnotes(totals, summary.cascades)])
-
-
-def gate_lines(decision: GateDecision) -> str:
-    return "\n".join(
-        [f"Gate: {decision.verdict}", *(f"  {check.verdict}  {check.reason}" for check in decision.checks)]
-    )
 
 
 def by_dataset(rows: Iterable[ScoreRow]) -> list[ScoreRow]:

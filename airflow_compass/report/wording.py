@@ -1,7 +1,9 @@
 """Phrases that the terminal, the pages and the messages share."""
 
-from airflow_compass.decisions import Comparison, GateDecision
-from airflow_compass.report.table import gate_lines
+from collections.abc import Iterable
+
+from airflow_compass.decisions import Comparison, GateCheck, GateDecision, Ruling
+from airflow_compass.errors import abridged
 
 _SMALLEST_P = 0.0001
 
@@ -32,5 +34,37 @@ def other_reasons(decision: GateDecision) -> list[str]:
     return [reason for reason in decision.reasons if reason not in told]
 
 
+def headline(decision: GateDecision) -> str:
+    return headline_of(decision.verdict, decision.outcome, gated=decision.gated)
+
+
+def headline_of(verdict: str, outcome: str, *, gated: bool | None) -> str:
+    return f"{'no gates' if verdict == 'pass' and not gated else verdict} ({outcome})"
+
+
+def setting_lines(checks: Iterable[GateCheck]) -> list[str]:
+    """Each difference in settings once, with the datasets that it concerns."""
+    datasets: dict[tuple[str, str], list[str]] = {}
+    for check in checks:
+        for difference in check.differences:
+            datasets.setdefault((check.model, difference), []).append(check.dataset)
+    return [
+        f"{model} on {abridged(dict.fromkeys(names), 3)}: {difference}."
+        for (model, difference), names in datasets.items()
+    ]
+
+
+def ruling_lines(rulings: Iterable[Ruling]) -> list[str]:
+    return [line for found in rulings for line in (f"Rule {found.rule}: {found.text}", f"Next: {found.next_step}")]
+
+
+def verdict_text(decision: GateDecision) -> str:
+    return "\n".join([f"Gate: {headline(decision)}", *ruling_lines(decision.rulings)])
+
+
 def decision_text(decision: GateDecision) -> str:
-    return "\n".join([gate_lines(decision), *(f"  fail  {reason}" for reason in other_reasons(decision))])
+    lines = [f"Gate: {headline(decision)}"]
+    lines += [f"  {check.verdict}  {check.reason}" for check in decision.checks]
+    lines += [f"  fail  {reason}" for reason in other_reasons(decision)]
+    lines += [f"  note  {line}" for line in setting_lines(decision.checks)]
+    return "\n".join([*lines, *ruling_lines(decision.rulings)])

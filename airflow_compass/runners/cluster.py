@@ -14,7 +14,8 @@ from airflow_compass.filesystems import StoreOptions
 from airflow_compass.redaction import redact
 from airflow_compass.runners import handover
 from airflow_compass.runners.inputs import store_inputs
-from airflow_compass.runners.jobs import Job, receipt_of
+from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.receipts import Receipts
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.models import Resources
 from airflow_compass.stages.backends import AccessFor
@@ -48,6 +49,10 @@ class Order:
     def arguments(self) -> list[str]:
         """Python's."""
         return ["-m", "airflow_compass.runners.worker", __version__, str(self.job.file)]
+
+    @property
+    def receipts(self) -> Receipts:
+        return Receipts(self.job.file)
 
     @property
     def mebibytes(self) -> float:
@@ -113,7 +118,8 @@ class Cluster(ABC):
             time.sleep(_TICK)
 
     @abstractmethod
-    def _submit(self, order: Order) -> Submission: ...
+    def _submit(self, order: Order) -> Submission:
+        """Rejoin the job, or call `order.receipts.start_try()` and start it."""
 
     @abstractmethod
     def _environments(self, order: Order) -> tuple[dict[str, str], dict[str, str]]:
@@ -134,15 +140,12 @@ class Cluster(ABC):
 
     def _try(self, order: Order) -> None:
         self._pause(0)
-        file = order.job.file
-        receipt_of(file).remove()
-        handover.failure_of(file).remove()
         ending = self._follow(order)
         deadline = time.monotonic() + (RECEIPT_SECONDS if ending.succeeded else 0)
-        while not receipt_of(file).exists():
+        while not order.receipts.is_done():
             if time.monotonic() >= deadline:
                 lack = ", but the store does not hold its result" if ending.succeeded else ""
-                raise handover.read_failure(file) or UnavailableError(
+                raise order.receipts.failure() or UnavailableError(
                     redact(f"{ending.account}{lack}. Its log is {_log_file(order.job)}", self._hidden(order))
                 )
             self._pause(1)
@@ -202,5 +205,5 @@ def _log_file(job: Job) -> Location:
 def _note_problem(job: Job, error: CompassError) -> None:
     """A job that was killed could not tell the summary why it is missing."""
     with contextlib.suppress(Exception):
-        if job.shard and not handover.failure_of(job.file).exists():
+        if job.shard and not Receipts(job.file).failure():
             job.folder.write_problem(job.folder.plan().shard(job.shard), str(error))

@@ -50,6 +50,8 @@ class Dlc(Cluster):
             # An earlier try may have lost the reply to its request, or its launcher.
             live = self._live(order)
             self._unsettled.add(order.name)
+            if not live:
+                order.receipts.start_try()
             job_id = live[0] if live else self._client.create(self._request(order))
         except UnavailableError:
             self._pause(self._settings.dlc_sleep_time)

@@ -1,14 +1,12 @@
-"""What passes between a launcher and its worker on a cluster: secrets one way, and the cause of a failure back."""
+"""How secrets pass from a launcher to its worker on a cluster."""
 
-import contextlib
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from airflow_compass import errors
-from airflow_compass.errors import CompassError, UnavailableError
+from airflow_compass.errors import UnavailableError
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
 
@@ -45,35 +43,14 @@ def unseal(job_file: Location) -> Secrets:
 
     try:
         secrets = Fernet(_seal_of(job_file).read()).decrypt(os.environ.pop(SEALED_VARIABLE))
-    except (FileNotFoundError, InvalidToken):
+    except (FileNotFoundError, InvalidToken, ValueError):
         raise UnavailableError("The job was started again, or too late, and its keys are gone.") from None
     discard_seal(job_file)
     return dict(json.loads(secrets))
 
 
 def discard_seal(job_file: Location) -> None:
-    _seal_of(job_file).remove()
-
-
-def failure_of(job_file: Location) -> Location:
-    return job_file.parent / f"{job_file.name}.failed"
-
-
-def write_failure(job_url: str, error: CompassError) -> None:
-    note = {"kind": type(error).__name__, "message": str(error), "retryable": error.retryable}
-    # The store may be the problem. The job's log has the message too.
-    with contextlib.suppress(Exception):
-        failure_of(Location.of(job_url)).write(json.dumps(note).encode())
-
-
-def read_failure(job_file: Location) -> CompassError | None:
-    try:
-        note = json.loads(failure_of(job_file).read())
-    except FileNotFoundError:
-        return None
-    error: CompassError = getattr(errors, note["kind"], CompassError)(note["message"])
-    error.retryable = note["retryable"]
-    return error
+    _seal_of(job_file).withdraw()
 
 
 def _seal_of(job_file: Location) -> Location:

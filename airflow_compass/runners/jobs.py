@@ -50,11 +50,6 @@ class Job(Record):
         return self.folder.location / f"jobs/{digest(self.model_dump(mode='json'))}.json"
 
 
-def receipt_of(job_file: Location) -> Location:
-    """Written by the process that has done the job."""
-    return job_file.parent / f"{job_file.name}.done"
-
-
 def perform(job: Job, access_for: AccessFor) -> None:
     """Each stage is imported only for its own job, which keeps a pod's start short."""
     run = job.folder

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -10,19 +9,23 @@ from typing import Literal
 from airflow_compass.compat.adoption import Adoption, is_foreign
 from airflow_compass.compat.meta_files import with_meta_files
 from airflow_compass.decisions import GateDecision
-from airflow_compass.errors import InputError
 from airflow_compass.records import Plan, PlannedModel, Summary
 from airflow_compass.runners.shard_work import Executor, InProcess, Task
+from airflow_compass.runners.starting import answered_models, draft_folder, folder_to_plan_in, place_draft
 from airflow_compass.spec import Spec
 from airflow_compass.stages.backends import AccessFor, Backends
 from airflow_compass.stages.evaluate import scores_last
+from airflow_compass.stages.exports import export_run
 from airflow_compass.stages.gate import decide_gates
+from airflow_compass.stages.gating.outlook import gate_outlook
 from airflow_compass.stages.infer import infer_from_cache
 from airflow_compass.stages.plan import plan_run
+from airflow_compass.stages.reuse import is_decided
 from airflow_compass.stages.review import review_replies
 from airflow_compass.stages.stand_ins import WithStandIns
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import RunFolder, WorkDir
+from airflow_compass.store.notes import RunNotes
 
 log = logging.getLogger(__name__)
 
@@ -71,15 +74,22 @@ def do_shards(
 ) -> tuple[RunFolder, Plan]:
     """Plan, and do the stages of `mode`. `station` holds results that need not be made again."""
     spec = with_meta_files(spec)
-    run = reused or runs.new_run()
     with contextlib.ExitStack() as stack:
-        with contextlib.nullcontext() if reused else run.removed_unless_planned():
-            adoption = Adoption(run, station)
+        with folder_to_plan_in(runs, reused) as run:
+            adoption = Adoption(reused or run, station)
+            adoption.require_same_models(spec)
             with adoption.keeping_originals():
-                known = _answered_models(spec, run, adoption) if mode == "eval" else {}
+                known = answered_models(spec, reused or run, adoption, access_for) if mode == "eval" else {}
                 backends = stack.enter_context(WithStandIns(access_for, known))
                 plan = plan_run(adoption.fitted(spec), run, backends)
+                if reused and reused is not run:
+                    run, plan = place_draft(run, reused, runs, spec, concludes=mode != "infer")
+                    if is_decided(run):
+                        return run, plan
+                    adoption = Adoption(run, station)
                 adoption.adopt(plan, partly=mode == "eval")
+        for outlook in gate_outlook(plan):
+            log.info("%s", outlook)
         tasks = list(_tasks(run, plan, mode, known))
         last = [Task(own.shard, ["eval"]) for own in tasks if "eval" in own.stages and scores_last(plan, own.shard)]
         waiting = {task.shard.id for task in last}
@@ -90,40 +100,24 @@ def do_shards(
 
 
 def conclude(run: RunFolder, plan: Plan) -> Outcome:
+    """Summarize and decide. A run that is decided keeps its decision, and gets only the `outputs` that it lacks."""
+    if is_decided(run) and (decision := RunNotes(run).standing_decision()):
+        summary = run.summary()
+        if not run.gate():
+            run.write_gate(decision)
+        if plan.outputs != run.outline()[0].outputs or plan.outputs.station:
+            export_run(run, plan, summary)
+        return Outcome(run, summary, decision)
     summary = summarize_run(run, plan)
     review_replies(run, plan, plan.shards, summary)
-    return Outcome(run, summary, decide_gates(run) if plan.gates or plan.quality.can_fail_the_gate else None)
+    return Outcome(run, summary, decide_gates(run) if plan.is_gated else None)
 
 
 @contextlib.contextmanager
 def trial_plan(spec: Spec, runs: WorkDir, access_for: AccessFor) -> Iterator[tuple[RunFolder, Plan]]:
     """A plan in a folder of its own, which is removed again."""
-    run = RunFolder(runs.location / f".dry-{uuid.uuid4().hex}")
-    try:
-        with Backends(access_for) as backends:
-            yield run, plan_run(with_meta_files(spec), run, backends)
-    finally:
-        run.location.remove()
-
-
-def _answered_models(spec: Spec, run: RunFolder, adoption: Adoption) -> dict[str, PlannedModel]:
-    """Scoring needs no weights, key or server. Recorded replies are read again, since no cache holds them."""
-    stored = run.plan().models if run.has_plan() else {}
-    known = {}
-    for model in spec.models:
-        if model.backend == "recorded":
-            continue
-        if model.name in stored:
-            known[model.name] = stored[model.name]
-            if model.model != stored[model.name].spec.model:
-                log.warning("Model %r: the stored replies are those of %s.", model.name, stored[model.name].source)
-        elif adoption.has_sources:
-            known[model.name] = adoption.model_behind(model, [dataset.name for dataset in spec.datasets])
-        else:
-            raise InputError(
-                f"Run {run.name} has no replies of the model {model.name!r}. Leave out --mode to get them."
-            )
-    return known
+    with draft_folder(runs) as draft, Backends(access_for) as backends:
+        yield draft, plan_run(with_meta_files(spec), draft, backends)
 
 
 def _tasks(run: RunFolder, plan: Plan, mode: Mode, known: dict[str, PlannedModel]) -> Iterator[Task]:

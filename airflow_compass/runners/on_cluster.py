@@ -1,10 +1,7 @@
 """Doing shards as a cluster's jobs, for a run that is led from this process."""
 
-import contextlib
 import logging
-import signal
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -27,7 +24,7 @@ class OnCluster:
     workers: int
 
     def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: Backends) -> None:
-        with _interrupted_by_signals(), ThreadPoolExecutor(self.workers) as threads:
+        with ThreadPoolExecutor(self.workers) as threads:
             try:
                 for future in [threads.submit(self._do, run, plan, task) for task in tasks]:
                     future.result()
@@ -49,17 +46,3 @@ class OnCluster:
                 self.cluster.run(Job(stage=kind, run=str(run.location), shard=shard.id), self.access_for)
             except CompassError as error:
                 log.warning("%s: %s", shard.label, str(error).removeprefix(f"{shard.label}: "))
-
-
-@contextlib.contextmanager
-def _interrupted_by_signals() -> Iterator[None]:
-    """A kill or a closed terminal cancels the jobs as Ctrl-C does. Under nohup, the run goes on."""
-    is_main = threading.current_thread() is threading.main_thread()
-    fatal = [own for own in (signal.SIGTERM, signal.SIGHUP) if is_main and signal.getsignal(own) == signal.SIG_DFL]
-    for own in fatal:
-        signal.signal(own, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for own in fatal:
-            signal.signal(own, signal.SIG_DFL)

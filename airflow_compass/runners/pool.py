@@ -91,7 +91,7 @@ def _gpus_for(plan: Plan, task: Task) -> int:
 def _load(plan: Plan, task: Task) -> str | None:
     """The model that a task would leave in its worker's memory, or needs a GPU for."""
     model = _model_of(plan, task)
-    return model.spec.name if model and ("weights" in model.ingredients or model.spec.resources.gpus) else None
+    return model.spec.name if model and (model.loads_weights or model.spec.resources.gpus) else None
 
 
 class _Worker:

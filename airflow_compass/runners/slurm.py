@@ -58,6 +58,7 @@ class Slurm(Cluster):
         command += [f"--mem={math.ceil(order.mebibytes)}M"] if wanted.memory else []
         command += [*self._extra, f"--job-name={name}", self._python, "-u", *order.arguments, "stdin"]
         public, secret = self._environments(order)
+        order.receipts.start_try()
         return _Srun(name, command, public, order.secrets | {"environment": secret})
 
     def _environments(self, order: Order) -> tuple[dict[str, str], dict[str, str]]:

@@ -106,7 +106,7 @@ def _execute(file_name: str, planned: PlannedScorer) -> types.ModuleType:
 def _import(name: str) -> types.ModuleType:
     try:
         return importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"The scorer's module {name!r} does not import: {type(error).__name__}: {error}") from None
 
 

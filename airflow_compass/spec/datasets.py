@@ -19,6 +19,12 @@ class PromptMessage(Section):
     content: str
 
 
+class MetricSpec(Section):
+    """What a scorer cannot say of one of its metrics."""
+
+    higher_is_better: bool
+
+
 class DatasetSpec(Section):
     """A dataset from the catalog, or a file of your own."""
 
@@ -35,6 +41,8 @@ class DatasetSpec(Section):
     """Take the keys that are left out here from OpenCompass's <path>.meta.json, if there is one."""
     subsets: Texts | None = Field(None, min_length=1)
     limit: int | None = Field(None, ge=1)
+    """Draw N samples from each subset, by the seed and their content. A larger draw contains a smaller one."""
+    first: int | None = Field(None, ge=1)
     """Take the first N samples of each subset."""
     method: Method | None = None
     instruction: str | None = None
@@ -61,6 +69,8 @@ class DatasetSpec(Section):
     """A column that the likelihood methods score after each option, where the options are openings of one text."""
     scorer: Text | dict[str, dict[str, JsonValue] | list[JsonValue] | None] | None = None
     """A scorer's name, such as choice or math; one with settings; or file.py:function or module:function."""
+    metrics: dict[Text, MetricSpec] = {}
+    """By metric, whether higher is better. A regression gate needs this for a key of your scorer's dict."""
     shots: int | None = Field(None, ge=0)
     """How many solved examples come before each question."""
     solution: Text | None = None

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from airflow_compass.spec.base import Section, Text, Texts, require_known
 
 Check = Literal["duplicates", "leaked_examples", "empty", "cut_off", "unanswered", "looping"]
+OnInconclusive = Literal["auto", "pass", "fail"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -19,7 +20,7 @@ class Baseline(Section):
     run: Text | None = None
     """The name of a run in the work dir, or a run's folder or URL."""
     last_passed: bool = False
-    """The latest earlier run with this spec's name in which the model got through its gates."""
+    """The latest earlier run of this evaluation in which the model got through its gates."""
 
     @model_validator(mode="after")
     def _names_one(self) -> Self:
@@ -54,8 +55,8 @@ class GateSpec(Section):
     """A model of this spec, {run: ..., model: ...} or {last_passed: true}."""
     max_drop: float | None = Field(None, ge=0)
     """How many points worse than the baseline the model may be."""
-    on_inconclusive: Literal["pass", "fail"] = "pass"
-    """What becomes of the candidate when a drop is neither shown nor ruled out."""
+    on_inconclusive: OnInconclusive = "auto"
+    """When a drop is neither shown nor ruled out: auto holds the model if its mean fell by more than max_drop."""
 
     @model_validator(mode="after")
     def _has_a_bound(self) -> Self:

@@ -17,12 +17,14 @@ from airflow_compass.spec.models import JudgeSpec, ModelSpec, Sharding
 from airflow_compass.spec.outputs import Outputs
 from airflow_compass.spec.suites import with_suites_expanded
 
+DEFAULT_NAME = "default"
+
 
 class Spec(Section):
     """An evaluation: models, datasets and gates."""
 
     format: int = Field(1, ge=1, le=1)
-    name: Name = "default"
+    name: Name = DEFAULT_NAME
     work_dir: Text | None = None
     """Where runs are stored: a folder or any fsspec URL."""
     cache_dir: Text | None = None
@@ -41,6 +43,10 @@ class Spec(Section):
     gates: list[GateSpec] = []
     quality: QualitySpec = QualitySpec()
     outputs: Outputs = Outputs()
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.gates) or self.quality.can_fail_the_gate
 
     @model_validator(mode="before")
     @classmethod

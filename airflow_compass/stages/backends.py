@@ -27,6 +27,10 @@ class Backends:
         self.given_up: dict[str, CompassError] = {}
         """Models that failed as a whole, which their next shards need not find out again."""
 
+    def will_ask(self, spec: ModelSpec) -> bool:
+        """False for a model whose stored replies are only scored."""
+        return True
+
     def adjusted(self, spec: ModelSpec) -> ModelSpec:
         return with_capacity(spec, self._capacity.get(spec.name))
 

@@ -1,20 +1,41 @@
 """Finding the model that a regression gate compares its candidate with."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
+from airflow_compass.decisions import GateCheck
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.spec.gates import Baseline
+from airflow_compass.spec.schema import DEFAULT_NAME
 from airflow_compass.stages.pairing import NotComparableError, ScoredRun, Side
 from airflow_compass.store import Location, RunFolder, WorkDir
-from airflow_compass.store.notes import RunNotes, scores_digest
+from airflow_compass.store.notes import RunNotes
+
+
+@dataclass(frozen=True)
+class Release:
+    """An earlier run in which a model had gates and was not held."""
+
+    run: RunFolder
+    checks: list[GateCheck]
+    """That model's."""
+
+    @property
+    def has_only_bounds(self) -> bool:
+        return all(check.max_drop is None for check in self.checks)
+
+    def repeats(self, earlier: "Release") -> bool:
+        """Whether it only evaluated the earlier release's model again."""
+        comparisons = [check.comparison for check in self.checks if check.comparison]
+        against_it = [comparison for comparison in comparisons if comparison.baseline.run == earlier.run.name]
+        return bool(against_it) and all(comparison.same_model for comparison in against_it)
 
 
 @dataclass(frozen=True)
 class Found:
     side: Side
-    first: Side | None = None
-    """The first run that passed, where that is not also the last."""
+    earlier: list[tuple[RunFolder, int]] = field(default_factory=list)
+    """Under `last_passed`, the releases before it, oldest first. Each comes with the number of those since."""
 
 
 def find_baseline(baseline: Baseline, candidate: Side) -> Found:
@@ -27,15 +48,22 @@ def find_baseline(baseline: Baseline, candidate: Side) -> Found:
         except InputError as error:
             raise NotComparableError(str(error).rstrip(".")) from None
     folder, name = candidate.run.folder, candidate.run.plan.name
-    earlier = [run for run in WorkDir(str(folder.location.parent)).runs() if run.name < folder.name]
-    last = _first_that_passed(earlier, name, model)
-    if last is None:
+    history = _releases(folder, name, model)
+    last = newer = next(history, None)
+    if last is None or newer is None:
+        where = "of this DAG and task group" if name == DEFAULT_NAME and _owner(folder) else f"of {name!r}"
         raise NotComparableError(
-            f"no earlier run of {name!r} has passed a gate on {model}, so there is no baseline. "
+            f"no earlier run {where} has passed a gate on {model}, so there is no baseline. "
             "Set the first one with a run whose gate has min_score or another baseline"
         )
-    before = [run for run in reversed(earlier) if run.name < last.run.folder.name]
-    return Found(last, _first_that_passed(before, name, model))
+    earlier, since = [], 0
+    # A run with only bounds starts the count anew.
+    while not newer.has_only_bounds and (release := next(history, None)):
+        if not newer.repeats(release):
+            since += 1
+        earlier.append((release.run, since))
+        newer = release
+    return Found(Side(ScoredRun(last.run), model), earlier[::-1])
 
 
 def pinned(run: str, model: str, beside: RunFolder) -> Side:
@@ -54,13 +82,21 @@ def model_of(run: ScoredRun, model: str) -> Side:
     return Side(run, model)
 
 
-def _first_that_passed(runs: Iterable[RunFolder], name: str, model: str) -> Side | None:
-    for run in runs:
-        for decision in RunNotes(run).decisions(most=1):
-            if decision.verdict == "fail" or all(check.model != model for check in decision.checks):
-                continue
-            # A run that was planned again since may hold other weights than those that passed.
-            summary = run.summary() if run.has_summary() else None
-            if summary and summary.name == name and scores_digest(summary) == decision.scores:
-                return Side(ScoredRun(run), model)
-    return None
+def _releases(before: RunFolder, name: str, model: str) -> Iterator[Release]:
+    """Newest first. A spec without a name of its own has only the runs of its own DAG and task group."""
+    owner = _owner(before)
+    for run in WorkDir(str(before.location.parent)).runs():
+        if run.name >= before.name or (name == DEFAULT_NAME and _owner(run) != owner):
+            continue
+        decision = RunNotes(run).standing_decision()
+        if decision is None or decision.held:
+            continue
+        checks = [check for check in decision.checks if check.model == model]
+        if checks and run.outline()[0].name == name:
+            yield Release(run, checks)
+
+
+def _owner(run: RunFolder) -> tuple[str, str] | None:
+    """The DAG and the plan task, whose id holds its group's. None for a run from the command line."""
+    origin = RunNotes(run).origin()
+    return (origin.dag_id, origin.task_id) if origin else None

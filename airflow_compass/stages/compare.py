@@ -1,14 +1,15 @@
 """Two models side by side on all their datasets, and the samples on which they differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from airflow_compass.decisions import Comparison
+from airflow_compass.stages.gating.regression import Case, Judged, RegressionGate, require_directions
 from airflow_compass.stages.pairing import NotComparableError, Pairing, Side, pair
 from airflow_compass.stages.samples import shard_lines
 from airflow_compass.stages.shares import Question
-from airflow_compass.stats import Corrected, correct
+from airflow_compass.stats import correct
 
 Line = dict[str, Any]
 
@@ -16,7 +17,6 @@ Line = dict[str, Any]
 @dataclass(frozen=True)
 class Compared:
     pairing: Pairing
-    corrected: Corrected
     figures: Comparison
 
 
@@ -27,16 +27,30 @@ class Flip:
     candidate: Line
 
 
-def compare_models(baseline: Side, candidate: Side, only: str | None = None) -> tuple[list[Compared], dict[str, str]]:
+def compare_models(
+    baseline: Side, candidate: Side, only: str | None = None, *, for_verdicts: bool = False
+) -> tuple[list[Compared], dict[str, str]]:
     """The comparisons, and by dataset or group why there is none."""
     pairings, refused = [], {}
     for name in [only] if only else comparable_names(candidate):
         try:
+            if for_verdicts:
+                require_directions(candidate, name, None)
             pairings.append(pair(baseline, candidate, name))
         except NotComparableError as error:
             refused[name] = str(error)
     both = zip(pairings, correct([pairing.contrast for pairing in pairings]), strict=True)
-    return [Compared(pairing, corrected, pairing.comparison(corrected)) for pairing, corrected in both], refused
+    return [Compared(pairing, pairing.comparison(corrected)) for pairing, corrected in both], refused
+
+
+def judge_as_a_gate(candidate: Side, compared: Sequence[Compared], max_drop: float) -> Judged:
+    """As one gate on all the datasets, and one on each group, would."""
+    gate, cases = RegressionGate(candidate, max_drop, len(compared)), [Case(one.pairing) for one in compared]
+    judged = gate.judge([case for case in cases if not case.pairing.group])
+    for case in cases:
+        if case.pairing.group:
+            judged.add(gate.judge([case]))
+    return judged
 
 
 def comparable_names(side: Side) -> list[str]:

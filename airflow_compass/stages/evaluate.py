@@ -48,7 +48,7 @@ def scores_last(plan: Plan, shard: Shard) -> bool:
 
     It then has its baseline's replies, and a local judge and the models do not take turns at being loaded.
     """
-    return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and "weights" in plan.judge.ingredients)
+    return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and plan.judge.loads_weights)
 
 
 def _shard_verdicts(

@@ -55,10 +55,10 @@ def export_pairs(run: RunFolder, plan: Plan, scores: Mapping[Pair, Mapping[str, 
     for pair, shards in shards_by_pair(plan.shards).items():
         model, name = pair
         for file in predictions.prediction_files(run.location / f"predictions/{model}", name, plan.datasets):
-            file.remove()
+            file.withdraw()
         results_file = run.location / f"results/{model}/{name}.json"
         if pair not in scores:
-            results_file.remove()
+            results_file.withdraw()
             failed = sum(found.failed if (found := run.inference(shard)) else float("inf") for shard in shards)
             wanted |= {pair} if outputs.predictions and failed <= plan.tolerated_failures(name) else set()
         elif outputs.predictions or outputs.details:

@@ -1,11 +1,11 @@
 """Planning what a judge adds to a run. Who judges, and against whom, is part of a dataset's protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from airflow_compass.digest import digest
-from airflow_compass.errors import InputError, suggest
+from airflow_compass.errors import InputError, abridged, suggest
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
-from airflow_compass.spec import Generation, Spec
+from airflow_compass.spec import Generation, ModelSpec, Spec
 
 _JUDGE_TOKENS = 2048
 
@@ -22,6 +22,24 @@ def check_judging(spec: Spec, datasets: Mapping[str, PlannedDataset]) -> None:
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} is no model. {suggest(baseline, models)}")
         if baseline and (models[baseline].optional or name not in (models[baseline].datasets or [name])):
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} must run on it, and not be optional.")
+        if dataset.judged and spec.judge and spec.judge.backend == "recorded":
+            judged = [model for model in spec.models if name in (model.datasets or [name]) and model.name != baseline]
+            _require_recorded_replies(name, judged)
+
+
+def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None:
+    """A recorded verdict does not read the reply, so it holds only for the one that it was given on."""
+    where = f"Dataset {dataset!r}: a recorded judge's verdicts are about one model's recorded replies"
+    if len(judged) > 1:
+        raise InputError(
+            f"{where}, but {abridged(model.name for model in judged)} would share them. "
+            "Evaluate each model in a spec of its own, with its own file of verdicts."
+        )
+    if judged and judged[0].backend != "recorded":
+        raise InputError(
+            f"{where}, but {judged[0].name!r} is asked anew. Give it the backend recorded, with the replies that "
+            "were judged, as compass samples prints them."
+        )
 
 
 def with_generation(judge: PlannedModel) -> PlannedModel:

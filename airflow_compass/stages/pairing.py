@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from airflow_compass.decisions import Comparison, ModelInRun
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, ScoreRow, Shard, ShardProblem, Verdict
-from airflow_compass.scoring.pooled import UNBOUNDED
+from airflow_compass.records import Decoding, Reply, ScoreRow, Shard, ShardProblem, Verdict
+from airflow_compass.stages.metrics import higher_is_better, is_unbounded
 from airflow_compass.stages.pair_reading import shards_by_pair
 from airflow_compass.stages.shares import Answers, Question, earned, is_pooled, pseudo_values
 from airflow_compass.stats import Contrast, Corrected, Stratum
@@ -81,11 +81,28 @@ class Side:
         rows = self._rows.get((dataset, subset), ())
         return next((row for row in rows if (row.metric == metric if metric else row.primary)), None)
 
+    def direction(self, dataset: str, metric: str | None) -> bool | None:
+        """Whether higher is better. None if the spec would have to say, and does not."""
+        primary = self.row(dataset)
+        if primary is None:
+            return None
+        return higher_is_better(self.run.plan.datasets[dataset], metric or primary.metric, primary.metric)
+
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
+        for _, verdicts in self._scored_shards(dataset):
+            yield from (verdict for verdict in verdicts if verdict.name.dataset == dataset)
+
+    def replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
+        for replies, verdicts in self._scored_shards(dataset):
+            for reply, verdict in zip(replies, verdicts, strict=True):
+                if verdict.name.dataset == dataset:
+                    yield reply, verdict
+
+    def _scored_shards(self, dataset: str) -> Iterator[tuple[Iterable[Reply], Iterable[Verdict]]]:
         for shard in self.shards_by_dataset.get(dataset, ()):
             inference = self.run.folder.inference(shard)
-            found = self.run.folder.verdicts(shard, inference) if inference else None
-            yield from (verdict for verdict in found or () if verdict.name.dataset == dataset)
+            if inference and (verdicts := self.run.folder.verdicts(shard, inference)):
+                yield inference.replies, verdicts
 
     @cached_property
     def _rows(self) -> dict[tuple[str, str | None], list[ScoreRow]]:
@@ -108,8 +125,8 @@ class Pairing:
     worse: int
     better: int
     failed: int
-    same_model: bool
-    """The same weights and settings gave the same results, so there is nothing to infer."""
+    bounded: bool
+    """Whether the scale runs from 0 to 100."""
     group: bool = False
     flips: Mapping[Question, float] = field(default_factory=dict)
     """The candidate's gain, from -1 to 1, on each question where there is one."""
@@ -132,6 +149,7 @@ class Pairing:
             corrected_high=corrected_high,
             corrected_p_value=corrected.p_value,
             samples=self.contrast.samples,
+            same_model=self.contrast.same_model,
         )
 
 
@@ -140,8 +158,11 @@ def pair(baseline: Side, candidate: Side, name: str, subset: str | None = None, 
     plan = candidate.run.plan
     if name in plan.groups and name not in plan.datasets:
         return _pair_group(baseline, candidate, name, plan.groups[name])
-    row, score = _complete_row(candidate, name, subset, metric, favoured=False)
-    other, baseline_score = _complete_row(baseline, name, subset, row.metric, favoured=True)
+    row = _complete_row(candidate, name, subset, metric)
+    other = _complete_row(baseline, name, subset, row.metric)
+    # Failed samples count against the candidate on both sides. Its direction holds for both.
+    worst, best = (min, max) if row.higher_is_better else (max, min)
+    score, baseline_score = worst(_extremes(row)), best(_extremes(other))
     if row.protocol != other.protocol:
         raise NotComparableError(
             f"{baseline} was scored under another protocol: its samples, prompt, method or scorer differ. "
@@ -150,18 +171,20 @@ def pair(baseline: Side, candidate: Side, name: str, subset: str | None = None, 
     sign = 1 if row.higher_is_better else -1
     both = (_answers(candidate, row), _answers(baseline, other))
     datasets = (plan.datasets[name], baseline.run.plan.datasets[name])
-    # Whichever way a metric of sums runs, a sample's own score is better where it is higher.
-    pooled = is_pooled(both[0], row.metric)
-    upwards = pooled or row.higher_is_better
+    pooled, bounded = is_pooled(both[0], row.metric), not is_unbounded(datasets[0], row.metric)
+    # Under a perplexity, a sample's own score is a probability, which is better where it is higher.
+    upwards = row.higher_is_better or not bounded
     ours = earned(both[0], row, datasets[0], if_failed=int(not upwards))
     theirs = earned(both[1], other, datasets[1], if_failed=int(upwards))
     gains = {question: (value - theirs[question]) * (1 if upwards else -1) for question, value in ours.items()}
     shares = [pseudo_values(own, row.metric, datasets[0]) for own in both] if pooled else [ours, theirs]
     contrast = None
     if shares[0] and shares[1]:
-        contrast = _paired((shares[0], score), (shares[1], baseline_score), sign, bounded=row.metric not in UNBOUNDED)
+        contrast = _paired((shares[0], score), (shares[1], baseline_score), sign, bounded=bounded)
+    contrast = contrast or _unpaired(other, row, sign * (score - baseline_score))
     flips = {question: gain for question, gain in gains.items() if abs(gain) > _ROUNDING}
     worse = sum(gain < 0 for gain in flips.values())
+    same_model = not flips and score == baseline_score and _same_model(baseline, candidate, name)
     return Pairing(
         baseline=baseline,
         dataset=name,
@@ -170,11 +193,11 @@ def pair(baseline: Side, candidate: Side, name: str, subset: str | None = None, 
         higher_is_better=row.higher_is_better,
         baseline_score=baseline_score,
         score=score,
-        contrast=contrast or _unpaired(other, row, sign * (score - baseline_score)),
+        contrast=replace(contrast, same_model=same_model),
         worse=worse,
         better=len(flips) - worse,
         failed=row.failed + other.failed,
-        same_model=not flips and score == baseline_score and _same_model(baseline, candidate, name),
+        bounded=bounded,
         flips=flips,
     )
 
@@ -195,22 +218,22 @@ def _pair_group(baseline: Side, candidate: Side, name: str, weights: Mapping[str
         worse=sum(member.worse for _, member in members),
         better=sum(member.better for _, member in members),
         failed=sum(member.failed for _, member in members),
-        same_model=all(member.same_model for _, member in members),
         flips={},
     )
 
 
-def _complete_row(
-    side: Side, dataset: str, subset: str | None, metric: str | None, *, favoured: bool
-) -> tuple[ScoreRow, float]:
-    """The row, and its score with failed samples counted for the model or against it."""
+def _complete_row(side: Side, dataset: str, subset: str | None, metric: str | None) -> ScoreRow:
     row = side.row(dataset, subset, metric)
     if row is None:
         raise NotComparableError(f"{side} has no {metric or 'score'} on {dataset}")
     if row.score is None or row.if_failed_wrong is None or row.if_failed_right is None:
         raise NotComparableError(f"the score of {side} on {dataset} is incomplete")
-    choose = max if favoured == row.higher_is_better else min
-    return row, choose(row.if_failed_wrong, row.if_failed_right)
+    return row
+
+
+def _extremes(row: ScoreRow) -> list[float]:
+    """The score, were its failed samples all wrong or all right."""
+    return [score for score in (row.if_failed_wrong, row.if_failed_right) if score is not None]
 
 
 def _answers(side: Side, row: ScoreRow) -> Answers:

@@ -63,7 +63,7 @@ def shard_names(plan: Plan, shard: Shard) -> Iterator[SampleName]:
     for piece in shard.pieces:
         dataset, offset = plan.datasets[piece.dataset], 0
         for subset in dataset.subsets:
-            for index in range(max(piece.start - offset, 0), min(piece.stop - offset, subset.samples)):
+            for index in subset.indexes[max(piece.start - offset, 0) : max(piece.stop - offset, 0)]:
                 for repeat in range(dataset.repeats):
                     yield SampleName(dataset.name, subset.name, index, repeat)
             offset += subset.samples

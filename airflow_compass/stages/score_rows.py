@@ -6,7 +6,7 @@ from typing import Any
 from airflow_compass.digest import digest
 from airflow_compass.records import PlannedDataset, PlannedModel, ScoreRow
 from airflow_compass.scoring.function import DEFAULT_METRIC
-from airflow_compass.scoring.pooled import UNBOUNDED
+from airflow_compass.stages.metrics import higher_is_better, is_unbounded
 from airflow_compass.stages.tally import COUNTS, SCORES, Tally
 from airflow_compass.stats.intervals import reach_of_mean
 from airflow_compass.stats.repeats import Estimator, estimators
@@ -33,6 +33,7 @@ class Pair:
     def rows(self) -> Iterator[ScoreRow]:
         parts = [(subset.name, subset.protocol) for subset in self.dataset.subsets if subset.name]
         measures = self._measures()
+        primary = next(iter(measures))
         for subset, protocol in [(None, self.dataset.protocol), *parts]:
             for position, (metric, measure) in enumerate(measures.items()):
                 if position and self.tallies(subset)[-1].measures_nothing(measure):
@@ -47,14 +48,15 @@ class Pair:
                     method=self.dataset.method,
                     metric=metric,
                     primary=position == 0,
-                    higher_is_better=metric not in UNBOUNDED,
+                    higher_is_better=higher_is_better(self.dataset, metric, primary) is not False,
                     **self._figures(subset, measure),
                 )
 
     def _measures(self) -> dict[str, str | Estimator]:
-        names, repeats = self.metrics or [DEFAULT_METRIC], self.dataset.repeats
+        # A user's scorer that met no reply has named no metric.
+        names, repeats = self.metrics or list(self.dataset.directions) or [DEFAULT_METRIC], self.dataset.repeats
         measures: dict[str, str | Estimator] = {name: name for name in names}
-        if repeats > 1 and not self.dataset.circular and names[0] not in UNBOUNDED:
+        if repeats > 1 and not self.dataset.circular and not is_unbounded(self.dataset, names[0]):
             measures[f"avg@{repeats}"] = names[0]
             if not self.total.graded:
                 measures |= {
@@ -85,6 +87,9 @@ def group_rows(groups: Mapping[str, Mapping[str, float]], rows: Sequence[ScoreRo
                     "group": True,
                 }
                 figures = _averaged([row.model_dump() for row in members], shares)
+                if len({row.higher_is_better for row in members}) > 1:
+                    # A mean of scores that run in both directions says nothing.
+                    figures |= dict.fromkeys(SCORES)
                 yield members[0].model_copy(update=own | figures)
 
 

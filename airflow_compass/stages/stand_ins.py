@@ -16,6 +16,9 @@ class WithStandIns(Backends):
         super().__init__(access_for, shards_at_once=1)
         self._known = known
 
+    def will_ask(self, spec: ModelSpec) -> bool:
+        return spec.name not in self._known
+
     def open(self, spec: ModelSpec, cache_root: Location) -> Backend:
         return _StandIn(spec, self._known[spec.name]) if spec.name in self._known else super().open(spec, cache_root)
 

@@ -58,6 +58,7 @@ def _save(run: RunFolder, plan: Plan, pair: Pair, replies: list[bytes]) -> None:
             "abbr": pair[0],
             "type": model.spec.backend,
             "path": model.spec.model,
+            "revision": model.spec.revision,
             "fingerprint": model.fingerprint,
         },
         "datasets": {"abbr": pair[1], "protocol": dataset.protocol, "requests": asked(plan, pair), "replies": content},

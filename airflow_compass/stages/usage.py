@@ -27,6 +27,14 @@ def add_usage(sums: Counter[str], run_name: str, reply: Reply | Judgment) -> Non
         sums["microseconds"] += round(1e6 * (reply.seconds or 0))
 
 
+def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
+    """A shard's sums, for a later run that takes over its replies and pays nothing."""
+    sums = dict(usage)
+    for key in ("replies", "prompt_tokens", "reply_tokens"):
+        sums[f"cached_{key}"] = sums.get(f"cached_{key}", 0) + sums.pop(key, 0)
+    return sums
+
+
 def run_usage(run: RunFolder, plan: Plan, judgments: Iterable[Judgment]) -> list[Usage]:
     sums: dict[str, Counter[str]] = {name: Counter() for name, model in plan.models.items() if model.reuse != "never"}
     for shard in plan.shards:

@@ -1,7 +1,7 @@
 """How much better one model does than another on the same questions, with a test and an interval."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
@@ -11,6 +11,7 @@ Test = Literal["mcnemar", "t", "unpaired"]
 ALPHA = 0.05
 _POINTS = 100
 _HALVINGS = 40
+_LARGEST_Z = 37.0
 _ROUNDING = 1e-9
 
 
@@ -43,7 +44,7 @@ class Stratum:
     @classmethod
     def unpaired(cls, count: int, gain: float, reaches: Iterable[float]) -> "Stratum":
         """From two scores that are no means of samples, given how far each one's 95% interval reaches."""
-        error = math.hypot(*reaches) / _quantile(ALPHA)
+        error = math.hypot(*reaches) / quantile(ALPHA)
         return cls(count, gain, error**2 * max(count - 1, 1), test="unpaired", bounded=False)
 
     @property
@@ -57,10 +58,11 @@ class Stratum:
     @property
     def squared_step(self) -> float:
         """How far one more disagreement would move the result: a whole flip, until smaller ones have been seen."""
-        if not self.bounded:
-            return 0.0
+        changed = self.worse + self.better
         squares = self.count * (self.variance + self.mean**2)
-        return (self.weight / self.count) ** 2 * (squares + _POINTS**2) / (self.worse + self.better + 1)
+        # A scale without ends has no whole flip, so there the step is like those that were seen.
+        step = (squares + _POINTS**2) / (changed + 1) if self.bounded else squares / max(changed, 1)
+        return (self.weight / self.count) ** 2 * step
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,18 @@ class Contrast:
     """A weighted mean of strata: one dataset, the subsets that a total averages, or a group's datasets."""
 
     strata: tuple[Stratum, ...]
+    same_model: bool = False
+    """One model stands on both sides, so there is no gain and no doubt of that."""
 
     @classmethod
     def mean_of(cls, parts: Sequence[tuple[float, "Contrast"]]) -> "Contrast":
         total = sum(weight for weight, _ in parts)
-        return cls(
-            tuple(replace(own, weight=own.weight * weight / total) for weight, part in parts for own in part.strata)
+        strata = tuple(
+            replace(stratum, weight=stratum.weight * weight / total)
+            for weight, part in parts
+            for stratum in part.strata
         )
+        return cls(strata, same_model=all(part.same_model for _, part in parts))
 
     @property
     def gain(self) -> float:
@@ -100,34 +107,47 @@ class Contrast:
         )
 
     def p_value(self) -> float:
-        """Two-sided, against no difference."""
-        from scipy.special import betainc, stdtr
-
+        """Two-sided, against no difference: the smallest alpha at which `interval` excludes zero."""
         if abs(self.gain) < _ROUNDING:
             return 1.0
         if self.test == "mcnemar":
-            fewer, more = sorted((self.strata[0].worse, self.strata[0].better))
-            return min(2 * float(betainc(more, fewer + 1, 0.5)), 1.0)
-        error = math.sqrt(self._squared_error())
-        student = 2 * float(stdtr(self._freedom(), -abs(self.gain) / error)) if error else 0.0
-        if self.test == "unpaired":
-            return student
-        # A few alike gains have no variance, yet prove no more than as many coin tosses.
-        return max(student, float(2 ** (1 - sum(stratum.worse + stratum.better for stratum in self.strata))))
+            only = self.strata[0]
+            return _alpha(abs(only.better - only.worse) / math.sqrt(only.better + only.worse))
+        reach = self._reach()
+        excluding, including = 0.0, _LARGEST_Z
+        for _ in range(_HALVINGS):
+            z = (excluding + including) / 2
+            if reach(z) < abs(self.gain):
+                excluding = z
+            else:
+                including = z
+        return _alpha(excluding)
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
-        from scipy.special import stdtrit
-
-        z = _quantile(alpha)
+        if self.same_model:
+            return 0.0, 0.0
+        z = quantile(alpha)
         if self.test == "mcnemar":
             only = self.strata[0]
             low = _tango_low(only.count, only.better, only.worse, z)
             return _POINTS * low, -_POINTS * _tango_low(only.count, only.worse, only.better, z)
-        # Room for disagreements too rare to have been seen, as a score interval has.
-        unseen = z**2 * max(stratum.squared_step for stratum in self.strata)
-        reach = float(stdtrit(self._freedom(), 1 - alpha / 2)) * math.sqrt(self._squared_error() + unseen)
+        reach = self._reach()(z)
         limit = _POINTS if all(stratum.bounded for stratum in self.strata) else math.inf
         return max(self.gain - reach, -limit), min(self.gain + reach, limit)
+
+    def _reach(self) -> Callable[[float], float]:
+        """How far Student's interval reaches to each side, as a function of the normal quantile of its level."""
+        from scipy.special import stdtrit
+
+        freedom, squared_error = self._freedom(), self._squared_error()
+        squared_step = max(stratum.squared_step for stratum in self.strata)
+
+        def reach(z: float) -> float:
+            # Room for disagreements too rare to have been seen, as a score interval has.
+            error = math.sqrt(squared_error + z**2 * squared_step)
+            return abs(float(stdtrit(freedom, _alpha(z) / 2))) * error if error else 0.0
+
+        return reach
 
     def _squared_error(self) -> float:
         return sum(stratum.squared_error for stratum in self.strata)
@@ -138,8 +158,13 @@ class Contrast:
         return self._squared_error() ** 2 / spread if spread else sum(stratum.freedom for stratum in self.strata)
 
 
-def _quantile(alpha: float) -> float:
+def quantile(alpha: float) -> float:
+    """The z that a normal value exceeds in size with the chance `alpha`."""
     return NormalDist().inv_cdf(1 - alpha / 2)
+
+
+def _alpha(z: float) -> float:
+    return math.erfc(z / math.sqrt(2))
 
 
 def _tango_low(count: float, better: float, worse: float, z: float) -> float:

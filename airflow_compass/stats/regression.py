@@ -12,29 +12,37 @@ _MOST_GROWTH = 2**30
 _HALVINGS = 20
 
 
+def drops_by_more_than(contrast: Contrast, points: float) -> bool:
+    """Whether the measured drop exceeds `points`, significant or not."""
+    return contrast.gain < -points - _ROUNDING
+
+
 @dataclass(frozen=True)
 class Corrected:
-    """A contrast as one of `family` that are looked at together."""
+    """A contrast as one of `family` that are looked at together, by Bonferroni's method."""
 
     contrast: Contrast
     family: int
-    p_value: float
+
+    @property
+    def p_value(self) -> float:
+        return min(self.family * self.contrast.p_value(), 1.0)
 
     def interval(self) -> tuple[float, float]:
-        """Bonferroni's: all the family's intervals hold together 95% of the time."""
+        """All the family's intervals hold together 95% of the time."""
         return self.contrast.interval(ALPHA / self.family)
 
     def verdict(self, max_drop: float) -> GateVerdict:
-        if self.contrast.gain < -max_drop - _ROUNDING:
-            return "fail" if self.p_value < ALPHA else "inconclusive"
-        return "pass" if self.interval()[0] >= -max_drop else "inconclusive"
+        low, high = self.interval()
+        if drops_by_more_than(self.contrast, max_drop):
+            return "fail" if high < 0 else "inconclusive"
+        return "pass" if low >= -max_drop else "inconclusive"
 
     def samples_to_decide(self, max_drop: float) -> int | None:
         """How many samples in all would give a verdict, if they went as these did. None if no number would."""
 
         def decides(factor: float) -> bool:
-            grown = self.contrast.scaled(factor)
-            return Corrected(grown, self.family, self.family * grown.p_value()).verdict(max_drop) != "inconclusive"
+            return Corrected(self.contrast.scaled(factor), self.family).verdict(max_drop) != "inconclusive"
 
         enough = 2.0
         while not decides(enough):
@@ -52,13 +60,4 @@ class Corrected:
 
 
 def correct(contrasts: Sequence[Contrast]) -> list[Corrected]:
-    adjusted = holm([contrast.p_value() for contrast in contrasts])
-    return [Corrected(contrast, len(contrasts), p) for contrast, p in zip(contrasts, adjusted, strict=True)]
-
-
-def holm(p_values: Sequence[float]) -> list[float]:
-    adjusted, highest = [1.0] * len(p_values), 0.0
-    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
-        highest = max(highest, (len(p_values) - rank) * p_values[position])
-        adjusted[position] = min(highest, 1.0)
-    return adjusted
+    return [Corrected(contrast, len(contrasts)) for contrast in contrasts]

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import posixpath
+import shutil
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from airflow_compass.filesystems import open_filesystem
 from airflow_compass.store.scratch import scratch_file
 
 _READ_AHEAD = 2**18
+_COPIERS = 16
 
 
 @dataclass(frozen=True)
@@ -129,5 +132,30 @@ class Location:
         return False
 
     def remove(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        """Clean up, if the store allows it. s3fs does not even report each delete that S3 refuses."""
+        with contextlib.suppress(FileNotFoundError, PermissionError):
             self.fs.rm(self.path, recursive=True)
+
+    def withdraw(self) -> None:
+        """Remove a file that must not be read again. Where we may write but not delete, it is emptied instead."""
+        self.remove()
+        if self.has_content():
+            self.write(b"")
+
+    def has_content(self) -> bool:
+        """Whether the file is there, and not withdrawn."""
+        try:
+            return bool(self.fs.size(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def copy_to(self, target: "Location") -> None:
+        """Copy a folder's files, each whole or not at all. A folder that is not there has none."""
+
+        def copy(path: str) -> None:
+            name = path.removeprefix(f"{self.path}/")
+            with (self / name).open() as source, (target / name).writing() as file:
+                shutil.copyfileobj(source, file)
+
+        with ThreadPoolExecutor(_COPIERS) as pool:
+            list(pool.map(copy, self.fs.find(self.path)))

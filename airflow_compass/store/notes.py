@@ -25,7 +25,7 @@ def scores_digest(summary: Summary) -> str:
 
 class RunNotes:
     def __init__(self, run: RunFolder) -> None:
-        self._run = run.location
+        self._folder, self._run = run, run.location
         # Outside summary/, which a cleared task empties.
         self._decisions = run.location / "decisions"
 
@@ -46,7 +46,7 @@ class RunNotes:
         if review.findings or review.suites:
             _write(file, review)
         else:
-            file.remove()
+            file.withdraw()
 
     def dataset_reviews(self, plan: Outline) -> dict[str, DatasetReview]:
         folder = self._run / "configs/quality"
@@ -67,6 +67,13 @@ class RunNotes:
     def keep(self, decision: GateDecision) -> None:
         _write(self._decisions / f"{decision.decided:%Y%m%d_%H%M%S_%f}.json", decision)
 
+    def standing_decision(self) -> GateDecision | None:
+        """The newest decision, if it is about the scores that the run has now."""
+        for decision in self.decisions(most=1):
+            if self._folder.has_summary() and scores_digest(self._folder.summary()) == decision.scores:
+                return decision
+        return None
+
     def decisions(self, most: int | None = None) -> list[GateDecision]:
         """Newest first."""
         names = [name for name in reversed(self._decisions.names()) if name.endswith(".json")]
@@ -79,7 +86,8 @@ def _write(file: Location, note: Record) -> None:
 
 def _read(file: Location, kind: type[Note]) -> Note | None:
     try:
-        with packs.decoding(file):
-            return kind.model_validate(packs.parse_versioned(file, file.read()))
+        content = file.read()
     except FileNotFoundError:
         return None
+    with packs.decoding(file):
+        return kind.model_validate(packs.parse_versioned(file, content)) if content else None

@@ -91,14 +91,27 @@ class RunFolder:
             raise
 
     def write_plan(self, plan: Plan, spec: Spec) -> None:
-        # What an earlier plan of this run concluded no longer holds. Files with a time in their name stay.
-        for file in (self._summary, self._gate, self.report, self.location / "summary/quality.json"):
-            file.remove()
+        self._withdraw_conclusions()
         resolved = {"format": spec.format, **spec.model_dump(mode="json", exclude_defaults=True)}
         (self.location / "configs/spec.yaml").write(
             yaml.safe_dump(resolved, sort_keys=False, allow_unicode=True).encode()
         )
         _write_record(self._plan, plan)
+
+    def take_plan(self, draft: "RunFolder") -> Plan:
+        """Make the plan that was written in another folder this run's, with its samples."""
+        plan = draft.plan().model_copy(update={"run": self.name})
+        self._withdraw_conclusions()
+        for folder in ("samples", "images", "configs/quality"):
+            (draft.location / folder).copy_to(self.location / folder)
+        (self.location / "configs/spec.yaml").write((draft.location / "configs/spec.yaml").read())
+        _write_record(self._plan, plan)
+        return plan
+
+    def _withdraw_conclusions(self) -> None:
+        """What an earlier plan of this run concluded no longer holds. Files with a time in their name stay."""
+        for file in (self._gate, self._summary, self.report, self.location / "summary/quality.json"):
+            file.withdraw()
 
     def plan(self) -> Plan:
         return _read_record(self._plan, Plan, "plan")
@@ -108,11 +121,11 @@ class RunFolder:
             return Outline.model_validate(stored), Unchecked(Shard, self._plan, stored.get("shards", ()))
 
     def write_summary(self, summary: Summary) -> None:
-        self._gate.remove()
+        self._gate.withdraw()
         _write_record(self._summary, summary)
 
     def has_summary(self) -> bool:
-        return self._summary.exists()
+        return self._summary.has_content()
 
     def summary(self) -> Summary:
         return _read_record(self._summary, Summary, "summarize")
@@ -129,7 +142,7 @@ class RunFolder:
         _write_record(self._gate, decision)
 
     def gate(self) -> GateDecision | None:
-        return _read_record(self._gate, GateDecision, "gate") if self._gate.exists() else None
+        return _read_record(self._gate, GateDecision, "gate") if self._gate.has_content() else None
 
     def write_samples(self, content: str, samples: Samples) -> None:
         """Store samples in blocks, so that a shard reads only its own, and each preamble once a block."""
@@ -189,7 +202,7 @@ class RunFolder:
         self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": problem}).encode())
 
     def clear_problem(self, shard: Shard) -> None:
-        self._problem_file(shard).remove()
+        self._problem_file(shard).withdraw()
 
     def problem(self, shard: Shard) -> str | None:
         """Why the shard's last try failed, if it lived to say."""
@@ -229,8 +242,11 @@ def _read_record(file: Location, kind: type[Stored], stage: str) -> Stored:
 @contextlib.contextmanager
 def _reading(file: Location, stage: str) -> Iterator[dict[str, Any]]:
     try:
+        content = file.read()
+        if not content:
+            raise FileNotFoundError
         with packs.decoding(file):
-            yield packs.parse_versioned(file, file.read())
+            yield packs.parse_versioned(file, content)
     except FileNotFoundError:
         raise InputError(
             f"{file} is not there. Run {stage} first, and use a work dir that every worker can reach."

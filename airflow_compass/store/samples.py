@@ -24,13 +24,18 @@ class Samples(Sequence[Sample]):
         self._preambles: list[Preamble] = []
         self.subsets: list[tuple[str | None, int, str]] = []
         """Each one's name, number of samples and content digest."""
+        self.drawn: dict[str | None, list[int]] = {}
+        """The indexes of each subset whose samples are not simply its first ones."""
         self.characters = self.most_rotations = self.most_turns = 0
         for name, group in itertools.groupby(samples, key=lambda sample: sample.subset):
-            content, start = hashlib.sha256(), len(self)
+            content, indexes = hashlib.sha256(), []
             for sample in group:
                 content.update(sample.preamble.digest.encode())
                 content.update(self._add(sample))
-            self.subsets.append((name, len(self) - start, content.hexdigest()))
+                indexes.append(sample.index)
+            self.subsets.append((name, len(indexes), content.hexdigest()))
+            if indexes[-1] != len(indexes) - 1:
+                self.drawn[name] = indexes
 
     def line(self, position: int) -> bytes:
         return self._lines[position]

@@ -2,5 +2,5 @@ apiVersion: v2
 name: airflow-compass
 description: What Airflow needs to run evaluations in pods. Install it beside the official Airflow chart.
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"

@@ -4,6 +4,7 @@ scripts/check_vllm.py runs the real vLLM.
 """
 
 import asyncio
+import os
 import sys
 import threading
 from importlib.machinery import ModuleSpec
@@ -125,6 +126,15 @@ def test_replies_equal_the_transformers_backends(tmp_path, engines, backend, par
     assert_same(replies, expected)
     assert [reply.cut_off for reply in replies] == [reply.cut_off for reply in expected]
     assert (engines[0].settings[parallel], engines[0].settings["enable_prefix_caching"]) == (2, True)
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_vllm_reports_no_usage_unless_asked_to(tmp_path, engines, monkeypatch, given, seen):
+    monkeypatch.setattr(os, "environ", {**os.environ, "VLLM_NO_USAGE_STATS": given})
+    if given is None:
+        del os.environ["VLLM_NO_USAGE_STATS"]
+    tiny.answer(tiny.save_model(tmp_path), [tiny.request("sky", max_tokens=1)], backend="vllm")
+    assert os.environ["VLLM_NO_USAGE_STATS"] == seen
 
 
 def test_an_ancient_vllm_is_refused(project, engines, monkeypatch):

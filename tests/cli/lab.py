@@ -79,10 +79,11 @@ class Lab:
         write(
             "configs/summarizers/brief.py", f"summarizer = dict(dataset_abbrs=[['twice', 'naive_average']], {groups})"
         )
+        self.config("pinned.py", f"models = [{self.model('adder', revision='1')}]")
         self.config("config.py", f"lark_bot_url = '{lark.root}/hook/secret-4712'")
 
-    def model(self, name, path="fake"):
-        where = f"path='{path}', openai_api_base='{self.server.url}', key='{KEY}'"
+    def model(self, name, path="fake", revision=None):
+        where = f"path='{path}', revision={revision!r}, openai_api_base='{self.server.url}', key='{KEY}'"
         return f"dict(type='OpenAISDK', abbr='{name}', {where}, max_out_len=32, meta_template={_TURNS})"
 
     def config(self, name, *lines, datasets="dict(path='sums.jsonl')"):

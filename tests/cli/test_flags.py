@@ -149,7 +149,7 @@ CASES = [
     Case("--custom-dataset-data-type qa", prompt, "Question: What is 3 + 4?\nA. 7\nB. 8", "What is 3 + 4?", QUIZ),
     Case("--station-path station", stationed, False, 75),
     Case("--read-from-station", lambda ran: (asked(ran), ran.csv), (4, [HEAD, SUMS]), (0, [HEAD, SUMS]),
-         f"{BY_NAME} -sp station", f"{BY_NAME} -sp station -w theirs"),
+         "pinned.py -sp station", "pinned.py -sp station -w theirs"),
     Case("--station-overwrite", stationed, 100, 75, f"{BY_NAME} -sp station", "three_sums.py -sp station"),
 ]
 LOCAL_CASES = [

@@ -5,6 +5,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 
 from airflow_compass import Leaderboard
 from airflow_compass.backends.prompts import as_text
@@ -100,11 +101,44 @@ def test_a_folder_that_does_not_fit_is_left_as_it_was(lab, servers, foreign, fil
     assert (ran.status, message in ran.err, contents(foreign)) == (2, True, before)
 
 
-def test_its_station_is_read(lab, servers, theirs):
+@pytest.mark.parametrize(
+    ("noted", "why"),
+    [
+        ({"revision": "1"}, None),
+        ({"model_kwargs": {"revision": "1"}}, None),
+        ({}, "Without a revision"),
+        ({"revision": "0"}, "differs in revision"),
+        ({"revision": "1", "path": "another"}, "differs in model"),
+        ({"revision": "1", "openai_api_base": "http://127.0.0.1:9/v1/chat/completions"}, "differs in base_url"),
+    ],
+)
+def test_its_station_is_read_where_it_names_the_same_model(lab, servers, theirs, noted, why):
+    config = lab.folder / "config.py"
+    config.write_text(re.sub(r'abbr="(flat|turns)"', r'\g<0>, revision="1"', config.read_text()))
     for name in (name for name in theirs if name.startswith("station/")):
-        lab.project.write(name, json.dumps({"predictions": theirs[name][2], "results": {}, "cfg": {}}))
+        lab.project.write(name, json.dumps({"predictions": theirs[name][2], "results": {}, "cfg": {"models": noted}}))
+    scored = lab.run("config.py -sp station --read-from-station -m eval")
+    assert (scored.status, servers()) == (2 if why else 0, 0)
     ran = lab.run("config.py -sp station --read-from-station")
-    assert (ran.csv, servers(), "by name and prompts alone" in ran.err) == (table(theirs), 0, True)
+    assert (ran.csv, servers()) == (table(theirs), 84 if why else 0)
+    assert not why or (why in ran.err and why in scored.err)
+
+
+@pytest.mark.parametrize("flags", ["-m eval -r", "-r"])
+def test_its_run_does_not_count_for_another_model_than_its_snapshot_names(lab, servers, foreign, flags):
+    snapshot = "models = [\n    dict(abbr='flat', path='older-model', type='opencompass.models.OpenAISDK'),\n]\n"
+    lab.project.write(f"work/{TIME}/configs/{TIME}_77.py", snapshot)
+    before = contents(foreign)
+    ran = lab.run(f"config.py -w work {flags}")
+    assert (ran.status, "older-model" in ran.err, contents(foreign)) == (2, True, before)
+
+
+def test_no_gate_rests_on_its_predictions(lab, servers, foreign):
+    spec = yaml.safe_load(lab.run("config.py -w elsewhere --config-verbose --dry-run").out.partition("\n\nmodel ")[0])
+    lab.project.write("gated.yaml", yaml.safe_dump(spec | {"gates": [{"model": "turns", "min_score": 1}]}))
+    assert (lab.run("gated.yaml -w work -r -m eval").status, servers()) == (2, 0)
+    assert lab.run("config.py -w work -r").status == 0
+    assert (lab.run("gated.yaml -w work -r").status, servers()) == (0, 84)
 
 
 def test_an_import_keeps_its_scores_and_its_folder(lab, theirs, foreign):

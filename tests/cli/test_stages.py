@@ -106,17 +106,17 @@ def test_a_killed_worker_fails_only_its_shard(lab, held):
 
 
 def test_the_station_serves_only_the_same_model_and_prompts(lab):
-    lab.run("config.py -sp station")
+    lab.run("pinned.py -sp station -w theirs")
     stored = json.loads((lab.folder / "station/sums/adder.json").read_bytes())
     assert (list(stored), len(stored["predictions"])) == (["predictions", "results", "cfg"], 4)
-    reading = "-sp station --read-from-station"
+    reading, pinned = "-sp station --read-from-station", f"models = [{lab.model('adder', revision='1')}]"
     for mode in ("eval", "viz"):
-        ran = lab.run(f"config.py {reading} -m {mode}")
+        ran = lab.run(f"pinned.py {reading} -m {mode}")
         assert (ran.status, ran.calls, ran.csv[1]) == (0, [], "sums,accuracy,gen,75.00")
-    lab.config("both.py", datasets="dict(path='sums.jsonl'), dict(path='many.jsonl')")
+    lab.config("both.py", pinned, datasets="dict(path='sums.jsonl'), dict(path='many.jsonl')")
     assert len(lab.run(f"both.py {reading}").calls) == 40
-    lab.config("impostor.py", f"models = [{lab.model('adder', 'off')}]")
-    lab.config("reworded.py", datasets="dict(path='sums.jsonl', human_prompt='Say: {question}')")
+    lab.config("impostor.py", f"models = [{lab.model('adder', 'off', revision='1')}]")
+    lab.config("reworded.py", pinned, datasets="dict(path='sums.jsonl', human_prompt='Say: {question}')")
     for config, why in (("impostor.py", "another model"), ("reworded.py", "prompts or generation settings differ")):
         ran = lab.run(f"{config} {reading}")
         assert (len(ran.calls), why in ran.err) == (4, True)

@@ -143,6 +143,26 @@ def part(name="a", **keys):
     return own | {"samples": [sample | {"reference": "x", "row": {}}], **keys}
 
 
+def test_limit_draws_among_a_tools_samples(project, opencompass, scripted):
+    samples = [{"base": {"question": [{"role": "user", "content": f"q{n}"}]}, "row": {"key": n}} for n in range(50)]
+    opencompass([part(samples=[sample | {"reference": "x"} for sample in samples])])
+    server = scripted(lambda call: completion("x"))
+    project.run("-m", "infer", models=[server.model()], datasets=[{"name": "opencompass:one_gen", "limit": 5}])
+    asked = [int(call.body["messages"][0]["content"][1:]) for call in server.calls]
+    assert len(asked) == 5 < max(asked)
+
+
+@pytest.mark.parametrize(("least", "tokens"), [(None, 1), (4, 5)])
+def test_a_local_model_is_held_to_the_tools_fewest_tokens(project, opencompass, least, tokens):
+    opencompass([part(min_tokens=least)])
+    # It ends its reply at the first chance.
+    folder = tiny.save_model(
+        project.folder / "model", eos_token_id=[n for n in range(len(tiny.tokenizer())) if n != 70]
+    )
+    project.run(models=[{"name": "m", "backend": "transformers", "model": folder}], datasets=["opencompass:one_gen"])
+    assert project.samples()[0]["reply_tokens"] in (tokens - 1, tokens)
+
+
 def test_each_kind_of_model_gets_its_wording_and_subsets_are_averaged(project, opencompass, scripted):
     opencompass([part("a"), part("b")], [{"accuracy": 1}, {"accuracy": 0.5}])
     server = scripted(lambda call: completion("x"))

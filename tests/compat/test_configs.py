@@ -210,7 +210,7 @@ def test_subsets_that_a_config_treats_differently_stay_apart(config):
     imported = "with read_base():\n    from opencompass.configs.datasets.race.race_ppl import race_datasets\n"
     edited = "datasets = race_datasets\ndatasets[0].reader_cfg.test_range = '[:5]'"
     first, second = load_config(config(MODELS, imported, edited)).spec["datasets"]
-    assert (first.pop("limit"), "limit" in second) == (5, False)
+    assert (first.pop("first"), "first" in second) == (5, False)
     assert {(own["name"], *own["subsets"]) for own in (first, second)} == {
         ("race-high", "high"),
         ("race-middle", "middle"),
@@ -410,3 +410,30 @@ def test_a_config_is_the_spec_of_a_task_group(project, config, fake_llm):
     [summary] = (airflow.home / "compass").glob("2*/summary/summary.json")
     assert [(row["samples"], row["score"]) for row in json.loads(summary.read_text())["rows"]] == [(3, 100)]
     assert files_holding(KEY, project.folder) == [file]
+
+
+@pytest.mark.parametrize(("key", "sent"), [("", "none"), ("key='ENV', ", "the-vendors-key")])
+def test_a_named_server_gets_the_vendors_key_only_if_the_config_asks(project, config, scripted, monkeypatch, key, sent):
+    monkeypatch.setenv("OPENAI_API_KEY", "the-vendors-key")
+    server = scripted(lambda call: completion("2"))
+    models = f"models = [dict(type=OpenAISDK, abbr='m', path='fake', {key}openai_api_base='{server.url}')]\n"
+    project.compass(
+        "run", config(models, f"datasets = [dict(path='{project.sums(1)['path']}')]"), "-w", project.work_dir
+    )
+    assert [call.headers["authorization"] for call in server.calls] == [f"Bearer {sent}"]
+
+
+def test_two_files_of_one_name_are_not_chosen_between(project):
+    for folder in ("new", "old"):
+        project.write(
+            f"configs/models/{folder}/mine.py", f"models = [dict(type='OpenAISDK', abbr='m', path='{folder}')]"
+        )
+    with pytest.raises(InputError, match=r"could be any of .*new/mine.py, .*old/mine.py"):
+        find_models(["mine"], project.folder / "configs")
+
+
+def test_messages_are_not_flattened_for_the_sake_of_another_dataset(project, config):
+    project.jsonl("chat.jsonl", [{"question": [{"role": "user", "content": "1 + 1"}], "answer": ["2"]}])
+    chats = "chatml_datasets = [dict(abbr='chat', path='chat.jsonl', evaluator=dict(type='math_evaluator'))]\n"
+    with pytest.raises(InputError, match="chat must be sent turn by turn"):
+        load_config(config(MODELS, chats, f"datasets = [dict(path='{project.sums(1)['path']}')]"))

@@ -34,8 +34,8 @@ def test_mmlu_is_whole_and_each_subject_shares_one_prefix(data_dir):
     assert len({sample.preamble.digest for sample in samples if sample.subset == "anatomy"}) == 1
 
 
-def test_limit_takes_the_first_of_each_subset(data_dir):
-    samples = load_dataset(DatasetSpec(name="m", from_="mmlu", subsets=["virology", "anatomy"], limit=2), 0).samples
+def test_first_takes_the_head_of_each_subset(data_dir):
+    samples = load_dataset(DatasetSpec(name="m", from_="mmlu", subsets=["virology", "anatomy"], first=2), 0).samples
     assert [(sample.subset, sample.index) for sample in samples] == [
         (subset, index) for subset in ("anatomy", "virology") for index in range(2)
     ]

@@ -120,8 +120,8 @@ def test_a_needle_has_any_length_and_moves_through_the_text():
 
 def test_shuffled_options_follow_the_seed_and_the_sample_alone(data_dir):
     few, many, other = (
-        load_dataset(DatasetSpec(name="truthfulqa", limit=limit), seed).samples
-        for limit, seed in ((5, 0), (50, 0), (50, 1))
+        load_dataset(DatasetSpec(name="truthfulqa", first=first), seed).samples
+        for first, seed in ((5, 0), (50, 0), (50, 1))
     )
     assert (few == many[:5], many == other) == (True, False)
     assert len({sample.reference for sample in many}) > 3

@@ -64,7 +64,7 @@ def test_bbh(replay, data_dir):
 
 def test_a_base_model_gets_the_very_prompt_that_bbhs_authors_sent(data_dir):
     for task in ("boolean_expressions", "date_understanding", "word_sorting"):
-        [sample] = load_dataset(DatasetSpec(name="bbh", subsets=[task], limit=1), 0).samples
+        [sample] = load_dataset(DatasetSpec(name="bbh", subsets=[task], first=1), 0).samples
         sent = read(data_dir / BBH / f"{task}_few_shot_template_0-255000.json")["outputs"][0]["input"]
         assert as_text(Request(None, sample.preamble, sample.question)) == sent
 

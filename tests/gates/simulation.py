@@ -3,6 +3,7 @@
 import numpy as np
 
 from airflow_compass.stats import Contrast, Stratum, correct
+from airflow_compass.stats.regression import drops_by_more_than
 
 DISAGREEMENT = 0.1
 MAX_DROP = 1.0
@@ -19,14 +20,22 @@ def draw(random, count, drop=0.0):
     return table(worse, better, count)
 
 
-def share_failed(sizes, drops, trials, *, as_group=False):
-    random, failed = np.random.default_rng(0), 0
-    for _ in range(trials):
-        contrasts = [draw(random, *both) for both in zip(sizes, drops, strict=True)]
-        if as_group:
-            contrasts = [Contrast.mean_of([(1, contrast) for contrast in contrasts])]
-        failed += any(own.verdict(MAX_DROP) == "fail" for own in correct(contrasts))
-    return failed / trials
+def is_held(contrasts, on_inconclusive="auto"):
+    """By one gate on these datasets. tests/gates/test_holding.py shows that real runs are decided in the same way."""
+    verdicts = {corrected.verdict(MAX_DROP) for corrected in correct(contrasts)}
+    if on_inconclusive == "fail":
+        return verdicts != {"pass"}
+    mean = Contrast.mean_of([(1, contrast) for contrast in contrasts])
+    return "fail" in verdicts or (on_inconclusive == "auto" and drops_by_more_than(mean, MAX_DROP))
+
+
+def share_held(sizes, drops, trials, on_inconclusive="auto"):
+    random = np.random.default_rng(0)
+    held = sum(
+        is_held([draw(random, *both) for both in zip(sizes, drops, strict=True)], on_inconclusive)
+        for _ in range(trials)
+    )
+    return held / trials
 
 
 def coverage(make, truth, trials):

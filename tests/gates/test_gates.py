@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from scipy.stats import binomtest
+from statsmodels.stats.contingency_tables import mcnemar
 
 from airflow_compass.stages.gate import decide_gates
 from airflow_compass.stages.summarize import summarize_run
@@ -23,8 +23,11 @@ def flipped(worse, better, same):
     [
         ((20, 5, 175), {}, "fail", "fail", 3),
         ((2, 20, 178), {}, "pass", "pass", 0),
-        ((9, 5, 186), {}, "inconclusive", "inconclusive", 0),
-        ((9, 5, 186), {"on_inconclusive": "fail"}, "inconclusive", "fail", 3),
+        ((9, 5, 186), {}, "inconclusive", "fail", 3),
+        ((9, 5, 186), {"on_inconclusive": "pass"}, "inconclusive", "inconclusive", 0),
+        ((6, 5, 189), {}, "inconclusive", "inconclusive", 0),
+        ((6, 5, 189), {"on_inconclusive": "fail"}, "inconclusive", "fail", 3),
+        ((20, 5, 175), {"on_inconclusive": "pass"}, "fail", "fail", 3),
         ((20, 5, 175), {"max_drop": 8}, "inconclusive", "inconclusive", 0),
         ((20, 5, 175), {"max_drop": 15}, "pass", "pass", 0),
     ],
@@ -34,9 +37,10 @@ def test_the_verdicts(project, flips, keys, check, verdict, status):
     decision = decision_of(result)
     [own] = decision["checks"]
     assert (own["verdict"], decision["verdict"], result.status) == (check, verdict, status)
-    worse, better, _ = flips
+    worse, better, same = flips
+    expected = mcnemar([[same, worse], [better, 0]], exact=False, correction=False)
     assert own["comparison"]["difference"] == pytest.approx((better - worse) / 2)
-    assert own["comparison"]["p_value"] == pytest.approx(binomtest(worse, worse + better).pvalue)
+    assert own["comparison"]["p_value"] == pytest.approx(expected.pvalue)
     assert own["reason"] in result.out
     assert own["reason"].partition(": ")[2].replace("<", "&lt;") in (result.folder / "summary/report.html").read_text()
     if check == "inconclusive":
@@ -54,17 +58,19 @@ def test_a_model_against_itself_passes_but_another_with_the_same_results_is_unpr
 def test_a_borderline_drop_fails_alone_but_not_among_many_datasets(project):
     drop = flipped(15, 5, 80)
     many = {name: {"quiz": marks, **{f"other{n}": "++" for n in range(4)}} for name, marks in drop.items()}
-    assert run_quiz(project, drop, gates=[GATE]).status == 3
-    assert run_quiz(project, many, gates=[GATE]).status == 0
-    one_each = [GATE | {"dataset": name} for name in many["new"]]
+    gate = GATE | {"on_inconclusive": "pass"}
+    assert run_quiz(project, drop, gates=[gate]).status == 3
+    assert run_quiz(project, many, gates=[gate]).status == 0
+    one_each = [gate | {"dataset": name} for name in many["new"]]
     assert run_quiz(project, many, gates=one_each).status == 0
 
 
 def test_a_gate_on_a_group_catches_a_small_drop_everywhere(project):
     models = {name: {f"part{n}": marks for n in range(6)} for name, marks in flipped(7, 3, 90).items()}
     groups = {"all": list(models["new"])}
-    assert run_quiz(project, models, groups=groups, gates=[GATE]).status == 0
-    result = run_quiz(project, models, groups=groups, gates=[GATE | {"dataset": "all"}])
+    gate = GATE | {"on_inconclusive": "pass"}
+    assert run_quiz(project, models, groups=groups, gates=[gate]).status == 0
+    result = run_quiz(project, models, groups=groups, gates=[gate | {"dataset": "all"}])
     [check] = decision_of(result)["checks"]
     assert (result.status, check["comparison"]["difference"]) == (3, pytest.approx(-4))
 
@@ -95,7 +101,8 @@ def test_a_gate_on_a_subset_sees_only_that_subset(project):
 
 def test_repeats_count_as_one_question(project, fake_llm):
     models = [fake_llm().model("old"), fake_llm("--offset", 1).model("new")]
-    result = project.run(models=models, datasets=[project.sums(3, repeats=10)], gates=[GATE])
+    sums = project.sums(3, repeats=10, generation={"temperature": 1})
+    result = project.run(models=models, datasets=[sums], gates=[GATE])
     [check] = decision_of(result)["checks"]
     assert (check["verdict"], check["comparison"]["samples"]) == ("inconclusive", 3)
 
@@ -180,7 +187,9 @@ def test_decisions_outlive_cleared_tasks_and_replaced_weights_are_no_baseline(pr
     assert run.gate() is None
     assert run_quiz(project, {"new": results(0, 50)}, gates=LAST_PASSED).out.count("against 100.00") == 1
 
-    run_quiz(project, {"new": results(0, 50)}, "--reuse", first.folder.name)
+    # As an earlier release could leave it.
+    rows = [row.model_copy(update={"fingerprint": "of other weights"}) for row in run.summary().rows]
+    run.write_summary(run.summary().model_copy(update={"rows": rows}))
     assert [decision.verdict for decision in RunNotes(run).decisions()] == ["pass"]
     assert "no baseline" in run_quiz(project, {"new": results(0, 50)}, gates=LAST_PASSED).out
 
@@ -207,7 +216,7 @@ def test_a_decision_says_what_produced_it(project, fake_llm):
         ({"baseline": {"last_pased": True}}, "Did you mean 'last_passed'?"),
         ({"baseline": {"run": "20200101_000000"}}, "holds no run '20200101_000000'"),
         ({"baseline": {"run": "no/such/run"}}, "There is no finished run at"),
-        ({"on_inconclusive": "hold"}, "is not one of pass, fail"),
+        ({"on_inconclusive": "hold"}, "is not one of auto, pass, fail"),
         ({"dataset": None}, "on which 'old' is not evaluated"),
         ({"dataset": "both"}, "on which 'old' is not evaluated"),
     ],

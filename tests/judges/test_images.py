@@ -51,7 +51,7 @@ def test_an_image_is_its_content_however_it_is_given(project, chat, scripted):
 
 def test_an_image_stands_where_the_prompt_names_it_and_examples_have_theirs(project, chat):
     server = chat(colour)
-    dataset = pictures(project, [encoded(RED), encoded(BLUE)], prompt="Look: {image} {question}", shots=1, limit=1)
+    dataset = pictures(project, [encoded(RED), encoded(BLUE)], prompt="Look: {image} {question}", shots=1, first=1)
     project.run(models=[server.model()], datasets=[dataset])
     messages = server.calls[0].body["messages"]
     assert [part.get("text") for part in messages[-1]["content"]] == ["Look: ", None, " Which colour?"]
@@ -121,7 +121,7 @@ def test_math_visions_images_reach_an_api_byte_for_byte(project, chat, data_dir)
     rows = [json.loads(line) for line in (folder / "data/testmini.jsonl").read_text().splitlines()[:40]]
     answers = {hashlib.sha256((folder / row["image"]).read_bytes()).digest(): row["answer"] for row in rows}
     server = chat(lambda messages: f"\\boxed{{{answers[hashlib.sha256(*images_in(messages)).digest()]}}}")
-    result = project.run(models=[server.model()], datasets=[{"name": "math_vision_mini", "limit": 40}])
+    result = project.run(models=[server.model()], datasets=[{"name": "math_vision_mini", "first": 40}])
     assert (result.row()["score"], len(server.calls), len(list(result.folder.glob("images/*.jpeg")))) == (100, 40, 40)
 
 
@@ -143,7 +143,7 @@ def test_a_real_vision_model_answers_as_transformers_own_generate_does(project, 
     processor = transformers.AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
     processor.save_pretrained(project.folder / "processor")
     model = {"name": "vlm", "backend": "transformers", "model": SMOLVLM, "tokenizer": "./processor"}
-    datasets = [project.sums(1), pictures(project, ["red.png", "blue.png"]), {"name": "math_vision_mini", "limit": 1}]
+    datasets = [project.sums(1), pictures(project, ["red.png", "blue.png"]), {"name": "math_vision_mini", "first": 1}]
     assert project.run(models=[model | {"generation": {"max_tokens": 8}}], datasets=datasets).status == 0
     _, red, blue, figure = project.samples()
     assert ("red" in red["response"].lower(), "blue" in blue["response"].lower()) == (True, True)

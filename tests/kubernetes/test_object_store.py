@@ -8,13 +8,20 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pandas
 import pytest
+import s3fs
 
+from airflow_compass import CompassError
+from airflow_compass.hooks import access_for
 from airflow_compass.hooks.stores import store_options
+from airflow_compass.runners.cluster import Cluster, Ending
+from airflow_compass.runners.jobs import Job
 from airflow_compass.store import Location, WorkDir
 from tests.support import tiny
+from tests.support.cluster import s3_options
 from tests.support.project import wait_until
 
 pytestmark = pytest.mark.slow
@@ -89,22 +96,60 @@ def test_a_checkpoint_and_a_dataset_are_read_from_urls(project, bucket, monkeypa
     assert "Did you mean 'latest'?" in project.run(**remote | {"models": [model | {"model": f"{bucket}/lastest"}]}).err
 
 
-@pytest.mark.parametrize(
-    ("connection", "options"),
-    [
-        (
-            {
-                "conn_type": "google_cloud_platform",
-                "extra": {"project": "p", "keyfile_dict": '{"type": "service_account"}'},
-            },
-            {"gcs": {"project": "p", "token": {"type": "service_account"}}},
-        ),
-        (
-            {"conn_type": "wasb", "login": "account", "password": "k3y="},
-            {"azure": {"account_name": "account", "account_key": "k3y="}},
-        ),
-    ],
-)
-def test_other_clouds_connections(monkeypatch, connection, options):
-    monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps(connection))
-    assert store_options("store") == options
+@pytest.fixture
+def no_deletes(s3):
+    """A bucket of its own, on which the store's key lacks s3:DeleteObject."""
+    admin, name = s3fs.S3FileSystem(**s3_options(s3)), f"kept-{uuid.uuid4().hex[:8]}"
+    admin.mkdir(name)
+    resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+    denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:DeleteObject", "Resource": resources}
+    admin.call_s3("put_bucket_policy", Bucket=name, Policy=json.dumps({"Version": "2012-10-17", "Statement": [denial]}))
+    bucket = Location.of(f"s3://{name}/work")
+    (bucket / "probe").write(b"x")
+    (bucket / "probe").remove()
+    assert (bucket / "probe").exists()
+    return bucket
+
+
+def test_an_earlier_trys_receipt_does_not_count_for_a_job_that_crashed(project, no_deletes, s3):
+    project.run(models=[project.recorded(["4"], "sums")], datasets=[project.sums(1)], work_dir=str(no_deletes))
+    job = Job(stage="gate", run=str(WorkDir(str(no_deletes)).latest().location))
+
+    class Processes(Cluster):
+        crashes = False
+
+        def _submit(self, order):
+            order.receipts.start_try()
+            status = 139 if self.crashes else subprocess.call([sys.executable, *order.arguments], env=os.environ | s3)
+            return SimpleNamespace(poll=lambda: Ending(f"status {status}", not status), new_lines=list, close=list)
+
+        def _environments(self, order):
+            return {}, {}
+
+    cluster = Processes(retry=0)
+    cluster.run(job, access_for)
+    cluster.crashes = True
+    with pytest.raises(CompassError, match="status 139"):
+        cluster.run(job, access_for)
+
+
+def test_what_a_plan_concluded_is_withdrawn_although_it_cannot_be_deleted(project, no_deletes, fake_llm):
+    spec = {"models": [fake_llm().model()], "datasets": [project.sums(3)], "work_dir": str(no_deletes)}
+    assert project.run(**spec).status == 0
+    assert project.run("-r", "-m", "infer", **spec).status == 0
+    assert project.compass("summary", no_deletes).status == 2
+    assert project.run("-r", "-m", "eval", **spec).status == 0
+    assert project.run("-r", **spec, gates=[{"model": "api", "max_score": 5}]).status == 3
+    pruned = project.compass("cache", "prune", no_deletes, "--older-than", "0d")
+    assert (pruned.status, "did not delete" in pruned.err) == (2, True)
+
+
+def test_a_connections_profile_is_the_identity_that_is_used(project, bucket, s3, monkeypatch):
+    (bucket / "file").write(b"x")
+    keys = f"aws_access_key_id={s3['AWS_ACCESS_KEY_ID']}\naws_secret_access_key={s3['AWS_SECRET_ACCESS_KEY']}"
+    profiles = f"[default]\naws_access_key_id=machine\naws_secret_access_key=wrong\n[evals]\n{keys}\n"
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(project.write("credentials", profiles)))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    extra = {"profile_name": "evals", "endpoint_url": s3["AWS_ENDPOINT_URL"], "region_name": "us-east-1"}
+    monkeypatch.setenv("AIRFLOW_CONN_STORE", json.dumps({"conn_type": "aws", "extra": extra}))
+    assert s3fs.S3FileSystem(**store_options("store")["s3"]).cat_file(f"{bucket.path}/file") == b"x"

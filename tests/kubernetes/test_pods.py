@@ -288,6 +288,7 @@ def test_the_chart_is_valid_with_every_part_and_grants_little(cluster):
     rendered.write_text(
         cluster.call("helm", "template", "all", CHART, "--set", f"{everything},image=i,serviceAccount.name=a")
     )
+    assert '{name: VLLM_NO_USAGE_STATS, value: "1"}' in rendered.read_text()
     assert len(cluster.kubectl("create", "--dry-run=server", "--filename", rendered).splitlines()) == 13
     with pytest.raises(Exception, match="non-zero"):
         cluster.call("helm", "template", "typo", CHART, "--set", "gpu.qouta=4")

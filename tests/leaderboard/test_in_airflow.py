@@ -133,10 +133,10 @@ def test_compass_on_checkpoint(site, checkpoints):
     assert not files_holding("bot-token-1", site.airflow.home)
 
 
-def test_each_summary_is_an_asset_event(site, checkpoints):
+def test_only_the_run_that_went_on_is_an_asset_event(site, checkpoints):
     asset = asset_named(site.api, f"compass/{EVALUATION}/evaluate")
     events = site.api.call("GET", f"/assets/events?asset_id={asset}&order_by=timestamp")["asset_events"]
-    assert [event["extra"]["scores"]["candidate"] for event in events] == [{"sums": 100}, {"sums": 0}]
+    assert [event["extra"]["scores"]["candidate"] for event in events] == [{"sums": 100}]
 
 
 def test_compass_leaderboard(site, refreshes):

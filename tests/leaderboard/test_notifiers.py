@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_compass import CompassError
+from airflow_compass.report.result import outcome_of, undecided_outcome
+from airflow_compass.stages.gating.rulings import ruling
 from airflow_compass.store import find_run
 from tests.support.quizzes import run_quiz
 from tests.support.servers import Response
@@ -30,7 +32,7 @@ def lark(scripted, monkeypatch):
 def test_every_notifier_is_told_even_after_one_fails(lark, project):
     from airflow.sdk import BaseNotifier
 
-    from airflow_compass.operators.publishing import notify
+    from airflow_compass.operators.publishing import notify, result_of
 
     sent = []
 
@@ -44,8 +46,8 @@ def test_every_notifier_is_told_even_after_one_fails(lark, project):
     run = find_run(str(run_quiz(project, {"m": "+-"}, gates=[{"model": "m", "min_score": 60}]).folder))
     (notifier, server), chat = lark({"code": 0}), Chat()
     notifiers = [lambda context: 1 / 0, chat, notifier]
-    notify(notifiers, {"ti": TASK}, run.summary(), run.gate())
-    notify(notifiers, {"ti": TASK}, run.summary(), None)
+    for outcome in (outcome_of(run.gate()), undecided_outcome(ruling("incomplete"), ["It died."], gated=True)):
+        notify(notifiers, {"ti": TASK}, result_of({"ti": TASK}, outcome, run, run.summary()), run.summary())
     assert [(text.partition(":")[0], "50.00" in text) for text in sent] == [("fail", True), ("incomplete", True)]
 
     body = server.calls[0].body
@@ -54,6 +56,8 @@ def test_every_notifier_is_told_even_after_one_fails(lark, project):
     assert body["card"]["header"]["template"] == "red"
     text = body["card"]["elements"][0]["text"]
     assert (text["tag"], "50 is below 60" in text["content"]) == ("plain_text", True)
+    assert "fail (held)" in body["card"]["header"]["title"]["content"]
+    assert all(part in text["content"] for part in ("Rule bound:", "Next:"))
 
 
 def test_larks_refusal_is_an_error_that_holds_no_secret(lark):

@@ -90,6 +90,21 @@ def test_a_run_serves_as_a_baseline(compass, folder, server, baseline, model, re
     assert (comparison["baseline"]["run"], comparison["difference"]) == (RUNS["gated"]["run"], difference)
 
 
+def test_first_keeps_the_protocol_that_limit_had(compass, folder, server):
+    spec = yaml.safe_load((folder / "gated.yaml").read_text().replace("limit: 12", "first: 12"))
+    spec["gates"] = [{"model": "candidate", "dataset": "head", "baseline": {"last_passed": True}, "max_drop": 0}]
+    (folder / "next.yaml").write_text(yaml.safe_dump(spec))
+    assert (compass("run", "next.yaml", "-w", "work").returncode, server.calls) == (0, [])
+    assert newest(folder, "gate.json")["checks"][0]["comparison"]["baseline"]["run"] == RUNS["gated"]["run"]
+
+
+@pytest.mark.parametrize("mode", ["all", "eval", "viz"])
+def test_reuse_leaves_a_shipped_run_as_it_is(compass, folder, server, mode):
+    shipped = f"work/{RUNS['gated']['run']}"
+    compass("run", "gated.yaml", "-w", "work", "--reuse", RUNS["gated"]["run"], "--mode", mode).check_returncode()
+    assert subprocess.call(["diff", "--recursive", FROZEN / shipped, folder / shipped]) == 0
+
+
 def test_a_killed_run_is_carried_on_with_only_what_it_lacks(compass, folder, server):
     killed = RUNS["killed"]
     assert compass("summary", f"work/{killed['run']}").returncode != 0

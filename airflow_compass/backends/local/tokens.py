@@ -14,7 +14,7 @@ from airflow_compass.backends.local.parts import Parts
 from airflow_compass.backends.prompts import as_messages, as_text, spaced
 from airflow_compass.backends.reasoning import CLOSERS, OPENERS, opens_reasoning, split_reply
 from airflow_compass.errors import ModelError
-from airflow_compass.records import Message, Option, PlannedModel, Reply, Request
+from airflow_compass.records import Decoding, Message, Option, PlannedModel, Reply, Request
 
 if TYPE_CHECKING:
     from airflow_compass.backends.local.base import LocalOptions
@@ -80,7 +80,7 @@ class Codec:
         self._in_parts = False
         self._name, self._chat, self._window = planned.spec.name, bool(planned.spec.chat), planned.window
         options = planned.ingredients.get("options", {})
-        self.min_tokens: int = options.get("min_tokens", 0)
+        self._min_tokens: int = options.get("min_tokens", 0)
         self.repetition_penalty: float | None = options.get("repetition_penalty")
         self._encoder_decoder = not planned.reply_shares_window
         self._variables = dict(template_variables)
@@ -147,6 +147,9 @@ class Codec:
     def end_tokens(self, prompt: Prompt, models_own: Iterable[int]) -> frozenset[int]:
         stops = (self._special.get(stop) for stop in prompt.request.decoding.stop)
         return frozenset(token for token in (*models_own, self.tokenizer.eos_token_id, *stops) if token is not None)
+
+    def min_tokens(self, decoding: Decoding) -> int:
+        return min(max(self._min_tokens, decoding.min_tokens), decoding.max_tokens)
 
     def stop_check(self, prompt: Prompt) -> Callable[[Tokens], bool]:
         """Tells whether a growing reply has reached a stop, mostly from its last few tokens."""

@@ -25,7 +25,7 @@ class Draft:
 
     @property
     def is_too_short(self) -> bool:
-        return len(self.tokens) < self._codec.min_tokens
+        return len(self.tokens) < self._codec.min_tokens(self.decoding)
 
     def reply(self) -> Reply:
         if self._broken:

@@ -41,6 +41,8 @@ def main(arguments: Namespace) -> int:
     chosen = _matching(found, arguments)
     for segment in () if arguments.dry_run else chosen:
         segment.file.remove()
+        if segment.file.exists():
+            raise InputError(f"The store did not delete {segment.file}. Prune with credentials that may delete.")
     print("Would delete:" if arguments.dry_run else "Deleted:", _table(chosen), sep="\n")
     return 0
 

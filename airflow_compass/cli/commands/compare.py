@@ -31,8 +31,10 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.errors import InputError, suggest
     from airflow_compass.records import FORMAT
     from airflow_compass.report.comparison import comparison_text
+    from airflow_compass.report.wording import ruling_lines, setting_lines
     from airflow_compass.stages.baselines import model_of, pinned
-    from airflow_compass.stages.compare import comparable_names, compare_models
+    from airflow_compass.stages.compare import comparable_names, compare_models, judge_as_a_gate
+    from airflow_compass.stages.gating.rulings import rulings_of
     from airflow_compass.stages.pairing import ScoredRun
     from airflow_compass.store import find_run
 
@@ -48,31 +50,38 @@ def main(arguments: Namespace) -> int:
     if arguments.dataset and arguments.dataset not in (names := comparable_names(candidate)):
         raise InputError(f"{candidate} has no dataset {arguments.dataset!r}. {suggest(arguments.dataset, names)}")
 
-    compared, refused = compare_models(baseline, candidate, arguments.dataset)
+    gating = arguments.max_drop is not None
+    compared, refused = compare_models(baseline, candidate, arguments.dataset, for_verdicts=gating)
     most = _FLIPS_SHOWN if arguments.flips is None and not arguments.json else arguments.flips
-    entries = [_entry(baseline, candidate, one, arguments.max_drop, most) for one in compared]
+    entries = [_entry(baseline, candidate, one, most) for one in compared]
+    result = {"format": FORMAT, "candidate": candidate.reference.model_dump(), "comparisons": entries}
+    holds, closing_lines = [], []
+    if gating:
+        judged = judge_as_a_gate(candidate, compared, arguments.max_drop)
+        checks, holds = {check.dataset: check for check in judged.checks}, judged.holds
+        for entry in entries:
+            entry.update(checks[entry["dataset"]].model_dump(include={"verdict", "samples_to_decide", "differences"}))
+        outcome = "held" if holds or refused else "goes on"
+        reasons, rulings = list(dict.fromkeys(hold.reason for hold in holds)), rulings_of(holds)
+        result |= {"outcome": outcome, "reasons": reasons, "rulings": [ruling.model_dump() for ruling in rulings]}
+        details = [f"  {line}" for line in (*reasons, *setting_lines(judged.checks))]
+        closing_lines = ["", f"Under a gate: {outcome}", *details, *ruling_lines(rulings)]
     if arguments.json:
-        result = {"format": FORMAT, "candidate": candidate.reference.model_dump(), "comparisons": entries}
         print(json.dumps(result | {"not_compared": refused}))
     elif compared:
-        print(f"{candidate} against {baseline}\n\n{comparison_text([one.figures for one in compared], entries)}")
+        table = comparison_text([one.figures for one in compared], entries)
+        print(f"{candidate} against {baseline}", "", table, *closing_lines, sep="\n")
     for name, reason in refused.items():
         print(f"compass: {name} is not compared: {reason}.", file=sys.stderr)
     if refused:
         return INCOMPLETE
-    return GATE_FAILED if any(entry.get("verdict") == "fail" for entry in entries) else 0
+    return GATE_FAILED if holds else 0
 
 
-def _entry(
-    baseline: "Side", candidate: "Side", compared: "Compared", max_drop: float | None, most: int | None
-) -> dict[str, Any]:
+def _entry(baseline: "Side", candidate: "Side", compared: "Compared", most: int | None) -> dict[str, Any]:
     from airflow_compass.stages.compare import flipped_samples
-    from airflow_compass.stages.regression import ruling
 
-    entry = compared.figures.model_dump()
-    if max_drop is not None:
-        entry["verdict"], entry["samples_to_decide"] = ruling(compared.pairing, compared.corrected, max_drop)
     flips = compared.pairing.flips.items()
     chosen = [flip for flip in flips if flip[1] < 0][:most] + [flip for flip in flips if flip[1] > 0][:most]
     samples = flipped_samples(baseline, candidate, compared.pairing.dataset, dict(chosen))
-    return entry | {"flips": [vars(flip) for flip in samples]}
+    return compared.figures.model_dump() | {"flips": [vars(flip) for flip in samples]}

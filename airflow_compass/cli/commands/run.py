@@ -3,14 +3,15 @@
 import atexit
 import gc
 import logging
-import signal
 from argparse import ArgumentParser, Namespace
 
 from airflow_compass.cli.run.flags import add_flags
+from airflow_compass.cli.supervisor import interrupted_by_signals
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_flags(parser)
+    parser.set_defaults(runs_users_code=True)
 
 
 def main(arguments: Namespace) -> int:
@@ -23,9 +24,8 @@ def main(arguments: Namespace) -> int:
     gc.set_threshold(50_000, 20)
     # Nor need the interpreter look through them all as it ends.
     atexit.register(gc.freeze)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return run(arguments)
+        with interrupted_by_signals():
+            return run(arguments)
     finally:
-        signal.signal(signal.SIGTERM, previous)
         gc.set_threshold(*thresholds)

@@ -7,6 +7,7 @@ from airflow_compass.cli.commands import RUN_HELP
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    parser.set_defaults(only_lists=True)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
     parser.add_argument("--model")
     parser.add_argument("--dataset")

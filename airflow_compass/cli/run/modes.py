@@ -17,10 +17,13 @@ from airflow_compass.hooks import access_for
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report import score_table
 from airflow_compass.report.opencompass.summary_files import latest_table
+from airflow_compass.report.wording import verdict_text
 from airflow_compass.runners.local import DEFAULT_WORK_DIR, Mode, conclude, do_shards, reused_run, trial_plan
+from airflow_compass.runners.starting import require_same_models
 from airflow_compass.spec import Spec
 from airflow_compass.spec.outputs import Outputs, Summarizer
 from airflow_compass.stages.exports import export_pairs
+from airflow_compass.stages.reuse import needs_revisions
 from airflow_compass.store import RunFolder, WorkDir
 
 log = logging.getLogger(__name__)
@@ -43,11 +46,16 @@ def run(arguments: Namespace) -> int:
     if mode in ("eval", "viz") and not (reused or arguments.read_from_station):
         raise InputError(f"--mode {mode} needs an earlier run. Name the work dir that holds it with -w.")
     lark = Lark(wanted=arguments.lark, url=chosen.lark_url if chosen else None)
-    if only_summary and reused and reused.has_plan():
+    # Where a gate is in play, CONFIG's decides, on CONFIG's own models and data. That takes a plan.
+    if only_summary and reused and reused.has_plan() and not (chosen and _has_a_gate(chosen.spec, reused)):
         return _summarize_again(arguments, reused, chosen, lark)
     if chosen is None:
         raise InputError("This is a run of OpenCompass's. Give the config that made it, or use compass import.")
     return _run_stages(arguments, chosen, runs, reused, lark)
+
+
+def _has_a_gate(spec: Spec, run: RunFolder) -> bool:
+    return spec.is_gated or run.outline()[0].is_gated
 
 
 def _run_stages(arguments: Namespace, chosen: Chosen, runs: WorkDir, reused: RunFolder | None, lark: Lark) -> int:
@@ -82,7 +90,7 @@ def _preview(arguments: Namespace, spec: Spec, runs: WorkDir, reused: RunFolder 
     with _quietly(), trial_plan(spec, runs, access_for) as (trial, plan):
         if arguments.dry_run:
             warn_unused(arguments, ["dump_only_message_path"], "with --dry-run")
-            text = previews.dry_run(trial, plan, runs, reused)
+            text = previews.dry_run(trial, plan, runs, None if reused and needs_revisions(reused, spec) else reused)
         else:
             text = previews.dump_messages(trial, plan, arguments.dump_only_message_path)
     print(text)
@@ -95,6 +103,8 @@ def _summarize_again(arguments: Namespace, folder: RunFolder, chosen: Chosen | N
     if chosen is None:
         warn_unused(arguments, (*HUGGING_FACE, *CUSTOM_DATASET, "accelerator", "dataset_num_runs"), "on a stored run")
     else:
+        with _quietly():
+            require_same_models(chosen.spec, folder, access_for)
         names = {own.name for own in chosen.spec.models} | {own.name for own in chosen.spec.datasets}
         if differing := names ^ {*plan.models, *plan.datasets}:
             log.warning(
@@ -118,7 +128,7 @@ def _as_predicted(outputs: Outputs, earlier: Outputs) -> Outputs:
 def _conclude(folder: RunFolder, plan: Plan, lark: Lark) -> int:
     with _quietly():
         outcome = conclude(folder, plan)
-    verdict = f"\nGate: {outcome.decision.verdict}" if outcome.decision else ""
+    verdict = f"\n{verdict_text(outcome.decision)}" if outcome.decision else ""
     lark.say(f"{score_table(outcome.summary)}{verdict}\nThe summary is in {folder.location}/summary")
     if plan.outputs.summarizer != Summarizer():
         print(f"{latest_table(folder.location)}\n")

@@ -14,6 +14,7 @@ from airflow_compass.report.opencompass.predictions import all_turns, shown_prom
 from airflow_compass.spec import Spec
 from airflow_compass.stages.exports import takes_turns
 from airflow_compass.stages.forecast import forecast
+from airflow_compass.stages.gating.outlook import gate_outlook
 from airflow_compass.stages.pair_reading import shards_by_pair
 from airflow_compass.stages.requests import shard_requests
 from airflow_compass.store import Location, RunFolder, WorkDir
@@ -32,7 +33,7 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     snapshot = runs.new_run().location / "configs/spec.yaml"
     snapshot.write((trial.location / "configs/spec.yaml").read())
     log.info("The resolved spec is in %s", snapshot)
-    return forecast_table(list(forecast(trial, plan, reused)))
+    return "\n\n".join([forecast_table(list(forecast(trial, plan, reused))), *gate_outlook(plan)])
 
 
 def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:

@@ -60,7 +60,7 @@ def _from_catalog(keys: Keys) -> dict[str, Any]:
         "name": keys.take("abbr"),
         "from": config,
         "subsets": subset and [subset],
-        "limit": _limit(reader),
+        "first": _first_rows(reader),
         "generation": _generation(inferencer),
         **_repeats(keys),
     }
@@ -115,7 +115,7 @@ def _from_file(keys: Keys, loader: str, context: Context) -> dict[str, Any]:
     given = {"abbr": keys.take("abbr"), "path": path, "template": template, "output_column": answer}
     given |= {"infer_method": _METHODS[kind], "data_type": "mcq" if has_options(scorer) else "qa"}
     dataset = custom_dataset(given | {"input_columns": reader.take("input_columns")})
-    dataset |= {"scorer": scorer, "limit": _limit(reader), "generation": _generation(inferencer), **_repeats(keys)}
+    dataset |= {"scorer": scorer, "first": _first_rows(reader), "generation": _generation(inferencer), **_repeats(keys)}
     # One file is both splits.
     reader.skip("train_split", "test_split")
     inferencer.skip("max_seq_len", "batch_size")
@@ -133,7 +133,7 @@ def chatml_dataset(values: Any, where: str, context: Context) -> dict[str, Any]:
     dataset = {"name": keys.take("abbr"), "path": keys.take("path"), "messages": "question", "answer": "answer"}
     if not (dataset["name"] and dataset["path"] and keys.peek("evaluator").kind()):
         raise keys.error("it needs an abbr, a path and an evaluator with a type.")
-    dataset |= {"path": located(dataset["path"], context.folder), "limit": _limit(keys), **_repeats(keys)}
+    dataset |= {"path": located(dataset["path"], context.folder), "first": _first_rows(keys), **_repeats(keys)}
     dataset["scorer"] = read_scorer(keys.part("evaluator"), "", context)
     keys.finish()
     context.notices.append(f"{_our_scoring(dataset)} All its messages are sent, with no request for a boxed answer.")
@@ -160,7 +160,7 @@ def _file_of(keys: Keys, loader: str) -> str:
     return f"{path.rstrip('/')}/{name}" if (name := keys.take("file_name")) else path
 
 
-def _limit(reader: Keys) -> int | None:
+def _first_rows(reader: Keys) -> int | None:
     given = reader.take("test_range", "[:]")
     if not (found := re.fullmatch(r"\[0?:(\d*)\]", str(given).replace(" ", ""))):
         raise reader.error(f"the test_range {given!r} is not supported. Take the first samples with '[:N]'. {BRIDGE}")

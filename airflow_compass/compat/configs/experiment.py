@@ -88,7 +88,10 @@ def _models_and_datasets(variables: Mapping[str, Any], file: Path, context: Cont
     if context.raw and not any("path" in own and own["name"] not in context.raw for own in datasets):
         models = list(map(_with_turns, models))
     elif context.raw and any(model != _with_turns(model) for model in models):
-        context.notices.append(f"A model without a meta_template gets {abridged(context.raw)} as one message too.")
+        raise InputError(
+            f"{file}: a model without a meta_template gets its prompts as one message, but {abridged(context.raw)} "
+            "must be sent turn by turn. Give the model a meta_template, or those datasets a config of their own."
+        )
     return {"models": models, "datasets": datasets}
 
 

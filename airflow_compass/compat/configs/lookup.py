@@ -29,7 +29,11 @@ def find_models(names: Sequence[str], config_dir: str | Path) -> list[dict[str, 
         file = own.get(found)
         listed = _variable(file, "models") if file else [bundled.built_in_model(found)]
         for position, values in enumerate(require_list(listed, f"{file}: models")):
-            models.append(translate_model(values, f"{file or found}, models[{position}]", file, notices))
+            model = translate_model(values, f"{file or found}, models[{position}]", file, notices)
+            if not file:
+                # A built-in model is greedy by our default. The user has not asked for greedy repeats.
+                model.pop("generation", None)
+            models.append(model)
     _tell(notices)
     return models
 
@@ -84,6 +88,9 @@ def _match(name: str, known: Iterable[str], kind: str, own: dict[str, Path]) -> 
     name = name.removesuffix(".py")
     stems = {candidate: own[candidate].stem if candidate in own else candidate for candidate in known}
     fitting = [key for key, stem in stems.items() if fnmatch.fnmatchcase(stem.casefold(), name.casefold())]
+    namesakes = [key for key in fitting if key in own and stems[key].casefold() == stems[fitting[0]].casefold()]
+    if len(namesakes) > 1:
+        raise InputError(f"The {kind} {name!r} could be any of {abridged(namesakes)}. Rename all but one.")
     if len(fitting) > 1:
         log.warning("Several %ss match %r, and the first is used: %s.", kind, name, abridged(fitting))
     if not fitting and (close := nearest(name, (file.stem for file in own.values()), cutoff=0.9)):

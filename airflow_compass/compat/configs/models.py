@@ -187,6 +187,7 @@ def _read_api(model: Model, kind: str) -> None:
     per_second, batch = keys.take("query_per_second"), keys.take("batch_size")
     model.spec |= {
         "base_url": url and url.rstrip("/").removesuffix("/chat/completions"),
+        "revision": keys.take("revision"),
         "concurrency": keys.take("max_workers") or batch,
         "retries": keys.take("retry"),
         "requests_per_minute": per_second and per_second * 60,
@@ -227,9 +228,10 @@ def _has_turns(keys: Keys) -> bool:
 
 def _read_access(model: Model, backend: str) -> None:
     keys = model.keys
-    key, headers = _first(model, keys.take("key", "ENV"), "key"), keys.take("extra_headers", {})
+    key, headers = _first(model, keys.take("key"), "key"), keys.take("extra_headers", {})
     if organization := _first(model, keys.take("org"), "organisation"):
         headers["OpenAI-Organization"] = organization
+    # OpenCompass also takes a missing key for ENV, and so hands the vendor's key to whatever server is named.
     if key == "ENV" and model.spec["base_url"]:
         model.spec["api_key_env"] = _KEY_VARIABLES.get(backend)
     if (key and key != "ENV") or headers:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from airflow_compass.datasets.drawing import chosen_indexes
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.loading import Dataset
 from airflow_compass.errors import CompassError, InputError, abridged, no_such_file, suggest
@@ -17,14 +18,14 @@ from airflow_compass.store.samples import Samples
 
 log = logging.getLogger(__name__)
 
-_KEYS = {"name", "from", "subsets", "limit", "shots", "method", "scorer", "repeats", "k", "generation"}
+_KEYS = {"name", "from", "subsets", "limit", "first", "shots", "method", "scorer", "repeats", "k", "generation"}
 
 
 class _Choice(Section):
     metrics: Texts
 
 
-def load_bridged(given: DatasetSpec, tool: str, target: str) -> Dataset:
+def load_bridged(given: DatasetSpec, tool: str, target: str, seed: int) -> Dataset:
     where = f"Dataset {given.name!r}"
     if others := sorted(given.model_dump(exclude_defaults=True).keys() - _KEYS):
         raise InputError(f"{where}: {tool} decides how it is asked, so {others[0]} has no effect. Remove it.")
@@ -33,7 +34,7 @@ def load_bridged(given: DatasetSpec, tool: str, target: str) -> Dataset:
         raise no_such_file(f"{where}: its definition", target)
     log.info("%s: asking %s for its prompts.", where, tool)
     try:
-        answer = call(tool, "ask", target=target, subsets=given.subsets, limit=given.limit, shots=given.shots)
+        answer = call(tool, "ask", target=target, subsets=given.subsets, limit=given.first, shots=given.shots)
     except CompassError as error:
         raise type(error)(f"{where}: {error}") from None
     for name in given.subsets or ():
@@ -46,8 +47,6 @@ def load_bridged(given: DatasetSpec, tool: str, target: str) -> Dataset:
     metrics, notices = _metrics(parts, wanted, where)
     if len(parts) > 1:
         notices.append(f"{where}: its total is the mean of all its {answer['average']}.")
-    if least := parts[0].get("min_tokens"):
-        notices.append(f"{where}: its min_out_len holds only for a local model with the option min_tokens: {least}.")
     settings = {"tool": tool, "tool_version": answer["version"], "metrics": metrics}
     preamble = Preamble(verbatim=method != "gen")
     # As in the tools, a task's own settings beat the model's.
@@ -62,13 +61,20 @@ def load_bridged(given: DatasetSpec, tool: str, target: str) -> Dataset:
         scorer=plan_scorer({"bridge": settings}, where).model_copy(update={"source": target}),
         metrics=tuple(metrics),
         samples=Samples(
-            _sample(part["name"] if divided else None, index, sample, preamble)
+            _sample(part["name"] if divided else None, index, part["samples"][index], preamble)
             for part in parts
-            for index, sample in enumerate(part["samples"])
+            for index in _chosen(given, part["samples"], seed)
         ),
         notices=notices,
+        min_tokens=_shared(parts, "min_tokens", where) or 0,
         subsets=[part["name"] if divided else "" for part in parts],
     )
+
+
+def _chosen(given: DatasetSpec, samples: Sequence[dict[str, Any]], seed: int) -> list[int]:
+    """A sample's key is a hash of the tool's document, which its drawn examples do not change."""
+    contents = (sample["row"].get("key", sample["base"]) for sample in samples)
+    return sorted(chosen_indexes(given, contents, len(samples), seed))
 
 
 def _wanted_metrics(given: DatasetSpec, where: str) -> list[str] | None:

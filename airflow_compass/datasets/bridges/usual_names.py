@@ -120,7 +120,7 @@ def in_our_terms(given: DatasetSpec) -> tuple[DatasetSpec, list[str]]:
     name = given.from_ or given.name
     if given.path or not (usual := read_usual_name(name)) or name in registry.names():
         return given, []
-    implied = {"method": usual.method, "shots": usual.shots, "limit": usual.demo_samples}
+    implied = {"method": usual.method, "shots": usual.shots, "first": None if given.limit else usual.demo_samples}
     own = {key: value for key, value in implied.items() if getattr(given, key) is None}
     notice = (
         f"Dataset {given.name!r}: {name} stands for our {usual.entry}. The prompts and the scoring are ours, "

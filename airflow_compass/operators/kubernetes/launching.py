@@ -19,7 +19,8 @@ from airflow_compass.operators.kubernetes.pod_operator import Launch, StagePod
 from airflow_compass.operators.kubernetes.runner import KubernetesRunner
 from airflow_compass.operators.kubernetes.silence import watching
 from airflow_compass.runners.inputs import store_inputs
-from airflow_compass.runners.jobs import Job, receipt_of
+from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.receipts import Receipts
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.models import Resources
 from airflow_compass.version import __version__
@@ -88,7 +89,7 @@ class PodRun:
                     raise
                 cause = error
         pod, timeout = self._operator.launch.final, self._task.execution_timeout
-        if receipt_of(self._receipt_key(event)).exists():
+        if Receipts(self._receipt_key(event)).is_done():
             return True
         if timeout and time.time() >= (self._context["ti"].start_date + timeout).timestamp() - 1:
             raise AirflowTaskTimeout(f"The pod did not finish within the task's execution_timeout of {timeout}.")
@@ -142,7 +143,7 @@ class PodRun:
             raise InputError(f"The pod operator refuses the runner's options or a model's pod: {error}") from None
         operator.render_template_fields(self._context, self._task.get_template_env())
         secrets = {} if runner.secret_name else {"store": self._store, "models": self._keys}
-        operator.launch = Launch(job.file.name, partial(self._adjust, secrets), receipt_of(job.file).remove, secrets)
+        operator.launch = Launch(job.file.name, partial(self._adjust, secrets), Receipts(job.file).start_try, secrets)
         return operator
 
     def _adjust(self, secrets: dict[str, Any], pod: Any) -> None:

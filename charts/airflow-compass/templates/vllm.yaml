@@ -33,6 +33,7 @@ spec:
             {{- end }}
           env:
             - {name: HF_HOME, value: /cache/huggingface}
+            - {name: VLLM_NO_USAGE_STATS, value: "1"}
           {{- with .Values.vllm.secretName }}
           envFrom:
             - secretRef: {name: {{ . }}}

@@ -17,9 +17,12 @@ VARIANTS = {
 }
 
 for name, (options, infer_args) in VARIANTS.items():
-    # As the manual advises for short deferred tasks.
-    defaults = RETRYING if name == "deferred" else {}
-    with DAG(name, schedule=None, params={"spec": "", "work_dir": "", "image": "compass"}, default_args=defaults):
+    with DAG(
+        name,
+        schedule=None,
+        params={"spec": "", "work_dir": "", "image": "compass"},
+        default_args={"retry_delay": timedelta(0)},
+    ):
         EvalTaskGroup(
             spec="{{ params.spec }}",
             work_dir="{{ params.work_dir }}",

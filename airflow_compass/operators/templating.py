@@ -1,0 +1,20 @@
+"""Rendering the texts of a spec that is written in a DAG, so that each means what it would in a file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jinja2 import Environment, Undefined
+
+
+def render_text(text: str, context: Mapping[str, Any], environment: Environment) -> Any:
+    """Unlike Airflow's own rendering, this keeps a last line break, and never reads a text as Python.
+
+    Under native rendering, a lone expression still gives its value, such as a list or a number.
+    """
+    starts = (environment.variable_start_string, environment.block_start_string, environment.comment_start_string)
+    if not any(start in text for start in starts):
+        return text
+    parts: list[Any] = list(environment.overlay(keep_trailing_newline=True).from_string(text).generate(context))
+    if len(parts) == 1 and not isinstance(parts[0], Undefined):
+        return parts[0]
+    return "".join(map(str, parts))

@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+from airflow.sdk import DAG, Asset, task
+
+from airflow_compass import EvalTaskGroup
+
+
+@task
+def train(params):
+    if Path(params["spec"]).with_name("broken").exists():
+        raise RuntimeError("The training failed.")
+
+
+@task
+def promote(result):
+    return result
+
+
+@task(trigger_rule="all_done")
+def report(result, verdict):
+    return {"result": result, "verdict": verdict}
+
+
+def tell(context):
+    message = context["compass"]
+    told = {"verdict": message.verdict, "outcome": message.outcome, "gated": message.gated, "text": message.text}
+    with Path(context["params"]["spec"]).with_name("told.jsonl").open("a") as file:
+        print(json.dumps(told), file=file)
+
+
+for team, on_gate_fail in (("team_a", "skip"), ("team_b", "fail")):
+    with DAG(team, schedule=None, params={"spec": ""}):
+        evaluate = EvalTaskGroup(spec="{{ params.spec }}", on_gate_fail=on_gate_fail, notifiers=[tell])
+        train() >> evaluate
+        promote(evaluate.output)
+        report(evaluate.output, evaluate.output["verdict"])
+
+PASSED = Asset("compass/team_b/evaluate", group="evaluation")
+
+with DAG("deploy", schedule=[PASSED]):
+
+    @task
+    def deploy(triggering_asset_events):
+        return [event.extra for event in triggering_asset_events[PASSED]]
+
+    deploy()

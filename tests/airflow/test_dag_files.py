@@ -1,0 +1,114 @@
+"""A spec means the same in a DAG as in a file, and a DAG that could not work is refused as it is parsed."""
+
+import zipfile
+
+import pytest
+from airflow.sdk import DAG, task_group
+
+from airflow_compass import EvalTaskGroup, KubernetesRunner
+from airflow_compass.operators import InferOperator, PlanOperator
+from scripts.local_airflow import LocalAirflow
+
+pytestmark = pytest.mark.airflow
+
+PARAMS = {
+    "release": "1.10",
+    "stop": "\n\n",
+    "limit": 8,
+    "names": ["gsm8k"],
+    "text": "[1, 2]",
+    "json": '[{"name": "m"}]',
+}
+
+
+def rendered(*, native, **arguments):
+    with DAG("rendering", render_template_as_native_obj=native):
+        plan = PlanOperator(task_id="plan", **arguments)
+    plan.render_template_fields({"params": PARAMS})
+    return plan
+
+
+@pytest.mark.parametrize("native", [False, True])
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        *((text, text) for text in ("\n\n", "\n", "Answer:\n", "a\r\nb", "1.10", "1e3", "None", "'quoted'", "{a}", "")),
+        ("{{ params.release }}", "1.10"),
+        ("{{ params.stop }}", "\n\n"),
+        ("{{ params.text }}", "[1, 2]"),
+        ("{{ params.limit }}.10", "8.10"),
+        ("Release {{ params.release }}:\n", "Release 1.10:\n"),
+    ],
+)
+def test_a_text_stays_the_text_that_it_is(native, text, meant):
+    plan = rendered(native=native, spec={"datasets": [{"stop": [text]}]}, models=[{"name": "m", "model": text}])
+    assert (plan.spec["datasets"][0]["stop"], plan.models[0]["model"]) == ([meant], meant)
+
+
+def test_native_rendering_still_gives_values():
+    spec = {"datasets": "{{ params.names }}", "seed": "{{ params.limit }}"}
+    plan = rendered(native=True, spec=spec, models="{{ params.json }}", work_dir="{{ params.release }}")
+    assert (plan.spec, plan.models, plan.work_dir) == ({"datasets": ["gsm8k"], "seed": 8}, [{"name": "m"}], "1.10")
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_an_unknown_name_is_still_an_error(native):
+    with pytest.raises(Exception, match="nothing"):
+        rendered(native=native, spec={"name": "{{ params.nothing }}"})
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_evaluation_in_an_expanded_group_is_refused(nested):
+    def evaluate(checkpoint):
+        EvalTaskGroup(spec="spec.yaml", models=[{"name": "m", "model": checkpoint}])
+
+    @task_group
+    def each(checkpoint):
+        task_group(evaluate)(checkpoint) if nested else evaluate(checkpoint)
+
+    with DAG("sweep"), pytest.raises(ValueError, match=r"expanded task group 'each'.*models= takes a list"):
+        each.expand(checkpoint=["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("deferrable", "default_args", "infer_args", "retries"),
+    [
+        (True, {}, {}, {"plan": 1, "infer": 1, "eval": 1, "compare": 1}),
+        (True, {"retries": 0}, {"retries": 0}, {"plan": 1, "eval": 1, "compare": 1}),
+        (True, {"retries": 3}, {}, dict.fromkeys(("plan", "infer", "eval", "compare", "summarize"), 3)),
+        (False, {}, {}, {}),
+    ],
+)
+def test_a_task_that_may_be_deferred_has_a_retry(deferrable, default_args, infer_args, retries):
+    runner = KubernetesRunner(image="compass", deferrable=deferrable)
+    with DAG("pods", default_args=default_args) as dag:
+        EvalTaskGroup(spec="spec.yaml", runner=runner, pairwise=True, infer_args=infer_args)
+    assert {task.task_id.rpartition(".")[2]: task.retries for task in dag.tasks if task.retries} == retries
+
+
+def test_so_has_one_that_is_mapped_by_hand_and_deferred_by_configuration(monkeypatch):
+    monkeypatch.setenv("AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE", "true")
+    with DAG("pods"):
+        infer = InferOperator.partial(task_id="infer", runner=KubernetesRunner(image="compass")).expand(shard=[{}])
+    assert infer.retries == 1
+
+
+@pytest.mark.slow
+def test_a_zipped_dag_reads_its_files_and_keeps_its_runs_outside(project):
+    spec = project.spec(
+        work_dir="runs",
+        models=[project.recorded(["4", "7"], "sums")],
+        datasets=[project.sums(2, scorer="own.py:same")],
+    )
+    project.write("own.py", "def same(response, reference, row):\n    return response == str(reference)\n")
+    (dags := project.folder / "dags").mkdir()
+    with zipfile.ZipFile(dags / "bundle.zip", "w") as packed:
+        for name in (spec.name, "own.py", "sums.jsonl", "recorded.replies.jsonl"):
+            packed.write(project.folder / name, f"evals/{name}")
+            (project.folder / name).unlink()
+        lines = ["from airflow.sdk import DAG", "from airflow_compass import EvalTaskGroup", "with DAG('zipped'):"]
+        packed.writestr("zipped.py", "\n".join([*lines, "    EvalTaskGroup(spec='evals/spec.yaml')"]))
+    airflow = LocalAirflow(project.folder / "airflow", dags)
+    airflow.migrate()
+    assert airflow.command("dags", "test", "zipped", log="zipped") == 0, airflow.log("zipped").read_text()[-4000:]
+    assert [sample["status"] for sample in project.samples(run=dags / "evals/runs")] == ["correct", "wrong"]
