@@ -57,14 +57,14 @@ def workbook_rows(content: bytes, file: str, expected: Collection[str], name: st
 
 def _rows_with_pictures(archive: zipfile.ZipFile, sheet_path: str) -> Iterator[int]:
     """The numbers of the rows on which a picture starts. In read-only mode, openpyxl skips a sheet's drawings."""
-    from openpyxl.drawing.spreadsheet_drawing import SpreadsheetDrawing
     from openpyxl.packaging.relationship import get_dependents, get_rels_path
+    from openpyxl.xml.constants import REL_NS
     from openpyxl.xml.functions import fromstring
 
-    relations = get_rels_path(sheet_path)
+    relations = get_rels_path(sheet_path)  # type: ignore[no-untyped-call]
     if relations not in archive.namelist():
         return
-    for relation in get_dependents(archive, relations).find(SpreadsheetDrawing._rel_type):
+    for relation in get_dependents(archive, relations).find(f"{REL_NS}/drawing"):
         for anchor in fromstring(archive.read(relation.target)):
             row = anchor.findtext("{*}from/{*}row")
             if row and anchor.find(".//{*}pic") is not None:
