@@ -28,7 +28,8 @@ ON_SLURM = ("--slurm", "-p", "gpu")
 
 def what_slurm_sees(launcher):
     """The command line and environment of each srun, from which Slurm takes all that it records."""
-    submitters = [own for own in psutil.Process(launcher.pid).children() if own.name() == "srun"]
+    [run] = psutil.Process(launcher.pid).children()
+    submitters = [own for own in run.children() if own.name() == "srun"]
     assert submitters
     return [(own.cmdline(), own.environ()) for own in submitters]
 

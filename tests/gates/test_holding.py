@@ -1,6 +1,7 @@
 """The four conditions on which a regression gate holds a model, and what a decision then says."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -207,7 +208,12 @@ class TestBentScores:
         models = [project.recorded([text] * 5, "sums", name) for name, text in (("old", ""), ("new", "Nonsense."))]
         sums = project.sums(5, scorer={"pairwise": {"baseline": "old"}})
         gates = [{"model": "new", "min_score": 60}]
-        result = project.run(models=models, datasets=[sums], judge=scripted(None).model("judge"), gates=gates)
+
+        def prefers_any_words(call):
+            in_first_place = re.search(r"<reply_A-\w+>\nNonsense", call.body["messages"][0]["content"])
+            return completion("Verdict: A" if in_first_place else "Verdict: B")
+
+        result = project.run(models=models, datasets=[sums], judge=scripted(prefers_any_words).model("j"), gates=gates)
         assert (result.row(model="new")["score"], result.status, rules_of(result)) == (100, 3, ["bent_score"])
 
     def test_within_their_share_they_do_not_count(self, against):

@@ -19,7 +19,8 @@ from airflow_compass.leaderboard.tables import VERSION_TABLE, metadata
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import find_run
 from scripts.local_airflow import free_port
-from tests.support.quizzes import results, run_quiz
+from tests.support.quizzes import quiz_spec, results, run_quiz
+from tests.support.servers import completion, error
 
 
 def erase(url):
@@ -83,12 +84,15 @@ def test_summarizing_again_doubles_nothing_and_a_rebuild_gives_the_same(project,
     assert_frame_equal(Leaderboard(database=url).table(), before[0])
 
 
-def test_the_table_follows_runs_that_change_or_go(project, board):
+def test_the_table_follows_runs_that_change_or_go(project, board, scripted):
     run_quiz(project, {"a": "+---", "b": "----"})
-    newer = run_quiz(project, {"a": "++++", "b": "++--"}).folder
+    spec, answers = quiz_spec(project, {"b": "++--"}), [error(500, "down")]
+    spec["models"].append(scripted(lambda call: answers[-1]).model("a", retries=0))
+    newer = project.run(**spec).folder
+    assert cells(board, "score") == [("b", 50), ("a", 25)]
+    answers.append(completion("1"))
+    assert project.run("--reuse", newer.name, **spec).folder == newer
     assert cells(board, "score") == [("a", 100), ("b", 50)]
-    run_quiz(project, {"a": "+!++", "b": "+++-"}, "--reuse", newer.name)
-    assert cells(board, "score") == [("b", 75), ("a", 25)]
     shutil.rmtree(newer)
     assert cells(board, "score") == [("a", 25), ("b", 0)]
 

@@ -17,11 +17,13 @@ from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.indexing import run_id, sync
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.report.message import Message
+from airflow_compass.report.result import outcome_of
 from airflow_compass.store import find_run
 from airflow_compass.store.heartbeat import Heartbeat, write_heartbeat
 from airflow_compass.store.notes import RunNotes
 from tests.support.project import files_holding
-from tests.support.quizzes import results, run_quiz
+from tests.support.quizzes import quiz_spec, results, run_quiz
+from tests.support.servers import completion, error
 
 MARKUP = "=1+1\"'><img src=x onerror=alert(1)>{{7*7}}```<!channel>;DROP TABLE compass_runs;--"
 GATES = [{"model": "new", "baseline": "old", "max_drop": 1}]
@@ -71,6 +73,7 @@ def hostile(project):
         file = project.jsonl(f"{name}{MARKUP.replace('{', '')}.jsonl", lines[name == "partial" :])
         models.append({"name": name, "backend": "recorded", "model": file.name, "optional": name == "partial"})
     dataset = {"name": "quiz", "path": "quiz.jsonl", "group_by": "part", "scorer": "own.py:score"}
+    dataset["metrics"] = {MARKUP: {"higher_is_better": True}}
     result = project.run(models=models, datasets=[dataset], gates=GATES)
     assert result.status == 3, result.err
     return result
@@ -101,7 +104,7 @@ def test_hostile_parameters_stay_text(hostile, client):
 
 def test_hostile_text_stays_text_in_messages(hostile):
     run = find_run(str(hostile.folder))
-    message = Message.about(run.summary(), run.gate(), "/results")
+    message = Message.about(outcome_of(run.gate()) | {"url": "/results"}, run.summary())
     assert MARKUP in message.text
     assert MARKUP in Page(message.html).text
     assert Page(message.html).tags == ["h3", "pre", "p", "a"]
@@ -145,7 +148,7 @@ def test_the_table_sorts_and_finds(project, client):
     assert models_in(app.get("/?search=B&sort=model")) == ["ab", "b"]
 
 
-def test_the_table_follows_each_change_of_the_runs_and_of_the_viewer(project, client):
+def test_the_table_follows_each_change_of_the_runs_and_of_the_viewer(project, client, scripted):
     def shown(*dag_ids):
         allowed[:] = dag_ids
         sync(Database.in_folder(project.folder), [str(project.work_dir)])
@@ -155,11 +158,15 @@ def test_the_table_follows_each_change_of_the_runs_and_of_the_viewer(project, cl
     run_quiz(project, {"m": "+---"})
     app = client(lambda: lambda dag_ids: allowed)
     assert shown("") == ["25.0"]
-    later = run_quiz(project, {"m": "++--"})
+    answers = [error(500, "down")]
+    server = scripted(lambda call: answers[-1])
+    spec = quiz_spec(project, {"m": "++++"}) | {"models": [server.model("m", retries=0)]}
+    later = project.run(**spec)
     RunNotes(find_run(str(later.folder))).write_origin(Origin(dag_id="d", run_id="r", task_id="plan", map_index=-1))
-    assert (shown("", "d"), shown(""), shown()) == (["50.0"], ["25.0"], [])
-    run_quiz(project, {"m": "+++-"}, "--reuse")
-    assert shown("", "d") == ["75.0"]
+    assert shown("", "d") == ["25.0"]
+    answers.append(completion("1"))
+    assert project.run("--reuse", **spec).folder == later.folder
+    assert (shown("", "d"), shown(""), shown()) == (["100.0"], ["25.0"], [])
     shutil.rmtree(later.folder)
     assert shown("", "d") == ["25.0"]
 

@@ -55,7 +55,7 @@ def test_the_interval_of_right_and_wrong_is_wilsons(count, share):
 
 def test_repeats_that_agree_do_not_narrow_the_interval(project, fake_llm):
     datasets = [project.sums(), project.sums() | {"name": "again", "repeats": 4}]
-    result = project.run(models=[fake_llm().model()], datasets=datasets)
+    result = project.run(models=[fake_llm().model(generation={"temperature": 0})], datasets=datasets)
     assert result.row(dataset="again")["low"] == result.row(dataset="sums")["low"]
 
 

@@ -46,8 +46,10 @@ def test_only_what_is_new_is_asked(project, paid):
     assert paid(sums) == 0
     assert paid(sums, project.sums(5, "others")) == 5
     assert paid(sums | {"limit": 16}) == 6
-    assert paid(sums | {"repeats": 2}) == 10
-    assert paid(sums | {"name": "renamed"}, name="renamed", concurrency=3, seed=1) == 0
+    assert paid(sums | {"repeats": 2, "generation": {"temperature": 0}}) == 10
+    assert paid(sums | {"name": "renamed"}, name="renamed", concurrency=3) == 0
+    assert paid(sums | {"limit": None}) == 4
+    assert paid(sums, seed=1) == 0
 
 
 @pytest.mark.parametrize("prompt", [None, "{question}"])
@@ -140,7 +142,7 @@ def test_sharding_changes_no_sample_and_no_score(project, server, sharding, coun
     rows = [{"question": f"{n} + 1", "answer": n + n % 3, "kind": "ab"[n % 2]} for n in range(23)]
     datasets = [
         {"name": "quiz", "path": project.jsonl("quiz.jsonl", rows).name, "group_by": "kind", "shots": 2},
-        project.sums(8, repeats=2),
+        project.sums(8, repeats=2, generation={"temperature": 0.7}),
     ]
     whole = project.run("-w", project.folder / "whole", models=[server.model()], datasets=datasets)
     cut = project.run(models=[server.model()], datasets=datasets, sharding=sharding)
