@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.reasoning import split_reply
+from airflow_compass.compat.configs.models import base_url_of
 from airflow_compass.records import Message, Option, PlannedModel, Reply, Request
 from airflow_compass.report.opencompass.predictions import ROLES, options_of
 from airflow_compass.spec import ModelSpec
@@ -40,7 +41,7 @@ def stated_model(given: ModelSpec, stated: Mapping[str, Any]) -> PlannedModel:
     if isinstance(path, str) and not (given.model.startswith("/") and Path(given.model).match(path)):
         keys["model"] = path
     if isinstance(server, str) and given.base_url:
-        keys["base_url"] = server.rstrip("/").removesuffix("/chat/completions")
+        keys["base_url"] = base_url_of(server)
     spec = given.model_copy(update=keys)
     return PlannedModel(spec=spec, ingredients={}, source=f"{spec.model}, as run by OpenCompass")
 

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_compass.decisions import Comparison
 from airflow_compass.records import SampleName
 from airflow_compass.report.table import aligned
-from airflow_compass.report.wording import p_number, span
+from airflow_compass.report.wording import clipped, p_number, span
 
 _HEADER = ("dataset", "metric", "test", "baseline", "candidate", "difference", "95% interval", "p", "worse", "better")
 _TEXT_COLUMNS = 3
@@ -64,4 +64,4 @@ def _quote(value: object) -> str:
     """On one line, and with nothing that a terminal would obey."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     text = "".join(character if character.isprintable() else " " for character in text[: _LONGEST_QUOTE + 1])
-    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - 1] + "…"
+    return clipped(text, _LONGEST_QUOTE)

@@ -34,6 +34,10 @@ def other_reasons(decision: GateDecision) -> list[str]:
     return [reason for reason in decision.reasons if reason not in told]
 
 
+def clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
 def headline(decision: GateDecision) -> str:
     return headline_of(decision.verdict, decision.outcome, gated=decision.gated)
 

@@ -10,8 +10,13 @@ UNBOUNDED = ("perplexity", "bits_per_byte")
 _LARGEST_LOSS = 700
 
 
+def without_turn(metric: str) -> str:
+    """The scorer's own name for a metric of one turn: bleu for turn_2_bleu."""
+    return re.sub(r"^turn_\d+_", "", metric)
+
+
 def pooled_value(metric: str, totals: Sequence[float]) -> float:
-    metric = re.sub(r"^turn_\d+_", "", metric)
+    metric = without_turn(metric)
     if metric.startswith(("bleu", "chrf")):
         from airflow_compass.scoring.bleu import corpus_score
 

@@ -88,12 +88,12 @@ def _releases(before: RunFolder, name: str, model: str) -> Iterator[Release]:
     for run in WorkDir(str(before.location.parent)).runs():
         if run.name >= before.name or (name == DEFAULT_NAME and _owner(run) != owner):
             continue
-        decision = RunNotes(run).standing_decision()
-        if decision is None or decision.held:
-            continue
-        checks = [check for check in decision.checks if check.model == model]
-        if checks and run.outline()[0].name == name:
-            yield Release(run, checks)
+        notes = RunNotes(run)
+        for decision in notes.decisions(most=1):
+            checks = [check for check in decision.checks if check.model == model]
+            # The decision rules out most runs, whose plan and summary then need no reading.
+            if checks and not decision.held and notes.stands(decision) and run.outline()[0].name == name:
+                yield Release(run, checks)
 
 
 def _owner(run: RunFolder) -> tuple[str, str] | None:

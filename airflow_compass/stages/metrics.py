@@ -1,6 +1,5 @@
 """Which way each metric runs, and whether its scale has an end."""
 
-import re
 from collections.abc import Sequence
 
 from airflow_compass.datasets import Dataset
@@ -8,11 +7,9 @@ from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import PlannedDataset, Reply
 from airflow_compass.scoring import Attempt, open_scorer
 from airflow_compass.scoring.function import DEFAULT_METRIC
-from airflow_compass.scoring.pooled import UNBOUNDED
+from airflow_compass.scoring.pooled import UNBOUNDED, without_turn
 from airflow_compass.scoring.turns import at_turns
 from airflow_compass.stats.repeats import estimators
-
-_OF_A_TURN = re.compile(r"^turn_\d+_")
 
 
 def is_unbounded(dataset: PlannedDataset, metric: str) -> bool:
@@ -31,8 +28,8 @@ def higher_is_better(dataset: PlannedDataset, metric: str, primary: str) -> bool
         return dataset.directions[metric]
     if metric != primary and metric in repeat_metrics(dataset):
         return higher_is_better(dataset, primary, primary)
-    if dataset.scorer.turns > 1 and _OF_A_TURN.match(metric):
-        return higher_is_better(dataset, _OF_A_TURN.sub("", metric), primary)
+    if dataset.scorer.turns > 1 and without_turn(metric) != metric:
+        return higher_is_better(dataset, without_turn(metric), primary)
     if dataset.scorer.is_users:
         return True if metric == DEFAULT_METRIC and not dataset.directions else None
     return metric not in UNBOUNDED

@@ -69,10 +69,11 @@ class RunNotes:
 
     def standing_decision(self) -> GateDecision | None:
         """The newest decision, if it is about the scores that the run has now."""
-        for decision in self.decisions(most=1):
-            if self._folder.has_summary() and scores_digest(self._folder.summary()) == decision.scores:
-                return decision
-        return None
+        return next(filter(self.stands, self.decisions(most=1)), None)
+
+    def stands(self, decision: GateDecision) -> bool:
+        """A run that was planned again since may hold other weights than those that were decided on."""
+        return self._folder.has_summary() and scores_digest(self._folder.summary()) == decision.scores
 
     def decisions(self, most: int | None = None) -> list[GateDecision]:
         """Newest first."""

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue
 
-from airflow_compass.backends.api.ambient import OPENAI_VARIABLES, OTHER_VARIABLES, header_values, without_variables
+from airflow_compass.backends.api.ambient import VENDOR_VARIABLES, header_values, without_variables
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher, Job
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
@@ -119,7 +119,7 @@ class ApiBackend(Backend, Generic[Client]):
     @property
     def foreign_variables(self) -> Sequence[str]:
         """Those that are meant for another server than this one."""
-        return () if self._takes_ambient else (*OPENAI_VARIABLES, *OTHER_VARIABLES)
+        return () if self._takes_ambient else VENDOR_VARIABLES
 
     def hiding_foreign_variables(self) -> contextlib.AbstractContextManager[None]:
         return without_variables(name for name in self.foreign_variables if name != self.spec.api_key_env)

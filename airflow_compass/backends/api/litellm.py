@@ -7,7 +7,7 @@ from http import HTTPStatus
 from types import ModuleType
 from typing import Any, cast
 
-from airflow_compass.backends.api.ambient import OPENAI_VARIABLES, OTHER_VARIABLES
+from airflow_compass.backends.api.ambient import OPENAI_VARIABLES, VENDOR_VARIABLES
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
 from airflow_compass.backends.api.chat_format import join_chunks, read_completion, response_format
 from airflow_compass.backends.api.faults import Fault
@@ -47,7 +47,7 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
     def foreign_variables(self) -> Sequence[str]:
         """The library reaches many providers through OpenAI's SDK."""
         if self.base_url:
-            return (*OPENAI_VARIABLES, *OTHER_VARIABLES)
+            return VENDOR_VARIABLES
         return () if self.spec.model.rpartition("/")[0] in ("", "openai", "openai/responses") else OPENAI_VARIABLES
 
     @contextlib.contextmanager

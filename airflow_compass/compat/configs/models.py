@@ -181,12 +181,17 @@ def _wraps_turns(template: Any) -> bool:
     return any(part.get(key) for part in parts for key in ("begin", "end", "prompt"))
 
 
+def base_url_of(url: str) -> str:
+    """OpenCompass names a server by the URL of its chat endpoint."""
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
 def _read_api(model: Model, kind: str) -> None:
     keys, (backend, url_key, extra_key) = model.keys, _API[kind]
     url = _first(model, keys.take(url_key), "server")
     per_second, batch = keys.take("query_per_second"), keys.take("batch_size")
     model.spec |= {
-        "base_url": url and url.rstrip("/").removesuffix("/chat/completions"),
+        "base_url": url and base_url_of(url),
         "revision": keys.take("revision"),
         "concurrency": keys.take("max_workers") or batch,
         "retries": keys.take("retry"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow_compass.fields import as_text
 from airflow_compass.quality.replies import FLAWS, allowed_flaws, is_empty
+from airflow_compass.report.wording import clipped
 from airflow_compass.spec.gates import ReplyShares
 from airflow_compass.stages.pairing import Side
 
@@ -73,5 +74,4 @@ def _settings(side: Side, dataset: str) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    text = "unset" if value is None else as_text(value)
-    return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - 1] + "…"
+    return "unset" if value is None else clipped(as_text(value), _LONGEST_VALUE)
