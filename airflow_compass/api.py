@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from airflow_compass.compat.configs import load_spec_or_config
 from airflow_compass.hooks import access_for
+from airflow_compass.opencompass.configs import load_spec_or_config
 from airflow_compass.runners.local import LATEST, run_here
 from airflow_compass.spec import SpecSource
 

@@ -116,7 +116,7 @@ def _arithmetic_rate(folder: Path, source: str) -> None:
     from airflow_compass.backends import Host, open_backend
     from airflow_compass.backends.transformers.trie import Trie
     from airflow_compass.records import Access
-    from airflow_compass.stages.requests import shard_requests
+    from airflow_compass.results.requests import shard_requests
     from airflow_compass.store import find_run
 
     run = find_run(str(folder / "work"))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import airflow_compass
-from airflow_compass.stages.samples import sample_lines
+from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

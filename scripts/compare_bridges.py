@@ -18,7 +18,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-from airflow_compass.stages.samples import sample_lines
+from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
 from benchmarks.measuring import COMPASS, measure, model_folder, peer_program
 from scripts.compare_with_lm_eval import documents

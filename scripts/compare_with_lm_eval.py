@@ -80,7 +80,7 @@ def run_harness(limit, names):
 
 def run_ours(name, limit):
     import airflow_compass
-    from airflow_compass.stages.samples import sample_lines
+    from airflow_compass.results.samples import sample_lines
     from airflow_compass.store import find_run
 
     with tempfile.TemporaryDirectory() as folder:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from airflow_compass.report.spending import amount
 from airflow_compass.report.table import aligned
-from airflow_compass.stages.forecast import Forecast
+from airflow_compass.stages.infer.forecast import Forecast
 
 _HEADER = ("model", "dataset", "requests", "cached", "to send", "cost at most")
 

@@ -28,7 +28,7 @@ def show(run: RunFolder) -> int:
     except IncompleteError as error:
         print(f"{error}\nTo repeat only what is missing: compass run CONFIG --reuse {run.name}", file=sys.stderr)
         return INCOMPLETE
-    if decision is None and run.outline()[0].is_gated:
+    if decision is None and run.plan_header()[0].is_gated:
         print(
             f"Run {run.name} is undecided, so the model is held: it stopped before its gate.\n"
             f"To decide it: compass run --mode viz --work-dir {run.location.parent} --reuse {run.name}",

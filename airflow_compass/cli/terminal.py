@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
-from airflow_compass.stages.progress import Progress
+from airflow_compass.client.progress import Progress
 
 _SECONDS_BETWEEN_REDRAWS = {True: 0.2, False: 10.0}
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_compass.datasets import registry, vlmevalkit
-from airflow_compass.datasets.bridges.usual_names import in_our_terms
 from airflow_compass.datasets.drawing import chosen_indexes
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.images import ImageLoader
 from airflow_compass.datasets.layout import Item, Layout, expected_columns
+from airflow_compass.datasets.opencompass_names import in_our_terms
 from airflow_compass.datasets.readers import read_rows
 from airflow_compass.datasets.rows import Columns, Row, Split
 from airflow_compass.datasets.shots import Shots
@@ -59,7 +59,7 @@ def load_dataset(given: DatasetSpec, seed: int, entry: Entry | None = None) -> D
     """`entry` takes the place of the one that the spec names."""
     where = f"Dataset {given.name!r}"
     if entry is None and given.bridge:
-        from airflow_compass.datasets.bridges.loading import load_bridged
+        from airflow_compass.bridges.loading import load_bridged
 
         return load_bridged(given, *given.bridge, seed)
     given, renamed = (given, []) if entry else in_our_terms(given)

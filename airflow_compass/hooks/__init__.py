@@ -36,7 +36,7 @@ def access_for(model: ModelSpec) -> Access:
     if not model.conn_id or model.backend not in _HOOK_OF_BACKEND:
         return Access()
     if model.conn_id.startswith(CONFIG_CONNECTION):
-        from airflow_compass.compat.configs import access_in_config
+        from airflow_compass.opencompass.configs import access_in_config
 
         return access_in_config(model.conn_id)
     access: Access = __getattr__(_HOOK_OF_BACKEND[model.backend])(model.conn_id).access()

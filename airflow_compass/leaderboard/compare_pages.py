@@ -3,9 +3,9 @@
 from typing import Any
 
 from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
-from airflow_compass.stages.baselines import model_of
-from airflow_compass.stages.compare import compare_models, flipped_samples
-from airflow_compass.stages.pairing import Side, pair
+from airflow_compass.results.baselines import model_of
+from airflow_compass.results.compare import compare_models, flipped_samples
+from airflow_compass.results.pairing import Side, pair
 
 _FLIPS_PER_PAGE = 20
 

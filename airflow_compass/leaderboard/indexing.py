@@ -19,7 +19,7 @@ from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.tables import latest, metadata, models, runs, scores
 from airflow_compass.records import FORMAT, ScoreRow
 from airflow_compass.store import Location, RunFolder, WorkDir
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 
 log = logging.getLogger(__name__)
 
@@ -131,7 +131,7 @@ def _index(connection: Connection, run: RunFolder) -> None:
     if connection.execute(sa.select(runs.c.scores_stamp).where(runs.c.id == key)).scalar() == scores_stamp:
         connection.execute(runs.update().where(runs.c.id == key).values(**gate))
         return
-    plan, origin = run.plan(), RunNotes(run).origin()
+    plan, origin = run.plan(), RunMetadata(run).origin()
     summary = run.summary() if run.has_summary() else None
     record = {
         "id": key,

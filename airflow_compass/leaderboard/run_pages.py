@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import Any
 
-from airflow_compass.decisions import GateCheck
 from airflow_compass.leaderboard.indexing import run_id
 from airflow_compass.leaderboard.shards import shard_status
 from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
+from airflow_compass.records.decisions import GateCheck
 from airflow_compass.report.page import as_text
-from airflow_compass.stages.baselines import model_of
-from airflow_compass.stages.compare import dataset_lines
+from airflow_compass.results.baselines import model_of
+from airflow_compass.results.compare import dataset_lines
 from airflow_compass.store import Location, RunFolder
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 
 _SCORES_PER_PAGE = 100
 _SHARDS_PER_PAGE = 100
@@ -22,7 +22,7 @@ _SEARCHED = ("prompt", "response", "reasoning", "extracted", "reference", "id", 
 
 def overview(site: Site, run: str = "", page: int = 1) -> str:
     row, scored = site.run(run)
-    notes, decision = RunNotes(scored.folder), scored.folder.gate()
+    notes, decision = RunMetadata(scored.folder), scored.folder.gate()
 
     def flips_url(check: GateCheck) -> str | None:
         if check.comparison is None:

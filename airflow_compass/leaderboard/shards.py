@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from airflow_compass.decisions import Origin
-from airflow_compass.records import Outline, Shard, ShardProblem
+from airflow_compass.records import PlanHeader, Shard, ShardProblem
+from airflow_compass.records.decisions import Origin
 from airflow_compass.store import RunFolder
 from airflow_compass.store.heartbeat import read_heartbeat
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 
 State = Literal["waiting", "loading", "running", "silent", "inferred", "done", "failed"]
 
@@ -30,10 +30,10 @@ class ShardStatus:
 
 
 def shard_status(
-    run: RunFolder, plan: Outline, shard: Shard, summarized: Mapping[str, ShardProblem] | None
+    run: RunFolder, plan: PlanHeader, shard: Shard, summarized: Mapping[str, ShardProblem] | None
 ) -> ShardStatus:
     """`summarized` holds the summary's incomplete shards, and is None while there is no summary."""
-    notes, heartbeat, problem = RunNotes(run), read_heartbeat(run, shard), run.problem(shard)
+    notes, heartbeat, problem = RunMetadata(run), read_heartbeat(run, shard), run.problem(shard)
     total = sum((piece.stop - piece.start) * plan.datasets[piece.dataset].repeats for piece in shard.pieces)
     done = heartbeat.done if heartbeat else 0
     working = heartbeat is not None and heartbeat.state in ("loading", "running")

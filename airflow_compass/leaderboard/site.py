@@ -18,7 +18,7 @@ from airflow_compass.leaderboard.kept import Kept
 from airflow_compass.leaderboard.queries import Queries
 from airflow_compass.leaderboard.standings import Standings
 from airflow_compass.report.page import templates
-from airflow_compass.stages.pairing import ScoredRun
+from airflow_compass.results.pairing import RunReader
 from airflow_compass.store import Location, RunFolder
 
 Item = TypeVar("Item")
@@ -89,7 +89,7 @@ class Site:
     def names(self, board: str, column: str) -> Sequence[str]:
         return self._kept.ask(Queries.names, self.queries, board, column)
 
-    def run(self, key: str) -> tuple[Any, ScoredRun]:
+    def run(self, key: str) -> tuple[Any, RunReader]:
         """A run's row in the database, and its files. Only what is indexed is ever opened."""
         if (row := self.queries.run(id=key)) is None:
             raise NotFoundError("There is no such run that you may see.")
@@ -105,9 +105,9 @@ def error_page(message: str) -> str:
 
 
 @lru_cache(maxsize=4)
-def _opened(location: str, stamp: str) -> ScoredRun:
+def _opened(location: str, stamp: str) -> RunReader:
     """A large run's plan takes long to read, and a viewer stays with a run for many pages. A new stamp reads anew."""
-    return ScoredRun(RunFolder(Location.of(location)))
+    return RunReader(RunFolder(Location.of(location)))
 
 
 @cache

@@ -64,9 +64,9 @@ class PlanOperator(StageOperator):
         return super().render_template(content, context, jinja_env, seen_oids)
 
     def _job(self, context: "Context") -> "Job":
-        from airflow_compass.compat.configs import load_spec_or_config
+        from airflow_compass.opencompass.configs import load_spec_or_config
         from airflow_compass.runners.jobs import Job
-        from airflow_compass.stages.reuse import may_plan_again
+        from airflow_compass.stages.plan.reuse import may_plan_again
         from airflow_compass.store import WorkDir
 
         spec = load_spec_or_config(self.spec, dag_folder=dag_folder(self.dag.fileloc), models=self.models or ())
@@ -81,7 +81,7 @@ class PlanOperator(StageOperator):
         return Job(stage="plan", run=str(run.location), spec=spec, most_shards=most_shards)
 
     def _result(self, context: "Context", job: "Job") -> list[dict[str, str]]:
-        from airflow_compass.stages.gating.outlook import gate_outlook
+        from airflow_compass.stages.plan.gates import gate_outlook
 
         plan = job.folder.plan()
         shards = plan.shards

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from airflow_compass.records import Summary
     from airflow_compass.store import RunFolder
-    from airflow_compass.store.notes import ShardStage
+    from airflow_compass.store.run_metadata import ShardStage
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +28,16 @@ _MOST_SCORES_IN_AN_EVENT = 1000
 
 def note_origin(run: "RunFolder", context: "Context", shard: "tuple[str, ShardStage] | None" = None) -> None:
     """Which task this is. A run's DAG decides who may see it, and a shard's task is where its link leads."""
-    from airflow_compass.decisions import Origin
-    from airflow_compass.store.notes import RunNotes
+    from airflow_compass.records.decisions import Origin
+    from airflow_compass.store.run_metadata import RunMetadata
 
     task = context["ti"]
     index = -1 if task.map_index is None else task.map_index
     origin = Origin(dag_id=task.dag_id, run_id=task.run_id, task_id=task.task_id, map_index=index)
     if shard:
-        RunNotes(run).write_task(*shard, origin)
+        RunMetadata(run).write_task(*shard, origin)
     else:
-        RunNotes(run).write_origin(origin)
+        RunMetadata(run).write_origin(origin)
 
 
 def update_leaderboard(run: "RunFolder") -> None:
@@ -61,7 +61,7 @@ def result_of(
     """The group's output. It has the same keys however the run ended."""
     from airflow_compass.report.result import totals
 
-    models = run.outline()[0].models if run and summary else {}
+    models = run.plan_header()[0].models if run and summary else {}
     return {
         **outcome,
         "url": page_url(context["ti"]),

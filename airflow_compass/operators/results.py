@@ -40,9 +40,9 @@ class _ConcludingOperator(StageOperator):
 
     def _store_undecided(self, context: "Context", reasons: Sequence[str]) -> dict[str, Any]:
         from airflow_compass.report.result import undecided_outcome
-        from airflow_compass.stages.gating.rulings import ruling
+        from airflow_compass.report.rulings import ruling
 
-        gated = self._run.outline()[0].is_gated if self._run and self._summary else None
+        gated = self._run.plan_header()[0].is_gated if self._run and self._summary else None
         outcome = undecided_outcome(ruling("incomplete"), reasons, gated=gated)
         result = result_of(context, outcome, self._run, self._summary)
         for task_id in self._gate_task_ids():

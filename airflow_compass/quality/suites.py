@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from airflow_compass.decisions import Finding
 from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.quality.validation import Row, Suite, Unmet, validate
+from airflow_compass.records.decisions import Finding
 from airflow_compass.spec.gates import SuiteSpec
 from airflow_compass.store import Location
 

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow_compass.decisions import Comparison
 from airflow_compass.records import SampleName
+from airflow_compass.records.decisions import Comparison
 from airflow_compass.report.table import aligned
 from airflow_compass.report.wording import clipped, p_number, span
 

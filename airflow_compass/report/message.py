@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from airflow_compass.decisions import Ruling
 from airflow_compass.records import Summary
+from airflow_compass.records.decisions import Ruling
 from airflow_compass.report.result import shortened
 from airflow_compass.report.table import score_table
 from airflow_compass.report.wording import headline_of, ruling_lines

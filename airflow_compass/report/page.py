@@ -8,18 +8,18 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from airflow_compass import fields
-from airflow_compass.decisions import Comparison, GateDecision
 from airflow_compass.records import IMAGE_MARK, ScoreRow, Summary, media_type
+from airflow_compass.records.decisions import Comparison, GateDecision
 from airflow_compass.report import table, wording
 from airflow_compass.store import Location, RunFolder
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 
 _LARGEST_IMAGE = 4 * 2**20
 
 
 def write_report(run: RunFolder, summary: Summary, decision: GateDecision | None = None) -> None:
     plan, rows = run.plan(), table.by_dataset(summary.rows)
-    findings = RunNotes(run).findings(plan)
+    findings = RunMetadata(run).findings(plan)
     subsets: dict[str, list[ScoreRow]] = {}
     for row in rows:
         if row.subset is not None:

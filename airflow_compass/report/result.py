@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow_compass.decisions import GateDecision, Ruling
 from airflow_compass.records import Summary
+from airflow_compass.records.decisions import GateDecision, Ruling
 
 _MOST_REASONS = 20
 

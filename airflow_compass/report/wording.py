@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from airflow_compass.decisions import Comparison, GateCheck, GateDecision, Ruling
 from airflow_compass.errors import abridged
+from airflow_compass.records.decisions import Comparison, GateCheck, GateDecision, Ruling
 
 _SMALLEST_P = 0.0001
 

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
+from airflow_compass.client.backend_pool import AccessFor
 from airflow_compass.errors import CompassError, InputError, UnavailableError
 from airflow_compass.filesystems import StoreOptions
 from airflow_compass.redaction import redact
@@ -18,7 +19,6 @@ from airflow_compass.runners.jobs import Job
 from airflow_compass.runners.receipts import Receipts
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.models import Resources
-from airflow_compass.stages.backends import AccessFor
 from airflow_compass.store import Location
 from airflow_compass.version import __version__
 

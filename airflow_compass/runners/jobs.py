@@ -5,13 +5,13 @@ import tempfile
 from pathlib import Path
 from typing import Any, Literal
 
+from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.digest import digest
 from airflow_compass.records import FORMAT, Record
 from airflow_compass.runners.inputs import restore_inputs
 from airflow_compass.runners.logs import keeping_log
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.spec.capacity import with_capacity
-from airflow_compass.stages.backends import AccessFor, Backends
 from airflow_compass.store import Location, RunFolder
 
 Stage = Literal["plan", "infer", "eval", "compare", "summarize", "gate"]
@@ -60,18 +60,18 @@ def perform(job: Job, access_for: AccessFor) -> None:
             from airflow_compass.stages.infer import infer_shard
 
             shard = (plan := run.plan()).shard(job.shard or "")
-            with keeping_log(run, plan, shard, "infer"), Backends(access_for, job.capacity) as backends:
+            with keeping_log(run, plan, shard, "infer"), BackendPool(access_for, job.capacity) as backends:
                 infer_shard(run, plan, shard, backends)
         case "eval" | "compare":
             from airflow_compass.stages.evaluate import evaluate_shard
 
             shard = (plan := run.plan()).shard(job.shard or "")
             if plan.compares(shard) == (job.stage == "compare"):
-                with keeping_log(run, plan, shard, "eval"), Backends(access_for, job.capacity) as backends:
+                with keeping_log(run, plan, shard, "eval"), BackendPool(access_for, job.capacity) as backends:
                     evaluate_shard(run, plan, shard, backends)
         case "summarize":
-            from airflow_compass.stages.review import review_replies
             from airflow_compass.stages.summarize import summarize_run
+            from airflow_compass.stages.summarize.reply_quality import review_replies
 
             plan = run.plan()
             review_replies(run, plan, plan.shards, summarize_run(run, plan))
@@ -82,13 +82,13 @@ def perform(job: Job, access_for: AccessFor) -> None:
 
 
 def _plan(job: Job, access_for: AccessFor) -> None:
-    from airflow_compass.compat.meta_files import with_meta_files
-    from airflow_compass.stages.cached import settle_cached_shards
+    from airflow_compass.opencompass.meta_files import with_meta_files
+    from airflow_compass.runners.cached_shards import settle_cached_shards
     from airflow_compass.stages.plan import plan_run
 
     assert job.spec
     with contextlib.ExitStack() as stack:
-        spec, backends = job.spec, stack.enter_context(Backends(access_for))
+        spec, backends = job.spec, stack.enter_context(BackendPool(access_for))
         if job.inputs:
             spec = restore_inputs(spec, job.inputs, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         plan = plan_run(with_meta_files(spec), job.folder, backends, most_shards=job.most_shards)

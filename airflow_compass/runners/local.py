@@ -6,26 +6,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from airflow_compass.compat.adoption import Adoption, is_foreign
-from airflow_compass.compat.meta_files import with_meta_files
-from airflow_compass.decisions import GateDecision
+from airflow_compass.client.backend_pool import AccessFor, BackendPool
+from airflow_compass.client.stored_models import PoolWithStoredModels
+from airflow_compass.opencompass.export.run_files import export_run
+from airflow_compass.opencompass.meta_files import with_meta_files
+from airflow_compass.opencompass.reuse import Adoption, is_foreign
 from airflow_compass.records import Plan, PlannedModel, Summary
+from airflow_compass.records.decisions import GateDecision
 from airflow_compass.runners.shard_work import Executor, InProcess, Task
 from airflow_compass.runners.starting import answered_models, draft_folder, folder_to_plan_in, place_draft
 from airflow_compass.spec import Spec
-from airflow_compass.stages.backends import AccessFor, Backends
 from airflow_compass.stages.evaluate import scores_last
-from airflow_compass.stages.exports import export_run
 from airflow_compass.stages.gate import decide_gates
-from airflow_compass.stages.gating.outlook import gate_outlook
 from airflow_compass.stages.infer import infer_from_cache
 from airflow_compass.stages.plan import plan_run
-from airflow_compass.stages.reuse import is_decided
-from airflow_compass.stages.review import review_replies
-from airflow_compass.stages.stand_ins import WithStandIns
+from airflow_compass.stages.plan.gates import gate_outlook
+from airflow_compass.stages.plan.reuse import is_decided
 from airflow_compass.stages.summarize import summarize_run
+from airflow_compass.stages.summarize.reply_quality import review_replies
 from airflow_compass.store import RunFolder, WorkDir
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def do_shards(
             adoption.require_same_models(spec)
             with adoption.keeping_originals():
                 known = answered_models(spec, reused or run, adoption, access_for) if mode == "eval" else {}
-                backends = stack.enter_context(WithStandIns(access_for, known))
+                backends = stack.enter_context(PoolWithStoredModels(access_for, known))
                 plan = plan_run(adoption.fitted(spec), run, backends)
                 if reused and reused is not run:
                     run, plan = place_draft(run, reused, runs, spec, concludes=mode != "infer")
@@ -101,11 +101,11 @@ def do_shards(
 
 def conclude(run: RunFolder, plan: Plan) -> Outcome:
     """Summarize and decide. A run that is decided keeps its decision, and gets only the `outputs` that it lacks."""
-    if is_decided(run) and (decision := RunNotes(run).standing_decision()):
+    if is_decided(run) and (decision := RunMetadata(run).standing_decision()):
         summary = run.summary()
         if not run.gate():
             run.write_gate(decision)
-        if plan.outputs != run.outline()[0].outputs or plan.outputs.station:
+        if plan.outputs != run.plan_header()[0].outputs or plan.outputs.station:
             export_run(run, plan, summary)
         return Outcome(run, summary, decision)
     summary = summarize_run(run, plan)
@@ -116,7 +116,7 @@ def conclude(run: RunFolder, plan: Plan) -> Outcome:
 @contextlib.contextmanager
 def trial_plan(spec: Spec, runs: WorkDir, access_for: AccessFor) -> Iterator[tuple[RunFolder, Plan]]:
     """A plan in a folder of its own, which is removed again."""
-    with draft_folder(runs) as draft, Backends(access_for) as backends:
+    with draft_folder(runs) as draft, BackendPool(access_for) as backends:
         yield draft, plan_run(with_meta_files(spec), draft, backends)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan
 from airflow_compass.runners.cluster import Cluster
 from airflow_compass.runners.jobs import Job, Stage
 from airflow_compass.runners.shard_work import Task
-from airflow_compass.stages.backends import AccessFor, Backends
 from airflow_compass.stages.infer import infer_from_cache
 from airflow_compass.store import RunFolder
 
@@ -23,7 +23,7 @@ class OnCluster:
     access_for: AccessFor
     workers: int
 
-    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: Backends) -> None:
+    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: BackendPool) -> None:
         with ThreadPoolExecutor(self.workers) as threads:
             try:
                 for future in [threads.submit(self._do, run, plan, task) for task in tasks]:

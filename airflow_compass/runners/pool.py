@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 
+from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import Access, Plan, PlannedModel
 from airflow_compass.runners.gpus import free_gpus, visible_gpus
 from airflow_compass.runners.shard_work import InProcess, Task
 from airflow_compass.spec import ModelSpec
-from airflow_compass.stages.backends import AccessFor, Backends
 from airflow_compass.store import Location, RunFolder
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class Pool:
     alone: InProcess
     """For a single shard, which is not worth a process."""
 
-    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: Backends) -> None:
+    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: BackendPool) -> None:
         if len(tasks) == 1 and not _gpus_for(plan, tasks[0]):
             self.alone(run, plan, tasks, backends)
             return
@@ -163,7 +163,7 @@ def _serve(pipe: Connection, location: str, gpus: list[str], among: int) -> None
     run = RunFolder(Location.of(location))
     with (
         contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt),
-        Backends(access_for, None, among) as backends,
+        BackendPool(access_for, None, among) as backends,
     ):
         plan = run.plan()
         while True:

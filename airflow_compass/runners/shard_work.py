@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.progress import LogProgress, OpenProgress
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, Shard
 from airflow_compass.runners.logs import keeping_log
-from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.infer import infer_shard
-from airflow_compass.stages.progress import LogProgress, OpenProgress
 from airflow_compass.store import RunFolder
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Task:
     stages: Sequence[ShardStage]
 
 
-Executor = Callable[[RunFolder, Plan, Sequence[Task], Backends], None]
+Executor = Callable[[RunFolder, Plan, Sequence[Task], BackendPool], None]
 """A shard that fails stops no other. Its cause is in the store, and the summary names it."""
 
 
@@ -38,7 +38,7 @@ class InProcess:
     debug: bool = False
     """Show each failure's traceback, and keep no log files."""
 
-    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: Backends) -> None:
+    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: BackendPool) -> None:
         for task in tasks:
             try:
                 for stage in task.stages:
@@ -46,7 +46,7 @@ class InProcess:
             except Exception:
                 log.exception("%s failed unexpectedly.", task.shard.label)
 
-    def _do(self, run: RunFolder, plan: Plan, shard: Shard, stage: ShardStage, backends: Backends) -> None:
+    def _do(self, run: RunFolder, plan: Plan, shard: Shard, stage: ShardStage, backends: BackendPool) -> None:
         log.debug("%s: %s starts.", shard.label, stage)
         try:
             with contextlib.nullcontext() if self.debug else keeping_log(run, plan, shard, stage):

@@ -5,13 +5,13 @@ import logging
 import uuid
 from collections.abc import Iterator
 
-from airflow_compass.compat.adoption import Adoption
-from airflow_compass.compat.foreign_replies import ORIGIN
+from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.errors import InputError
+from airflow_compass.opencompass.foreign_replies import ORIGIN
+from airflow_compass.opencompass.reuse import Adoption
 from airflow_compass.records import Plan, PlannedModel
 from airflow_compass.spec import ModelSpec, Spec
-from airflow_compass.stages import reuse
-from airflow_compass.stages.backends import AccessFor, Backends
+from airflow_compass.stages.plan import reuse
 from airflow_compass.store import RunFolder, WorkDir
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ def answered_models(spec: Spec, run: RunFolder, adoption: Adoption, access_for: 
 
 def require_same_models(spec: Spec, run: RunFolder, access_for: AccessFor) -> None:
     """Raise if a name stands for another model in the spec than in the run."""
-    stored = run.outline()[0].models
+    stored = run.plan_header()[0].models
     for model in spec.models:
         if model.name in stored and (
             why := _objection(model, stored[model.name], run, spec, access_for, needs_revision=False)
@@ -111,7 +111,7 @@ def _objection(
 ) -> str | None:
     if stored.unavailable:
         return None
-    with Backends(access_for) as backends:
+    with BackendPool(access_for) as backends:
         now = reuse.resolved_for_scoring(model, stored, backends, run.cache_root(spec.cache_dir))
     return reuse.objection(model, now, stored, needs_revision=needs_revision)
 

@@ -12,26 +12,26 @@ from airflow_compass.spec import validate
 __all__ = ["Attempt", "Score", "Scorer", "open_scorer", "plan_scorer"]
 
 _CLASSES = {
-    "choice": "choice:ChoiceScorer",
-    "letters": "letters:LettersScorer",
-    "number": "number:NumberScorer",
-    "math": "maths:MathScorer",
-    "arithmetic": "arithmetic:ArithmeticScorer",
-    "exact": "exact:ExactScorer",
-    "f1": "f1:F1Scorer",
-    "bleu": "bleu:BleuScorer",
-    "rouge": "rouge:RougeScorer",
-    "perplexity": "perplexity:PerplexityScorer",
-    "next_words": "perplexity:NextWordsScorer",
-    "instructions": "instructions:InstructionsScorer",
-    "code": "code:CodeScorer",
-    "execution": "execution:ExecutionScorer",
-    "longbench": "longbench:LongBenchScorer",
-    "bridge": "bridge:BridgeScorer",
-    "judge": "judging.grading:JudgeScorer",
-    "pairwise": "judging.pairwise:PairwiseScorer",
-    "cascade": "cascade:CascadeScorer",
-    "by_subset": "by_subset:BySubsetScorer",
+    "choice": "airflow_compass.scoring.choice:ChoiceScorer",
+    "letters": "airflow_compass.scoring.letters:LettersScorer",
+    "number": "airflow_compass.scoring.number:NumberScorer",
+    "math": "airflow_compass.scoring.maths:MathScorer",
+    "arithmetic": "airflow_compass.scoring.arithmetic:ArithmeticScorer",
+    "exact": "airflow_compass.scoring.exact:ExactScorer",
+    "f1": "airflow_compass.scoring.f1:F1Scorer",
+    "bleu": "airflow_compass.scoring.bleu:BleuScorer",
+    "rouge": "airflow_compass.scoring.rouge:RougeScorer",
+    "perplexity": "airflow_compass.scoring.perplexity:PerplexityScorer",
+    "next_words": "airflow_compass.scoring.perplexity:NextWordsScorer",
+    "instructions": "airflow_compass.scoring.instructions:InstructionsScorer",
+    "code": "airflow_compass.scoring.code:CodeScorer",
+    "execution": "airflow_compass.scoring.execution:ExecutionScorer",
+    "longbench": "airflow_compass.scoring.longbench:LongBenchScorer",
+    "bridge": "airflow_compass.bridges.scorer:BridgeScorer",
+    "judge": "airflow_compass.scoring.judging.grading:JudgeScorer",
+    "pairwise": "airflow_compass.scoring.judging.pairwise:PairwiseScorer",
+    "cascade": "airflow_compass.scoring.cascade:CascadeScorer",
+    "by_subset": "airflow_compass.scoring.by_subset:BySubsetScorer",
 }
 
 
@@ -80,5 +80,5 @@ def open_scorer(planned: PlannedScorer) -> Scorer:
 
 def _class(name: str) -> type[Scorer]:
     module, _, attribute = _CLASSES[name].partition(":")
-    kind: type[Scorer] = getattr(import_module(f"{__name__}.{module}"), attribute)
+    kind: type[Scorer] = getattr(import_module(module), attribute)
     return kind

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Sample
+from airflow_compass.sandbox import Language, Limits, Program, require_sandbox, run_program
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.programs import program_for
-from airflow_compass.scoring.sandbox import Language, Limits, Program, require_sandbox, run_program
 from airflow_compass.spec import Section
 
 _MOST_AT_ONCE = 8

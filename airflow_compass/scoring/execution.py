@@ -6,9 +6,9 @@ import warnings
 from typing import Literal
 
 from airflow_compass.records import Sample
+from airflow_compass.sandbox import Program
 from airflow_compass.scoring.base import Attempt, Score
 from airflow_compass.scoring.code import CodeScorer, CodeSettings
-from airflow_compass.scoring.sandbox import Program
 from airflow_compass.scoring.stated import last_statement
 
 _LONGEST = 5000

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_compass.scoring.sandbox import Language, Program
+from airflow_compass.sandbox import Language, Program
 
 _FENCED = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)(?:^[ \t]*```|```[ \t]*$|\Z)", re.S | re.M)
 _TOP_LEVEL = re.compile(r"^(?=[^\s#)\]}])", re.M)

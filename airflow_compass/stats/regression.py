@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from airflow_compass.decisions import GateVerdict
+from airflow_compass.records.decisions import GateVerdict
 from airflow_compass.stats.paired import ALPHA, Contrast
 
 _ROUNDING = 1e-9

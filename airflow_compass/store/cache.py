@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from airflow_compass.errors import InputError
 from airflow_compass.records import Reply
 from airflow_compass.store import packs
+from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.journal import LOG_SUFFIX, Journal, open_journal, read_appended, write_segment
 from airflow_compass.store.location import Location
-from airflow_compass.store.spool import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -49,21 +49,21 @@ class ReplyCache:
         # The caller changes its set meanwhile.
         fixed = frozenset(keys)
         with ThreadPoolExecutor(_READERS) as pool:
-            for fetched in pool.map(lambda file: Shelf(_read(file, fixed)), files):
+            for fetched in pool.map(lambda file: DiskDict(_read(file, fixed)), files):
                 yield from fetched.items()
 
     @contextlib.contextmanager
     def saving(self, model: str) -> Iterator[Callable[[str, str, Reply], None]]:
         """Yield `save(dataset, key, reply)`. The names only label the files, for whoever trims the cache."""
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        journals: dict[str, tuple[Journal, Shelf[str]]] = {}
+        journals: dict[str, tuple[Journal, DiskDict[str]]] = {}
 
         def header(dataset: str) -> dict[str, str]:
             return {"model": model, "dataset": dataset, "created": created}
 
         def save(dataset: str, key: str, reply: Reply) -> None:
             if dataset not in journals:
-                journals[dataset] = open_journal(self._folder, header(dataset)), Shelf()
+                journals[dataset] = open_journal(self._folder, header(dataset)), DiskDict()
                 sealing.callback(seal, dataset)
             journal, entries = journals[dataset]
             line = packs.line_of(reply)

@@ -11,8 +11,8 @@ from typing import Any, Protocol
 
 from airflow_compass.records import FORMAT
 from airflow_compass.store import packs
+from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.location import Location
-from airflow_compass.store.spool import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def open_journal(folder: Location, header: Mapping[str, Any]) -> Journal:
     return _AppendedFile(folder, header) if folder.is_local else _TimedSegments(folder, header)
 
 
-def write_segment(folder: Location, header: Mapping[str, Any], entries: Shelf[str]) -> Location:
+def write_segment(folder: Location, header: Mapping[str, Any], entries: DiskDict[str]) -> Location:
     """Store replies in a new, immutable file whose header lists their keys."""
     segment = folder / f"{uuid.uuid4().hex}{packs.SUFFIX}"
     packs.write_pack(segment, {**header, "keys": list(entries)}, (line for _, line in entries.items()))
@@ -90,7 +90,7 @@ class _TimedSegments:
             if not unsaved:
                 continue
             try:
-                self.files.append(write_segment(self._folder, self._header, Shelf(unsaved)))
+                self.files.append(write_segment(self._folder, self._header, DiskDict(unsaved)))
             except Exception as error:
                 log.warning("Could not save %d replies to %s yet: %s", len(unsaved), self._folder, error)
                 self._unsaved.extend(unsaved)

@@ -12,8 +12,8 @@ from pydantic_core import from_json
 
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import FORMAT, Record
+from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.location import Location
-from airflow_compass.store.spool import Spool
 
 SUFFIX = ".jsonl.gz"
 _FAST_COMPRESSION = 3
@@ -30,7 +30,7 @@ class Pack:
     """A file as it was when it was read and checked. It yields the lines after the header, as often as asked."""
 
     def __init__(self, location: Location) -> None:
-        self._compressed = Spool(location.chunks(_CHUNK))
+        self._compressed = DiskList(location.chunks(_CHUNK))
         with decoding(location):
             self.header = parse_versioned(location, next(self._lines(), b""))
             # Only the end tells whether any of it can be trusted.

@@ -10,12 +10,11 @@ from typing import Any, Generic, TypeVar
 
 import yaml
 
-from airflow_compass.decisions import GateDecision
 from airflow_compass.errors import InputError
 from airflow_compass.records import (
     FORMAT,
-    Outline,
     Plan,
+    PlanHeader,
     PlannedModel,
     Preamble,
     Record,
@@ -27,13 +26,14 @@ from airflow_compass.records import (
     Summary,
     Verdict,
 )
+from airflow_compass.records.decisions import GateDecision
 from airflow_compass.spec import Spec
 from airflow_compass.store import packs
+from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.images import Images
+from airflow_compass.store.lazy_records import LazyRecords
 from airflow_compass.store.location import Location
 from airflow_compass.store.samples import Samples, sample_of
-from airflow_compass.store.spool import Spool
-from airflow_compass.store.unchecked import Unchecked
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -116,9 +116,9 @@ class RunFolder:
     def plan(self) -> Plan:
         return _read_record(self._plan, Plan, "plan")
 
-    def outline(self) -> tuple[Outline, Unchecked[Shard]]:
+    def plan_header(self) -> tuple[PlanHeader, LazyRecords[Shard]]:
         with _reading(self._plan, "plan") as stored:
-            return Outline.model_validate(stored), Unchecked(Shard, self._plan, stored.get("shards", ()))
+            return PlanHeader.model_validate(stored), LazyRecords(Shard, self._plan, stored.get("shards", ()))
 
     def write_summary(self, summary: Summary) -> None:
         self._gate.withdraw()
@@ -130,13 +130,13 @@ class RunFolder:
     def summary(self) -> Summary:
         return _read_record(self._summary, Summary, "summarize")
 
-    def outcome(self) -> tuple[Unchecked[ScoreRow], Unchecked[ShardProblem]]:
+    def outcome(self) -> tuple[LazyRecords[ScoreRow], LazyRecords[ShardProblem]]:
         """The summary's rows and its incomplete shards. Both are empty while there is no summary."""
         if not self.has_summary():
-            return Unchecked(ScoreRow, self._summary), Unchecked(ShardProblem, self._summary)
+            return LazyRecords(ScoreRow, self._summary), LazyRecords(ShardProblem, self._summary)
         with _reading(self._summary, "summarize") as stored:
-            rows = Unchecked(ScoreRow, self._summary, stored.get("rows", ()))
-            return rows, Unchecked(ShardProblem, self._summary, stored.get("incomplete_shards", ()))
+            rows = LazyRecords(ScoreRow, self._summary, stored.get("rows", ()))
+            return rows, LazyRecords(ShardProblem, self._summary, stored.get("incomplete_shards", ()))
 
     def write_gate(self, decision: GateDecision) -> None:
         _write_record(self._gate, decision)
@@ -166,7 +166,7 @@ class RunFolder:
 
     def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: dict[str, float]) -> None:
         """Replies with failures among them go to a file of their own, so they never replace complete ones."""
-        lines, content, failed = Spool(), hashlib.sha256(), 0
+        lines, content, failed = DiskList(), hashlib.sha256(), 0
         for reply in replies:
             line = packs.line_of(reply)
             content.update(b"\n" + line if lines else line)
@@ -190,7 +190,7 @@ class RunFolder:
 
     def write_verdicts(self, shard: Shard, inference: Inference, verdicts: Iterable[Verdict]) -> None:
         # Gathered first: making them may take hours, and a process that is killed meanwhile must leave no draft.
-        lines = Spool(map(packs.line_of, verdicts))
+        lines = DiskList(map(packs.line_of, verdicts))
         packs.write_pack(self._shard_file(shard, "verdicts"), {"shard": shard.id, "of": inference.content}, lines)
 
     def verdicts(self, shard: Shard, inference: Inference) -> Records[Verdict] | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
 from airflow_compass.records import Preamble, Sample, characters
-from airflow_compass.store.spool import Spool
+from airflow_compass.store.disk_collections import DiskList
 
 _APART = {"preamble"}
 
@@ -20,7 +20,7 @@ class Samples(Sequence[Sample]):
     """Each is read back when it is asked for. What plan needs to know of them all is noted as they come."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
-        self._lines = Spool()
+        self._lines = DiskList()
         self._preambles: list[Preamble] = []
         self.subsets: list[tuple[str | None, int, str]] = []
         """Each one's name, number of samples and content digest."""

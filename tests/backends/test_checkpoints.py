@@ -11,10 +11,10 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 
+from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.errors import ModelError
 from airflow_compass.hooks import access_for
 from airflow_compass.spec import load_spec
-from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.infer import infer_shard
 from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import WorkDir
@@ -80,7 +80,7 @@ def test_weights_that_change_after_plan_fail_the_shard(project, local, moment, m
     from airflow_compass.backends.transformers import loading
 
     run, load = WorkDir(project.work_dir).new_run(), loading.load_model
-    with Backends(access_for) as backends:
+    with BackendPool(access_for) as backends:
         plan = plan_run(load_spec(project.spec(models=[local], datasets=[project.sums()])), run, backends)
         if moment == "before infer":
             tiny.save_model(project.folder / "latest", seed=1)
@@ -96,7 +96,7 @@ def test_weights_that_change_after_plan_fail_the_shard(project, local, moment, m
 
 
 def test_loaded_weights_survive_a_write_to_their_file(project, local):
-    with Backends(access_for) as backends:
+    with BackendPool(access_for) as backends:
         spec = load_spec(project.spec(models=[local], datasets=[project.sums()]))
         backend = backends.open(spec.models[0], WorkDir(project.work_dir).location)
         planned, requests = backend.resolve(), [tiny.request("sky", continuations="AB")]

@@ -9,11 +9,11 @@ import yaml
 
 from airflow_compass import Leaderboard
 from airflow_compass.backends.prompts import as_text
-from airflow_compass.compat.foreign_replies import ByPrompt
 from airflow_compass.hooks import access_for
+from airflow_compass.opencompass.export.json_stream import json_items
+from airflow_compass.opencompass.export.predictions import compared
+from airflow_compass.opencompass.foreign_replies import ByPrompt
 from airflow_compass.records import Option, Preamble, Reply, Request, Sample, SampleName
-from airflow_compass.report.opencompass.json_stream import json_items
-from airflow_compass.report.opencompass.predictions import compared
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.spec import load_spec
 from airflow_compass.store import Location, WorkDir

@@ -16,7 +16,9 @@ def test_a_comparison_waits_for_its_baseline_and_has_the_judges_key(project, scr
     srun.chmod(0o755)
     monkeypatch.setenv("PATH", f"{srun.parent}{os.pathsep}{os.environ['PATH']}")
     # Only the process that leads the run can look this key up.
-    monkeypatch.setattr("airflow_compass.compat.configs.access_in_config", lambda _: Access(api_key="the-judges-own"))
+    monkeypatch.setattr(
+        "airflow_compass.opencompass.configs.access_in_config", lambda _: Access(api_key="the-judges-own")
+    )
     server = scripted(lambda call: completion(prefers_length(call.body["messages"])))
     judge = server.model(name="judge", conn_id="config:keys.py#judge")
     result = project.run(*flags, **contest(project, ["long", "a"], ["a", "b"]), judge=judge)

@@ -10,18 +10,18 @@ import yaml
 
 import airflow_compass
 from airflow_compass.backends import Host, open_backend
-from airflow_compass.compat.configs import (
+from airflow_compass.datasets import registry
+from airflow_compass.datasets.opencompass_names import read_usual_name, usual_names
+from airflow_compass.errors import InputError
+from airflow_compass.hooks import access_for
+from airflow_compass.opencompass.configs import (
     find_datasets,
     find_models,
     find_summarizer,
     load_config,
     load_spec_or_config,
 )
-from airflow_compass.compat.configs.bundled import built_in_models
-from airflow_compass.datasets import registry
-from airflow_compass.datasets.bridges.usual_names import read_usual_name, usual_names
-from airflow_compass.errors import InputError
-from airflow_compass.hooks import access_for
+from airflow_compass.opencompass.configs.bundled import built_in_models
 from airflow_compass.records import Access
 from airflow_compass.spec import load_spec
 from tests.support.project import files_holding

@@ -6,7 +6,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from airflow_compass.stages.gate import decide_gates
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import find_run
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 from tests.support.quizzes import decision_of, results, run_quiz
 
 GATE = {"model": "new", "baseline": "old", "max_drop": 1}
@@ -190,7 +190,7 @@ def test_decisions_outlive_cleared_tasks_and_replaced_weights_are_no_baseline(pr
     # As an earlier release could leave it.
     rows = [row.model_copy(update={"fingerprint": "of other weights"}) for row in run.summary().rows]
     run.write_summary(run.summary().model_copy(update={"rows": rows}))
-    assert [decision.verdict for decision in RunNotes(run).decisions()] == ["pass"]
+    assert [decision.verdict for decision in RunMetadata(run).decisions()] == ["pass"]
     assert "no baseline" in run_quiz(project, {"new": results(0, 50)}, gates=LAST_PASSED).out
 
 

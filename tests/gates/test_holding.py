@@ -8,12 +8,12 @@ import pytest
 
 import airflow_compass
 from airflow_compass import Leaderboard
-from airflow_compass.decisions import Origin
 from airflow_compass.hooks import access_for
+from airflow_compass.records.decisions import Origin
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.spec import load_spec
 from airflow_compass.store import WorkDir
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 from tests.gates.simulation import is_held, table
 from tests.support import tiny
 from tests.support.quizzes import decision_of, quiz_spec, results, run_quiz
@@ -146,7 +146,7 @@ class TestWhoseBaseline:
                 project.spec(**quiz_spec(project, {"new": results(right, 100 - right)}, gates=[gate], **keys))
             )
             folder = WorkDir(project.work_dir).new_run()
-            RunNotes(folder).write_origin(Origin(dag_id=dag_id, run_id="1", task_id=f"{group}.plan", map_index=-1))
+            RunMetadata(folder).write_origin(Origin(dag_id=dag_id, run_id="1", task_id=f"{group}.plan", map_index=-1))
             perform(Job(stage="plan", run=str(folder.location), spec=spec), access_for)
             for stage in ("infer", "eval", "summarize", "gate"):
                 perform(Job(stage=stage, run=str(folder.location), shard=folder.plan().shards[0].id), access_for)

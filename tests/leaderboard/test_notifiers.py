@@ -8,7 +8,7 @@ import pytest
 
 from airflow_compass import CompassError
 from airflow_compass.report.result import outcome_of, undecided_outcome
-from airflow_compass.stages.gating.rulings import ruling
+from airflow_compass.report.rulings import ruling
 from airflow_compass.store import find_run
 from tests.support.quizzes import run_quiz
 from tests.support.servers import Response

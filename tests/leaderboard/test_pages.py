@@ -11,16 +11,16 @@ from html.parser import HTMLParser
 import httpx
 import pytest
 
-from airflow_compass.decisions import Origin
 from airflow_compass.leaderboard import board_pages
 from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.indexing import run_id, sync
 from airflow_compass.leaderboard.routes import CSV, PAGES
+from airflow_compass.records.decisions import Origin
 from airflow_compass.report.message import Message
 from airflow_compass.report.result import outcome_of
 from airflow_compass.store import find_run
 from airflow_compass.store.heartbeat import Heartbeat, write_heartbeat
-from airflow_compass.store.notes import RunNotes
+from airflow_compass.store.run_metadata import RunMetadata
 from tests.support.project import files_holding
 from tests.support.quizzes import quiz_spec, results, run_quiz
 from tests.support.servers import completion, error
@@ -121,7 +121,7 @@ def test_a_viewer_sees_nothing_of_other_dags_runs(project, client):
     for dag_id, models in (("mine", {"shared": "+---"}), ("theirs", {"shared": "+++-", "secret": "++++"})):
         result = run_quiz(project, models)
         origin = Origin(dag_id=dag_id, run_id="r", task_id="plan", map_index=-1)
-        RunNotes(find_run(str(result.folder))).write_origin(origin)
+        RunMetadata(find_run(str(result.folder))).write_origin(origin)
         keys[dag_id] = key_of(result)
     app = client(lambda: lambda dag_ids: ["mine"])
     everything = "".join(response.text for response in crawl(app).values())
@@ -162,7 +162,7 @@ def test_the_table_follows_each_change_of_the_runs_and_of_the_viewer(project, cl
     server = scripted(lambda call: answers[-1])
     spec = quiz_spec(project, {"m": "++++"}) | {"models": [server.model("m", retries=0)]}
     later = project.run(**spec)
-    RunNotes(find_run(str(later.folder))).write_origin(Origin(dag_id="d", run_id="r", task_id="plan", map_index=-1))
+    RunMetadata(find_run(str(later.folder))).write_origin(Origin(dag_id="d", run_id="r", task_id="plan", map_index=-1))
     assert shown("", "d") == ["25.0"]
     answers.append(completion("1"))
     assert project.run("--reuse", **spec).folder == later.folder

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from airflow_compass import CompassError
+from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.hooks import access_for
 from airflow_compass.spec import load_spec
-from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.infer import infer_shard
 from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import WorkDir
@@ -49,11 +49,11 @@ def test_max_cost_holds_for_shards_that_run_at_once(project, server):
         models=[server.model(**PRICED)], datasets=[project.sums(400)], sharding={"per_model": 4}, max_cost=3
     )
     run = WorkDir(project.work_dir).new_run()
-    plan = plan_run(load_spec(spec), run, Backends(access_for))
+    plan = plan_run(load_spec(spec), run, BackendPool(access_for))
 
     def infer(shard):
         with contextlib.suppress(CompassError):
-            infer_shard(run, plan, shard, Backends(access_for))
+            infer_shard(run, plan, shard, BackendPool(access_for))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(infer, plan.shards))

@@ -7,10 +7,10 @@ import pytest
 from airflow_compass.backends.api import dispatch
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
 from airflow_compass.backends.base import Allowance
+from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.hooks import access_for
 from airflow_compass.records import Decoding, Preamble, Reply, Request, SampleName
 from airflow_compass.spec import ModelSpec, load_spec
-from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.infer import infer_shard
 from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import WorkDir
@@ -114,7 +114,7 @@ def test_ways_of_writing_retry_after(headers, seconds):
 def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm):
     model = fake_llm().model(requests_per_minute=1e6)
     spec = load_spec(project.spec(models=[model], datasets=[project.sums(4)], sharding={"max_samples": 1}))
-    run, backends, shares = WorkDir(project.work_dir).new_run(), Backends(access_for), []
+    run, backends, shares = WorkDir(project.work_dir).new_run(), BackendPool(access_for), []
     plan = plan_run(spec, run, backends)
     for shard in plan.shards:
         infer_shard(run, plan, shard, backends)

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import airflow_compass
+from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.hooks import access_for
 from airflow_compass.spec import load_spec
-from airflow_compass.stages.backends import Backends
 from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.infer import infer_shard
 from airflow_compass.stages.plan import plan_run
@@ -161,9 +161,9 @@ def test_a_model_put_in_front_takes_nothing_from_another(project, server, fake_l
 def test_two_writers_of_one_shard_leave_one_valid_result(project, fake_llm):
     spec = load_spec(project.spec(models=[fake_llm("--latency", 0.01).model()], datasets=[project.sums(60)]))
     run = WorkDir(project.work_dir).new_run()
-    plan = plan_run(spec, run, Backends(access_for))
+    plan = plan_run(spec, run, BackendPool(access_for))
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda _: infer_shard(run, plan, plan.shards[0], Backends(access_for)), range(2)))
+        list(pool.map(lambda _: infer_shard(run, plan, plan.shards[0], BackendPool(access_for)), range(2)))
     evaluate_shard(run, plan, plan.shards[0])
     assert summarize_run(run).rows[0].score == 100
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from airflow_compass.stages.vitals import STALLED
+from airflow_compass.client.watchdog import STALLED
 from airflow_compass.store import find_run
 from airflow_compass.store.heartbeat import read_heartbeat
 

@@ -18,7 +18,7 @@ from airflow_compass.backends.base import Allowance
 from airflow_compass.errors import UnavailableError
 from airflow_compass.records import Preamble, Reply, Request, Sample, SampleName
 from airflow_compass.spec import ModelSpec
-from airflow_compass.store import Location, packs, spool
+from airflow_compass.store import Location, disk_collections, packs
 from airflow_compass.store.cache import ReplyCache
 from tests.support.servers import completion
 
@@ -94,8 +94,8 @@ def test_calls_that_are_left_are_cancelled(loop):
     assert cancelled.wait(30)
 
 
-def test_a_spool_reads_back_between_appends_and_after_it_outgrows_memory():
-    chance, items, expected = random.Random(0), spool.Spool(), []
+def test_a_disk_list_reads_back_between_appends_and_after_it_outgrows_memory():
+    chance, items, expected = random.Random(0), disk_collections.DiskList(), []
     for _ in range(300):
         expected.append(chance.randbytes(chance.choice([0, 1, 100, 20_000])))
         assert items.append(expected[-1]) == len(expected) - 1
@@ -143,7 +143,7 @@ def test_a_missing_temporary_folder_is_no_cache_miss(tmp_path, monkeypatch, remo
     cache = ReplyCache(Location.of(f"memory:/{tmp_path}" if remote else tmp_path), "fingerprint")
     with cache.saving("m") as save:
         save("d", "key", Reply(text="paid for"))
-    monkeypatch.setattr(spool, "_BYTES_IN_MEMORY", 2**19 if remote else 1)
+    monkeypatch.setattr(disk_collections, "_BYTES_IN_MEMORY", 2**19 if remote else 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(UnavailableError, match=r"gone: No such file.*set TMPDIR"):
         list(cache.lookup(["key"]))

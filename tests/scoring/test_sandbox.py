@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from airflow_compass.scoring import sandbox
-from airflow_compass.scoring.sandbox import Limits, Program, run_program
+from airflow_compass import sandbox
+from airflow_compass.sandbox import Limits, Program, run_program
 
 
 @pytest.fixture(params=["landlock", "bubblewrap"])

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.api.ambient import VENDOR_VARIABLES, header_values, without_variables
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher, Job
@@ -24,7 +25,6 @@ from airflow_compass.backends.base import Answers, Backend, Host
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.reasoning import split_reply
 from airflow_compass.errors import InputError, nearest, require, suggest
-from airflow_compass.pulse import pulse
 from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
 from airflow_compass.redaction import looks_random, mask, redact
 from airflow_compass.spec import ModelSpec, Section, validate
@@ -236,7 +236,7 @@ class ApiBackend(Backend, Generic[Client]):
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[tuple[BackgroundLoop, Client]]:
-        with pulse.loading(), _CONNECTING, self.hiding_foreign_variables():
+        with activity.loading(), _CONNECTING, self.hiding_foreign_variables():
             client = self.connect()
         with contextlib.closing(BackgroundLoop()) as loop:
             try:

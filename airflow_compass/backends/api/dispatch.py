@@ -9,12 +9,12 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.backends.api.pacing import Meter, Window
 from airflow_compass.backends.base import Allowance, Answers
 from airflow_compass.errors import ModelError, UnavailableError
-from airflow_compass.pulse import pulse
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
 
@@ -64,7 +64,7 @@ class Dispatcher:
             if not self._in_flight and (self._ending or self._outage):
                 raise self._ending or UnavailableError(self._outage)
             # Each request has a time limit of its own, so waiting for one is no stall.
-            pulse.beat()
+            activity.beat()
             if ended := self._calls.next_ended(timeout=min(self._launch(), 1.0)):
                 self._in_flight -= 1
                 if reply := self._settle(*ended):

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Protocol
 from packaging.version import Version
 from pydantic import AfterValidator, Field, JsonValue
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.base import Answers, Backend, Host
 from airflow_compass.backends.local.parts import Parts
 from airflow_compass.errors import CompassError, InputError, ModelError, UnavailableError, require
-from airflow_compass.pulse import pulse
 from airflow_compass.records import Access, PlannedModel, Request
 from airflow_compass.redaction import redact
 from airflow_compass.spec import ModelSpec, Section, validate
@@ -134,7 +134,7 @@ class LocalBackend(Backend):
             self.close()
             self._with_images = True
         if self._engine is None:
-            with pulse.loading():
+            with activity.loading():
                 self._engine = self._load_as_planned(planned)
         yield from self._engine.answer(requests)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.base import Answers
 from airflow_compass.backends.local.parts import Parts
 from airflow_compass.backends.local.tokens import Codec, Prompt, Tokens
-from airflow_compass.pulse import pulse
 from airflow_compass.records import Reply, Request
 
 _MOST_OUTSTANDING = 2048
@@ -78,7 +78,7 @@ class ServingEngine(ABC):
                 if not self._tasks:
                     return
                 for event in self.poll():
-                    pulse.beat()
+                    activity.beat()
                     if (task := self._tasks.get(event.key)) and (reply := self._advance(task, event)):
                         self._drop(task)
                         yield task.prompt.request, reply

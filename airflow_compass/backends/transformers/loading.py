@@ -7,10 +7,10 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as _CAUSAL
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.local.parts import Parts
 from airflow_compass.backends.transformers.backend import TransformersOptions
 from airflow_compass.errors import ModelError, abridged
-from airflow_compass.pulse import pulse
 from airflow_compass.spec import ModelSpec
 
 
@@ -48,7 +48,7 @@ def load_model(
         model = _with_adapter(spec, model, parts, token)
     if not parts.weights.commit:
         _detach_from_files(model)
-    model.register_forward_pre_hook(pulse.beat)
+    model.register_forward_pre_hook(activity.beat)
     return model.eval().requires_grad_(False)
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from airflow_compass.cli.commands import RUN_HELP
 
 if TYPE_CHECKING:
-    from airflow_compass.stages.compare import Compared
-    from airflow_compass.stages.pairing import Side
+    from airflow_compass.results.compare import Compared
+    from airflow_compass.results.pairing import Side
 
 _FLIPS_SHOWN = 10
 
@@ -31,17 +31,17 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.errors import InputError, suggest
     from airflow_compass.records import FORMAT
     from airflow_compass.report.comparison import comparison_text
+    from airflow_compass.report.rulings import rulings_of
     from airflow_compass.report.wording import ruling_lines, setting_lines
-    from airflow_compass.stages.baselines import model_of, pinned
-    from airflow_compass.stages.compare import comparable_names, compare_models, judge_as_a_gate
-    from airflow_compass.stages.gating.rulings import rulings_of
-    from airflow_compass.stages.pairing import ScoredRun
+    from airflow_compass.results.baselines import model_of, pinned
+    from airflow_compass.results.compare import comparable_names, compare_models, judge_as_a_gate
+    from airflow_compass.results.pairing import RunReader
     from airflow_compass.store import find_run
 
     for flag in ("flips", "max_drop"):
         if not (getattr(arguments, flag) or 0) >= 0:
             raise InputError(f"--{flag.replace('_', '-')} must be 0 or more.")
-    run = ScoredRun(find_run(arguments.run))
+    run = RunReader(find_run(arguments.run))
     candidate = model_of(run, arguments.candidate)
     if arguments.baseline_run:
         baseline = pinned(arguments.baseline_run, arguments.baseline, run.folder)
@@ -79,7 +79,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _entry(baseline: "Side", candidate: "Side", compared: "Compared", most: int | None) -> dict[str, Any]:
-    from airflow_compass.stages.compare import flipped_samples
+    from airflow_compass.results.compare import flipped_samples
 
     flips = compared.pairing.flips.items()
     chosen = [flip for flip in flips if flip[1] < 0][:most] + [flip for flip in flips if flip[1] > 0][:most]

@@ -14,10 +14,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def main(arguments: Namespace) -> int:
     from airflow_compass.cli.outcome import show
-    from airflow_compass.compat.adoption import is_foreign
-    from airflow_compass.compat.importing import import_run
-    from airflow_compass.compat.run_folders import ForeignRun
     from airflow_compass.errors import InputError
+    from airflow_compass.opencompass.importing import import_run
+    from airflow_compass.opencompass.reuse import is_foreign
+    from airflow_compass.opencompass.run_folders import ForeignRun
     from airflow_compass.runners.local import DEFAULT_WORK_DIR, conclude
     from airflow_compass.store import Location, RunFolder, WorkDir
 

@@ -50,10 +50,10 @@ def main(arguments: Namespace) -> int:
 def _open(arguments: Namespace, stack: contextlib.ExitStack) -> tuple["Database", list[str]]:
     from tempfile import TemporaryDirectory
 
-    from airflow_compass.compat.adoption import is_foreign
     from airflow_compass.errors import InputError
     from airflow_compass.leaderboard.database import Database
     from airflow_compass.leaderboard.frames import default_database
+    from airflow_compass.opencompass.reuse import is_foreign
     from airflow_compass.runners.local import DEFAULT_WORK_DIR
     from airflow_compass.store import Location, WorkDir
 

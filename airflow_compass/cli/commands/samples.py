@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from airflow_compass.stages.samples import sample_lines
+    from airflow_compass.results.samples import sample_lines
     from airflow_compass.store import find_run
 
     for line in sample_lines(find_run(arguments.run), arguments.model, arguments.dataset):

@@ -51,7 +51,7 @@ def outputs_for(arguments: Namespace, given: Outputs) -> Outputs:
     if arguments.dump_eval_details is not None:
         keys["details"] = arguments.dump_eval_details
     if arguments.summarizer and not arguments.config:
-        from airflow_compass.compat.configs import find_summarizer
+        from airflow_compass.opencompass.configs import find_summarizer
 
         keys["summarizer"] = find_summarizer(arguments.summarizer, _config_dir(arguments)) or {}
     outputs = validate(Outputs, keys, f"The summarizer {arguments.summarizer}" if arguments.summarizer else "outputs")
@@ -65,7 +65,7 @@ def _from_config(arguments: Namespace) -> Chosen:
     warn_unused(arguments, (*_BY_NAME, *HUGGING_FACE, *CUSTOM_DATASET), f"beside the config {arguments.config}")
     if Path(arguments.config).suffix != ".py":
         return Chosen(load_spec(arguments.config))
-    from airflow_compass.compat.configs import load_config
+    from airflow_compass.opencompass.configs import load_config
 
     config = load_config(arguments.config)
     for notice in config.notices:
@@ -83,7 +83,7 @@ def _from_flags(arguments: Namespace) -> Spec:
     if not (arguments.models or arguments.hf_path):
         raise InputError("No model to evaluate. Give a CONFIG, --models or --hf-path.")
     from airflow_compass.cli.run.hugging_face import DEFAULT_MAX_TOKENS, hugging_face_model
-    from airflow_compass.compat.configs import find_models
+    from airflow_compass.opencompass.configs import find_models
 
     datasets = _datasets(arguments)
     if (runs := arguments.dataset_num_runs or 1) > 1:
@@ -100,8 +100,8 @@ def _from_flags(arguments: Namespace) -> Spec:
 
 
 def _datasets(arguments: Namespace) -> list[dict[str, Any]]:
-    from airflow_compass.compat.configs import find_datasets
-    from airflow_compass.compat.custom_datasets import custom_dataset
+    from airflow_compass.opencompass.configs import find_datasets
+    from airflow_compass.opencompass.custom_datasets import custom_dataset
 
     if arguments.datasets:
         warn_unused(arguments, CUSTOM_DATASET, "beside --datasets")

@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.compat.configs.models import translate_model
 from airflow_compass.errors import InputError, abridged
+from airflow_compass.opencompass.configs.models import translate_model
 from airflow_compass.runners.gpus import visible_gpus
 from airflow_compass.spec import ModelSpec, Spec
 

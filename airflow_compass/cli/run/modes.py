@@ -14,16 +14,16 @@ from airflow_compass.cli.run.lark import Lark
 from airflow_compass.cli.run.workers import Workers
 from airflow_compass.errors import InputError, abridged
 from airflow_compass.hooks import access_for
+from airflow_compass.opencompass.export.run_files import export_pairs
+from airflow_compass.opencompass.export.summary_files import latest_table
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report import score_table
-from airflow_compass.report.opencompass.summary_files import latest_table
 from airflow_compass.report.wording import verdict_text
 from airflow_compass.runners.local import DEFAULT_WORK_DIR, Mode, conclude, do_shards, reused_run, trial_plan
 from airflow_compass.runners.starting import require_same_models
 from airflow_compass.spec import Spec
 from airflow_compass.spec.outputs import Outputs, Summarizer
-from airflow_compass.stages.exports import export_pairs
-from airflow_compass.stages.reuse import needs_revisions
+from airflow_compass.stages.plan.reuse import needs_revisions
 from airflow_compass.store import RunFolder, WorkDir
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def run(arguments: Namespace) -> int:
 
 
 def _has_a_gate(spec: Spec, run: RunFolder) -> bool:
-    return spec.is_gated or run.outline()[0].is_gated
+    return spec.is_gated or run.plan_header()[0].is_gated
 
 
 def _run_stages(arguments: Namespace, chosen: Chosen, runs: WorkDir, reused: RunFolder | None, lark: Lark) -> int:

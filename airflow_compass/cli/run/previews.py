@@ -9,14 +9,14 @@ import yaml
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.cli.forecast import forecast_table
 from airflow_compass.errors import InputError
+from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
+from airflow_compass.opencompass.export.run_files import takes_turns
 from airflow_compass.records import Plan
-from airflow_compass.report.opencompass.predictions import all_turns, shown_prompt
+from airflow_compass.results.reader import shards_by_pair
+from airflow_compass.results.requests import shard_requests
 from airflow_compass.spec import Spec
-from airflow_compass.stages.exports import takes_turns
-from airflow_compass.stages.forecast import forecast
-from airflow_compass.stages.gating.outlook import gate_outlook
-from airflow_compass.stages.pair_reading import shards_by_pair
-from airflow_compass.stages.requests import shard_requests
+from airflow_compass.stages.infer.forecast import forecast
+from airflow_compass.stages.plan.gates import gate_outlook
 from airflow_compass.store import Location, RunFolder, WorkDir
 
 log = logging.getLogger(__name__)

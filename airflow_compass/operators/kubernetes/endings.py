@@ -3,9 +3,9 @@
 import signal
 from typing import Any
 
+from airflow_compass.client.watchdog import STALLED
 from airflow_compass.errors import CompassError, ModelError, UnavailableError
 from airflow_compass.runners.worker import GIVE_UP, TERMINATED
-from airflow_compass.stages.vitals import STALLED
 
 _TAKEN_AWAY = (
     "Evicted",

@@ -5,8 +5,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from airflow_compass.client.watchdog import BEAT_SECONDS
 from airflow_compass.records import Shard
-from airflow_compass.stages.vitals import BEAT_SECONDS
 from airflow_compass.store import RunFolder
 from airflow_compass.store.heartbeat import read_heartbeat
 

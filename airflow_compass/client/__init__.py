@@ -1,0 +1,1 @@
+"""The one way to ask a model, for evaluated models and judges alike."""

@@ -1,0 +1,64 @@
+"""What the stages hand to each other. All but `Request` and `Access` is stored, so field names are a format."""
+
+from airflow_compass.records.access import Access
+from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.messages import IMAGE_MARK, Message, Preamble, characters, media_type
+from airflow_compass.records.plan import (
+    Plan,
+    PlanHeader,
+    PlannedDataset,
+    PlannedModel,
+    PlannedScorer,
+    PlannedSubset,
+    SampleRange,
+    Shard,
+)
+from airflow_compass.records.requests import Decoding, Option, Reply, Request, said
+from airflow_compass.records.samples import LETTERS, Rotation, Sample, SampleName, Wording
+from airflow_compass.records.scores import (
+    CascadeStatistics,
+    Judgment,
+    ScoreRow,
+    ShardProblem,
+    Status,
+    Summary,
+    Usage,
+    Verdict,
+)
+
+__all__ = [
+    "FORMAT",
+    "IMAGE_MARK",
+    "LETTERS",
+    "Access",
+    "CascadeStatistics",
+    "Decoding",
+    "Judgment",
+    "Message",
+    "Option",
+    "Plan",
+    "PlanHeader",
+    "PlannedDataset",
+    "PlannedModel",
+    "PlannedScorer",
+    "PlannedSubset",
+    "Preamble",
+    "Record",
+    "Reply",
+    "Request",
+    "Rotation",
+    "Sample",
+    "SampleName",
+    "SampleRange",
+    "ScoreRow",
+    "Shard",
+    "ShardProblem",
+    "Status",
+    "Summary",
+    "Usage",
+    "Verdict",
+    "Wording",
+    "characters",
+    "media_type",
+    "said",
+]

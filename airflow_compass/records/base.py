@@ -1,0 +1,9 @@
+"""What all stored records share."""
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, serialize_by_alias=True, ser_json_inf_nan="constants")

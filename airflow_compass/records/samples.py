@@ -1,0 +1,73 @@
+"""A dataset's samples."""
+
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from airflow_compass.records.base import Record
+from airflow_compass.records.messages import Message, Preamble
+from airflow_compass.spec import ModelSpec
+from airflow_compass.spec.loading import API_BACKENDS
+
+LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+
+class Rotation(Record):
+    """A question with its options moved round."""
+
+    question: list[Message]
+    choices: list[str]
+    continuations: list[str]
+    reference: str
+
+
+class Wording(Record):
+    """A question as a bridge's tool puts it to one kind of model."""
+
+    question: list[Message]
+    continuations: list[str] = []
+    contexts: list[str] = []
+
+
+# What is made for each sample has factories as defaults, since pydantic would deep-copy a literal each time.
+class Sample(Record):
+    subset: str | None = None
+    index: int
+    id: str | None = None
+    preamble: Preamble = Preamble()
+    question: list[Message]
+    choices: list[str] = Field(default_factory=list)
+    continuations: list[str] = Field(default_factory=list)
+    """What the likelihood methods score, one for each choice."""
+    contexts: list[str] = Field(default_factory=list)
+    """Where the choices differ in what comes first: the question's last message, for each continuation."""
+    reference: Any = None
+    row: dict[str, Any] = Field(default_factory=dict)
+    """Kept only for scorers that read it."""
+    rotations: list[Rotation] = Field(default_factory=list)
+    """Under circular evaluation, what the repeats after the first are asked."""
+    later_turns: list[list[Message]] = Field(default_factory=list)
+    """In a conversation, what follows each reply but the last. The reference then lists one for each turn."""
+    wordings: dict[str, Wording] = Field(default_factory=dict)
+    """What a "chat" model or an "api" is asked, where that is not what a base model is."""
+
+    def worded_for(self, model: ModelSpec) -> "Sample":
+        if not self.wordings or model.chat is False or model.options.get("one_message"):
+            return self
+        own = (self.wordings.get("api") if model.backend in API_BACKENDS else None) or self.wordings.get("chat")
+        return self.model_copy(update=dict(own)) if own else self
+
+    def as_asked(self, repeat: int) -> "Sample":
+        turn = repeat % (len(self.rotations) + 1)
+        return self.model_copy(update=dict(self.rotations[turn - 1])) if turn else self
+
+
+class SampleName(NamedTuple):
+    dataset: str
+    subset: str | None
+    position: int
+    repeat: int
+
+    def __str__(self) -> str:
+        repeat = f", repeat {self.repeat}" if self.repeat else ""
+        return f"{'/'.join(filter(None, (self.dataset, self.subset)))} #{self.position}{repeat}"

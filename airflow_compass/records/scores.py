@@ -1,0 +1,132 @@
+"""Verdicts on replies, and the summary that totals them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.samples import SampleName
+from airflow_compass.spec import Method
+
+Status = Literal["correct", "wrong", "unanswered", "failed", "scored"]
+
+
+class Judgment(Record):
+    """A judge's answer to one question about a reply."""
+
+    key: str
+    """Of the request. Samples with the same one were judged together."""
+    verdict: str | None
+    reasoning: str = ""
+    error: str | None = None
+    prompt_tokens: int | None = None
+    reply_tokens: int | None = None
+    seconds: float | None = None
+    run: str | None = None
+
+
+class Verdict(Record):
+    name: SampleName
+    status: Status
+    scores: dict[str, float] = Field(default_factory=dict)
+    """By metric, from 0 to 1, the primary one first. Empty for an unanswered sample, which earns 0 in each."""
+    extracted: str | None = None
+    cut_off: bool = False
+    dropped_examples: int = 0
+    error: str | None = None
+    note: str | None = None
+    """Why it is wrong, where the answer does not show that: a time limit, a program's error."""
+    counts: dict[str, list[float]] = Field(default_factory=dict)
+    """For metrics that are no mean of samples, such as BLEU: this sample's share of the sums behind them."""
+    judgments: list[Judgment] = Field(default_factory=list)
+    steps: list[list[bool | None]] = Field(default_factory=list)
+    """Under a cascade, for each scored turn: whether each step accepted the reply, or None if it did not see it."""
+
+
+class ScoreRow(Record):
+    model: str
+    fingerprint: str
+    chat: bool | None
+    dataset: str
+    subset: str | None
+    protocol: str
+    method: Method
+    metric: str
+    primary: bool
+    higher_is_better: bool = True
+    score: float | None
+    low: float | None
+    high: float | None
+    samples: int
+    repeats: int
+    unanswered: int
+    cut_off: int
+    failed: int
+    missing: int
+    """Neither scored nor known to have failed: their shard did not get that far."""
+    shortened: int
+    """Asked with fewer examples than planned, to fit the model's window."""
+    flagged: bool
+    """Published under `allow_failed`, although samples failed."""
+    if_failed_wrong: float | None
+    if_failed_right: float | None
+    standard_error: float | None = None
+    """Where the score is a plain mean of two or more questions."""
+    group: bool = False
+    """`dataset` names a group, and the score is the weighted mean of its datasets' primary scores."""
+
+
+class ShardProblem(Record):
+    shard: str
+    label: str
+    problem: str
+    optional: bool = False
+
+
+class Usage(Record):
+    """One model's. Tokens and cost are those of the replies that this run paid for."""
+
+    model: str
+    replies: int
+    cached_replies: int
+    prompt_tokens: int
+    reply_tokens: int
+    mean_seconds: float | None
+    cost: float | None
+    saved: float | None
+    """What the cached replies would have cost."""
+
+
+class CascadeStatistics(Record):
+    """For one model on one dataset, under OpenCompass's names. The rules are the steps that call no judge."""
+
+    model: str
+    dataset: str
+    total_samples: int
+    rule_correct: int
+    rule_accuracy: float
+    llm_evaluated: int
+    llm_correct: int
+    llm_accuracy: float | None
+    final_correct: int
+    final_accuracy: float
+    parallel_mode: bool
+    judge_calls_saved: int
+
+
+class Summary(Record):
+    format: int = FORMAT
+    run: str
+    name: str
+    location: str
+    complete: bool
+    rows: list[ScoreRow]
+    usage: list[Usage] = []
+    cascades: list[CascadeStatistics] = []
+    incomplete_shards: list[ShardProblem]
+    notices: list[str]
+
+    @property
+    def blocking_shards(self) -> list[ShardProblem]:
+        """The incomplete shards of models that are not optional."""
+        return [shard for shard in self.incomplete_shards if not shard.optional]

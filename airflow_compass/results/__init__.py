@@ -1,0 +1,1 @@
+"""Reading a run's stored results, and comparing them."""

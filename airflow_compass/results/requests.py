@@ -1,0 +1,87 @@
+"""A shard's requests. Their order is the order of its stored replies and verdicts."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TypeVar
+
+from airflow_compass.errors import IncompleteError, abridged
+from airflow_compass.records import Message, Plan, PlanHeader, Request, Sample, SampleName, Shard
+from airflow_compass.spec.models import Added
+from airflow_compass.store import RunFolder
+
+Item = TypeVar("Item")
+
+
+def shard_requests(run: RunFolder, plan: PlanHeader, shard: Shard) -> Iterator[tuple[Sample, Request]]:
+    added, read_image = plan.models[shard.model].spec.add, run.images.read
+    for piece in shard.pieces:
+        dataset = plan.datasets[piece.dataset]
+        decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in dataset.subsets}
+        for stored in run.samples(dataset.content, piece.start, piece.stop):
+            for repeat in range(dataset.repeats):
+                sample = stored.worded_for(plan.models[shard.model].spec).as_asked(repeat)
+                name = SampleName(dataset.name, sample.subset, sample.index, repeat)
+                request = Request(
+                    name,
+                    sample.preamble,
+                    sample.question,
+                    dataset.method,
+                    sample.continuations,
+                    decodings[sample.subset],
+                    plan.seed,
+                    sample.contexts,
+                    same_as=repeat % (len(stored.rotations) + 1) if dataset.circular else None,
+                    read_image=read_image,
+                )
+                yield sample, with_added_text(request, added)
+
+
+def with_added_text(request: Request, added: Added | None) -> Request:
+    if added is None or request.is_whole_text:
+        return request
+    preamble = request.preamble
+    if added.system:
+        texts = [added.system, *(message["content"] for message in preamble.system[:1])]
+        system = [Message(role="system", content="\n\n".join(texts)), *preamble.system[1:]]
+        preamble = type(preamble)(**preamble.model_dump() | {"system": system})
+    contexts = [(added.before or "") + text for text in request.contexts]
+    return replace(request, preamble=preamble, question=surrounded(request.question, added), contexts=contexts)
+
+
+def surrounded(messages: list[Message], added: Added | None) -> list[Message]:
+    """With the model's own text around the user's last message."""
+    last = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=None)
+    if added is None or last is None:
+        return messages
+    content = (added.before or "") + messages[last]["content"] + (added.after or "")
+    return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]
+
+
+def shard_names(plan: Plan, shard: Shard) -> Iterator[SampleName]:
+    """The same requests' names, from the plan alone."""
+    for piece in shard.pieces:
+        dataset, offset = plan.datasets[piece.dataset], 0
+        for subset in dataset.subsets:
+            for index in subset.indexes[max(piece.start - offset, 0) : max(piece.stop - offset, 0)]:
+                for repeat in range(dataset.repeats):
+                    yield SampleName(dataset.name, subset.name, index, repeat)
+            offset += subset.samples
+
+
+def questions(items: Iterable[Item], repeats: int) -> Iterator[tuple[Item, ...]]:
+    """What there is for each request, gathered by question."""
+    return zip(*[iter(items)] * repeats, strict=True)
+
+
+def describe_failures(failures: Iterable[tuple[SampleName, str]]) -> str:
+    names, errors = zip(*failures, strict=True)
+    commonest = Counter(errors).most_common(1)[0][0]
+    return f"{len(names)} failed ({abridged(map(str, names), 3)}). {commonest}"
+
+
+def require_tolerable(plan: Plan, shard: Shard, failures: list[tuple[SampleName, str]], *, retryable: bool) -> None:
+    """Raise if this shard's failures alone exceed what `allow_failed` permits for a dataset."""
+    counts = Counter(name.dataset for name, _ in failures)
+    if any(count > plan.tolerated_failures(dataset) for dataset, count in counts.items()):
+        raise IncompleteError(f"{shard.label}: {describe_failures(failures)}", retryable=retryable)

@@ -1,0 +1,109 @@
+"""A run's samples, each with its prompt, reply and verdict."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from airflow_compass.errors import InputError, suggest
+from airflow_compass.records import Judgment, PlanHeader, Reply, Sample, SampleName, Shard, Verdict
+from airflow_compass.results.requests import shard_requests
+from airflow_compass.spec.models import Prices
+from airflow_compass.store import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def sample_lines(run: RunFolder, model: str | None = None, dataset: str | None = None) -> Iterator[dict[str, Any]]:
+    plan = run.plan()
+    for kind, name, known in (("model", model, plan.models), ("dataset", dataset, plan.datasets)):
+        if name is not None and name not in known:
+            raise InputError(f"Run {run.name} has no {kind} {name!r}. {suggest(name, known)}")
+    for shard in plan.shards:
+        if model in (None, shard.model) and any(dataset in (None, piece.dataset) for piece in shard.pieces):
+            yield from (line for line in shard_lines(run, plan, shard) if dataset in (None, line["dataset"]))
+
+
+def shard_lines(run: RunFolder, plan: PlanHeader, shard: Shard) -> Iterator[dict[str, Any]]:
+    inference = run.inference(shard)
+    if inference is None:
+        log.warning("%s has no replies, so its samples are left out.", shard.label)
+        return
+    verdicts = run.verdicts(shard, inference)
+    if verdicts is None:
+        log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
+    for (sample, request), reply, scored in zip(
+        shard_requests(run, plan, shard), inference.replies, verdicts or itertools.repeat(None), strict=False
+    ):
+        if not scored and reply.error is None:
+            continue
+        verdict = scored or Verdict(name=request.name, status="failed", error=reply.error)
+        line = _line(shard.model, request.name, sample, reply, verdict)
+        later = [name for turn in sample.later_turns for message in turn for name in message.get("images", ())]
+        more = {
+            "images": [str(run.images.file(name)) for name in dict.fromkeys([*request.images, *later])],
+            "turns": _turns(sample, reply, verdict) if sample.later_turns else None,
+            "judge": [_judgment(own, plan.judge.spec.prices if plan.judge else None) for own in verdict.judgments],
+        }
+        usage = _usage(plan.models[shard.model].spec.prices, reply.turns) if verdicts else {}
+        yield line | {key: value for key, value in more.items() if value} | usage
+
+
+def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: Verdict) -> dict[str, Any]:
+    line = {
+        "model": model,
+        "dataset": name.dataset,
+        "subset": name.subset,
+        "index": name.position,
+        "repeat": name.repeat,
+        "prompt": reply.prompt or None,
+        "response": None if reply.error is not None or reply.options else reply.text,
+        "extracted": verdict.extracted,
+        "reference": sample.reference,
+        "score": None if verdict.status == "failed" else next(iter(verdict.scores.values()), 0.0),
+        "status": verdict.status,
+        "cut_off": any(turn.cut_off for turn in reply.turns),
+    }
+    where_present = {
+        "id": sample.id,
+        "options": [{"text": option.text, "logprob": option.logprob} for option in reply.options],
+        "reasoning": reply.reasoning,
+        "scores": _measured(verdict) if len(verdict.scores) > 1 else None,
+        "refused": reply.refused,
+        "dropped_examples": reply.dropped_examples,
+        "note": verdict.note,
+        "error": verdict.error,
+    }
+    return line | {key: value for key, value in where_present.items() if value}
+
+
+def _measured(verdict: Verdict) -> dict[str, float]:
+    return {name: value for name, value in verdict.scores.items() if any(verdict.counts.get(name, [1]))}
+
+
+def _turns(sample: Sample, reply: Reply, verdict: Verdict) -> list[dict[str, Any]]:
+    scores = _measured(verdict)
+    return [
+        {
+            "messages": messages,
+            "response": None if own.error is not None else own.text,
+            "score": scores.get(f"turn_{turn}_{next(iter(verdict.scores), '')}"),
+        }
+        for turn, (messages, own) in enumerate(
+            zip([sample.question, *sample.later_turns], reply.turns, strict=False), 1
+        )
+    ]
+
+
+def _judgment(judgment: Judgment, prices: Prices | None) -> dict[str, Any]:
+    return {"verdict": judgment.verdict, "reasoning": judgment.reasoning} | _usage(prices, [judgment])
+
+
+def _usage(prices: Prices | None, replies: Sequence[Reply | Judgment]) -> dict[str, Any]:
+    usage: dict[str, Any] = {}
+    for key, field in (("prompt_tokens", "prompt_tokens"), ("reply_tokens", "reply_tokens"), ("latency", "seconds")):
+        if known := [value for reply in replies if (value := getattr(reply, field)) is not None]:
+            usage[key] = sum(known)
+    if prices and "prompt_tokens" in usage:
+        usage["cost"] = prices.cost(usage["prompt_tokens"], usage.get("reply_tokens", 0))
+    return usage

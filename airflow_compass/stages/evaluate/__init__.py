@@ -1,0 +1,139 @@
+"""Evaluate: score each of a shard's replies."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.progress import LogProgress, OpenProgress
+from airflow_compass.errors import IncompleteError
+from airflow_compass.records import Access, Plan, Reply, SampleName, Shard, Status, Verdict
+from airflow_compass.redaction import redact
+from airflow_compass.results.requests import questions, require_tolerable, shard_names, shard_requests
+from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
+from airflow_compass.scoring.choice import CIRCULAR
+from airflow_compass.stages.evaluate.judging import ShardJudge
+from airflow_compass.stages.problems import noting_problems
+from airflow_compass.store import RunFolder
+from airflow_compass.store.run_folder import Inference
+
+
+def evaluate_shard(
+    run: RunFolder,
+    plan: Plan,
+    shard: Shard,
+    backends: BackendPool | None = None,
+    open_progress: OpenProgress = LogProgress,
+) -> None:
+    """Where the plan says that the shard `compares`, its baseline's inference must have ended too."""
+    inference = run.inference(shard)
+    if inference is None:
+        raise IncompleteError(f"{shard.label}: {run.location} holds no replies for it. Run its infer task first.")
+    judge = None
+    if plan.is_judged(shard):
+        judge = ShardJudge(run, plan, shard, backends or BackendPool(lambda _: Access()), open_progress)
+    failures: list[tuple[SampleName, str]] = []
+
+    def noted(verdict: Verdict) -> Verdict:
+        failures.extend(failures_among([verdict]))
+        return verdict
+
+    with noting_problems(run, shard):
+        run.write_verdicts(shard, inference, map(noted, _shard_verdicts(run, plan, shard, inference, judge)))
+    retryable = judge.failure.retryable if judge and judge.failure else True
+    require_tolerable(plan, shard, failures, retryable=retryable)
+
+
+def scores_last(plan: Plan, shard: Shard) -> bool:
+    """For one process that runs all shards: whether to score this one only when all are inferred.
+
+    It then has its baseline's replies, and a local judge and the models do not take turns at being loaded.
+    """
+    return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and plan.judge.loads_weights)
+
+
+def _shard_verdicts(
+    run: RunFolder, plan: Plan, shard: Shard, inference: Inference, judge: ShardJudge | None
+) -> Iterator[Verdict]:
+    rivals = _rivals(run, plan, shard)
+    pairs = zip(shard_requests(run, plan, shard), inference.replies, strict=True)
+    attempts = (
+        (request.name, Attempt(sample, reply, request.name, rival=rivals.get(request.name)))
+        for (sample, request), reply in pairs
+    )
+    for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
+        planned = plan.datasets[dataset]
+        scorer = open_scorer(planned.scorer)
+        if judge:
+            scorer.consult(judge)
+        verdicts = _verdicts(scorer, group)
+        yield from _all_rotations_or_none(verdicts, planned.repeats) if planned.circular else verdicts
+
+
+def _rivals(run: RunFolder, plan: Plan, shard: Shard) -> dict[SampleName, Reply]:
+    """The baselines' replies to the shard's samples."""
+    wanted = {
+        (baseline, piece.dataset): piece
+        for piece in shard.pieces
+        if (baseline := plan.datasets[piece.dataset].baseline)
+    }
+    rivals: dict[SampleName, Reply] = {}
+    for other in plan.shards if wanted else ():
+        shared = {
+            theirs.dataset
+            for theirs in other.pieces
+            if (ours := wanted.get((other.model, theirs.dataset)))
+            and ours.start < theirs.stop
+            and theirs.start < ours.stop
+        }
+        if shared and (inference := run.inference(other)):
+            replies = zip(shard_names(plan, other), inference.replies, strict=True)
+            rivals |= {name: reply for name, reply in replies if name.dataset in shared}
+    return rivals
+
+
+def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
+    return [(verdict.name, verdict.error) for verdict in verdicts if verdict.error is not None]
+
+
+def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
+    attempts, ahead = itertools.tee(attempts)
+    scores = scorer.score_all(attempt for _, attempt in ahead if attempt.reply.has_content)
+    for name, attempt in attempts:
+        reply = attempt.reply
+        score = next(scores) if reply.has_content else Score(error=reply.error)
+        yield Verdict(
+            name=name,
+            status=_status(score),
+            scores=score.values,
+            extracted=score.extracted,
+            cut_off=any(turn.cut_off for turn in reply.turns),
+            dropped_examples=reply.dropped_examples,
+            error=None if score.error is None else redact(score.error),
+            note=score.note,
+            counts=score.counts if score.values else scorer.counts_without_answer(attempt.sample),
+            judgments=score.judgments,
+            steps=score.steps,
+        )
+
+
+def _all_rotations_or_none(verdicts: Iterable[Verdict], rotations: int) -> Iterator[Verdict]:
+    for question in questions(verdicts, rotations):
+        error = next((verdict.error for verdict in question if verdict.error is not None), None)
+        for verdict in question:
+            if error is not None:
+                yield Verdict(name=verdict.name, status="failed", error=error)
+            elif verdict.status == "correct" and any(other.status != "correct" for other in question):
+                missed = {"status": "wrong", "scores": verdict.scores | {CIRCULAR: 0.0}}
+                yield verdict.model_copy(update={**missed, "note": "Another order of the options was missed."})
+            else:
+                yield verdict
+
+
+def _status(score: Score) -> Status:
+    if score.error is not None:
+        return "failed"
+    if not score.values:
+        return "unanswered"
+    if score.graded:
+        return "scored"
+    return "correct" if score.primary else "wrong"

@@ -1,0 +1,94 @@
+"""Keeping many byte strings in a temporary file, so that memory does not grow with them."""
+
+import contextlib
+import tempfile
+import threading
+import weakref
+from array import array
+from collections.abc import Hashable, Iterable, Iterator
+from typing import IO, Generic, TypeVar
+
+from airflow_compass.store.scratch import no_scratch
+
+Key = TypeVar("Key", bound=Hashable)
+
+_BYTES_IN_MEMORY = 2**19
+
+
+class DiskList:
+    """A list that can only grow. Its file goes when it does. After one fault, none of its content is trusted."""
+
+    def __init__(self, items: Iterable[bytes] = ()) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, _discard, self._file)
+        self._offsets = array("Q", [0])
+        self._at_end = True
+        self._fault: OSError | None = None
+        self._lock = threading.Lock()
+        for item in items:
+            self.append(item)
+
+    def append(self, item: bytes) -> int:
+        """Returns its position."""
+        with self._lock:
+            try:
+                if not self._fault:
+                    # Seeking would flush the buffer.
+                    if not self._at_end:
+                        self._file.seek(self._offsets[-1])
+                        self._at_end = True
+                    self._file.write(item)
+                    self._offsets.append(self._offsets[-1] + len(item))
+                    return len(self._offsets) - 2
+            except OSError as error:
+                self._fault = error
+            raise no_scratch(self._fault)
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, position: int) -> bytes:
+        start, stop = self._offsets[position], self._offsets[position + 1]
+        with self._lock:
+            try:
+                if not self._fault:
+                    self._at_end = False
+                    self._file.seek(start)
+                    return self._file.read(stop - start)
+            except OSError as error:
+                self._fault = error
+            raise no_scratch(self._fault)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def _discard(file: IO[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        file.close()
+
+
+class DiskDict(Generic[Key]):
+    """A dict of which only the keys are in memory."""
+
+    def __init__(self, items: Iterable[tuple[Key, bytes]] = ()) -> None:
+        self._spool = DiskList()
+        self._positions = {key: self._spool.append(value) for key, value in items}
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions
+
+    def __getitem__(self, key: Key) -> bytes:
+        return self._spool[self._positions[key]]
+
+    def __setitem__(self, key: Key, value: bytes) -> None:
+        self._positions[key] = self._spool.append(value)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._positions)
+
+    def items(self) -> Iterator[tuple[Key, bytes]]:
+        return ((key, self[key]) for key in self)
