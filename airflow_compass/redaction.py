@@ -7,6 +7,8 @@ from functools import lru_cache
 from html.entities import html5
 from typing import Any
 
+from airflow_compass.errors import CompassError
+
 MASK = "***"
 
 _SECRET_NAME = re.compile(
@@ -96,3 +98,10 @@ def find_concealed(value: Any, place: tuple[str | int, ...] = ()) -> tuple[str |
         return place if MASK in value else None
     items = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
     return next((found for key, item in items if (found := find_concealed(item, (*place, key)))), None)
+
+
+def describe_error(error: BaseException) -> str:
+    """Return an error as one line that is safe to store. Our own errors are worded for users already."""
+    if isinstance(error, CompassError):
+        return str(error)
+    return redact(": ".join(filter(None, (type(error).__name__, str(error)))))[:1000]

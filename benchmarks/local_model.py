@@ -116,12 +116,12 @@ def _arithmetic_rate(folder: Path, source: str) -> None:
     from airflow_compass.backends import Host, open_backend
     from airflow_compass.backends.transformers.trie import Trie
     from airflow_compass.records import Access
-    from airflow_compass.results.requests import shard_requests
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.store import find_run
 
     run = find_run(str(folder / "work"))
     plan = run.plan()
-    planned, requests = plan.models["model"], [request for _, request in shard_requests(run, plan, plan.shards[0])]
+    planned, requests = plan.models["model"], [request for _, request in RunReader(run, plan).requests(plan.shards[0])]
     backend = open_backend(planned.spec, Access(), Host())
     list(backend.answer(planned, requests[:1]))
     started = _clock()

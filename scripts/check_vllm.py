@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import airflow_compass
+from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
 
@@ -48,7 +49,7 @@ def samples(
     summary = airflow_compass.run({"models": [model], "datasets": datasets}, work_dir=work_dir)
     if not summary["complete"]:
         raise SystemExit(summary["incomplete_shards"][0]["problem"])
-    return list(sample_lines(find_run(summary["location"])))
+    return list(sample_lines(RunReader(find_run(summary["location"]))))
 
 
 def compare(title: str, ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> tuple[float, bool]:

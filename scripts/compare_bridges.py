@@ -18,6 +18,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
+from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
 from benchmarks.measuring import COMPASS, measure, model_folder, peer_program
@@ -188,7 +189,9 @@ def through_the_bridge(folder, tool, cases, chat, saved_tokenizer):
     rows = json.loads((run.location / "summary/summary.json").read())["rows"]
     for dataset in datasets:
         totals = [row for row in rows if row["dataset"] == dataset["name"]]
-        lines = [_our_sample(line, tokenizer, len(totals)) for line in sample_lines(run, dataset=dataset["name"])]
+        lines = [
+            _our_sample(line, tokenizer, len(totals)) for line in sample_lines(RunReader(run), dataset=dataset["name"])
+        ]
         yield lines, totals[0]["score"]
 
 

@@ -80,6 +80,7 @@ def run_harness(limit, names):
 
 def run_ours(name, limit):
     import airflow_compass
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.results.samples import sample_lines
     from airflow_compass.store import find_run
 
@@ -89,7 +90,7 @@ def run_ours(name, limit):
         model = {"name": "m", "backend": "transformers", "model": MODEL, "chat": False, "options": {"dtype": "float32"}}
         dataset = {"name": name, "method": "loglikelihood", "first": limit}
         airflow_compass.run({"work_dir": f"{folder}/work", "models": [model], "datasets": [dataset]})
-        return list(sample_lines(find_run(f"{folder}/work")))
+        return list(sample_lines(RunReader(find_run(f"{folder}/work"))))
 
 
 def compare(python, limit, names):

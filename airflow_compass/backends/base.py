@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
+from airflow_compass.backends.meter import Meter
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
@@ -21,22 +22,6 @@ class Host:
     hash_file: Callable[[Path], str] = file_sha256
 
 
-class Purse(Protocol):
-    limit: float
-
-    def reserve(self, amount: float) -> bool: ...
-
-    def settle(self, reserved: float, cost: float) -> None: ...
-
-
-@dataclass(frozen=True)
-class Allowance:
-    """A shard's part of what its whole run may use."""
-
-    share_of_rates: float = 1.0
-    purse: Purse | None = None
-
-
 class Backend(ABC):
     VERSION: ClassVar[int] = 1
     """Part of the fingerprint. Raise it with any change that could alter a reply."""
@@ -49,7 +34,6 @@ class Backend(ABC):
     def __init__(self, spec: ModelSpec, access: Access, host: Host) -> None:
         self.spec, self.access, self.host = spec, access, host
         self.label = f"Model {spec.name!r}"
-        self.allowance = Allowance()
         for key in self.UNUSED_KEYS:
             if getattr(spec, key):
                 raise InputError(f"{self.label}: the {spec.backend} backend has no use for {key!r}. Remove it.")
@@ -64,10 +48,11 @@ class Backend(ABC):
         """Pin and fingerprint the model as it is now, without loading it."""
 
     @abstractmethod
-    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         """Yield one reply for each request, as they finish. A failure of one request is a reply with an error.
 
         An iterator that has run dry may have more after a reply. What the backend does not take, it is given again.
+        A backend that sends paid requests passes each attempt through `meter`, which holds the rates and the budget.
         """
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from airflow_compass.backends.base import Answers, Backend
+from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.backends.reasoning import split_reply
 from airflow_compass.errors import InputError, no_such_file, suggest
@@ -77,7 +78,7 @@ class RecordedBackend(Backend):
                         f"{sample_id!r}. Mend the index, or record the replies again for today's rows."
                     )
 
-    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         for request in requests:
             prompt = as_messages(request)
             if place := self._index.places.get((request.name, request.turn)):

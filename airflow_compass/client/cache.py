@@ -1,38 +1,49 @@
 """The cache as one model of a run may use it."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
-from airflow_compass.records import Plan, PlannedModel, Reply, Request
+from airflow_compass.records import PlanHeader, PlannedModel, Reply, Request
 from airflow_compass.store import ReplyCache, RunFolder
 
 
 class ModelCache:
-    """For a model whose replies are never reused, it is empty and stays so."""
+    """One model's cached replies. For a model whose replies are never reused, it is empty and stays so."""
 
-    def __init__(self, run: RunFolder, plan: Plan, model: PlannedModel) -> None:
-        self._name, self._cache = model.spec.name, None
+    def __init__(self, run: RunFolder, plan: PlanHeader, model: PlannedModel) -> None:
+        self._model_name = model.spec.name
+        self._cache: ReplyCache | None = None
         if model.reuse != "never":
             self._cache = ReplyCache(run.reply_root(model, plan.cache_dir), model.fingerprint)
+        self._save: Callable[[str, str, Reply], None] | None = None
+        self._saved_keys: set[str] = set()
 
     @property
-    def keeps(self) -> bool:
+    def keeps_replies(self) -> bool:
         return self._cache is not None
 
     def identity(self, request: Request) -> Hashable:
-        """Equal requests are asked once, except that each sample has a recorded reply of its own."""
+        """Return what equal requests share. Recorded replies are the exception: each sample has one of its own."""
         return request.key if self._cache else (request.name, request.turn)
 
     def is_empty(self) -> bool:
-        return not self._cache or self._cache.is_empty()
+        return self._cache is None or self._cache.is_empty()
 
-    def lookup(self, keys: Iterable[str]) -> Iterable[tuple[str, Reply]]:
-        return self._cache.lookup(keys) if self._cache else ()
+    def get(self, request: Request) -> Reply | None:
+        """Return the reply that was cached when this cache was first looked at, if there is one."""
+        return self._cache.get(request.key) if self._cache else None
+
+    def save(self, request: Request, reply: Reply) -> None:
+        """Store a reply, unless that has been done. Only to be called inside `saving`."""
+        if self._save and request.key not in self._saved_keys:
+            self._save(request.name.dataset, request.key, reply)
+            self._saved_keys.add(request.key)
 
     @contextlib.contextmanager
-    def saving(self) -> Iterator[Callable[[Request, Reply], None]]:
-        if not self._cache:
-            yield lambda request, reply: None
+    def saving(self) -> Iterator[None]:
+        """Open the journals that `save` writes to, and seal them at the end."""
+        if self._cache is None:
+            yield
             return
-        with self._cache.saving(self._name) as save:
-            yield lambda request, reply: save(request.name.dataset, request.key, reply)
+        with self._cache.saving(self._model_name) as self._save:
+            yield

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from airflow_compass.backends import Backend, Host
 from airflow_compass.backends.base import Answers
+from airflow_compass.backends.meter import Meter
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import Access, PlannedModel, Request
@@ -32,5 +33,5 @@ class _StandIn(Backend):
         part_in_the_run = {key: getattr(self.spec, key) for key in ("datasets", "optional", "sharding", "generation")}
         return self._known.model_copy(update={"spec": self._known.spec.model_copy(update=part_in_the_run)})
 
-    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         raise IncompleteError(f"{self.label} is not asked in this mode.")

@@ -53,14 +53,14 @@ def shards(site: Site, run: str = "", page: int = 1) -> str:
     problems = None
     if folder.has_summary():
         problems = {} if row.complete else scored.incomplete_shards
-    problems_first = scored.shards.sorted_by("id", lambda shard: shard not in (problems or ()))
+    problems_first = scored.lazy_shards.sorted_by("id", lambda shard: shard not in (problems or ()))
     listed = Slice.fetched(problems_first.part, page, _SHARDS_PER_PAGE)
     statuses = [shard_status(folder, plan, shard, problems) for shard in listed.rows]
     return site.render(
         "shards",
         row.board,
         run=row,
-        count=len(scored.shards),
+        count=len(scored.lazy_shards),
         states=Counter(status.state for status in statuses),
         shards=Slice(sorted(statuses, key=lambda own: not own.problem), listed.number, listed.more),
     )

@@ -7,6 +7,7 @@ from typing import Literal
 
 from airflow_compass.records import PlanHeader, Shard, ShardProblem
 from airflow_compass.records.decisions import Origin
+from airflow_compass.results.reader import RunReader
 from airflow_compass.store import RunFolder
 from airflow_compass.store.heartbeat import read_heartbeat
 from airflow_compass.store.run_metadata import RunMetadata
@@ -38,18 +39,19 @@ def shard_status(
     done = heartbeat.done if heartbeat else 0
     working = heartbeat is not None and heartbeat.state in ("loading", "running")
     state: State
+    reader = RunReader(run)
     if summarized is not None and shard.id not in summarized:
         state, done, problem = "done", total, None
     elif heartbeat and working and not problem and datetime.now(UTC) - heartbeat.updated < _SILENT_AFTER:
         state = heartbeat.state
     elif problem or summarized is not None:
         state, problem = "failed", problem or (summarized or {})[shard.id].problem
-        if inference := run.inference(shard):
+        if inference := reader.inference(shard):
             done = total - inference.failed
     elif working:
         state, problem = "silent", "Its heartbeat has stopped. The process may have been killed."
-    elif inference := run.inference(shard):
-        state, done = "done" if run.verdicts(shard, inference) else "inferred", total
+    elif inference := reader.inference(shard):
+        state, done = "done" if reader.is_scored(shard) else "inferred", total
     else:
         state = "waiting"
     tasks = {"infer": notes.task(shard.id, "infer"), "eval": notes.task(shard.id, "eval")}

@@ -18,7 +18,7 @@ from airflow_compass.leaderboard.kept import Kept
 from airflow_compass.leaderboard.queries import Queries
 from airflow_compass.leaderboard.standings import Standings
 from airflow_compass.report.page import templates
-from airflow_compass.results.pairing import RunReader
+from airflow_compass.results.reader import RunReader
 from airflow_compass.store import Location, RunFolder
 
 Item = TypeVar("Item")

@@ -24,6 +24,7 @@ from airflow_compass.records import (
     Sample,
     Verdict,
 )
+from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import shard_names
 from airflow_compass.scoring import open_scorer, plan_scorer
 from airflow_compass.spec import Spec, validate
@@ -209,15 +210,15 @@ def _fill(source: ForeignRun, datasets: Mapping[str, _Dataset], run: RunFolder, 
         if dataset.scorer != _THEIR_SCORER:
             evaluate_shard(run, plan, shard)
             continue
-        judged, inference = judged_by_opencompass(source.result(*pair), records), run.inference(shard)
-        assert inference
+        judged = judged_by_opencompass(source.result(*pair), records)
+        inference = RunReader(run, plan).require_replies(shard)
         verdicts = [
             Verdict(
                 name=name, status="correct" if right else "wrong", scores={dataset.metrics[0]: right}, extracted=answer
             )
             for name, (answer, right) in zip(names, (judged.verdicts[row] for row in rows), strict=True)
         ]
-        run.write_verdicts(shard, inference, verdicts)
+        run.write_verdicts(shard, inference.content, verdicts)
 
 
 def _safe(name: str) -> str:

@@ -13,8 +13,7 @@ from airflow_compass.opencompass.export.predictions import prediction_files, rea
 from airflow_compass.opencompass.foreign_replies import ORIGIN, ByPrompt, foreign_model, snapshot_models, stated_model
 from airflow_compass.opencompass.station import asked, exact_replies, station_file
 from airflow_compass.records import FORMAT, Plan, PlannedModel, Reply, Request, Sample, Shard
-from airflow_compass.results.reader import Pair, shards_by_pair
-from airflow_compass.results.requests import shard_requests
+from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.results.usage import count_usage
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.plan.reuse import objection
@@ -121,7 +120,9 @@ class Adoption:
                 continue
             count = 0
             for shard in shards:
-                replies = [_whole(take(request), sample) for sample, request in shard_requests(self._run, plan, shard)]
+                replies = [
+                    _whole(take(request), sample) for sample, request in RunReader(self._run, plan).requests(shard)
+                ]
                 found = sum(reply.error is None for reply in replies)
                 if (found == len(replies) or (partly and found)) and not self._run.is_inferred(shard):
                     self._run.write_replies(shard, replies, count_usage(self._run.name, replies))
@@ -137,14 +138,14 @@ class Adoption:
             return None
         model, method = plan.models[pair[0]], plan.datasets[pair[1]].method
         if ORIGIN not in model.ingredients:
-            users, user = read_json(self._users), digest(model.fingerprint, asked(plan, pair))
+            users, user = read_json(self._users), digest(model.fingerprint, asked(RunReader(self._run, plan), pair))
             if users.setdefault("/".join(pair), user) != user:
                 log.warning("%s / %s has changed since it took over OpenCompass's predictions, so it is asked.", *pair)
                 return None
             self._users.write(json.dumps(users).encode())
         records = [record for file in files for record in read_predictions(file)]
         trial = ByPrompt(records, method)
-        if self._is_new and not any(trial.take(own) for _, own in shard_requests(self._run, plan, shards[0])):
+        if self._is_new and not any(trial.take(own) for _, own in RunReader(self._run, plan).requests(shards[0])):
             raise InputError(
                 f"{self._run.location}: the predictions of {pair[0]} on {pair[1]} answer other prompts than this "
                 "dataset's. Name the dataset as opencompass:CONFIG, or score the folder as it is with compass import."
@@ -162,7 +163,7 @@ class Adoption:
             why = objection(model.spec, model, PlannedModel(**exact[0]["model"]), needs_revision=True)
         else:
             why = objection(model.spec, None, stated_model(model.spec, _noted_model(content)), needs_revision=True)
-        if not why and exact and content["cfg"]["datasets"]["requests"] != asked(plan, pair):
+        if not why and exact and content["cfg"]["datasets"]["requests"] != asked(RunReader(self._run, plan), pair):
             why = "their samples, prompts or generation settings differ"
         if why:
             log.warning("The replies in %s are not used, since %s.", file, why)

@@ -8,10 +8,9 @@ from airflow_compass.digest import digest
 from airflow_compass.errors import UnavailableError
 from airflow_compass.opencompass.export.json_stream import write_json
 from airflow_compass.opencompass.export.predictions import prediction_files, read_json, read_predictions
-from airflow_compass.records import Plan
 from airflow_compass.redaction import redact
-from airflow_compass.results.reader import Pair, shards_by_pair, stored_pairs
-from airflow_compass.store import Location, RunFolder, packs
+from airflow_compass.results.reader import Pair, RunReader
+from airflow_compass.store import Location, packs
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +24,23 @@ def exact_replies(file: Location) -> Location:
     return file.parent / f".{file.name}{packs.SUFFIX}"
 
 
-def asked(plan: Plan, pair: Pair) -> str:
+def asked(run: RunReader, pair: Pair) -> str:
     """The digest of all that decides a pair's requests."""
+    plan = run.plan
     dataset = plan.datasets[pair[1]]
-    pieces = shards_by_pair(plan.shards)[pair][0].pieces
+    pieces = run.shards_of(*pair)[0].pieces
     decoding = next(piece.decoding for piece in pieces if piece.dataset == dataset.name)
     seed = plan.seed if decoding.temperature else None
     return digest(dataset.content, dataset.method, dataset.repeats, decoding.digest, seed)
 
 
-def save_to_station(run: RunFolder, plan: Plan, pairs: Sequence[Pair]) -> None:
+def save_to_station(reader: RunReader, pairs: Sequence[Pair]) -> None:
+    run, plan = reader.folder, reader.plan
     station = plan.outputs.station or ""
     try:
         new = {pair for pair in pairs if plan.outputs.station_overwrite or not station_file(station, pair).exists()}
-        for pair, rows in stored_pairs(run, plan, new):
-            _save(run, plan, pair, [packs.line_of(row.reply) for row in rows])
+        for pair in filter(new.__contains__, pairs):
+            _save(reader, pair, [packs.line_of(result.reply) for result in reader.samples(*pair)])
     except OSError as error:
         raise UnavailableError(
             redact(f"Cannot write to the station {station}: {error}. The scores are in {run.location}.")
@@ -48,7 +49,8 @@ def save_to_station(run: RunFolder, plan: Plan, pairs: Sequence[Pair]) -> None:
     log.info("Saved %d results to the station %s.%s", len(new), station, kept * (len(new) < len(pairs)))
 
 
-def _save(run: RunFolder, plan: Plan, pair: Pair, replies: list[bytes]) -> None:
+def _save(reader: RunReader, pair: Pair, replies: list[bytes]) -> None:
+    run, plan = reader.folder, reader.plan
     model, dataset, file = plan.models[pair[0]], plan.datasets[pair[1]], station_file(plan.outputs.station or "", pair)
     files = prediction_files(run.location / f"predictions/{pair[0]}", dataset.name, plan.datasets)
     content = hashlib.sha256(b"\n".join(replies)).hexdigest()
@@ -61,7 +63,12 @@ def _save(run: RunFolder, plan: Plan, pair: Pair, replies: list[bytes]) -> None:
             "revision": model.spec.revision,
             "fingerprint": model.fingerprint,
         },
-        "datasets": {"abbr": pair[1], "protocol": dataset.protocol, "requests": asked(plan, pair), "replies": content},
+        "datasets": {
+            "abbr": pair[1],
+            "protocol": dataset.protocol,
+            "requests": asked(reader, pair),
+            "replies": content,
+        },
     }
     predictions = [record for part in files for record in read_predictions(part)]
     results = read_json(run.location / f"results/{pair[0]}/{pair[1]}.json")

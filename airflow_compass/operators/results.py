@@ -51,7 +51,7 @@ class _ConcludingOperator(StageOperator):
 
     @contextlib.contextmanager
     def _reporting_failure(self, context: "Context") -> Iterator[None]:
-        from airflow_compass.stages.problems import describe
+        from airflow_compass.redaction import describe_error
 
         try:
             yield
@@ -60,7 +60,7 @@ class _ConcludingOperator(StageOperator):
             raise
         except (Exception, AirflowTaskTimeout) as error:
             shards = self._summary.blocking_shards if self._summary else []
-            reasons = [f"{shard.label}: {shard.problem}" for shard in shards] or [describe(error)]
+            reasons = [f"{shard.label}: {shard.problem}" for shard in shards] or [describe_error(error)]
             result = self._store_undecided(context, reasons)
             is_final = isinstance(error, CompassError) and not error.retryable
             if is_final or context["ti"].try_number > context["ti"].max_tries:

@@ -84,11 +84,11 @@ class EvalOperator(ShardOperator):
     def _needs_a_pod(self, job: "Job") -> bool:
         if not self._has_work(job):
             return False
-        run = job.folder
-        shard = run.plan().shard(self.shard["shard"])
-        inference = run.inference(shard)
-        verdicts = run.verdicts(shard, inference) if inference else None
-        return not verdicts or any(verdict.status == "failed" for verdict in verdicts)
+        from airflow_compass.results.reader import RunReader
+
+        plan = job.folder.plan()
+        run, shard = RunReader(job.folder, plan), plan.shard(self.shard["shard"])
+        return not run.is_scored(shard) or any(verdict.status == "failed" for verdict in run.shard_verdicts(shard))
 
 
 class CompareOperator(EvalOperator):

@@ -106,6 +106,9 @@ class SampleRange(Record):
     stop: int
     decoding: Decoding
 
+    def overlaps(self, other: "SampleRange") -> bool:
+        return self.dataset == other.dataset and self.start < other.stop and other.start < self.stop
+
 
 class Shard(Record):
     id: str
@@ -152,6 +155,10 @@ class PlanHeader(Record):
     def compares(self, shard: Shard) -> bool:
         """Whether scoring the shard needs another shard's replies."""
         return any(self.datasets[piece.dataset].baseline not in (None, shard.model) for piece in shard.pieces)
+
+    def requests_in(self, shard: Shard) -> int:
+        """Count the shard's samples, each as often as it is repeated. A conversation counts once."""
+        return sum((piece.stop - piece.start) * self.datasets[piece.dataset].repeats for piece in shard.pieces)
 
     def tolerated_failures(self, dataset: str) -> int:
         replies = self.datasets[dataset].samples * self.datasets[dataset].repeats

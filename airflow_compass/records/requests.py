@@ -85,6 +85,12 @@ class Request:
 
     @cached_property
     def key(self) -> str:
+        """The digest of all that can change the reply, under which it is cached."""
+        if self.schema is None:
+            return self._key_without_schema()
+        return digest(self._key_without_schema(), self.schema)
+
+    def _key_without_schema(self) -> str:
         repeat = self.name.repeat if self.same_as is None else self.same_as
         prompt = (self.method, self.preamble.digest, self.question, repeat)
         if self.method != "gen":
@@ -99,7 +105,8 @@ class Request:
     @property
     def seed(self) -> int:
         """The sampling seed: 31 bits, which every API accepts."""
-        return int(self.key[:8], 16) >> 1
+        key = self.key if self.schema is None else self._key_without_schema()
+        return int(key[:8], 16) >> 1
 
 
 class Option(Record):

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records.decisions import GateCheck
-from airflow_compass.results.pairing import NotComparableError, RunReader, Side
+from airflow_compass.results.pairing import NotComparableError, Side
+from airflow_compass.results.reader import RunReader
 from airflow_compass.spec.gates import Baseline
 from airflow_compass.spec.schema import DEFAULT_NAME
 from airflow_compass.store import Location, RunFolder, WorkDir

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_compass.records.decisions import Comparison
 from airflow_compass.results.pairing import NotComparableError, Pairing, Side, pair
 from airflow_compass.results.per_question_scores import Question
-from airflow_compass.results.samples import shard_lines
+from airflow_compass.results.samples import sample_lines
 from airflow_compass.stages.gate.regression import Case, Judged, RegressionGate, require_directions
 from airflow_compass.stats import correct
 
@@ -69,9 +69,8 @@ def flipped_samples(baseline: Side, candidate: Side, dataset: str, flips: Mappin
 
 
 def dataset_lines(side: Side, dataset: str) -> Iterator[Line]:
-    for shard in side.shards_by_dataset.get(dataset, ()):
-        lines = shard_lines(side.run.folder, side.run.plan, shard)
-        yield from (line for line in lines if line["dataset"] == dataset)
+    if dataset in side.shards_by_dataset:
+        yield from sample_lines(side.run, side.model, dataset)
 
 
 def _lines(side: Side, dataset: str, wanted: Mapping[Question, float]) -> dict[Question, list[Line]]:

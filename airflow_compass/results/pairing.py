@@ -2,19 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, Reply, ScoreRow, Shard, ShardProblem, Verdict
+from airflow_compass.records import Decoding, Reply, ScoreRow, Shard, Verdict
 from airflow_compass.records.decisions import Comparison, ModelInRun
 from airflow_compass.results.per_question_scores import Answers, Question, earned, is_pooled, pseudo_values
-from airflow_compass.results.reader import shards_by_pair
+from airflow_compass.results.reader import RunReader, shards_by_pair
 from airflow_compass.scoring.metrics import higher_is_better, is_unbounded
 from airflow_compass.stats import Contrast, Corrected, Stratum
-from airflow_compass.store import RunFolder
-from airflow_compass.store.lazy_records import LazyRecords
 
 _Shares = tuple[Mapping[Question, float], float]
 """Each question's share, and the score that they must add up to."""
@@ -24,30 +22,6 @@ _ROUNDING = 1e-9
 
 class NotComparableError(CompassError):
     """Two scores cannot be set against each other. The message is a clause that says why."""
-
-
-class RunReader:
-    """A run whose plan and summary are read once."""
-
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
-        self.plan, self.shards = folder.plan_header()
-
-    @cached_property
-    def shards_by_model(self) -> dict[str, LazyRecords[Shard]]:
-        return self.shards.by("model")
-
-    @cached_property
-    def rows_by_model(self) -> dict[str, LazyRecords[ScoreRow]]:
-        return self._outcome[0].by("model")
-
-    @cached_property
-    def incomplete_shards(self) -> dict[str, ShardProblem]:
-        return {own.shard: own for own in self._outcome[1]}
-
-    @cached_property
-    def _outcome(self) -> tuple[LazyRecords[ScoreRow], LazyRecords[ShardProblem]]:
-        return self.folder.outcome()
 
 
 @dataclass(frozen=True)
@@ -66,7 +40,7 @@ class Side:
 
     @cached_property
     def shards(self) -> list[Shard]:
-        return list(self.run.shards_by_model.get(self.model, ()))
+        return self.run.shards_of(self.model)
 
     @cached_property
     def decodings(self) -> dict[str, Decoding]:
@@ -89,25 +63,15 @@ class Side:
         return higher_is_better(self.run.plan.datasets[dataset], metric or primary.metric, primary.metric)
 
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
-        for _, verdicts in self._scored_shards(dataset):
-            yield from (verdict for verdict in verdicts if verdict.name.dataset == dataset)
+        return self.run.verdicts(self.model, dataset)
 
     def replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
-        for replies, verdicts in self._scored_shards(dataset):
-            for reply, verdict in zip(replies, verdicts, strict=True):
-                if verdict.name.dataset == dataset:
-                    yield reply, verdict
-
-    def _scored_shards(self, dataset: str) -> Iterator[tuple[Iterable[Reply], Iterable[Verdict]]]:
-        for shard in self.shards_by_dataset.get(dataset, ()):
-            inference = self.run.folder.inference(shard)
-            if inference and (verdicts := self.run.folder.verdicts(shard, inference)):
-                yield inference.replies, verdicts
+        return self.run.scored_replies(self.model, dataset)
 
     @cached_property
     def _rows(self) -> dict[tuple[str, str | None], list[ScoreRow]]:
         rows = defaultdict(list)
-        for row in self.run.rows_by_model.get(self.model, ()):
+        for row in self.run.rows_of(self.model):
             rows[row.dataset, row.subset].append(row)
         return dict(rows)
 

@@ -1,56 +1,306 @@
-"""What the store holds of one model on one dataset, read a shard at a time."""
+"""Reading a run: the one place that joins its plan, samples, replies and verdicts."""
 
+import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from airflow_compass.errors import IncompleteError
-from airflow_compass.records import Plan, Reply, Request, Sample, Shard, Verdict
-from airflow_compass.results.requests import shard_requests
-from airflow_compass.store import RunFolder
-from airflow_compass.store.run_folder import Inference
+from airflow_compass.records import (
+    Plan,
+    PlanHeader,
+    Preamble,
+    Reply,
+    Request,
+    Sample,
+    SampleName,
+    ScoreRow,
+    Shard,
+    ShardProblem,
+    Summary,
+    Verdict,
+)
+from airflow_compass.records.decisions import GateDecision
+from airflow_compass.results.requests import range_requests, shard_names
+from airflow_compass.store import Location, RunFolder, packs
+from airflow_compass.store.disk_collections import DiskList
+from airflow_compass.store.lazy_records import LazyRecords
+from airflow_compass.store.run_folder import SAMPLES_PER_BLOCK
+from airflow_compass.store.samples import sample_of
+
+_MOST_BYTES_KEPT = 2**31
+"""The temporary disk space that one reader may fill. Files beyond it are read again each time they are needed."""
 
 Pair = tuple[str, str]
-"""A model's name and a dataset's."""
+"""A model's name and a dataset's name."""
 
 
-class Row(NamedTuple):
+class SampleResult(NamedTuple):
+    """One repeat of one sample: what a model was asked, what it replied, and how that was scored."""
+
+    model: str
     sample: Sample
     request: Request
     reply: Reply
     verdict: Verdict | None
+    """None while the shard is not scored."""
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What the header of a shard's reply file says."""
+
+    content: str
+    """The digest of the replies."""
+    failed: int
+    usage: dict[str, float]
+    pack: packs.Pack = field(repr=False, compare=False)
+
+
+class RunReader:
+    """A snapshot of a stored run. Each file is read and checked once, when it is first needed.
+
+    A reader does not see what is written after it has looked, so each stage makes its own. Samples, replies and
+    verdicts are streamed from a compressed copy on the local disk, so memory does not grow with them.
+
+    Example:
+        ```python
+        run = RunReader(find_run("outputs/default"))
+        wrong = [result for result in run.samples(dataset="gsm8k") if result.verdict.status == "wrong"]
+        ```
+
+    Args:
+        folder: The run's folder.
+        plan: Its plan, if the caller has read it already.
+    """
+
+    def __init__(self, folder: RunFolder, plan: Plan | None = None) -> None:
+        self.folder = folder
+        self._given_plan = plan
+        self._given_summary: Summary | None = None
+        self._scratch = DiskList()
+        self._packs: dict[str, packs.Pack | None] = {}
+        self._shards_of_model: dict[str, list[Shard]] = {}
+
+    def with_summary(self, summary: Summary) -> "RunReader":
+        """Return a reader of the same files that knows the summary which was just written."""
+        reader = copy.copy(self)
+        reader._given_summary = summary
+        for outdated in ("summary", "_stored_outcome", "lazy_rows_by_model", "incomplete_shards", "decision"):
+            vars(reader).pop(outdated, None)
+        return reader
+
+    # The plan
+
+    @property
+    def plan(self) -> PlanHeader:
+        """The plan, less its shards."""
+        return self._given_plan or self._stored_plan[0]
+
+    @cached_property
+    def shards(self) -> list[Shard]:
+        """All of the plan's shards, in its order."""
+        return self._given_plan.shards if self._given_plan else list(self.lazy_shards)
+
+    @property
+    def lazy_shards(self) -> LazyRecords[Shard]:
+        """The shards, unchecked until they are iterated over. For a page that shows a few of very many."""
+        return self._stored_plan[1]
+
+    def shards_of(self, model: str | None = None, dataset: str | None = None) -> list[Shard]:
+        """Return the shards that hold any of a model's work on a dataset. None stands for all."""
+        shards = self.shards if model is None else self._model_shards(model)
+        if dataset is None:
+            return shards
+        return [shard for shard in shards if any(piece.dataset == dataset for piece in shard.pieces)]
+
+    # The conclusions
+
+    @cached_property
+    def summary(self) -> Summary:
+        """The summary. Raises `InputError` if the run has none yet."""
+        return self._given_summary or self.folder.summary()
+
+    @cached_property
+    def decision(self) -> GateDecision | None:
+        """The gate's decision, or None if there is none."""
+        return self.folder.gate()
+
+    def rows_of(self, model: str) -> list[ScoreRow]:
+        """Return one model's rows of the summary, or none while there is no summary."""
+        if self._given_summary or "summary" in vars(self):
+            return [row for row in self.summary.rows if row.model == model]
+        return list(self.lazy_rows_by_model.get(model, ()))
+
+    @cached_property
+    def lazy_rows_by_model(self) -> dict[str, LazyRecords[ScoreRow]]:
+        """The summary's rows, unchecked until they are iterated over."""
+        return self._stored_outcome[0].by("model")
+
+    @cached_property
+    def incomplete_shards(self) -> dict[str, ShardProblem]:
+        """What the summary says is wrong with each incomplete shard, by the shard's id."""
+        return {problem.shard: problem for problem in self._stored_outcome[1]}
+
+    # A model's results on a dataset
+
+    def samples(self, model: str | None = None, dataset: str | None = None) -> Iterator[SampleResult]:
+        """Yield each sample that has a stored reply, in the plan's order. None stands for all models or datasets."""
+        for shard in self.shards_of(model, dataset):
+            yield from self.shard_samples(shard, dataset)
+
+    def verdicts(self, model: str, dataset: str) -> Iterator[Verdict]:
+        """Yield the verdicts of the shards that are scored. It reads no sample and no reply."""
+        for shard in self.shards_of(model, dataset):
+            yield from self.shard_verdicts(shard, dataset)
+
+    def scored_replies(self, model: str, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
+        """Yield each reply with its verdict, for the shards that are scored. It reads no sample."""
+        for shard in self.shards_of(model, dataset):
+            if self.is_scored(shard):
+                replies = (reply for _, reply in self.shard_replies(shard, dataset))
+                # Verdicts that do not match the plan are for the summary to name.
+                yield from zip(replies, self.shard_verdicts(shard, dataset), strict=False)
+
+    # One shard. Where a `dataset` is given, only that dataset's part of the shard is parsed.
+
+    def inference(self, shard: Shard) -> Inference | None:
+        """Return what the shard's inference left behind, or None if it stored no replies."""
+        for kind in ("replies", "partial"):
+            if (pack := self._shard_pack(self.folder.shard_file(shard, kind), shard)) is not None:
+                return Inference(pack.header["content"], pack.header["failed"], pack.header["usage"], pack)
+        return None
+
+    def is_inferred(self, shard: Shard) -> bool:
+        """Whether each of the shard's requests has a reply that did not fail."""
+        inference = self.inference(shard)
+        return inference is not None and not inference.failed
+
+    def is_scored(self, shard: Shard) -> bool:
+        """Whether there are verdicts on exactly the replies that are stored now."""
+        return self._verdict_pack(shard) is not None
+
+    def requests(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[Sample, Request]]:
+        """Yield each request with its sample, in the order of the stored replies and verdicts."""
+        for piece in shard.pieces:
+            if dataset in (None, piece.dataset):
+                samples = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)
+                yield from range_requests(self.plan, shard.model, piece, samples, self.folder.images.read)
+
+    def shard_replies(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Reply]]:
+        """Yield each reply with its sample's name, or nothing if the shard has no replies."""
+        if inference := self.inference(shard):
+            names = (name for name in shard_names(self.plan, shard) if dataset in (None, name.dataset))
+            yield from zip(names, self._replies(shard, inference, dataset), strict=True)
+
+    def shard_verdicts(self, shard: Shard, dataset: str | None = None) -> Iterator[Verdict]:
+        """Yield the shard's verdicts, or nothing if it is not scored."""
+        if (pack := self._verdict_pack(shard)) is not None:
+            yield from map(Verdict.__pydantic_validator__.validate_json, self._lines(shard, pack, dataset))
+
+    def answered_requests(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[Sample, Request, Reply]]:
+        """Yield each request with its sample and its reply, or nothing if the shard has no replies."""
+        if inference := self.inference(shard):
+            replies = self._replies(shard, inference, dataset)
+            for (sample, request), reply in zip(self.requests(shard, dataset), replies, strict=True):
+                yield sample, request, reply
+
+    def shard_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[SampleResult]:
+        """Yield all that is stored of each sample, or nothing if the shard has no replies."""
+        verdicts = self.shard_verdicts(shard, dataset)
+        for sample, request, reply in self.answered_requests(shard, dataset):
+            yield SampleResult(shard.model, sample, request, reply, next(verdicts, None))
+
+    def require_replies(self, shard: Shard) -> Inference:
+        """Return the shard's inference, or raise `IncompleteError` if it has none."""
+        if inference := self.inference(shard):
+            return inference
+        raise IncompleteError(
+            f"{shard.label}: {self.folder.location} holds no replies for it. Run its infer task first."
+        )
+
+    def stored_samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
+        """Yield a range of the samples of the dataset with this content digest. It needs no plan."""
+        for number in range(start // SAMPLES_PER_BLOCK, (stop - 1) // SAMPLES_PER_BLOCK + 1):
+            pack = self._pack(self.folder.sample_block(content, number))
+            preambles = [Preamble(**preamble) for preamble in pack.header["preambles"]]
+            lines = zip(pack, pack.header["preamble_of"], strict=True)
+            first = number * SAMPLES_PER_BLOCK
+            for line, preamble in itertools.islice(lines, max(start - first, 0), stop - first):
+                yield sample_of(line, preambles[preamble])
+
+    @cached_property
+    def _stored_plan(self) -> tuple[PlanHeader, LazyRecords[Shard]]:
+        return self.folder.plan_header()
+
+    @cached_property
+    def _stored_outcome(self) -> tuple[LazyRecords[ScoreRow], LazyRecords[ShardProblem]]:
+        return self.folder.outcome()
+
+    @cached_property
+    def _lazy_shards_by_model(self) -> dict[str, LazyRecords[Shard]]:
+        return self.lazy_shards.by("model")
+
+    def _model_shards(self, model: str) -> list[Shard]:
+        if model not in self._shards_of_model:
+            if self._given_plan or "shards" in vars(self):
+                self._shards_of_model[model] = [shard for shard in self.shards if shard.model == model]
+            else:
+                self._shards_of_model[model] = list(self._lazy_shards_by_model.get(model, ()))
+        return self._shards_of_model[model]
+
+    def _replies(self, shard: Shard, inference: Inference, dataset: str | None) -> Iterator[Reply]:
+        return map(Reply.__pydantic_validator__.validate_json, self._lines(shard, inference.pack, dataset))
+
+    def _lines(self, shard: Shard, pack: packs.Pack, dataset: str | None) -> Iterator[bytes]:
+        """Yield the lines of a reply or verdict file that belong to a dataset."""
+        if dataset is None or all(piece.dataset == dataset for piece in shard.pieces):
+            yield from pack
+            return
+        start = 0
+        for piece in shard.pieces:
+            stop = start + (piece.stop - piece.start) * self.plan.datasets[piece.dataset].repeats
+            if piece.dataset == dataset:
+                yield from itertools.islice(pack, start, stop)
+            start = stop
+
+    def _verdict_pack(self, shard: Shard) -> packs.Pack | None:
+        inference = self.inference(shard)
+        if inference is None:
+            return None
+        pack = self._shard_pack(self.folder.shard_file(shard, "verdicts"), shard)
+        if pack is None or pack.header["of"] != inference.content:
+            return None
+        return pack
+
+    def _shard_pack(self, file: Location, shard: Shard) -> packs.Pack | None:
+        """A file that is damaged or another shard's counts as absent, so that a rerun mends it."""
+        if file.url in self._packs and self._packs[file.url] is None:
+            return None
+        try:
+            pack = self._pack(file)
+        except (FileNotFoundError, packs.DamagedError):
+            self._packs[file.url] = None
+            return None
+        return pack if pack.header.get("shard") == shard.id else None
+
+    def _pack(self, file: Location) -> packs.Pack:
+        pack = self._packs.get(file.url)
+        if pack is not None:
+            return pack
+        if self._scratch.total_bytes > _MOST_BYTES_KEPT:
+            return packs.Pack(file)
+        pack = self._packs[file.url] = packs.Pack(file, self._scratch)
+        return pack
 
 
 def shards_by_pair(shards: Iterable[Shard]) -> dict[Pair, list[Shard]]:
-    found = defaultdict(list)
+    """Group shards by the model and each dataset that they hold."""
+    groups = defaultdict(list)
     for shard in shards:
         for piece in shard.pieces:
-            found[shard.model, piece.dataset].append(shard)
-    return dict(found)
-
-
-def stored_pairs(run: RunFolder, plan: Plan, wanted: Collection[Pair]) -> Iterator[tuple[Pair, Iterator[Row]]]:
-    """A pair's shards follow each other, so a shard that holds several pairs is still read only once."""
-
-    def shard_rows(shard: Shard) -> Iterator[tuple[Pair, Row]]:
-        inference = _inference(run, shard)
-        verdicts = run.verdicts(shard, inference) or itertools.repeat(None)
-        for asked, reply, verdict in zip(shard_requests(run, plan, shard), inference.replies, verdicts, strict=False):
-            yield (shard.model, asked[1].name.dataset), Row(*asked, reply, verdict)
-
-    shards = (own for own in plan.shards if any((own.model, piece.dataset) in wanted for piece in own.pieces))
-    for pair, rows in itertools.groupby(itertools.chain.from_iterable(map(shard_rows, shards)), lambda own: own[0]):
-        if pair in wanted:
-            yield pair, (row for _, row in rows)
-
-
-def stored_verdicts(run: RunFolder, plan: Plan, pair: Pair) -> Iterator[Verdict]:
-    for shard in shards_by_pair(plan.shards)[pair]:
-        yield from (own for own in run.verdicts(shard, _inference(run, shard)) or () if own.name.dataset == pair[1])
-
-
-def _inference(run: RunFolder, shard: Shard) -> Inference:
-    if inference := run.inference(shard):
-        return inference
-    raise IncompleteError(f"{shard.label}: its replies vanished while they were read.", retryable=True)
+            groups[shard.model, piece.dataset].append(shard)
+    return dict(groups)

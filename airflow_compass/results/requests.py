@@ -1,40 +1,40 @@
 """A shard's requests. Their order is the order of its stored replies and verdicts."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from airflow_compass.errors import IncompleteError, abridged
-from airflow_compass.records import Message, Plan, PlanHeader, Request, Sample, SampleName, Shard
+from airflow_compass.records import Message, PlanHeader, Request, Sample, SampleName, SampleRange, Shard
 from airflow_compass.spec.models import Added
-from airflow_compass.store import RunFolder
 
 Item = TypeVar("Item")
 
 
-def shard_requests(run: RunFolder, plan: PlanHeader, shard: Shard) -> Iterator[tuple[Sample, Request]]:
-    added, read_image = plan.models[shard.model].spec.add, run.images.read
-    for piece in shard.pieces:
-        dataset = plan.datasets[piece.dataset]
-        decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in dataset.subsets}
-        for stored in run.samples(dataset.content, piece.start, piece.stop):
-            for repeat in range(dataset.repeats):
-                sample = stored.worded_for(plan.models[shard.model].spec).as_asked(repeat)
-                name = SampleName(dataset.name, sample.subset, sample.index, repeat)
-                request = Request(
-                    name,
-                    sample.preamble,
-                    sample.question,
-                    dataset.method,
-                    sample.continuations,
-                    decodings[sample.subset],
-                    plan.seed,
-                    sample.contexts,
-                    same_as=repeat % (len(stored.rotations) + 1) if dataset.circular else None,
-                    read_image=read_image,
-                )
-                yield sample, with_added_text(request, added)
+def range_requests(
+    plan: PlanHeader, model: str, piece: SampleRange, samples: Iterable[Sample], read_image: Callable[[str], bytes]
+) -> Iterator[tuple[Sample, Request]]:
+    """Yield a request for each repeat of each sample, with the sample as this model is asked it."""
+    dataset, spec = plan.datasets[piece.dataset], plan.models[model].spec
+    decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in dataset.subsets}
+    for stored in samples:
+        worded = stored.worded_for(spec)
+        for repeat in range(dataset.repeats):
+            sample = worded.as_asked(repeat)
+            request = Request(
+                SampleName(dataset.name, sample.subset, sample.index, repeat),
+                sample.preamble,
+                sample.question,
+                dataset.method,
+                sample.continuations,
+                decodings[sample.subset],
+                plan.seed,
+                sample.contexts,
+                same_as=repeat % (len(stored.rotations) + 1) if dataset.circular else None,
+                read_image=read_image,
+            )
+            yield sample, with_added_text(request, spec.add)
 
 
 def with_added_text(request: Request, added: Added | None) -> Request:
@@ -58,7 +58,7 @@ def surrounded(messages: list[Message], added: Added | None) -> list[Message]:
     return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]
 
 
-def shard_names(plan: Plan, shard: Shard) -> Iterator[SampleName]:
+def shard_names(plan: PlanHeader, shard: Shard) -> Iterator[SampleName]:
     """The same requests' names, from the plan alone."""
     for piece in shard.pieces:
         dataset, offset = plan.datasets[piece.dataset], 0
@@ -80,7 +80,9 @@ def describe_failures(failures: Iterable[tuple[SampleName, str]]) -> str:
     return f"{len(names)} failed ({abridged(map(str, names), 3)}). {commonest}"
 
 
-def require_tolerable(plan: Plan, shard: Shard, failures: list[tuple[SampleName, str]], *, retryable: bool) -> None:
+def require_tolerable(
+    plan: PlanHeader, shard: Shard, failures: list[tuple[SampleName, str]], *, retryable: bool
+) -> None:
     """Raise if this shard's failures alone exceed what `allow_failed` permits for a dataset."""
     counts = Counter(name.dataset for name, _ in failures)
     if any(count > plan.tolerated_failures(dataset) for dataset, count in counts.items()):

@@ -1,51 +1,44 @@
 """A run's samples, each with its prompt, reply and verdict."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.records import Judgment, PlanHeader, Reply, Sample, SampleName, Shard, Verdict
-from airflow_compass.results.requests import shard_requests
+from airflow_compass.records import Judgment, Reply, Sample, SampleName, Shard, Verdict
+from airflow_compass.results.reader import RunReader
 from airflow_compass.spec.models import Prices
-from airflow_compass.store import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def sample_lines(run: RunFolder, model: str | None = None, dataset: str | None = None) -> Iterator[dict[str, Any]]:
-    plan = run.plan()
-    for kind, name, known in (("model", model, plan.models), ("dataset", dataset, plan.datasets)):
+def sample_lines(run: RunReader, model: str | None = None, dataset: str | None = None) -> Iterator[dict[str, Any]]:
+    """Yield the lines of `compass samples`. None stands for all models or datasets."""
+    for kind, name, known in (("model", model, run.plan.models), ("dataset", dataset, run.plan.datasets)):
         if name is not None and name not in known:
-            raise InputError(f"Run {run.name} has no {kind} {name!r}. {suggest(name, known)}")
-    for shard in plan.shards:
-        if model in (None, shard.model) and any(dataset in (None, piece.dataset) for piece in shard.pieces):
-            yield from (line for line in shard_lines(run, plan, shard) if dataset in (None, line["dataset"]))
+            raise InputError(f"Run {run.folder.name} has no {kind} {name!r}. {suggest(name, known)}")
+    for shard in run.shards_of(model, dataset):
+        yield from _shard_lines(run, shard, dataset)
 
 
-def shard_lines(run: RunFolder, plan: PlanHeader, shard: Shard) -> Iterator[dict[str, Any]]:
-    inference = run.inference(shard)
-    if inference is None:
+def _shard_lines(run: RunReader, shard: Shard, dataset: str | None) -> Iterator[dict[str, Any]]:
+    plan = run.plan
+    if run.inference(shard) is None:
         log.warning("%s has no replies, so its samples are left out.", shard.label)
-        return
-    verdicts = run.verdicts(shard, inference)
-    if verdicts is None:
+    elif not run.is_scored(shard):
         log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
-    for (sample, request), reply, scored in zip(
-        shard_requests(run, plan, shard), inference.replies, verdicts or itertools.repeat(None), strict=False
-    ):
+    for _, sample, request, reply, scored in run.shard_samples(shard, dataset):
         if not scored and reply.error is None:
             continue
         verdict = scored or Verdict(name=request.name, status="failed", error=reply.error)
         line = _line(shard.model, request.name, sample, reply, verdict)
         later = [name for turn in sample.later_turns for message in turn for name in message.get("images", ())]
         more = {
-            "images": [str(run.images.file(name)) for name in dict.fromkeys([*request.images, *later])],
+            "images": [str(run.folder.images.file(name)) for name in dict.fromkeys([*request.images, *later])],
             "turns": _turns(sample, reply, verdict) if sample.later_turns else None,
             "judge": [_judgment(own, plan.judge.spec.prices if plan.judge else None) for own in verdict.judgments],
         }
-        usage = _usage(plan.models[shard.model].spec.prices, reply.turns) if verdicts else {}
+        usage = _usage(plan.models[shard.model].spec.prices, reply.turns) if scored else {}
         yield line | {key: value for key, value in more.items() if value} | usage
 
 

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from airflow_compass.records import Judgment, Plan, PlannedModel, Reply, Usage
-from airflow_compass.store import RunFolder
+from airflow_compass.client.usage import add_usage
+from airflow_compass.records import Judgment, PlannedModel, Reply, Usage
+from airflow_compass.results.reader import RunReader
 
 
 def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str, float]:
@@ -15,18 +16,6 @@ def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str,
     return dict(sums)
 
 
-def add_usage(sums: Counter[str], run_name: str, reply: Reply | Judgment) -> None:
-    # A judge's unreadable reply was paid for too.
-    if reply.run if isinstance(reply, Judgment) else reply.error is None:
-        kind = "" if reply.run == run_name else "cached_"
-        sums[f"{kind}replies"] += 1
-        sums[f"{kind}prompt_tokens"] += reply.prompt_tokens or 0
-        sums[f"{kind}reply_tokens"] += reply.reply_tokens or 0
-        sums["unmetered"] += reply.prompt_tokens is None
-        sums["timed"] += reply.seconds is not None
-        sums["microseconds"] += round(1e6 * (reply.seconds or 0))
-
-
 def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
     """A shard's sums, for a later run that takes over its replies and pays nothing."""
     sums = dict(usage)
@@ -35,14 +24,15 @@ def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
     return sums
 
 
-def run_usage(run: RunFolder, plan: Plan, judgments: Iterable[Judgment]) -> list[Usage]:
+def run_usage(run: RunReader, judgments: Iterable[Judgment]) -> list[Usage]:
+    plan = run.plan
     sums: dict[str, Counter[str]] = {name: Counter() for name, model in plan.models.items() if model.reuse != "never"}
-    for shard in plan.shards:
+    for shard in run.shards:
         if shard.model in sums and (inference := run.inference(shard)):
             sums[shard.model].update(inference.usage)
     usages = [_usage(plan.models[name], own) for name, own in sums.items()]
     if plan.judge and plan.judge.reuse != "never":
-        usages.append(_usage(plan.judge, Counter(count_usage(run.name, judgments))))
+        usages.append(_usage(plan.judge, Counter(count_usage(run.folder.name, judgments))))
     return usages
 
 

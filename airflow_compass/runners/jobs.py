@@ -8,6 +8,7 @@ from typing import Any, Literal
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.digest import digest
 from airflow_compass.records import FORMAT, Record
+from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.inputs import restore_inputs
 from airflow_compass.runners.logs import keeping_log
 from airflow_compass.spec import ModelSpec, Spec
@@ -70,15 +71,14 @@ def perform(job: Job, access_for: AccessFor) -> None:
                 with keeping_log(run, plan, shard, "eval"), BackendPool(access_for, job.capacity) as backends:
                     evaluate_shard(run, plan, shard, backends)
         case "summarize":
+            from airflow_compass.opencompass.export.run_files import OpenCompassFiles
             from airflow_compass.stages.summarize import summarize_run
-            from airflow_compass.stages.summarize.reply_quality import review_replies
 
-            plan = run.plan()
-            review_replies(run, plan, plan.shards, summarize_run(run, plan))
+            summarize_run(RunReader(run), [OpenCompassFiles()])
         case "gate":
             from airflow_compass.stages.gate import decide_gates
 
-            decide_gates(run)
+            decide_gates(RunReader(run))
 
 
 def _plan(job: Job, access_for: AccessFor) -> None:

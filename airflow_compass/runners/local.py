@@ -8,11 +8,12 @@ from typing import Literal
 
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.client.stored_models import PoolWithStoredModels
-from airflow_compass.opencompass.export.run_files import export_run
+from airflow_compass.opencompass.export.run_files import OpenCompassFiles, export_run
 from airflow_compass.opencompass.meta_files import with_meta_files
 from airflow_compass.opencompass.reuse import Adoption, is_foreign
 from airflow_compass.records import Plan, PlannedModel, Summary
 from airflow_compass.records.decisions import GateDecision
+from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.shard_work import Executor, InProcess, Task
 from airflow_compass.runners.starting import answered_models, draft_folder, folder_to_plan_in, place_draft
 from airflow_compass.spec import Spec
@@ -23,7 +24,6 @@ from airflow_compass.stages.plan import plan_run
 from airflow_compass.stages.plan.gates import gate_outlook
 from airflow_compass.stages.plan.reuse import is_decided
 from airflow_compass.stages.summarize import summarize_run
-from airflow_compass.stages.summarize.reply_quality import review_replies
 from airflow_compass.store import RunFolder, WorkDir
 from airflow_compass.store.run_metadata import RunMetadata
 
@@ -106,11 +106,11 @@ def conclude(run: RunFolder, plan: Plan) -> Outcome:
         if not run.gate():
             run.write_gate(decision)
         if plan.outputs != run.plan_header()[0].outputs or plan.outputs.station:
-            export_run(run, plan, summary)
+            export_run(RunReader(run, plan).with_summary(summary))
         return Outcome(run, summary, decision)
-    summary = summarize_run(run, plan)
-    review_replies(run, plan, plan.shards, summary)
-    return Outcome(run, summary, decide_gates(run) if plan.is_gated else None)
+    reader = RunReader(run, plan)
+    summary = summarize_run(reader, [OpenCompassFiles()])
+    return Outcome(run, summary, decide_gates(reader.with_summary(summary)) if plan.is_gated else None)
 
 
 @contextlib.contextmanager
@@ -124,7 +124,7 @@ def _tasks(run: RunFolder, plan: Plan, mode: Mode, known: dict[str, PlannedModel
     for shard in plan.shards:
         if shard.model not in known:
             yield Task(shard, ["infer"] if mode == "infer" else ["infer", "eval"])
-        elif infer_from_cache(run, plan, shard) or run.inference(shard):
+        elif infer_from_cache(run, plan, shard) or RunReader(run, plan).inference(shard):
             yield Task(shard, ["eval"])
         else:
             run.write_problem(shard, "It has no replies to these prompts and settings. Leave out --mode to get them.")

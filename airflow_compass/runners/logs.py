@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from airflow_compass.records import Plan, Shard
-from airflow_compass.redaction import redact
-from airflow_compass.stages.problems import describe
+from airflow_compass.redaction import describe_error, redact
 from airflow_compass.store import Location, RunFolder
 
 log = logging.getLogger(__name__)
@@ -45,7 +44,7 @@ def keeping_log(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Iterato
             yield
             note(logging.INFO, "is done.")
         except BaseException as error:
-            note(logging.ERROR, f"failed. {describe(error).removeprefix(f'{shard.label}: ')}")
+            note(logging.ERROR, f"failed. {describe_error(error).removeprefix(f'{shard.label}: ')}")
             raise
         finally:
             logger.removeHandler(handler)

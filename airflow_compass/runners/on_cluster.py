@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan
+from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.cluster import Cluster
 from airflow_compass.runners.jobs import Job, Stage
 from airflow_compass.runners.shard_work import Task
@@ -37,7 +38,7 @@ class OnCluster:
         shard = task.shard
         for stage in task.stages:
             # A job that has nothing to do would still wait in the queue.
-            if infer_from_cache(run, plan, shard) if stage == "infer" else not run.inference(shard):
+            if infer_from_cache(run, plan, shard) if stage == "infer" else not RunReader(run, plan).inference(shard):
                 continue
             if stage == "infer":
                 run.clear_problem(shard)

@@ -3,24 +3,18 @@
 import contextlib
 from collections.abc import Iterator
 
-from airflow_compass.errors import CompassError
 from airflow_compass.records import Shard
-from airflow_compass.redaction import redact
+from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, CompassError):
-        return str(error)
-    return redact(": ".join(filter(None, (type(error).__name__, str(error)))))[:1000]
 
 
 @contextlib.contextmanager
 def noting_problems(run: RunFolder, shard: Shard) -> Iterator[None]:
+    """Record whatever the block raises as the shard's problem, and raise it again."""
     try:
         yield
     except BaseException as error:
         # The store may be the problem, and must not hide the first error behind a second.
         with contextlib.suppress(Exception):
-            run.write_problem(shard, describe(error).removeprefix(f"{shard.label}: "))
+            run.write_problem(shard, describe_error(error).removeprefix(f"{shard.label}: "))
         raise

@@ -47,6 +47,10 @@ class DiskList:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
+    @property
+    def total_bytes(self) -> int:
+        return self._offsets[-1]
+
     def __getitem__(self, position: int) -> bytes:
         start, stop = self._offsets[position], self._offsets[position + 1]
         with self._lock:

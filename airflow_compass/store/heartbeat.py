@@ -7,6 +7,8 @@ from airflow_compass.records import FORMAT, Record, Shard
 from airflow_compass.store.location import Location
 from airflow_compass.store.run_folder import RunFolder
 
+BEAT_SECONDS = 5.0
+
 State = Literal["loading", "running", "done", "failed"]
 
 

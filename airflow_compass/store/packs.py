@@ -27,10 +27,12 @@ class DamagedError(CompassError):
 
 
 class Pack:
-    """A file as it was when it was read and checked. It yields the lines after the header, as often as asked."""
+    """A checked copy of a pack file. Iterating yields the lines after the header, and can be repeated."""
 
-    def __init__(self, location: Location) -> None:
-        self._compressed = DiskList(location.chunks(_CHUNK))
+    def __init__(self, location: Location, scratch: DiskList | None = None) -> None:
+        """`scratch` holds the compressed bytes. Many packs can share one, and so one temporary file."""
+        self._scratch = DiskList() if scratch is None else scratch
+        self._chunks = [self._scratch.append(chunk) for chunk in location.chunks(_CHUNK)]
         with decoding(location):
             self.header = parse_versioned(location, next(self._lines(), b""))
             # Only the end tells whether any of it can be trusted.
@@ -53,7 +55,8 @@ class Pack:
 
     def _inflated(self) -> Iterator[bytes]:
         inflater = zlib.decompressobj(_GZIP)
-        yield from map(inflater.decompress, self._compressed)
+        for position in self._chunks:
+            yield inflater.decompress(self._scratch[position])
         if not inflater.eof or inflater.unused_data:
             raise ValueError("it does not end where it should")
 

@@ -3,10 +3,8 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 import yaml
 
@@ -16,10 +14,8 @@ from airflow_compass.records import (
     Plan,
     PlanHeader,
     PlannedModel,
-    Preamble,
     Record,
     Reply,
-    Sample,
     ScoreRow,
     Shard,
     ShardProblem,
@@ -33,35 +29,16 @@ from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.images import Images
 from airflow_compass.store.lazy_records import LazyRecords
 from airflow_compass.store.location import Location
-from airflow_compass.store.samples import Samples, sample_of
+from airflow_compass.store.samples import Samples
 
 Stored = TypeVar("Stored", bound=Record)
 
-_BLOCK = 2000
-
-
-@dataclass(frozen=True)
-class Records(Generic[Stored]):
-    """A pack's records, which are read anew at each pass and never held together."""
-
-    kind: type[Stored]
-    pack: packs.Pack
-
-    def __iter__(self) -> Iterator[Stored]:
-        return map(self.kind.__pydantic_validator__.validate_json, self.pack)
-
-
-@dataclass(frozen=True)
-class Inference:
-    """What a shard's inference left behind."""
-
-    content: str
-    failed: int
-    usage: dict[str, float]
-    replies: Records[Reply] = field(repr=False, compare=False)
+SAMPLES_PER_BLOCK = 2000
 
 
 class RunFolder:
+    """Where each of a run's files lies, and how it is written. `RunReader` reads samples, replies and verdicts."""
+
     def __init__(self, location: Location) -> None:
         self.location = location
         self.name = location.name
@@ -146,57 +123,52 @@ class RunFolder:
 
     def write_samples(self, content: str, samples: Samples) -> None:
         """Store samples in blocks, so that a shard reads only its own, and each preamble once a block."""
-        for start in range(0, len(samples), _BLOCK):
-            block = range(start, min(start + _BLOCK, len(samples)))
+        for start in range(0, len(samples), SAMPLES_PER_BLOCK):
+            block = range(start, min(start + SAMPLES_PER_BLOCK, len(samples)))
             preambles = {own.digest: own for own in map(samples.preamble, block)}
             numbers = {key: number for number, key in enumerate(preambles)}
             header = {
                 "preambles": [preamble.model_dump() for preamble in preambles.values()],
                 "preamble_of": [numbers[own.digest] for own in map(samples.preamble, block)],
             }
-            packs.write_pack(self._block(content, start // _BLOCK), header, map(samples.line, block))
+            packs.write_pack(self.sample_block(content, start // SAMPLES_PER_BLOCK), header, map(samples.line, block))
 
-    def samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
-        for number in range(start // _BLOCK, (stop - 1) // _BLOCK + 1):
-            pack = packs.Pack(self._block(content, number))
-            preambles = [Preamble(**preamble) for preamble in pack.header["preambles"]]
-            lines = zip(pack, pack.header["preamble_of"], strict=True)
-            for line, preamble in islice(lines, max(start - number * _BLOCK, 0), stop - number * _BLOCK):
-                yield sample_of(line, preambles[preamble])
-
-    def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: dict[str, float]) -> None:
-        """Replies with failures among them go to a file of their own, so they never replace complete ones."""
-        lines, content, failed = DiskList(), hashlib.sha256(), 0
+    def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: Mapping[str, float]) -> None:
+        """Store a reply for each of the shard's requests."""
+        lines, failed = DiskList(), 0
         for reply in replies:
-            line = packs.line_of(reply)
-            content.update(b"\n" + line if lines else line)
-            lines.append(line)
+            lines.append(packs.line_of(reply))
             failed += reply.error is not None
-        header = {"shard": shard.id, "failed": failed, "content": content.hexdigest(), "usage": usage}
-        packs.write_pack(self._shard_file(shard, "partial" if failed else "replies"), header, lines)
+        self.write_reply_lines(shard, lambda: lines, failed, usage)
+
+    def write_reply_lines(
+        self, shard: Shard, lines: Callable[[], Iterable[bytes]], failed: int, usage: Mapping[str, float]
+    ) -> None:
+        """Store replies that are serialized already. `lines` is called twice, since the header holds their digest.
+
+        Replies with failures among them go to a file of their own, so they never replace complete ones.
+        """
+        content = hashlib.sha256()
+        for number, line in enumerate(lines()):
+            content.update(b"\n" + line if number else line)
+        header = {"shard": shard.id, "failed": failed, "content": content.hexdigest(), "usage": dict(usage)}
+        packs.write_pack(self.shard_file(shard, "partial" if failed else "replies"), header, lines())
         if not failed:
-            self._shard_file(shard, "partial").remove()
+            self.shard_file(shard, "partial").remove()
 
     def is_inferred(self, shard: Shard) -> bool:
         """A quick look, which does not check the file."""
-        return self._shard_file(shard, "replies").exists()
+        return self.shard_file(shard, "replies").exists()
 
-    def inference(self, shard: Shard) -> Inference | None:
-        for kind in ("replies", "partial"):
-            if (pack := _shard_pack(self._shard_file(shard, kind), shard)) is not None:
-                content, failed, usage = (pack.header[key] for key in ("content", "failed", "usage"))
-                return Inference(content, failed, usage, Records(Reply, pack))
-        return None
+    def has_verdicts(self, shard: Shard) -> bool:
+        """A quick look, which does not check the file."""
+        return self.shard_file(shard, "verdicts").exists()
 
-    def write_verdicts(self, shard: Shard, inference: Inference, verdicts: Iterable[Verdict]) -> None:
+    def write_verdicts(self, shard: Shard, replies_digest: str, verdicts: Iterable[Verdict]) -> None:
+        """Store the verdicts on the replies with this content digest."""
         # Gathered first: making them may take hours, and a process that is killed meanwhile must leave no draft.
         lines = DiskList(map(packs.line_of, verdicts))
-        packs.write_pack(self._shard_file(shard, "verdicts"), {"shard": shard.id, "of": inference.content}, lines)
-
-    def verdicts(self, shard: Shard, inference: Inference) -> Records[Verdict] | None:
-        """The verdicts on exactly these replies, if there are any."""
-        pack = _shard_pack(self._shard_file(shard, "verdicts"), shard)
-        return Records(Verdict, pack) if pack is not None and pack.header["of"] == inference.content else None
+        packs.write_pack(self.shard_file(shard, "verdicts"), {"shard": shard.id, "of": replies_digest}, lines)
 
     def write_problem(self, shard: Shard, problem: str) -> None:
         self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": problem}).encode())
@@ -214,20 +186,11 @@ class RunFolder:
     def _problem_file(self, shard: Shard) -> Location:
         return self.location / f"shards/{shard.id}/problem.json"
 
-    def _block(self, content: str, number: int) -> Location:
+    def sample_block(self, content: str, number: int) -> Location:
         return self.location / f"samples/{content}/{number}{packs.SUFFIX}"
 
-    def _shard_file(self, shard: Shard, kind: str) -> Location:
+    def shard_file(self, shard: Shard, kind: Literal["replies", "partial", "verdicts"]) -> Location:
         return self.location / f"shards/{shard.id}/{kind}{packs.SUFFIX}"
-
-
-def _shard_pack(file: Location, shard: Shard) -> packs.Pack | None:
-    """A shard's artifact. One that is damaged or another shard's counts as absent, so that a rerun mends it."""
-    try:
-        pack = packs.Pack(file)
-    except (FileNotFoundError, packs.DamagedError):
-        return None
-    return pack if pack.header.get("shard") == shard.id else None
 
 
 def _write_record(file: Location, record: Record) -> None:

@@ -11,6 +11,6 @@ def lab(project, scripted, monkeypatch):
     monkeypatch.setenv("HOME", str(project.folder / "home"))
     monkeypatch.delenv("COMPASS_LARK_URL", raising=False)
     # Tiny models' replies would fail these checks, which then take most of a test's time.
-    monkeypatch.setattr("airflow_compass.runners.local.review_replies", lambda *_: None)
+    monkeypatch.setattr("airflow_compass.stages.summarize.review_replies", lambda *_: None)
     listing = Response({"data": [{"id": "fake"}, {"id": "off"}]})
     return Lab(project, scripted(answer, listing=listing), scripted(lambda _: Response({"code": 0})))

@@ -3,6 +3,7 @@ import json
 import pytest
 from statsmodels.stats.contingency_tables import mcnemar
 
+from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.gate import decide_gates
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import find_run
@@ -132,7 +133,7 @@ def test_a_score_that_its_samples_do_not_add_up_to_is_not_paired(project):
         for row in summary.rows
     ]
     run.write_summary(summary.model_copy(update={"rows": rows}))
-    [check] = decide_gates(run).checks
+    [check] = decide_gates(RunReader(run)).checks
     assert (check.verdict, check.comparison.test, check.comparison.difference) == ("pass", "unpaired", 1)
     assert "unpaired" in check.reason
 
@@ -142,7 +143,7 @@ def test_where_lower_is_better_a_rise_is_the_drop(project):
     summary = run.summary()
     rows = [row.model_copy(update={"higher_is_better": False}) for row in summary.rows]
     run.write_summary(summary.model_copy(update={"rows": rows}))
-    [check] = decide_gates(run).checks
+    [check] = decide_gates(RunReader(run)).checks
     assert (check.verdict, check.comparison.difference, check.comparison.worse) == ("fail", 9, 20)
     assert 0 < check.comparison.low < 9 < check.comparison.high
 
@@ -183,7 +184,7 @@ def test_the_last_run_that_passed_and_the_drift_since_the_first(project):
 def test_decisions_outlive_cleared_tasks_and_replaced_weights_are_no_baseline(project):
     first = run_quiz(project, {"new": results(50)}, gates=FIRST)
     run = find_run(str(first.folder))
-    summarize_run(run)
+    summarize_run(RunReader(run))
     assert run.gate() is None
     assert run_quiz(project, {"new": results(0, 50)}, gates=LAST_PASSED).out.count("against 100.00") == 1
 

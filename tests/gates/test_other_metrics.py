@@ -9,6 +9,7 @@ from sacrebleu.metrics import BLEU
 from scipy.stats import bootstrap
 
 from airflow_compass.records import Option, Reply
+from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.gate import decide_gates
 from airflow_compass.stages.summarize import summarize_run
@@ -58,8 +59,8 @@ def test_a_steady_rise_in_perplexity_fails_although_the_intervals_overlap(projec
         options = [Option(text="", logprob=-loss - shift, tokens=10) for loss in losses]
         run.write_replies(shard, [Reply(prompt="text", options=[option]) for option in options], {})
         evaluate_shard(run, plan, shard)
-    old, new = (row for row in summarize_run(run).rows if row.primary)
-    [check] = decide_gates(run).checks
+    old, new = (row for row in summarize_run(RunReader(run)).rows if row.primary)
+    [check] = decide_gates(RunReader(run)).checks
     assert max(old.low, new.low) < min(old.high, new.high)
     assert (check.verdict, check.comparison.worse) == (verdict, worse)
     assert check.comparison.difference == pytest.approx(math.exp(3 + rise) - math.exp(3))

@@ -16,6 +16,7 @@ from airflow_compass.leaderboard import database as database_module
 from airflow_compass.leaderboard.database import REVISION, Database
 from airflow_compass.leaderboard.indexing import index_run
 from airflow_compass.leaderboard.tables import VERSION_TABLE, metadata
+from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import find_run
 from scripts.local_airflow import free_port
@@ -70,7 +71,7 @@ def test_summarizing_again_doubles_nothing_and_a_rebuild_gives_the_same(project,
     assert board.runs()["verdict"].iloc[-1] == "fail"
     assert list(board.scores()["score"][:2]) == [row["score"] for row in first.summary["rows"]]
 
-    summarize_run(find_run(str(first.folder)))
+    summarize_run(RunReader(find_run(str(first.folder))))
     after_clearing = board.table(), board.scores().assign(verdict=before[1]["verdict"])
     runs = board.runs()
     erase(url)

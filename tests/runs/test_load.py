@@ -6,7 +6,8 @@ import pytest
 
 from airflow_compass.backends.api import dispatch
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
-from airflow_compass.backends.base import Allowance
+from airflow_compass.backends.meter import Meter
+from airflow_compass.client import limits
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.hooks import access_for
 from airflow_compass.records import Decoding, Preamble, Reply, Request, SampleName
@@ -73,7 +74,7 @@ def sent_at(monkeypatch):
 
     def run(outcomes, count, share=1.0, **keys):
         calls, spec = Instant(outcomes), ModelSpec(name="m", backend="b", model="m", **keys)
-        dispatcher = dispatch.Dispatcher(calls, "m", spec, Allowance(share))
+        dispatcher = dispatch.Dispatcher(calls, "m", spec, Meter(spec, share))
         question, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
         names = (SampleName("d", None, n, 0) for n in range(count))
         list(dispatcher.run([Request(name, Preamble(), question, decoding=decoding) for name in names]))
@@ -111,12 +112,12 @@ def test_ways_of_writing_retry_after(headers, seconds):
     assert 500 < http_fault(429, "", {"retry-after": dated}).retry_after <= 600
 
 
-def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm):
+def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm, monkeypatch):
     model = fake_llm().model(requests_per_minute=1e6)
     spec = load_spec(project.spec(models=[model], datasets=[project.sums(4)], sharding={"max_samples": 1}))
     run, backends, shares = WorkDir(project.work_dir).new_run(), BackendPool(access_for), []
+    monkeypatch.setattr(limits, "Meter", lambda model, share: shares.append(share) or Meter(model, share))
     plan = plan_run(spec, run, backends)
     for shard in plan.shards:
         infer_shard(run, plan, shard, backends)
-        shares.append(backends.open(plan.models["api"].spec, run.location).allowance.share_of_rates)
     assert shares == [1 / 4, 1 / 3, 1 / 2, 1]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import airflow_compass
+from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.stats import Mean
 from airflow_compass.store import find_run
@@ -113,7 +114,7 @@ def test_gates_take_the_less_favourable_side_and_never_pass_the_unknown(scored, 
 def test_a_missing_or_doubled_verdict_is_named(project, scored, edit):
     [file] = scored(["1", "1", "2"]).folder.rglob("verdicts.*")
     file.write_bytes(gzip.compress(b"".join(edit(gzip.decompress(file.read_bytes()).splitlines(keepends=True)))))
-    summary = summarize_run(find_run(str(project.work_dir)))
+    summary = summarize_run(RunReader(find_run(str(project.work_dir))))
     assert summary.rows[0].score is None
     assert "quiz #2" in summary.incomplete_shards[0].problem
 

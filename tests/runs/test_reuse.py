@@ -11,6 +11,7 @@ import pytest
 import airflow_compass
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.hooks import access_for
+from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import load_spec
 from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.infer import infer_shard
@@ -165,7 +166,7 @@ def test_two_writers_of_one_shard_leave_one_valid_result(project, fake_llm):
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda _: infer_shard(run, plan, plan.shards[0], BackendPool(access_for)), range(2)))
     evaluate_shard(run, plan, plan.shards[0])
-    assert summarize_run(run).rows[0].score == 100
+    assert summarize_run(RunReader(run)).rows[0].score == 100
 
 
 def test_a_finished_run_opens_without_the_cache_and_damage_only_causes_misses(project, paid):

@@ -10,8 +10,8 @@ import sys, threading
 from airflow_compass.backends.api.base import ApiBackend
 from airflow_compass.cli import main
 answer = ApiBackend.answer
-def hanging(self, planned, requests):
-    yield from answer(self, planned, list(requests)[:4])
+def hanging(self, planned, requests, meter):
+    yield from answer(self, planned, list(requests)[:4], meter)
     threading.Event().wait()
 ApiBackend.answer = hanging
 main(["run", sys.argv[1]])

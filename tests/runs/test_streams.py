@@ -14,7 +14,7 @@ import pytest
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher
 from airflow_compass.backends.api.loop import BackgroundLoop
-from airflow_compass.backends.base import Allowance
+from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import UnavailableError
 from airflow_compass.records import Preamble, Reply, Request, Sample, SampleName
 from airflow_compass.spec import ModelSpec
@@ -57,7 +57,7 @@ def test_a_request_that_cannot_be_made_costs_none_of_those_in_flight(loop):
 
     heard, spec = [], ModelSpec(name="m", backend="b", model="m", concurrency=8)
     with Calls(loop, call) as calls, pytest.raises(OSError, match="the store is gone"):
-        heard.extend(reply.text for _, reply in Dispatcher(calls, "m", spec, Allowance()).run(requests()))
+        heard.extend(reply.text for _, reply in Dispatcher(calls, "m", spec, Meter(spec)).run(requests()))
     assert sorted(heard) == ["0", "1", "2"]
 
 
@@ -146,7 +146,7 @@ def test_a_missing_temporary_folder_is_no_cache_miss(tmp_path, monkeypatch, remo
     monkeypatch.setattr(disk_collections, "_BYTES_IN_MEMORY", 2**19 if remote else 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(UnavailableError, match=r"gone: No such file.*set TMPDIR"):
-        list(cache.lookup(["key"]))
+        cache.get("key")
 
 
 def test_a_temporary_disk_that_fills_up_costs_no_reply(project, scripted, monkeypatch):

@@ -22,6 +22,7 @@ from airflow_compass.backends.api.dispatch import Dispatcher, Job
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.base import Answers, Backend, Host
+from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.reasoning import split_reply
 from airflow_compass.errors import InputError, nearest, require, suggest
@@ -162,10 +163,10 @@ class ApiBackend(Backend, Generic[Client]):
             always_samples=self.always_samples,
         )
 
-    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         label = f"{self.label} ({planned.source})"
         with self._session() as (loop, client), Calls(loop, partial(self._attempt, client)) as calls:
-            for request, reply in Dispatcher(calls, label, self.spec, self.allowance).run(requests):
+            for request, reply in Dispatcher(calls, label, self.spec, meter or Meter(self.spec)).run(requests):
                 yield request, reply.model_copy(update={"prompt": self.prompt_of(self._as_sent(request))})
 
     def models(self) -> list[str]:

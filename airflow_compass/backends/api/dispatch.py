@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.faults import Fault, Kind
-from airflow_compass.backends.api.pacing import Meter, Window
-from airflow_compass.backends.base import Allowance, Answers
+from airflow_compass.backends.api.window import Window
+from airflow_compass.backends.base import Answers
+from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import ModelError, UnavailableError
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
@@ -40,9 +41,9 @@ class Job:
 class Dispatcher:
     """Runs on the caller's thread, so a slot is given away only once the caller has saved the reply that held it."""
 
-    def __init__(self, calls: Calls[Job, Reply | Fault], label: str, spec: ModelSpec, allowance: Allowance) -> None:
+    def __init__(self, calls: Calls[Job, Reply | Fault], label: str, spec: ModelSpec, meter: Meter) -> None:
         self._calls, self._label, self._retries = calls, label, spec.retries
-        self._window, self._meter, self._purse = Window(spec.concurrency), Meter(spec, allowance), allowance.purse
+        self._window, self._meter = Window(spec.concurrency), meter
         self._most_waiting = 4 * spec.concurrency
         self._requests: Iterator[Request] = iter(())
         self._fresh: Request | None = None
@@ -103,7 +104,7 @@ class Dispatcher:
         self._wait(job, 0)
         if self._in_flight:
             return math.inf
-        limit = self._purse.limit if self._purse else 0
+        limit = self._meter.budget.limit if self._meter.budget else 0
         self._ending = ModelError(
             f"{self._label}: the next request could take the run past its max_cost of {limit:g}. "
             "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, JsonValue
 from airflow_compass.activity import activity
 from airflow_compass.backends.base import Answers, Backend, Host
 from airflow_compass.backends.local.parts import Parts
+from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import CompassError, InputError, ModelError, UnavailableError, require
 from airflow_compass.records import Access, PlannedModel, Request
 from airflow_compass.redaction import redact
@@ -126,7 +127,7 @@ class LocalBackend(Backend):
             sees_images=self.TAKES_IMAGES and chat and parts.reads_images,
         )
 
-    def answer(self, planned: PlannedModel, requests: Iterable[Request]) -> Answers:
+    def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         # An engine sorts them all, so that like prompts share their work.
         requests = list(requests)
         if planned.sees_images and not self._with_images and any(request.images for request in requests):

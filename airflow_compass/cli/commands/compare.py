@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.report.wording import ruling_lines, setting_lines
     from airflow_compass.results.baselines import model_of, pinned
     from airflow_compass.results.compare import comparable_names, compare_models, judge_as_a_gate
-    from airflow_compass.results.pairing import RunReader
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.store import find_run
 
     for flag in ("flips", "max_drop"):

@@ -15,10 +15,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.results.samples import sample_lines
     from airflow_compass.store import find_run
 
-    for line in sample_lines(find_run(arguments.run), arguments.model, arguments.dataset):
+    for line in sample_lines(RunReader(find_run(arguments.run)), arguments.model, arguments.dataset):
         if arguments.status in (None, line["status"]):
             # Escaped, so that no reader takes a Unicode separator for a line's end.
             print(json.dumps(line))

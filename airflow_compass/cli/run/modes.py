@@ -19,6 +19,7 @@ from airflow_compass.opencompass.export.summary_files import latest_table
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report import score_table
 from airflow_compass.report.wording import verdict_text
+from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.local import DEFAULT_WORK_DIR, Mode, conclude, do_shards, reused_run, trial_plan
 from airflow_compass.runners.starting import require_same_models
 from airflow_compass.spec import Spec
@@ -136,7 +137,7 @@ def _conclude(folder: RunFolder, plan: Plan, lark: Lark) -> int:
 
 
 def _show_inferred(folder: RunFolder, plan: Plan) -> int:
-    export_pairs(folder, plan, {})
+    export_pairs(RunReader(folder, plan), {})
     lacking = [shard for shard in plan.shards if not _is_inferred(folder, shard)]
     print(f"{len(plan.shards) - len(lacking)} of {len(plan.shards)} shards are inferred.\n\nResults: {folder.location}")
     for shard in lacking:
@@ -145,13 +146,12 @@ def _show_inferred(folder: RunFolder, plan: Plan) -> int:
 
 
 def _is_inferred(folder: RunFolder, shard: Shard) -> bool:
-    return folder.is_inferred(shard) or bool(folder.inference(shard) and not folder.problem(shard))
+    return folder.is_inferred(shard) or bool(RunReader(folder).inference(shard) and not folder.problem(shard))
 
 
 def _is_scored(folder: RunFolder, shard: Shard) -> bool:
-    inference = folder.inference(shard)
-    verdicts = folder.verdicts(shard, inference) if inference else None
-    return bool(verdicts) and not (any(own.error for own in verdicts or ()) and folder.problem(shard))
+    run = RunReader(folder)
+    return run.is_scored(shard) and not (any(own.error for own in run.shard_verdicts(shard)) and folder.problem(shard))
 
 
 def _quietly() -> contextlib.AbstractContextManager[object]:

@@ -12,8 +12,7 @@ from airflow_compass.errors import InputError
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
 from airflow_compass.opencompass.export.run_files import takes_turns
 from airflow_compass.records import Plan
-from airflow_compass.results.reader import shards_by_pair
-from airflow_compass.results.requests import shard_requests
+from airflow_compass.results.reader import RunReader, shards_by_pair
 from airflow_compass.spec import Spec
 from airflow_compass.stages.infer.forecast import forecast
 from airflow_compass.stages.plan.gates import gate_outlook
@@ -33,7 +32,7 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     snapshot = runs.new_run().location / "configs/spec.yaml"
     snapshot.write((trial.location / "configs/spec.yaml").read())
     log.info("The resolved spec is in %s", snapshot)
-    return "\n\n".join([forecast_table(list(forecast(trial, plan, reused))), *gate_outlook(plan)])
+    return "\n\n".join([forecast_table(forecast(trial, plan, reused)), *gate_outlook(plan)])
 
 
 def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
@@ -45,7 +44,7 @@ def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
     pairs, root = shards_by_pair(plan.shards), Location.of(folder)
     for (model, name), shards in pairs.items():
         as_turns, dataset = takes_turns(plan.models[model]), plan.datasets[name]
-        asked = itertools.chain.from_iterable(shard_requests(trial, plan, shard) for shard in shards)
+        asked = itertools.chain.from_iterable(RunReader(trial, plan).requests(shard) for shard in shards)
         own = [(sample, request) for sample, request in asked if request.name.dataset == name]
         if not dataset.circular:
             own.sort(key=lambda pair: pair[1].name.repeat)

@@ -13,10 +13,10 @@ from airflow_compass.opencompass.export.repetition import write_repeat_analysis
 from airflow_compass.opencompass.export.summarizer import Line, add_groups, table
 from airflow_compass.opencompass.export.summary_files import summary_time, write_summary_files
 from airflow_compass.opencompass.station import save_to_station
-from airflow_compass.records import Plan, PlannedModel, ScoreRow, Summary
-from airflow_compass.results.reader import Pair, Row, shards_by_pair, stored_pairs, stored_verdicts
+from airflow_compass.records import PlanHeader, PlannedModel, ScoreRow, Summary
+from airflow_compass.results.listeners import RunListener
+from airflow_compass.results.reader import Pair, RunReader, SampleResult, shards_by_pair
 from airflow_compass.results.requests import questions
-from airflow_compass.store import RunFolder
 from airflow_compass.store.disk_collections import DiskList
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,18 @@ _MODES = {"gen": "gen", "ppl": "ppl", "loglikelihood": "ll"}
 _VERSION_DIGITS = 6
 
 
-def export_run(run: RunFolder, plan: Plan, summary: Summary) -> None:
+class OpenCompassFiles(RunListener):
+    """Writes a run's predictions, results and summary tables in OpenCompass's layout."""
+
+    def summarized(self, run: RunReader) -> None:
+        export_run(run)
+
+    def decided(self, run: RunReader) -> None:
+        pass
+
+
+def export_run(run: RunReader) -> None:
+    plan, summary = run.plan, run.summary
     lines = _lines(run, plan, summary)
     scores: dict[Pair, dict[str, Any]] = {
         (model, name): own for name in plan.datasets for model, own in lines[name].scores.items()
@@ -34,29 +45,30 @@ def export_run(run: RunFolder, plan: Plan, summary: Summary) -> None:
         if (pair := (cascade.model, cascade.dataset)) in scores:
             statistics = cascade.model_dump(exclude={"model", "dataset", "judge_calls_saved"})
             scores[pair] = scores[pair] | {"cascade_stats": statistics}
-    export_pairs(run, plan, scores)
-    models, when = list(plan.models), summary_time(run.location)
+    export_pairs(run, scores)
+    models, when = list(plan.models), summary_time(run.folder.location)
     add_groups(lines, models, plan.outputs.summarizer.summary_groups)
-    write_summary_files(run.location, when, table(lines, models, plan.outputs.summarizer), lines)
+    write_summary_files(run.folder.location, when, table(lines, models, plan.outputs.summarizer), lines)
     if plan.outputs.repeat_analysis:
         models_of = defaultdict(list)
-        for model, name in shards_by_pair(plan.shards):
+        for model, name in shards_by_pair(run.shards):
             if plan.datasets[name].method == "gen":
                 models_of[name].append(model)
-        counts = write_repeat_analysis(run.location, when, models_of)
+        counts = write_repeat_analysis(run.folder.location, when, models_of)
         log.info("Repeat analysis: %d replies repeat a pattern, and %d compress abnormally well.", *counts.values())
     if plan.outputs.station:
-        save_to_station(run, plan, list(scores))
+        save_to_station(run, list(scores))
 
 
-def export_pairs(run: RunFolder, plan: Plan, scores: Mapping[Pair, Mapping[str, Any]]) -> None:
+def export_pairs(run: RunReader, scores: Mapping[Pair, Mapping[str, Any]]) -> None:
     """Predictions where the replies are whole, and results for `scores`. No file of an earlier try outlives this."""
+    plan = run.plan
     outputs, wanted = plan.outputs, set()
-    for pair, shards in shards_by_pair(plan.shards).items():
+    for pair, shards in shards_by_pair(run.shards).items():
         model, name = pair
-        for file in predictions.prediction_files(run.location / f"predictions/{model}", name, plan.datasets):
+        for file in predictions.prediction_files(run.folder.location / f"predictions/{model}", name, plan.datasets):
             file.withdraw()
-        results_file = run.location / f"results/{model}/{name}.json"
+        results_file = run.folder.location / f"results/{model}/{name}.json"
         if pair not in scores:
             results_file.withdraw()
             failed = sum(found.failed if (found := run.inference(shard)) else float("inf") for shard in shards)
@@ -65,15 +77,18 @@ def export_pairs(run: RunFolder, plan: Plan, scores: Mapping[Pair, Mapping[str, 
             wanted.add(pair)
         if pair in scores and not outputs.details:
             write_json(results_file, scores[pair])
-    for pair, rows in stored_pairs(run, plan, wanted):
-        _export_pair(run, plan, pair, rows, scores.get(pair) if outputs.details else None)
+    for pair in shards_by_pair(run.shards):
+        if pair in wanted:
+            _export_pair(run, plan, pair, run.samples(*pair), scores.get(pair) if outputs.details else None)
 
 
 def takes_turns(model: PlannedModel) -> bool:
     return model.spec.chat is not False and not model.spec.options.get("one_message")
 
 
-def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], scores: Mapping[str, Any] | None) -> None:
+def _export_pair(
+    run: RunReader, plan: PlanHeader, pair: Pair, rows: Iterator[SampleResult], scores: Mapping[str, Any] | None
+) -> None:
     model, name = pair
     dataset, outputs, as_turns = plan.datasets[name], plan.outputs, takes_turns(plan.models[model])
     kind = results.details_type(dataset)
@@ -82,10 +97,10 @@ def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], sc
         if outputs.predictions:
             # A part must not take the place of a dataset that is named like one.
             parts = 1 if any(f"{name}_{number}" in plan.datasets for number in range(outputs.parts)) else outputs.parts
-            folder, count = run.location / f"predictions/{model}", dataset.samples * dataset.repeats
+            folder, count = run.folder.location / f"predictions/{model}", dataset.samples * dataset.repeats
             predict = stack.enter_context(predictions.writing_predictions(folder, name, count, parts))
         if scores:
-            file = run.location / f"results/{model}/{name}.json"
+            file = run.folder.location / f"results/{model}/{name}.json"
             detail = stack.enter_context(json_items(file, head=scores, numbered={"type": kind} if kind else None))
         # OpenCompass lists all questions once for each run, but a question's rotations together.
         later: list[dict[Add, DiskList]] = [
@@ -100,9 +115,9 @@ def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], sc
                 # OpenCompass turns the options the other way round.
                 question = (question[0], *question[:0:-1])
             records = [
-                predictions.generated(*row[:3], as_turns=as_turns, lengths=outputs.lengths)
+                predictions.generated(row.sample, row.request, row.reply, as_turns=as_turns, lengths=outputs.lengths)
                 if dataset.method == "gen"
-                else predictions.compared(*row[:3])
+                else predictions.compared(row.sample, row.request, row.reply)
                 for row in question
             ]
             verdicts = [row.verdict for row in question if row.verdict]
@@ -121,7 +136,7 @@ def _export_pair(run: RunFolder, plan: Plan, pair: Pair, rows: Iterator[Row], sc
                 add(pickle.loads(item))
 
 
-def _lines(run: RunFolder, plan: Plan, summary: Summary) -> dict[str, Line]:
+def _lines(run: RunReader, plan: PlanHeader, summary: Summary) -> dict[str, Line]:
     """Each dataset, then its subsets, and last the spec's groups."""
     rows: dict[tuple[str, str | None], dict[str, list[ScoreRow]]] = defaultdict(lambda: defaultdict(list))
     for row in summary.rows:
@@ -135,7 +150,7 @@ def _lines(run: RunFolder, plan: Plan, summary: Summary) -> dict[str, Line]:
             for model, own in rows[name, subset].items():
                 if scores := results.metrics(dataset, own, extract_rate=plan.outputs.extract_rate):
                     if dataset.circular and not subset:
-                        verdicts = stored_verdicts(run, plan, (model, name))
+                        verdicts = run.verdicts(model, name)
                         scores = results.rotation_metrics(questions(verdicts, dataset.repeats), scores)
                     line.scores[model] = scores
             lines[f"{name}/{subset}" if subset and (title in plan.datasets or title in plan.groups) else title] = line

@@ -5,10 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from airflow_compass.client.watchdog import BEAT_SECONDS
 from airflow_compass.records import Shard
 from airflow_compass.store import RunFolder
-from airflow_compass.store.heartbeat import read_heartbeat
+from airflow_compass.store.heartbeat import BEAT_SECONDS, read_heartbeat
 
 _MISSED_BEATS = 4
 

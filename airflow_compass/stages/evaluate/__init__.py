@@ -5,16 +5,15 @@ from collections.abc import Iterable, Iterator
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.progress import LogProgress, OpenProgress
-from airflow_compass.errors import IncompleteError
 from airflow_compass.records import Access, Plan, Reply, SampleName, Shard, Status, Verdict
 from airflow_compass.redaction import redact
-from airflow_compass.results.requests import questions, require_tolerable, shard_names, shard_requests
+from airflow_compass.results.reader import RunReader
+from airflow_compass.results.requests import questions, require_tolerable
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.scoring.choice import CIRCULAR
 from airflow_compass.stages.evaluate.judging import ShardJudge
 from airflow_compass.stages.problems import noting_problems
 from airflow_compass.store import RunFolder
-from airflow_compass.store.run_folder import Inference
 
 
 def evaluate_shard(
@@ -24,21 +23,27 @@ def evaluate_shard(
     backends: BackendPool | None = None,
     open_progress: OpenProgress = LogProgress,
 ) -> None:
-    """Where the plan says that the shard `compares`, its baseline's inference must have ended too."""
-    inference = run.inference(shard)
-    if inference is None:
-        raise IncompleteError(f"{shard.label}: {run.location} holds no replies for it. Run its infer task first.")
+    """Store a verdict on each of the shard's replies.
+
+    Where the plan says that the shard `compares`, its baseline's inference must have ended too.
+
+    Raises:
+        IncompleteError: If the shard has no replies, or more samples fail than `allow_failed` permits.
+    """
+    reader = RunReader(run, plan)
+    inference = reader.require_replies(shard)
     judge = None
     if plan.is_judged(shard):
         judge = ShardJudge(run, plan, shard, backends or BackendPool(lambda _: Access()), open_progress)
     failures: list[tuple[SampleName, str]] = []
 
     def noted(verdict: Verdict) -> Verdict:
-        failures.extend(failures_among([verdict]))
+        if verdict.error is not None:
+            failures.append((verdict.name, verdict.error))
         return verdict
 
     with noting_problems(run, shard):
-        run.write_verdicts(shard, inference, map(noted, _shard_verdicts(run, plan, shard, inference, judge)))
+        run.write_verdicts(shard, inference.content, map(noted, _shard_verdicts(reader, shard, judge)))
     retryable = judge.failure.retryable if judge and judge.failure else True
     require_tolerable(plan, shard, failures, retryable=retryable)
 
@@ -51,17 +56,14 @@ def scores_last(plan: Plan, shard: Shard) -> bool:
     return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and plan.judge.loads_weights)
 
 
-def _shard_verdicts(
-    run: RunFolder, plan: Plan, shard: Shard, inference: Inference, judge: ShardJudge | None
-) -> Iterator[Verdict]:
-    rivals = _rivals(run, plan, shard)
-    pairs = zip(shard_requests(run, plan, shard), inference.replies, strict=True)
+def _shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> Iterator[Verdict]:
+    baseline_replies = _baseline_replies(run, shard)
     attempts = (
-        (request.name, Attempt(sample, reply, request.name, rival=rivals.get(request.name)))
-        for (sample, request), reply in pairs
+        (request.name, Attempt(sample, reply, request.name, rival=baseline_replies.get(request.name)))
+        for sample, request, reply in run.answered_requests(shard)
     )
     for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
-        planned = plan.datasets[dataset]
+        planned = run.plan.datasets[dataset]
         scorer = open_scorer(planned.scorer)
         if judge:
             scorer.consult(judge)
@@ -69,26 +71,17 @@ def _shard_verdicts(
         yield from _all_rotations_or_none(verdicts, planned.repeats) if planned.circular else verdicts
 
 
-def _rivals(run: RunFolder, plan: Plan, shard: Shard) -> dict[SampleName, Reply]:
-    """The baselines' replies to the shard's samples."""
-    wanted = {
-        (baseline, piece.dataset): piece
-        for piece in shard.pieces
-        if (baseline := plan.datasets[piece.dataset].baseline)
-    }
-    rivals: dict[SampleName, Reply] = {}
-    for other in plan.shards if wanted else ():
-        shared = {
-            theirs.dataset
-            for theirs in other.pieces
-            if (ours := wanted.get((other.model, theirs.dataset)))
-            and ours.start < theirs.stop
-            and theirs.start < ours.stop
-        }
-        if shared and (inference := run.inference(other)):
-            replies = zip(shard_names(plan, other), inference.replies, strict=True)
-            rivals |= {name: reply for name, reply in replies if name.dataset in shared}
-    return rivals
+def _baseline_replies(run: RunReader, shard: Shard) -> dict[SampleName, Reply]:
+    """Return the baselines' replies to the shard's samples, for the datasets that are judged against one."""
+    replies: dict[SampleName, Reply] = {}
+    for piece in shard.pieces:
+        baseline = run.plan.datasets[piece.dataset].baseline
+        if baseline is None:
+            continue
+        for other in run.shards_of(baseline, piece.dataset):
+            if any(piece.overlaps(other_piece) for other_piece in other.pieces):
+                replies.update(run.shard_replies(other, piece.dataset))
+    return replies
 
 
 def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:

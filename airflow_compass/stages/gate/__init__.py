@@ -1,23 +1,25 @@
 """Gate: decide whether the models may ship. What is unknown never passes."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from airflow_compass.records.decisions import INCOMPLETE_RUN, GateCheck, GateDecision, GateVerdict, Rule
 from airflow_compass.report import write_report
 from airflow_compass.report.rulings import Hold, ruling, rulings_of
-from airflow_compass.results.pairing import RunReader, Side
+from airflow_compass.results.listeners import RunListener
+from airflow_compass.results.pairing import Side
+from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.gate.bounds import bound_checks
 from airflow_compass.stages.gate.provenance import provenance_of
 from airflow_compass.stages.gate.regression import Judged, regression_checks
 from airflow_compass.stages.summarize.reply_quality import review_replies
-from airflow_compass.store import RunFolder
 from airflow_compass.store.run_metadata import RunMetadata, scores_digest
 
 
-def decide_gates(run: RunFolder) -> GateDecision:
-    scored, summary = RunReader(run), run.summary()
+def decide_gates(scored: RunReader, listeners: Sequence[RunListener] = ()) -> GateDecision:
+    run, summary = scored.folder, scored.summary
     plan, notes = scored.plan, RunMetadata(run)
-    review_replies(run, plan, scored.shards, summary)
+    review_replies(scored)
     findings = notes.findings(plan)
 
     judged = Judged()
@@ -48,6 +50,8 @@ def decide_gates(run: RunFolder) -> GateDecision:
     notes.keep(decision)
     run.write_gate(decision)
     write_report(run, summary, decision)
+    for listener in listeners:
+        listener.decided(scored.with_summary(summary))
     return decision
 
 

@@ -15,8 +15,7 @@ def provenance_of(side: Side) -> Provenance:
     for shard in side.shards:
         if (heartbeat := read_heartbeat(folder, shard)) and heartbeat.host not in hosts:
             hosts.append(dict(heartbeat.host))
-        if inference := folder.inference(shard):
-            payers.update(reply.run or "unknown" for reply in inference.replies if reply.error is None)
+        payers.update(reply.run or "unknown" for _, reply in side.run.shard_replies(shard) if reply.error is None)
     model = plan.models[side.model]
     return Provenance(
         of=side.reference,

@@ -12,7 +12,8 @@ from airflow_compass.records.decisions import GateCheck, Rule
 from airflow_compass.report.rulings import Hold
 from airflow_compass.report.wording import change, p_text, subject
 from airflow_compass.results.baselines import Found, find_baseline
-from airflow_compass.results.pairing import NotComparableError, Pairing, RunReader, Side, pair
+from airflow_compass.results.pairing import NotComparableError, Pairing, Side, pair
+from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring.metrics import direction_advice
 from airflow_compass.spec import GateSpec
 from airflow_compass.spec.gates import OnInconclusive

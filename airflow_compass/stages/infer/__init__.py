@@ -4,19 +4,18 @@ import contextlib
 import logging
 
 from airflow_compass.activity import activity
-from airflow_compass.backends import Backend
-from airflow_compass.backends.base import Allowance
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.client.cache import ModelCache
+from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress, Progress
-from airflow_compass.client.watchdog import Watchdog
-from airflow_compass.errors import CompassError, ModelError
-from airflow_compass.records import Plan, Reply, Shard
+from airflow_compass.errors import ModelError
+from airflow_compass.records import Plan, Shard
+from airflow_compass.redaction import describe_error
+from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import require_tolerable
-from airflow_compass.stages.infer.asking import Asking
-from airflow_compass.stages.problems import describe, noting_problems
+from airflow_compass.stages.infer.heartbeat import HeartbeatWriter
+from airflow_compass.stages.infer.shard_replies import ShardReplies
+from airflow_compass.stages.problems import noting_problems
 from airflow_compass.store import RunFolder
-from airflow_compass.store.ledger import Ledger
 
 log = logging.getLogger(__name__)
 
@@ -24,67 +23,60 @@ log = logging.getLogger(__name__)
 def infer_shard(
     run: RunFolder, plan: Plan, shard: Shard, backends: BackendPool, open_progress: OpenProgress = LogProgress
 ) -> None:
-    if (inference := run.inference(shard)) and not inference.failed:
+    """Store the shard's replies, unless they are there. What was received is stored even if the model then fails.
+
+    Raises:
+        CompassError: If the model fails as a whole, or more requests fail than `allow_failed` permits.
+    """
+    reader = RunReader(run, plan)
+    if reader.is_inferred(shard):
         log.info("%s: already inferred.", shard.label)
         return
     run.clear_problem(shard)
     model = plan.models[shard.model]
-    with noting_problems(run, shard), Watchdog(run, shard, backends.adjusted(model.spec).stall_timeout) as vitals:
+    with noting_problems(run, shard), HeartbeatWriter(run, shard) as heartbeat:
         if model.unavailable:
             raise ModelError(model.unavailable)
+        client = ModelClient(run, plan, shard, model)
+        replies = ShardReplies(reader, shard, client)
         with activity.loading():
-            backend = backends.open(model.spec, run.cache_root(plan.cache_dir))
-            backend.confirm(model)
-            job = Asking(run, plan, shard)
-        vitals.total, vitals.done = job.total, job.cached
-        log.info("%s: %d of %d replies are cached.", shard.label, job.cached, job.total)
-        try:
-            if job.lacking and shard.model in backends.given_up:
-                raise backends.given_up[shard.model]
-            with Ledger(run, plan.max_cost) if plan.max_cost is not None else contextlib.nullcontext() as ledger:
-                backend.allowance = Allowance(1 / _rivals(run, plan, shard, backend, backends.shards_at_once), ledger)
-                if job.lacking:
-                    _ask(job, backend, open_progress(shard.label, job.total, job.cached), vitals)
-        except Exception as error:
-            if isinstance(error, CompassError):
-                backends.given_up[shard.model] = error
-            job.store(unasked=Reply(error=describe(error)))
-            raise
-        failures = job.store(unasked=Reply(error="The backend gave no reply."))
+            replies.load_cached()
+        heartbeat.total, heartbeat.done = replies.total, replies.cached
+        log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
+
+        if not replies.all_cached:
+            client.connect(backends)
+            _ask_model(replies, backends, open_progress(shard.label, replies.total, replies.cached), heartbeat)
+
+        failures = replies.store()
         errors = [(name, reply.error or "") for name, reply in failures]
         require_tolerable(plan, shard, errors, retryable=any(reply.retryable for _, reply in failures))
 
 
 def infer_from_cache(run: RunFolder, plan: Plan, shard: Shard) -> bool:
-    """Complete the shard if that needs no model, and say whether it is complete."""
-    if (inference := run.inference(shard)) and not inference.failed:
+    """Complete the shard if that needs no model. Returns whether it is complete."""
+    reader = RunReader(run, plan)
+    if reader.is_inferred(shard):
         return True
-    if ModelCache(run, plan, plan.models[shard.model]).is_empty():
+    client = ModelClient(run, plan, shard, plan.models[shard.model])
+    if client.cache.is_empty():
         return False
-    job = Asking(run, plan, shard)
-    if not job.lacking:
-        log.info("%s: all %d replies are cached.", shard.label, job.total)
-        job.store(unasked=Reply())
-    return not job.lacking
+    replies = ShardReplies(reader, shard, client)
+    replies.load_cached()
+    if replies.all_cached:
+        log.info("%s: all %d replies are cached.", shard.label, replies.total)
+        replies.store()
+    return replies.all_cached
 
 
-def _rivals(run: RunFolder, plan: Plan, shard: Shard, backend: Backend, at_once: int | None) -> int:
-    """How many of the model's shards may be sending requests while this one does, itself included."""
-    if at_once == 1 or not (backend.spec.requests_per_minute or backend.spec.tokens_per_minute):
-        return 1
-    others = sum(other.model == shard.model and other != shard and not run.is_inferred(other) for other in plan.shards)
-    return min(others + 1, at_once or others + 1)
+def _ask_model(replies: ShardReplies, backends: BackendPool, progress: Progress, heartbeat: HeartbeatWriter) -> None:
+    def advance(turns: int) -> None:
+        progress.update(turns)
+        heartbeat.done += turns
 
-
-def _ask(job: Asking, backend: Backend, progress: Progress, vitals: Watchdog) -> None:
-    def show() -> None:
-        progress.update(job.heard - vitals.done)
-        vitals.done = job.heard
-
-    with contextlib.closing(progress), contextlib.closing(job.ask(backend)) as replies:
-        for _ in replies:
-            show()
-            activity.beat()
-        # The last samples may repeat earlier ones, and need no reply of their own.
-        if job.heard > vitals.done:
-            show()
+    try:
+        with contextlib.closing(progress):
+            replies.ask_model(backends, advance, on_stall=lambda: heartbeat.stop("failed"))
+    except Exception as error:
+        replies.store(describe_error(error))
+        raise

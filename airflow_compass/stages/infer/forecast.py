@@ -1,44 +1,70 @@
 """What a plan would ask of each model, found without asking any."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
-from airflow_compass.backends.api.pacing import most_tokens
-from airflow_compass.records import Plan, Reply
-from airflow_compass.stages.infer.asking import Asking
-from airflow_compass.stages.infer.conversations import Conversation
+from airflow_compass.backends.meter import most_tokens
+from airflow_compass.client.cache import ModelCache
+from airflow_compass.client.model_client import ModelClient
+from airflow_compass.records import Plan, Reply, Request, Shard
+from airflow_compass.results.reader import RunReader
+from airflow_compass.spec.models import Prices
+from airflow_compass.stages.infer.conversations import shard_conversations
 from airflow_compass.store import RunFolder
 
 
 @dataclass
 class Forecast:
+    """One model on one dataset. Each turn of a conversation is a request."""
+
     model: str
     dataset: str
     requests: int = 0
     cached: int = 0
     most_cost: float | None = None
+    """None for a model without prices."""
 
 
-def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> Iterator[Forecast]:
-    """`reused` is the run that the real one would carry on."""
-    found: dict[tuple[str, str], Forecast] = {}
+def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> list[Forecast]:
+    """Return a forecast for each model and dataset. `reused` is the run that the real one would carry on."""
+    reader = RunReader(run, plan)
+    forecasts: dict[tuple[str, str], Forecast] = {}
     for shard in plan.shards:
         model = plan.models[shard.model]
-        for conversation in Asking(run, plan, shard, reused).conversations():
-            pair = shard.model, conversation.request.name.dataset
-            own = found.setdefault(pair, Forecast(*pair, most_cost=0.0 if model.spec.prices else None))
-            own.requests += conversation.turns
-            own.cached += conversation.heard
-            if prices := model.spec.prices:
-                own.most_cost = (own.most_cost or 0) + sum(prices.cost(*most) for most in _most_left(conversation))
-    return iter(found.values())
+        for piece in shard.pieces:
+            empty = Forecast(shard.model, piece.dataset, most_cost=0.0 if model.spec.prices else None)
+            forecasts.setdefault((shard.model, piece.dataset), empty)
+        client = ModelClient(run, plan, shard, model, ModelCache(reused or run, plan, model))
+        _add_shard(reader, shard, client, forecasts)
+    return list(forecasts.values())
 
 
-def _most_left(conversation: Conversation) -> Iterator[tuple[int, int]]:
-    """Bounds on the tokens of each turn that is still to ask, whose prompt holds the replies before it."""
-    unknown = 0
-    while not conversation.over:
-        prompt, reply = most_tokens(conversation.request)
-        yield prompt + unknown, reply
-        unknown += reply
-        conversation.hear(Reply())
+def _add_shard(run: RunReader, shard: Shard, client: ModelClient, forecasts: dict[tuple[str, str], Forecast]) -> None:
+    prices = run.plan.models[shard.model].spec.prices
+    # Without a backend nothing waits, so one conversation ends before the next starts.
+    missed: list[Request] = []
+
+    def pretend_to_reply(request: Request) -> Reply:
+        missed.append(request)
+        return Reply()
+
+    def add_conversation(dataset: str, replies: list[Reply]) -> None:
+        totals = forecasts[shard.model, dataset]
+        totals.requests += len(replies)
+        totals.cached += len(replies) - len(missed)
+        if prices:
+            totals.most_cost = (totals.most_cost or 0) + _most_cost(missed, prices)
+        missed.clear()
+
+    conversations = shard_conversations(run, shard)
+    episodes = ((conversation.opening.name.dataset, conversation) for conversation in conversations)
+    client.replay(episodes, add_conversation, pretend_to_reply)
+
+
+def _most_cost(turns: list[Request], prices: Prices) -> float:
+    """Bound the cost of a conversation's remaining turns. Each prompt holds the unknown replies before it."""
+    cost, unknown_tokens = 0.0, 0
+    for request in turns:
+        prompt_tokens, reply_tokens = most_tokens(request)
+        cost += prices.cost(prompt_tokens + unknown_tokens, reply_tokens)
+        unknown_tokens += reply_tokens
+    return cost

@@ -12,6 +12,7 @@ from airflow_compass.datasets.loading import sample_ids
 from airflow_compass.digest import digest
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import Decoding, Plan, PlannedDataset, PlannedModel, PlannedSubset
+from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.metrics import declared_directions, higher_is_better, is_unbounded, tried_metrics
 from airflow_compass.spec import ModelSpec, Spec
@@ -116,7 +117,7 @@ def _plan_model(
 
 
 def _check_ids(backend: Backend, stored: _Stored, run: RunFolder) -> None:
-    samples = run.samples(stored.planned.content, 0, stored.planned.samples)
+    samples = RunReader(run).stored_samples(stored.planned.content, 0, stored.planned.samples)
     backend.check_ids(stored.planned.name, sample_ids(stored.loaded.spec, samples))
 
 

@@ -11,6 +11,7 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, PlannedModel
 from airflow_compass.records.decisions import INCOMPLETE_RUN
+from airflow_compass.results.reader import RunReader
 from airflow_compass.results.usage import as_cached
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.store import Location, RunFolder
@@ -153,9 +154,11 @@ def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision
             folder = f"replies/{model.fingerprint}"
             (earlier.reply_root(model, None) / folder).copy_to(run.reply_root(model, None) / folder)
     # A shard's id is the digest of its model and requests, so these hold even if the cache was pruned.
+    stored = RunReader(earlier, plan)
     for shard in plan.shards:
-        if shard.model in usable and (inference := earlier.inference(shard)) and not inference.failed:
-            run.write_replies(shard, inference.replies, as_cached(inference.usage))
+        if shard.model in usable and stored.is_inferred(shard):
+            replies = (reply for _, reply in stored.shard_replies(shard))
+            run.write_replies(shard, replies, as_cached(stored.require_replies(shard).usage))
 
 
 def _models_and_judge(plan: Plan) -> list[PlannedModel]:

@@ -1,17 +1,16 @@
 """Checks of each model's replies, between the summary and the gate."""
 
-import itertools
 import logging
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_compass.quality.replies import flaws_of, reply_checks, reply_row
 from airflow_compass.quality.suites import Inspection
-from airflow_compass.records import PlanHeader, Reply, SampleName, Shard, Summary, Verdict
+from airflow_compass.records import PlanHeader, SampleName
 from airflow_compass.records.decisions import DatasetReview, Finding, ReplyReview
 from airflow_compass.report import write_report
+from airflow_compass.results.reader import RunReader
 from airflow_compass.store import RunFolder
 from airflow_compass.store.run_metadata import RunMetadata, scores_digest
 
@@ -26,54 +25,45 @@ class _Replies:
     """Only where a user's suite will read them."""
 
 
-def review_replies(run: RunFolder, plan: PlanHeader, shards: Iterable[Shard], summary: Summary) -> None:
+def review_replies(run: RunReader) -> None:
     """Leave the findings in the store and in the report, unless they are there for these very scores."""
-    notes, scores = RunMetadata(run), scores_digest(summary)
+    plan, summary = run.plan, run.summary
+    notes, scores = RunMetadata(run.folder), scores_digest(summary)
     if (earlier := notes.reply_review()) and earlier.scores == scores:
         return
     reviews = notes.dataset_reviews(plan)
-    by_model = defaultdict(list)
-    for shard in shards:
-        by_model[shard.model].append(shard)
     findings = [
         finding
-        for model, own in by_model.items()
-        for dataset, replies in _gather(run, plan, own, reviews)
-        for finding in _findings(run, plan, model, dataset, replies, reviews)
+        for model in plan.models
+        for dataset, replies in _gather(run, model, reviews)
+        for finding in _findings(run.folder, plan, model, dataset, replies, reviews)
     ]
     notes.write_reply_review(ReplyReview(scores=scores, findings=findings))
     for finding in findings:
         log.warning("%s", finding)
     if findings or earlier:
-        write_report(run, summary)
+        write_report(run.folder, summary)
 
 
-def _gather(
-    run: RunFolder, plan: PlanHeader, shards: Sequence[Shard], reviews: Mapping[str, DatasetReview]
-) -> Iterator[tuple[str, _Replies]]:
-    """One dataset at a time. A dataset's shards follow each other."""
-    with_suites = {name for name, review in reviews.items() if review.suites}
-    # Likelihoods cannot be empty, cut off or looping, so they are not worth reading.
-    wanted = with_suites | {name for name, dataset in plan.datasets.items() if dataset.method == "gen"}
+def _gather(run: RunReader, model: str, reviews: Mapping[str, DatasetReview]) -> Iterator[tuple[str, _Replies]]:
+    """Yield what the checks need of a model's replies, one dataset at a time."""
     shared: dict[tuple[bool, ...], dict[str, bool]] = {}
-    for dataset, scored in itertools.groupby(_scored(run, shards, wanted), key=lambda own: own[1].name.dataset):
+    for dataset in dict.fromkeys(piece.dataset for shard in run.shards_of(model) for piece in shard.pieces):
+        has_suites = dataset in reviews and bool(reviews[dataset].suites)
+        # Likelihoods cannot be empty, cut off or looping, so they are not worth reading.
+        if run.plan.datasets[dataset].method != "gen" and not has_suites:
+            continue
         replies = _Replies()
-        for reply, verdict in scored:
+        for reply, verdict in run.scored_replies(model, dataset):
+            if verdict.status == "failed":
+                continue
             flaws = flaws_of(reply, verdict)
             replies.names.append(verdict.name)
             replies.flaws.append(shared.setdefault(tuple(flaws.values()), flaws))
-            if dataset in with_suites:
+            if has_suites:
                 replies.rows.append(reply_row(reply, verdict))
-        yield dataset, replies
-
-
-def _scored(run: RunFolder, shards: Sequence[Shard], wanted: Collection[str]) -> Iterator[tuple[Reply, Verdict]]:
-    for shard in shards:
-        inference = run.inference(shard) if any(piece.dataset in wanted for piece in shard.pieces) else None
-        if inference and (verdicts := run.verdicts(shard, inference)):
-            for reply, verdict in zip(inference.replies, verdicts, strict=False):
-                if verdict.status != "failed" and verdict.name.dataset in wanted:
-                    yield reply, verdict
+        if replies.names:
+            yield dataset, replies
 
 
 def _findings(

@@ -1,6 +1,7 @@
-"""How many requests may be in flight, how soon the next may go, and whether there is money for it."""
+"""How soon the next request may be sent, and whether there is money for it."""
 
-from airflow_compass.backends.base import Allowance
+from typing import Protocol
+
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Request
 from airflow_compass.spec import ModelSpec
@@ -11,24 +12,16 @@ _TOKENS_OF_AN_IMAGE = 5000
 _TOKENS_AROUND_A_MESSAGE = 16
 
 
-class Window:
-    """Shrinks to what the server took when it refuses a request, and feels its way back up to the ceiling."""
+class Budget(Protocol):
+    """The money that a run may still spend, shared by all its shards."""
 
-    def __init__(self, ceiling: int) -> None:
-        self.size = self._ceiling = ceiling
-        self._successes = 0
-        self._step = 1
+    limit: float
 
-    def refused(self, in_flight: int) -> None:
-        self.size = max(1, min(self.size, in_flight))
-        self._successes, self._step = 0, 1
+    def reserve(self, amount: float) -> bool:
+        """Set an amount aside. Returns False if that would pass the limit."""
 
-    def succeeded(self) -> None:
-        self._successes += 1
-        # Each probe that fails costs a refusal, so a small window waits for a minimum of replies before its first.
-        if self._successes >= max(2 * self.size, 16 if self._step == 1 else 0):
-            self.size = min(self.size + self._step, self._ceiling)
-            self._successes, self._step = 0, min(2 * self._step, self._ceiling)
+    def settle(self, reserved: float, cost: float) -> None:
+        """Replace an amount that was set aside by what was really spent."""
 
 
 class Rate:
@@ -46,11 +39,10 @@ class Rate:
 class Meter:
     """A shard's share of the run's rates and money. A request reserves its worst case until its reply tells."""
 
-    def __init__(self, spec: ModelSpec, allowance: Allowance) -> None:
-        self._prices, self._purse = spec.prices, allowance.purse
+    def __init__(self, spec: ModelSpec, rate_share: float = 1.0, budget: Budget | None = None) -> None:
+        self._prices, self.budget = spec.prices, budget
         self._requests, self._tokens = (
-            Rate(limit and limit * allowance.share_of_rates)
-            for limit in (spec.requests_per_minute, spec.tokens_per_minute)
+            Rate(limit and limit * rate_share) for limit in (spec.requests_per_minute, spec.tokens_per_minute)
         )
 
     @property
@@ -59,7 +51,7 @@ class Meter:
 
     def admit(self, request: Request, now: float) -> bool:
         """False if the request might cost more than is left."""
-        if self._purse and self._prices and not self._purse.reserve(self._prices.cost(*most_tokens(request))):
+        if self.budget and self._prices and not self.budget.reserve(self._prices.cost(*most_tokens(request))):
             return False
         self._requests.spend(1, now)
         self._tokens.spend(_expected_tokens(request), now)
@@ -69,9 +61,9 @@ class Meter:
         """`used` is the prompt's and the reply's tokens, or None if they are not known."""
         if used:
             self._tokens.spend(sum(used) - _expected_tokens(request), now)
-        if self._purse and self._prices:
+        if self.budget and self._prices:
             most = most_tokens(request)
-            self._purse.settle(self._prices.cost(*most), self._prices.cost(*(used or most)))
+            self.budget.settle(self._prices.cost(*most), self._prices.cost(*(used or most)))
 
 
 def most_tokens(request: Request) -> tuple[int, int]:

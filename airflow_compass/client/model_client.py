@@ -1,0 +1,227 @@
+"""Asking a model or a judge: cache, deduplication, budget, rate share and watchdog."""
+
+import contextlib
+import functools
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, TypeVar
+
+from airflow_compass.activity import activity
+from airflow_compass.backends import Backend
+from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.cache import ModelCache
+from airflow_compass.client.episodes import Episode, Pending, Scheduler
+from airflow_compass.client.limits import shard_meter
+from airflow_compass.client.usage import add_usage
+from airflow_compass.client.watchdog import Watchdog
+from airflow_compass.errors import CompassError
+from airflow_compass.records import Plan, PlannedModel, Reply, Request, Shard
+from airflow_compass.redaction import describe_error
+from airflow_compass.store import RunFolder
+from airflow_compass.store.disk_collections import DiskDict
+from airflow_compass.store.packs import line_of
+
+Value = TypeVar("Value")
+Label = TypeVar("Label")
+
+NOT_CACHED = Reply(error="It is not in the cache.")
+_NO_REPLY = Reply(error="The backend gave no reply.")
+
+
+class ModelClient:
+    """One shard's access to one model, be it the evaluated model or the judge.
+
+    `run` takes many episodes forward at once, and each of them calls `ask`. A request reaches the backend only if the
+    cache lacks it and no equal request has been sent. Episodes are started as the backend asks for more work, and
+    replies wait on disk, so memory does not grow with the shard.
+
+    Args:
+        run: The run that pays for new replies.
+        plan: Its plan.
+        shard: The shard that is worked on. A stall is recorded as its problem.
+        model: The model to ask.
+        cache: Where to look for replies, if not in the run's own cache.
+    """
+
+    def __init__(
+        self, run: RunFolder, plan: Plan, shard: Shard, model: PlannedModel, cache: ModelCache | None = None
+    ) -> None:
+        self._run, self._plan, self._shard, self._model = run, plan, shard, model
+        self.cache = cache or ModelCache(run, plan, model)
+        self.usage: Counter[str] = Counter()
+        """Sums over the distinct replies that `ask` has returned."""
+        self._counted: set[Hashable] = set()
+        self._received: DiskDict[Hashable] = DiskDict()
+        self._awaited: dict[Hashable, Pending[Reply]] = {}
+        self._unsent: deque[Request] = deque()
+        self._backend: Backend | None = None
+        self._scheduler = Scheduler(())
+        self._on_miss: Callable[[Request], Reply] | None = None
+
+    async def ask(self, request: Request, *, use_cache: bool = True) -> Reply:
+        """Return the model's reply. A request that fails gives a reply with an `error`, and raises nothing.
+
+        Args:
+            request: What to ask.
+            use_cache: False if the episode itself decides which replies are worth caching.
+        """
+        identity = self.cache.identity(request)
+        if identity in self._received:
+            return Reply.model_validate_json(self._received[identity])
+        if use_cache and (reply := self.cache.get(request)):
+            self._count(identity, reply)
+            return reply
+        if self._on_miss:
+            return self._on_miss(request)
+        if identity not in self._awaited:
+            self._awaited[identity] = Pending()
+            self._unsent.append(request)
+        reply = await self._awaited[identity]
+        if use_cache and reply.error is None:
+            self.cache.save(request, reply)
+        return reply
+
+    async def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
+        """Run slow work, such as a tool, on another thread. The other episodes go on meanwhile."""
+        return await self._scheduler.call(functools.partial(function, *arguments))
+
+    def replay(
+        self,
+        episodes: Iterable[tuple[Label, Episode[Value]]],
+        on_result: Callable[[Label, Value], None],
+        on_miss: Callable[[Request], Reply] = lambda request: NOT_CACHED,
+    ) -> None:
+        """Run episodes against the cache alone. It opens no backend and spends nothing.
+
+        Args:
+            episodes: Each with a label of the caller's choice.
+            on_result: Called with the label and the result of each episode as it ends.
+            on_miss: Gives the reply to a request that the cache lacks.
+        """
+        self._start(episodes, on_result)
+        self._on_miss = on_miss
+        self._wait_for_a_request()
+
+    def connect(self, backends: BackendPool) -> Backend:
+        """Open the backend, and check that the model is still the one that was planned. `run` does so if need be."""
+        if self._backend is None:
+            with activity.loading():
+                backend = backends.open(self._model.spec, self._run.cache_root(self._plan.cache_dir))
+                backend.confirm(self._model)
+            self._backend = backend
+        return self._backend
+
+    def run(
+        self,
+        episodes: Iterable[tuple[Label, Episode[Value]]],
+        on_result: Callable[[Label, Value], None],
+        backends: BackendPool,
+        on_stall: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run episodes, asking the backend for what the cache lacks.
+
+        If the model fails as a whole, each request that is left gets a reply with that error, so that every episode
+        still ends. The error is then raised. If nothing is computed for `stall_timeout`, the process is ended.
+
+        Args:
+            episodes: Each with a label of the caller's choice. They are taken only as they are needed.
+            on_result: Called with the label and the result of each episode as it ends.
+            backends: The open backends of this process.
+            on_stall: Called just before a stall ends the process.
+        """
+        self._start(episodes, on_result)
+        spec = backends.adjusted(self._model.spec)
+        with self.cache.saving():
+            try:
+                with Watchdog(self._run, self._shard, spec.stall_timeout, on_stall):
+                    self._ask_backend(backends)
+            except Exception as error:
+                if isinstance(error, CompassError):
+                    backends.given_up[spec.name] = error
+                failed = Reply(error=describe_error(error))
+                # What broke the first episode may break the others, and must not hide the first error.
+                with contextlib.suppress(Exception):
+                    self._fail_the_rest(failed)
+                raise
+            finally:
+                # The pool may close it for another model before the next run.
+                self._backend = None
+            self._fail_the_rest(_NO_REPLY)
+
+    def _start(
+        self, episodes: Iterable[tuple[Label, Episode[Value]]], on_result: Callable[[Label, Value], None]
+    ) -> None:
+        async def task(label: Label, episode: Episode[Value]) -> None:
+            on_result(label, await episode.run(self))
+
+        self._on_miss = None
+        self._scheduler = Scheduler(task(label, episode) for label, episode in episodes)
+
+    def _ask_backend(self, backends: BackendPool) -> None:
+        if not self._wait_for_a_request():
+            return
+        if self._model.spec.name in backends.given_up:
+            raise backends.given_up[self._model.spec.name]
+        backend = self.connect(backends)
+        requests = _Requests(self._next_request)
+        with shard_meter(self._run, self._plan, self._shard, backend.spec, backends.shards_at_once) as meter:
+            # A backend returns when it runs out of requests, but a reply or a call may lead to more.
+            while self._wait_for_a_request():
+                with contextlib.closing(backend.answer(self._model, requests, meter)) as answers:
+                    for request, reply in answers:
+                        self._receive(request, reply)
+                        activity.beat()
+
+    def _has_request(self) -> bool:
+        """Take episodes forward until one has a request to send, or none can go on."""
+        self._scheduler.resume()
+        while not self._unsent and self._scheduler.start_next():
+            activity.beat()
+        return bool(self._unsent)
+
+    def _wait_for_a_request(self) -> bool:
+        while not self._has_request():
+            if not self._scheduler.wait_for_a_call():
+                return False
+            activity.beat()
+        return True
+
+    def _next_request(self) -> Request | None:
+        # Episodes under way come before new ones, so a next turn is sent while the server still has its history cached.
+        return self._unsent.popleft() if self._has_request() else None
+
+    def _receive(self, request: Request, reply: Reply) -> None:
+        identity = self.cache.identity(request)
+        reply = reply.model_copy(update={"run": self._run.name})
+        # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
+        self._scheduler.resolve(self._awaited.pop(identity), reply)
+        self._received[identity] = line_of(reply)
+        self._count(identity, reply)
+        # The episodes save the reply now, before the backend can give its slot to another request.
+        self._scheduler.resume()
+
+    def _count(self, identity: Hashable, reply: Reply) -> None:
+        if identity not in self._counted:
+            self._counted.add(identity)
+            add_usage(self.usage, self._run.name, reply)
+
+    def _fail_the_rest(self, failed: Reply) -> None:
+        """End the episodes that are left, with this reply to each request that the cache lacks."""
+        self._on_miss = lambda request: failed
+        self._unsent.clear()
+        while self._awaited:
+            self._scheduler.resolve(self._awaited.popitem()[1], failed)
+        self._wait_for_a_request()
+
+
+class _Requests(Iterator[Request]):
+    """An iterator that may have more after it has run dry."""
+
+    def __init__(self, next_request: Callable[[], Request | None]) -> None:
+        self._next_request = next_request
+
+    def __next__(self) -> Request:
+        request = self._next_request()
+        if request is None:
+            raise StopIteration
+        return request
