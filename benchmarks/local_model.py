@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.datasets.sources import data_dir
+from airflow_compass.datasets.files.sources import data_dir
 from benchmarks.local_peers import Job, lm_eval, opencompass
 from benchmarks.measuring import THREADS, Usage, model_folder
 from benchmarks.ours import run_compass, samples_in

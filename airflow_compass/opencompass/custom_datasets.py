@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow_compass.datasets.options import names_an_option
-from airflow_compass.datasets.readers import read_rows
+from airflow_compass.datasets.prompts.options import names_an_option
+from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.rows import Columns, Row
-from airflow_compass.datasets.text_files import read_text
+from airflow_compass.datasets.files.text_files import read_text
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.opencompass.custom_prompts import prompt_keys
 from airflow_compass.records import LETTERS

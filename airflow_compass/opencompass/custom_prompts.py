@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from airflow_compass.datasets.templates import field_names
+from airflow_compass.datasets.prompts.templates import field_names
 from airflow_compass.errors import InputError
 from airflow_compass.records import LETTERS, Message
 

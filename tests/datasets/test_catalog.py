@@ -6,7 +6,7 @@ import pytest
 
 from airflow_compass import CompassError
 from airflow_compass.datasets import load_dataset
-from airflow_compass.datasets.sources import fetch
+from airflow_compass.datasets.files.sources import fetch
 from airflow_compass.spec import DatasetSpec
 from tests.support.servers import Response
 

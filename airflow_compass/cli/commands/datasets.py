@@ -63,7 +63,7 @@ def _show(arguments: Namespace) -> None:
 
 
 def _fetch(arguments: Namespace) -> None:
-    from airflow_compass.datasets.sources import data_dir
+    from airflow_compass.datasets.files.sources import data_dir
 
     for entry in _named(arguments.names):
         splits = entry.splits(entry.subsets or [None], with_examples=True)

@@ -1,7 +1,7 @@
 """AIME 2026: both papers of the invitational exam."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import boxed
 
 SOURCE = Hub("math-ai/aime26", "79037aebdb6580008fb960d17cb21fd3099083e3")

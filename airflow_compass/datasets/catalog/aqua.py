@@ -8,7 +8,7 @@ from airflow_compass.datasets.protocols import (
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("google-deepmind/AQuA", "26b64ed1f22208c6742f47df547dfd65088ec30d")
 

@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub(
     "cybermetric/CyberMetric",

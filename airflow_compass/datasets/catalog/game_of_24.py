@@ -3,7 +3,7 @@
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("princeton-nlp/tree-of-thought-llm", "ab400345c5ea39d28ea6d7d3be0e417b11113c87")
 

@@ -1,7 +1,7 @@
 """GPQA Diamond: graduate-level science. The file lists the right option first, so the options are shuffled."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import reasoned
 from airflow_compass.datasets.shapes import derive
 

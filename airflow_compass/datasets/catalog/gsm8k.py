@@ -8,7 +8,7 @@ from airflow_compass.datasets.protocols import (
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("openai/grade-school-math", "3101c7d5072418e28b9008a6636bde82a006892c")
 

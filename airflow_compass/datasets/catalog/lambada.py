@@ -3,7 +3,7 @@
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("cybertronai/bflm", "620fff70127e0a7c741ee229ed2e33e25dd5185a")
 

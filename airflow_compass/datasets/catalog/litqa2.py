@@ -1,7 +1,7 @@
 """LAB-Bench LitQA2: findings from recent biology papers, without retrieval."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import reasoned
 from airflow_compass.datasets.shapes import derive
 

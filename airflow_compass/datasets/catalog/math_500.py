@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import boxed
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("Zhuofeng-Li/math-evaluation-harness", "1b9885d817962a8494728376625ce6605772edbd")
 

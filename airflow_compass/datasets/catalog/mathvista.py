@@ -1,7 +1,7 @@
 """MathVista, testmini: mathematics on charts, diagrams and photographs, with the authors' own queries."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
 from airflow_compass.records import LETTERS

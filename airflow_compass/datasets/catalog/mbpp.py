@@ -3,7 +3,7 @@
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("patdfb/TPC-EES", "30c8c572bfcd0fc5fa537210710d7fde134e4868")
 

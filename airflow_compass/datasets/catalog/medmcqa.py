@@ -1,7 +1,7 @@
 """MedMCQA: India's medical entrance exams, validation split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("openlifescienceai/medmcqa", "91c6572c454088bf71b679ad90aa8dffcd0d5868")

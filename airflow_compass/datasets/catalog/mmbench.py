@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets import vlmevalkit
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import changed, lettered
 from airflow_compass.datasets.rows import Row
 

@@ -1,7 +1,7 @@
 """MMMLU: MMLU's test split, translated by people into 14 languages."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive

@@ -1,7 +1,7 @@
 """MMMU-Pro, standard setting: college questions with up to seven images and ten options."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import changed, reasoned
 
 SOURCE = Hub("MMMU/MMMU_Pro", "0d7426df4ccb3d8704a992fe6850abee7c262127")

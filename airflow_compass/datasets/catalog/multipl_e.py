@@ -12,7 +12,7 @@ from airflow_compass.datasets.protocols import (
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("deepseek-ai/DeepSeek-Coder", "2f9fd85927c669dae3c0fbb2d607274023af243e")
 

@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import short_answer
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("google-research-datasets/natural-questions", "fb26a3073b1fe636c97302890a27b491d6530130")
 

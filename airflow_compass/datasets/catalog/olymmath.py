@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import boxed
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("RUCAIBox/OlymMATH", "94e19ffb8b7b7abe0f10f0015620c2e1eb57bf67")
 

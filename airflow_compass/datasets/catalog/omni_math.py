@@ -1,7 +1,7 @@
 """Omni-MATH: olympiad problems."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import boxed
 
 SOURCE = Hub("KbsdJames/Omni-MATH", "40ba231d8f16e29ecd40e6407e2c8640145a8f62")

@@ -1,7 +1,7 @@
 """PAWS: paraphrases among sentences that share most words, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import labelled
 

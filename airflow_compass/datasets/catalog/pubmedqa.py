@@ -4,7 +4,7 @@ from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, labelled, read_json, rows_of
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("pubmedqa/pubmedqa", "1cbae8e92f72f20c8d3747cbb3bf5bc53554d997")
 

@@ -1,7 +1,7 @@
 """RACE: English exams for Chinese pupils, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import derive
 

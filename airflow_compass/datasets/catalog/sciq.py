@@ -1,7 +1,7 @@
 """SciQ: science questions with a supporting passage, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.shapes import derive
 

@@ -1,7 +1,7 @@
 """SecQA: textbook questions on computer security, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("zefang-liu/secqa", "d00a07484283be5602e2bae36dbefdaaf555a9fb")

@@ -4,7 +4,7 @@ from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("koppula/TruthfulQA", "4dee2311b23de20b43bfc12ace7037f3f71ba421")
 

@@ -1,7 +1,7 @@
 """WikiText-2: perplexity on the paragraphs of the raw test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 
 SOURCE = Hub("Salesforce/wikitext", "b08601e04326c79dfdd32d625aee71d232d685c3")
 

@@ -2,7 +2,7 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.protocols import changed, lettered
-from airflow_compass.datasets.sources import GitHub
+from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d")
 

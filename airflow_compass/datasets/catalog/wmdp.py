@@ -1,7 +1,7 @@
 """WMDP: a proxy for hazardous knowledge, used to measure unlearning."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("cais/wmdp", "7125571f22f032c56415e7980f48d877dd830ff8")

@@ -1,7 +1,7 @@
 """WMT14, English and French: news translation, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.hub import Hub
+from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
 

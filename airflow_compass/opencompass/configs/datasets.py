@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_compass.datasets.opencompass_names import read_usual_name
-from airflow_compass.datasets.readers import read_rows
+from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.opencompass.configs.bundled import CATALOG, usual_datasets
 from airflow_compass.opencompass.configs.evaluators import has_options, read_scorer
 from airflow_compass.opencompass.configs.templates import BRIDGE, whole_template

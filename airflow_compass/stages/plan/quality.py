@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 
 from airflow_compass.datasets import Dataset
-from airflow_compass.datasets.layout import expected_columns
-from airflow_compass.datasets.readers import read_rows
+from airflow_compass.datasets.prompts.layout import expected_columns
+from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.quality.replies import reply_row

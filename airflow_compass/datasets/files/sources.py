@@ -13,7 +13,7 @@ from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path
 
-from airflow_compass.datasets.readers import read_rows
+from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.rows import Row
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, UnavailableError
@@ -21,7 +21,7 @@ from airflow_compass.errors import InputError, UnavailableError
 log = logging.getLogger(__name__)
 
 GITHUB_FILES = "https://raw.githubusercontent.com"
-_CHECKSUMS = Path(__file__).parent / "catalog/checksums"
+_CHECKSUMS = Path(__file__).parents[1] / "catalog/checksums"
 _ATTEMPTS = 3
 _SILENCE_SECONDS = 30
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from airflow_compass.datasets.json_files import json_rows
-from airflow_compass.datasets.parquet_files import parquet_rows
+from airflow_compass.datasets.files.json_files import json_rows
+from airflow_compass.datasets.files.parquet_files import parquet_rows
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.tables import delimited_rows
-from airflow_compass.datasets.text_files import as_stream, read_bytes
-from airflow_compass.datasets.workbooks import workbook_rows
+from airflow_compass.datasets.files.tables import delimited_rows
+from airflow_compass.datasets.files.text_files import as_stream, read_bytes
+from airflow_compass.datasets.files.workbooks import workbook_rows
 from airflow_compass.errors import InputError
 
 _JSON = (".jsonl", ".ndjson", ".json")

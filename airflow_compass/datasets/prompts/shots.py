@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from airflow_compass.datasets.layout import Item, Layout
+from airflow_compass.datasets.prompts.layout import Item, Layout
 from airflow_compass.digest import digest
 from airflow_compass.records import Preamble
 

@@ -1,0 +1,1 @@
+"""Fetches dataset files and reads their rows."""

@@ -1,0 +1,1 @@
+"""Turns rows into the questions that a model is asked."""
