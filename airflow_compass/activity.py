@@ -11,21 +11,24 @@ class _Activity:
         self.is_loading = False
 
     def beat(self, *_: object) -> None:
+        """Note a sign of life. It takes any arguments, so that it can serve as a library's callback."""
         self._last = time.monotonic()
 
     @property
     def silence(self) -> float:
+        """The seconds since the last sign of life."""
         return 0.0 if self.is_loading else time.monotonic() - self._last
 
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
-        """Hashing, downloading and loading give no sign of life, and may take hours."""
-        before, self.is_loading = self.is_loading, True
+        """Count no silence inside the block. Hashing, downloading and loading give no sign, and may take hours."""
+        was_loading = self.is_loading
+        self.is_loading = True
         try:
             yield
         finally:
             self.beat()
-            self.is_loading = before
+            self.is_loading = was_loading
 
 
 activity = _Activity()

@@ -9,10 +9,11 @@ _encode = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 def digest(*parts: object) -> str:
-    """128 bits of the SHA-256 of JSON values."""
+    """Return 128 bits of the SHA-256 of JSON values, in hex."""
     return hashlib.sha256(_encode(parts).encode()).hexdigest()[:_HEX_DIGITS]
 
 
 def file_sha256(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -10,6 +10,7 @@ class CompassError(Exception):
     """An expected failure: its message is the whole report, and no traceback is shown."""
 
     retryable = False
+    """Whether another try could succeed with nothing changed. If not, Airflow does not retry the task."""
 
 
 class InputError(CompassError):
@@ -35,14 +36,14 @@ class IncompleteError(CompassError):
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """The known name that is most like `name`, ignoring case."""
+    """Return the known name that is most like `name`, ignoring case."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
     return by_folded[matches[0]] if matches else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence to follow "X is unknown.", which points to the nearest valid name."""
+    """Return a sentence to follow "X is unknown.", which points to the nearest valid name."""
     names = list(dict.fromkeys(known))
     if not names:
         return "There are none to choose from."
@@ -54,14 +55,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def abridged(names: Iterable[str], most: int = 12) -> str:
-    """Names joined by commas, with a count in place of the tail of a long list."""
+    """Join names with commas, with a count in place of the tail of a long list."""
     listed = list(names)
-    rest = len(listed) - most
-    return ", ".join(listed[:most]) + (f" and {rest} more" if rest > 0 else "")
+    if len(listed) <= most:
+        return ", ".join(listed)
+    return f"{', '.join(listed[:most])} and {len(listed) - most} more"
 
 
 def no_such_file(what: str, path: str | Path) -> InputError:
-    """The error for a path that is not there, with the nearest name at the point where it goes astray."""
+    """Return the error for a path that is not there, with the nearest name at the point where it goes astray."""
     message = f"{what} cannot be found at {path}."
     missing = Path(path)
     if "://" not in str(path):
@@ -74,6 +76,7 @@ def no_such_file(what: str, path: str | Path) -> InputError:
 
 
 def missing_extra(purpose: str, package: str, extra: str) -> InputError:
+    """Return the error for an optional package that is not installed, with the command that installs it."""
     return InputError(
         f"{purpose} needs {package}, which is not installed. "
         f"Install it with: pip install 'airflow-compass[{extra}]' (from a clone: pip install '.[{extra}]')"
@@ -84,8 +87,8 @@ def require(purpose: str, extra: str, *modules: str) -> None:
     """Fail with the install command unless the modules are there. Imports none of them."""
     for module in modules:
         try:
-            found = find_spec(module) is not None
+            is_installed = find_spec(module) is not None
         except ModuleNotFoundError:
-            found = False
-        if not found:
+            is_installed = False
+        if not is_installed:
             raise missing_extra(purpose, module, extra)

@@ -9,7 +9,7 @@ LOOKS_LIKE_A_COLUMN = re.compile(r"[^\W\d]\w+")
 
 
 def as_text(value: Any) -> str:
-    """A column's value as it is filled in."""
+    """Return a column's value as it is filled into a prompt: text as it is, other values as JSON."""
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -20,12 +20,16 @@ _options: dict[str, Mapping[str, Any]] = {}
 
 
 def use_store_options(options: StoreOptions) -> None:
-    """For this whole process: the work dir, the cache, datasets and checkpoints. Others use the environment's."""
+    """Set the credentials for each URL that this process opens: the work dir, the cache, datasets and checkpoints.
+
+    A store without options uses the environment's credentials.
+    """
     _options.clear()
     _options.update(options)
 
 
 def open_filesystem(url: str) -> tuple[Any, str]:
+    """Return a URL's fsspec file system, and the path within it."""
     import fsspec
 
     store = _STORE_OF.get(url.partition("://")[0])

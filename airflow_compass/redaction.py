@@ -43,7 +43,7 @@ def mask(text: str, secrets: Iterable[str]) -> str:
 
 
 def looks_random(secret: str) -> bool:
-    """Whether it can be told from ordinary text. Keys such as EMPTY or not-needed, which local servers take, cannot."""
+    """Whether a secret can be told from ordinary text. Local servers' keys, such as EMPTY or not-needed, cannot."""
     mixed = any(map(str.isalpha, secret)) and any(character in "0123456789/+=" for character in secret)
     return len(secret) >= _ALWAYS_RANDOM or (mixed and len(secret) >= _RANDOM_IF_MIXED)
 
@@ -74,7 +74,7 @@ def _spellings_of_character(character: str) -> str:
 
 
 def conceal(value: Any, name: str = "", *, in_pod: bool = False) -> Any:
-    """A copy of spec data with each literal secret masked. `find_concealed` says where they stood."""
+    """Return a copy of spec data with each literal secret masked. `find_concealed` says where they stood."""
     if name in _FREE_TEXT:
         return value
     if isinstance(value, Mapping):
@@ -85,19 +85,24 @@ def conceal(value: Any, name: str = "", *, in_pod: bool = False) -> Any:
         return value
     holds_key = name == "api_key_env" and "{{" not in value and not _VARIABLE_NAME.fullmatch(value)
     # In a manifest, a key is the name of a label, a taint or an entry.
-    is_named_so = _SECRET_NAME.search(name) and not (in_pod and name == "key")
-    return MASK if holds_key or is_named_so else redact(value)
+    has_secret_name = _SECRET_NAME.search(name) and not (in_pod and name == "key")
+    return MASK if holds_key or has_secret_name else redact(value)
 
 
 def find_concealed(value: Any, place: tuple[str | int, ...] = ()) -> tuple[str | int, ...] | None:
-    """The place of the first secret in spec data that went through `conceal`."""
+    """Return the place of the first secret in spec data that went through `conceal`."""
     name = next((part for part in reversed(place) if isinstance(part, str)), "")
     if name in _FREE_TEXT or name == "stop":
         return None
     if isinstance(value, str):
         return place if MASK in value else None
-    items = value.items() if isinstance(value, Mapping) else enumerate(value) if isinstance(value, list) else ()
-    return next((found for key, item in items if (found := find_concealed(item, (*place, key)))), None)
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            if secret_place := find_concealed(item, (*place, key)):
+                return secret_place
+    return None
 
 
 def describe_error(error: BaseException) -> str:

@@ -12,6 +12,8 @@ IMAGE_MARK = "\ufffc"
 
 
 class Message(TypedDict):
+    """One message of a chat."""
+
     role: str
     content: str
     images: NotRequired[list[str]]
@@ -19,15 +21,17 @@ class Message(TypedDict):
 
 
 def media_type(image: str) -> str:
+    """Return the MIME type of a stored image, from its name."""
     return f"image/{image.rpartition('.')[2]}"
 
 
 def characters(messages: list[Message]) -> int:
+    """Count the characters of the messages' text."""
     return sum(len(message["content"]) for message in messages)
 
 
 class Preamble(Record):
-    """What comes before a question, and is shared by many."""
+    """The start of a prompt, which many questions share: system messages, the instruction and few-shot examples."""
 
     system: list[Message] = []
     instruction: str = ""
@@ -42,9 +46,17 @@ class Preamble(Record):
 
     @cached_property
     def digest(self) -> str:
-        cue = [["cue", self.base_cue]] * bool(self.base_cue) + [["verbatim"]] * self.verbatim
-        return digest(self.system, self.instruction, self.examples, *filter(None, [self.chat_instruction]), *cue)
+        """The preamble's part of a cache key. An optional field enters only where it is set, so older keys hold."""
+        parts: list[object] = [self.system, self.instruction, self.examples]
+        if self.chat_instruction:
+            parts.append(self.chat_instruction)
+        if self.base_cue:
+            parts.append(["cue", self.base_cue])
+        if self.verbatim:
+            parts.append(["verbatim"])
+        return digest(*parts)
 
     @cached_property
     def length(self) -> int:
+        """The number of its characters."""
         return len(self.instruction) + sum(map(characters, (self.system, *self.examples)))

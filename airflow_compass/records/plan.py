@@ -23,6 +23,8 @@ class SampleRange(Record):
 
 
 class Shard(Record):
+    """One model on some ranges of samples: the unit that is inferred, scored and retried."""
+
     id: str
     """The digest of all that decides its artifacts."""
     label: str
@@ -56,11 +58,11 @@ class PlanHeader(Record):
         return bool(self.gates) or self.quality.can_fail_the_gate
 
     def members(self, name: str) -> dict[str, float]:
-        """The weight of each dataset that a dataset's or a group's name stands for."""
+        """Return the weight of each dataset that a dataset's or a group's name stands for."""
         return {name: 1.0} if name in self.datasets else self.groups[name]
 
     def is_judged(self, shard: Shard) -> bool:
-        """A baseline ties with itself, which needs no judge."""
+        """Whether scoring the shard calls the judge. A baseline ties with itself, which needs none."""
         datasets = (self.datasets[piece.dataset] for piece in shard.pieces)
         return any(dataset.judged and dataset.baseline != shard.model for dataset in datasets)
 
@@ -73,12 +75,15 @@ class PlanHeader(Record):
         return sum((piece.stop - piece.start) * self.datasets[piece.dataset].repeats for piece in shard.pieces)
 
     def tolerated_failures(self, dataset: str) -> int:
+        """Return how many of one model's replies on the dataset may fail under `allow_failed`."""
         replies = self.datasets[dataset].samples * self.datasets[dataset].repeats
         # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
         return int(self.allow_failed * replies + 1e-9)
 
 
 class Plan(PlanHeader):
+    """All that a run is to do, with each model and dataset pinned."""
+
     shards: list[Shard]
 
     def shard(self, shard_id: str) -> Shard:

@@ -23,20 +23,27 @@ class Decoding(Record):
     top_k: int | None = None
     stop: list[str] = []
     subset_max_tokens: dict[str, int] = {}
-    """The catalog's own limits, where they differ by subset and the spec sets none."""
+    """The catalog's limits, where they differ by subset and the spec sets none."""
     min_tokens: int = 0
-    """The dataset's, where it asks for more than a local model's own option."""
+    """The dataset's minimum, where it exceeds a local model's `min_tokens` option."""
 
     @classmethod
     def of(cls, generation: Generation) -> "Decoding":
+        """Fill in the defaults of a spec's `generation`."""
         return cls(**generation.model_dump(exclude_none=True))
 
     @cached_property
     def digest(self) -> str:
-        where_set = filter(None, [self.subset_max_tokens, self.min_tokens])
-        return digest(self.max_tokens, self.temperature, self.top_p, self.top_k, sorted(self.stop), *where_set)
+        """The settings' part of a cache key. An optional field enters only where it is set, so older keys hold."""
+        parts: list[object] = [self.max_tokens, self.temperature, self.top_p, self.top_k, sorted(self.stop)]
+        if self.subset_max_tokens:
+            parts.append(self.subset_max_tokens)
+        if self.min_tokens:
+            parts.append(self.min_tokens)
+        return digest(*parts)
 
     def for_subset(self, subset: str | None) -> "Decoding":
+        """Return the settings for one subset, with its token limit as `max_tokens`."""
         limit = self.subset_max_tokens.get(subset or "", self.max_tokens)
         return Decoding(**self.model_dump(exclude={"subset_max_tokens"}) | {"max_tokens": limit})
 
@@ -46,41 +53,48 @@ class Request:
     """One thing to ask of a model: generate a reply, or score continuations."""
 
     name: SampleName
-    """For messages and recorded replies. Of its parts, only the repeat is identity."""
+    """The sample that it belongs to, for error messages and recorded replies. Only the repeat enters the key."""
     preamble: Preamble
+    """The system messages, instruction and examples that come before the question."""
     question: list[Message]
+    """The sample's messages. In a conversation, the history so far."""
     method: Method = "gen"
+    """`gen` asks for text. The other methods ask for the likelihood of each continuation."""
     continuations: list[str] = field(default_factory=list)
+    """The texts that the likelihood methods score."""
     decoding: Decoding = field(default_factory=Decoding)
+    """The generation settings, for `gen`."""
     run_seed: int = 0
+    """The spec's seed. A backend samples with `seed`, which derives from it."""
     contexts: list[str] = field(default_factory=list)
     """If given, each continuation follows its own context, which takes the place of the question's last message."""
     same_as: int | None = None
-    """Under circular evaluation, the repeat that this one only fills in for, where a question has few options."""
+    """Under circular evaluation, the earlier repeat that this one equals, where a question has few options."""
     turn: int = 1
-    """Like the name, for recorded replies."""
+    """The turn of the conversation, for recorded replies. It does not enter the key."""
     schema: dict[str, Any] | None = None
-    """The JSON that the reply should be, for a backend that can see to that. The prompt must do without."""
+    """A JSON schema for the reply, for a backend that can enforce one. The prompt must work without it."""
     read_image: Callable[[str], bytes] = field(default=lambda name: b"", repr=False)
+    """Returns the content of one of `images`."""
 
     @property
     def images(self) -> list[str]:
+        """The names of the prompt's images, in order."""
         turns = (*self.preamble.examples, self.question)
         return [name for messages in turns for message in messages for name in message.get("images", ())]
 
     def apart(self) -> list["Request"]:
-        """A request for each of `contexts`."""
-        *earlier, last = self.question
-        return [
-            replace(
-                self, question=[*earlier, Message(role=last["role"], content=own)], continuations=[text], contexts=[]
-            )
-            for own, text in zip(self.contexts, self.continuations, strict=True)
-        ]
+        """Split a request with `contexts` into one request for each context and its continuation."""
+        *history, last = self.question
+        requests = []
+        for context, continuation in zip(self.contexts, self.continuations, strict=True):
+            question = [*history, Message(role=last["role"], content=context)]
+            requests.append(replace(self, question=question, continuations=[continuation], contexts=[]))
+        return requests
 
     @property
     def is_whole_text(self) -> bool:
-        """The question itself is scored, as running text and never as a chat."""
+        """Whether the question itself is scored, as running text and never as a chat."""
         return self.method == "ppl" and (self.continuations == [""] or self.preamble.verbatim)
 
     @cached_property
@@ -95,11 +109,13 @@ class Request:
         prompt = (self.method, self.preamble.digest, self.question, repeat)
         if self.method != "gen":
             return digest(*prompt, self.continuations, *self.contexts)
-        return digest(*prompt, self.decoding.digest, self.run_seed if self.decoding.temperature else None)
+        # A greedy reply does not depend on the seed.
+        seed = self.run_seed if self.decoding.temperature else None
+        return digest(*prompt, self.decoding.digest, seed)
 
     @property
     def length(self) -> int:
-        """The prompt's characters."""
+        """The number of the prompt's characters."""
         return self.preamble.length + characters(self.question)
 
     @property
@@ -110,6 +126,8 @@ class Request:
 
 
 class Option(Record):
+    """The likelihood of one continuation."""
+
     text: str
     logprob: float
     """The sum over the continuation; for `ppl`, the mean over the whole text."""
@@ -119,14 +137,22 @@ class Option(Record):
 
 
 class Reply(Record):
+    """A model's reply to one request, or the failure to get one."""
+
     prompt: str | list[Message] = ""
     """Exactly what the model was given."""
     text: str = ""
+    """The answer, without any reasoning."""
     reasoning: str | None = None
+    """What the model wrote before its answer, if it reasons."""
     options: list[Option] = Field(default_factory=list)
+    """For the likelihood methods, one for each of the request's continuations."""
     cut_off: bool = False
+    """Whether the reply ended at the token limit."""
     refused: bool = False
+    """Whether the model or its vendor's filter declined to answer."""
     dropped_examples: int = 0
+    """The number of few-shot examples that were left out to fit the model's window."""
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     """Reasoning included."""
@@ -137,18 +163,25 @@ class Reply(Record):
     error: str | None = None
     """Set on a failure of ours, which is never scored or cached."""
     retryable: bool = True
+    """For a failure, whether another try could succeed."""
     earlier: list["Reply"] = Field(default_factory=list)
     """In a conversation, the replies to the turns before this one."""
 
     @property
     def turns(self) -> list["Reply"]:
-        return [*self.earlier, self.model_copy(update={"earlier": []})] if self.earlier else [self]
+        """The reply to each turn of the conversation, this one last."""
+        if not self.earlier:
+            return [self]
+        return [*self.earlier, self.model_copy(update={"earlier": []})]
 
     @property
     def has_content(self) -> bool:
-        return self.error is None and any(not own.refused and (own.options or own.text.strip()) for own in self.turns)
+        """Whether there is anything to score: it did not fail, and some turn is neither refused nor empty."""
+        if self.error is not None:
+            return False
+        return any(not turn.refused and (turn.options or turn.text.strip()) for turn in self.turns)
 
 
 def said(reply: Reply) -> Message:
-    """A reply as it joins the history: without its reasoning, and never empty, which some APIs refuse."""
+    """Turn a reply into a message of the history: without its reasoning, and never empty, which some APIs refuse."""
     return Message(role="assistant", content=reply.text if reply.text.strip() else "(no reply)")

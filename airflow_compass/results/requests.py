@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from airflow_compass.errors import IncompleteError, abridged
-from airflow_compass.records import Message, PlanHeader, Request, Sample, SampleName, SampleRange, Shard
+from airflow_compass.records import Message, PlanHeader, Preamble, Request, Sample, SampleName, SampleRange, Shard
 from airflow_compass.spec.models import Added
 
 Item = TypeVar("Item")
@@ -16,7 +16,8 @@ def range_requests(
     plan: PlanHeader, model: str, piece: SampleRange, samples: Iterable[Sample], read_image: Callable[[str], bytes]
 ) -> Iterator[tuple[Sample, Request]]:
     """Yield a request for each repeat of each sample, with the sample as this model is asked it."""
-    dataset, spec = plan.datasets[piece.dataset], plan.models[model].spec
+    dataset = plan.datasets[piece.dataset]
+    spec = plan.models[model].spec
     decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in dataset.subsets}
     for stored in samples:
         worded = stored.worded_for(spec)
@@ -38,30 +39,35 @@ def range_requests(
 
 
 def with_added_text(request: Request, added: Added | None) -> Request:
+    """Return the request with the text that the spec's `add` gives this model."""
     if added is None or request.is_whole_text:
         return request
     preamble = request.preamble
     if added.system:
         texts = [added.system, *(message["content"] for message in preamble.system[:1])]
         system = [Message(role="system", content="\n\n".join(texts)), *preamble.system[1:]]
-        preamble = type(preamble)(**preamble.model_dump() | {"system": system})
+        preamble = Preamble(**preamble.model_dump() | {"system": system})
     contexts = [(added.before or "") + text for text in request.contexts]
-    return replace(request, preamble=preamble, question=surrounded(request.question, added), contexts=contexts)
+    return replace(
+        request, preamble=preamble, question=with_added_to_question(request.question, added), contexts=contexts
+    )
 
 
-def surrounded(messages: list[Message], added: Added | None) -> list[Message]:
-    """With the model's own text around the user's last message."""
-    last = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=None)
-    if added is None or last is None:
+def with_added_to_question(messages: list[Message], added: Added | None) -> list[Message]:
+    """Put `added.before` and `added.after` around the user's last message."""
+    user_positions = [position for position, message in enumerate(messages) if message["role"] == "user"]
+    if added is None or not user_positions:
         return messages
+    last = user_positions[-1]
     content = (added.before or "") + messages[last]["content"] + (added.after or "")
     return [*messages[:last], messages[last] | {"content": content}, *messages[last + 1 :]]
 
 
 def shard_names(plan: PlanHeader, shard: Shard) -> Iterator[SampleName]:
-    """The same requests' names, from the plan alone."""
+    """Yield the name of each of the shard's requests, from the plan alone."""
     for piece in shard.pieces:
-        dataset, offset = plan.datasets[piece.dataset], 0
+        dataset = plan.datasets[piece.dataset]
+        offset = 0
         for subset in dataset.subsets:
             for index in subset.indexes[max(piece.start - offset, 0) : max(piece.stop - offset, 0)]:
                 for repeat in range(dataset.repeats):
@@ -70,11 +76,12 @@ def shard_names(plan: PlanHeader, shard: Shard) -> Iterator[SampleName]:
 
 
 def questions(items: Iterable[Item], repeats: int) -> Iterator[tuple[Item, ...]]:
-    """What there is for each request, gathered by question."""
+    """Group items that come one for each request into a tuple for each question."""
     return zip(*[iter(items)] * repeats, strict=True)
 
 
 def describe_failures(failures: Iterable[tuple[SampleName, str]]) -> str:
+    """Say how many samples failed, which, and their commonest error."""
     names, errors = zip(*failures, strict=True)
     commonest = Counter(errors).most_common(1)[0][0]
     return f"{len(names)} failed ({abridged(map(str, names), 3)}). {commonest}"

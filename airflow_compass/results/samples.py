@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.records import Judgment, Reply, Sample, SampleName, Shard, Verdict
+from airflow_compass.records import Judgment, Reply, Request, Sample, SampleName, Shard, Verdict
 from airflow_compass.results.reader import RunReader
 from airflow_compass.spec.models import Prices
 
@@ -14,9 +14,10 @@ log = logging.getLogger(__name__)
 
 def sample_lines(run: RunReader, model: str | None = None, dataset: str | None = None) -> Iterator[dict[str, Any]]:
     """Yield the lines of `compass samples`. None stands for all models or datasets."""
-    for kind, name, known in (("model", model, run.plan.models), ("dataset", dataset, run.plan.datasets)):
-        if name is not None and name not in known:
-            raise InputError(f"Run {run.folder.name} has no {kind} {name!r}. {suggest(name, known)}")
+    if model is not None and model not in run.plan.models:
+        raise InputError(f"Run {run.folder.name} has no model {model!r}. {suggest(model, run.plan.models)}")
+    if dataset is not None and dataset not in run.plan.datasets:
+        raise InputError(f"Run {run.folder.name} has no dataset {dataset!r}. {suggest(dataset, run.plan.datasets)}")
     for shard in run.shards_of(model, dataset):
         yield from _shard_lines(run, shard, dataset)
 
@@ -27,19 +28,26 @@ def _shard_lines(run: RunReader, shard: Shard, dataset: str | None) -> Iterator[
         log.warning("%s has no replies, so its samples are left out.", shard.label)
     elif not run.is_scored(shard):
         log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
-    for _, sample, request, reply, scored in run.shard_samples(shard, dataset):
-        if not scored and reply.error is None:
+    judge_prices = plan.judge.spec.prices if plan.judge else None
+    for _, sample, request, reply, stored_verdict in run.shard_samples(shard, dataset):
+        if stored_verdict is None and reply.error is None:
             continue
-        verdict = scored or Verdict(name=request.name, status="failed", error=reply.error)
+        verdict = stored_verdict or Verdict(name=request.name, status="failed", error=reply.error)
         line = _line(shard.model, request.name, sample, reply, verdict)
-        later = [name for turn in sample.later_turns for message in turn for name in message.get("images", ())]
-        more = {
-            "images": [str(run.folder.images.file(name)) for name in dict.fromkeys([*request.images, *later])],
-            "turns": _turns(sample, reply, verdict) if sample.later_turns else None,
-            "judge": [_judgment(own, plan.judge.spec.prices if plan.judge else None) for own in verdict.judgments],
-        }
-        usage = _usage(plan.models[shard.model].spec.prices, reply.turns) if scored else {}
-        yield line | {key: value for key, value in more.items() if value} | usage
+        if images := _image_names(sample, request):
+            line["images"] = [str(run.folder.images.file(name)) for name in images]
+        if sample.later_turns:
+            line["turns"] = _turns(sample, reply, verdict)
+        if verdict.judgments:
+            line["judge"] = [_judgment(judgment, judge_prices) for judgment in verdict.judgments]
+        if stored_verdict:
+            line |= _usage(plan.models[shard.model].spec.prices, reply.turns)
+        yield line
+
+
+def _image_names(sample: Sample, request: Request) -> list[str]:
+    later = [name for turn in sample.later_turns for message in turn for name in message.get("images", ())]
+    return list(dict.fromkeys([*request.images, *later]))
 
 
 def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: Verdict) -> dict[str, Any]:
@@ -71,20 +79,22 @@ def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: V
 
 
 def _measured(verdict: Verdict) -> dict[str, float]:
+    """Return the sample's scores, less those of metrics to which it adds nothing."""
     return {name: value for name, value in verdict.scores.items() if any(verdict.counts.get(name, [1]))}
 
 
 def _turns(sample: Sample, reply: Reply, verdict: Verdict) -> list[dict[str, Any]]:
     scores = _measured(verdict)
+    primary_metric = next(iter(verdict.scores), "")
+    # A conversation that failed has fewer replies than turns.
+    exchanges = zip([sample.question, *sample.later_turns], reply.turns, strict=False)
     return [
         {
             "messages": messages,
-            "response": None if own.error is not None else own.text,
-            "score": scores.get(f"turn_{turn}_{next(iter(verdict.scores), '')}"),
+            "response": turn.text if turn.error is None else None,
+            "score": scores.get(f"turn_{number}_{primary_metric}"),
         }
-        for turn, (messages, own) in enumerate(
-            zip([sample.question, *sample.later_turns], reply.turns, strict=False), 1
-        )
+        for number, (messages, turn) in enumerate(exchanges, 1)
     ]
 
 
@@ -95,8 +105,9 @@ def _judgment(judgment: Judgment, prices: Prices | None) -> dict[str, Any]:
 def _usage(prices: Prices | None, replies: Sequence[Reply | Judgment]) -> dict[str, Any]:
     usage: dict[str, Any] = {}
     for key, field in (("prompt_tokens", "prompt_tokens"), ("reply_tokens", "reply_tokens"), ("latency", "seconds")):
-        if known := [value for reply in replies if (value := getattr(reply, field)) is not None]:
-            usage[key] = sum(known)
+        values = [getattr(reply, field) for reply in replies if getattr(reply, field) is not None]
+        if values:
+            usage[key] = sum(values)
     if prices and "prompt_tokens" in usage:
         usage["cost"] = prices.cost(usage["prompt_tokens"], usage.get("reply_tokens", 0))
     return usage

@@ -9,7 +9,7 @@ from airflow_compass.results.reader import RunReader
 
 
 def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str, float]:
-    """Sums over a shard's distinct replies, apart for those that an earlier run paid for."""
+    """Add up the replies' usage. Those that another run paid for are counted separately."""
     sums: Counter[str] = Counter()
     for reply in replies:
         add_usage(sums, run_name, reply)
@@ -17,7 +17,7 @@ def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str,
 
 
 def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
-    """A shard's sums, for a later run that takes over its replies and pays nothing."""
+    """Restate a shard's usage for a later run, which takes over its replies and pays nothing."""
     sums = dict(usage)
     for key in ("replies", "prompt_tokens", "reply_tokens"):
         sums[f"cached_{key}"] = sums.get(f"cached_{key}", 0) + sums.pop(key, 0)
@@ -25,12 +25,13 @@ def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
 
 
 def run_usage(run: RunReader, judgments: Iterable[Judgment]) -> list[Usage]:
+    """Return the usage of each model that was asked, and of the judge."""
     plan = run.plan
     sums: dict[str, Counter[str]] = {name: Counter() for name, model in plan.models.items() if model.reuse != "never"}
     for shard in run.shards:
         if shard.model in sums and (inference := run.inference(shard)):
             sums[shard.model].update(inference.usage)
-    usages = [_usage(plan.models[name], own) for name, own in sums.items()]
+    usages = [_usage(plan.models[name], model_sums) for name, model_sums in sums.items()]
     if plan.judge and plan.judge.reuse != "never":
         usages.append(_usage(plan.judge, Counter(count_usage(run.folder.name, judgments))))
     return usages

@@ -16,7 +16,10 @@ _BYTES_IN_MEMORY = 2**19
 
 
 class DiskList:
-    """A list that can only grow. Its file goes when it does. After one fault, none of its content is trusted."""
+    """An append-only list of byte strings in a temporary file, which is deleted with the list.
+
+    After one I/O error, every later access raises too, since the content can no longer be trusted.
+    """
 
     def __init__(self, items: Iterable[bytes] = ()) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
@@ -29,7 +32,7 @@ class DiskList:
             self.append(item)
 
     def append(self, item: bytes) -> int:
-        """Returns its position."""
+        """Add an item, and return its position."""
         with self._lock:
             try:
                 if not self._fault:
@@ -76,8 +79,8 @@ class DiskDict(Generic[Key]):
     """A dict of which only the keys are in memory."""
 
     def __init__(self, items: Iterable[tuple[Key, bytes]] = ()) -> None:
-        self._spool = DiskList()
-        self._positions = {key: self._spool.append(value) for key, value in items}
+        self._values = DiskList()
+        self._positions = {key: self._values.append(value) for key, value in items}
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -86,10 +89,10 @@ class DiskDict(Generic[Key]):
         return key in self._positions
 
     def __getitem__(self, key: Key) -> bytes:
-        return self._spool[self._positions[key]]
+        return self._values[self._positions[key]]
 
     def __setitem__(self, key: Key, value: bytes) -> None:
-        self._positions[key] = self._spool.append(value)
+        self._positions[key] = self._values.append(value)
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._positions)

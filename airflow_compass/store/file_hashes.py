@@ -10,12 +10,14 @@ from airflow_compass.errors import UnavailableError
 from airflow_compass.records import FORMAT
 from airflow_compass.store.location import Location
 
-_WORTH_REMEMBERING = 2**24
+_SMALLEST_REMEMBERED_BYTES = 2**24
 # A write within the file system's clock tick leaves ctime as it was, so only a settled file is remembered.
 _SETTLED_NS = 2 * 10**9
 
 
 class FileHashes:
+    """Called with a path, returns the file's SHA-256. A large file is read again only if it has changed."""
+
     def __init__(self, cache_root: Location) -> None:
         self._folder = cache_root / "files"
 
@@ -24,7 +26,7 @@ class FileHashes:
         status = path.stat()
         stamp = _stamp(path)
         memo = self._folder / f"{stamp}.json"
-        remember = status.st_size >= _WORTH_REMEMBERING and started - status.st_ctime_ns > _SETTLED_NS
+        remember = status.st_size >= _SMALLEST_REMEMBERED_BYTES and started - status.st_ctime_ns > _SETTLED_NS
         if remember:
             with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
                 return str(json.loads(memo.read())["sha256"])

@@ -13,6 +13,8 @@ State = Literal["loading", "running", "done", "failed"]
 
 
 class Heartbeat(Record):
+    """A shard's progress at one moment."""
+
     format: int = FORMAT
     state: State
     done: int
@@ -23,10 +25,12 @@ class Heartbeat(Record):
 
 
 def write_heartbeat(run: RunFolder, shard: Shard, heartbeat: Heartbeat) -> None:
+    """Replace the shard's heartbeat."""
     _file(run, shard).write(heartbeat.model_dump_json().encode())
 
 
 def read_heartbeat(run: RunFolder, shard: Shard) -> Heartbeat | None:
+    """Return the shard's last heartbeat, or None if it has no readable one."""
     try:
         return Heartbeat.model_validate_json(_file(run, shard).read())
     except (FileNotFoundError, ValueError):

@@ -11,18 +11,24 @@ _WRITERS = 16
 
 
 class Images:
+    """The folder of a run's images."""
+
     def __init__(self, run: Location) -> None:
         self._folder = run / "images"
 
     def write(self, images: Mapping[str, bytes]) -> None:
-        lacking = images.keys() - self._folder.names() if images else ()
+        """Store the images, given by name, that are not there yet."""
+        if not images:
+            return
+        missing = images.keys() - self._folder.names()
         with ThreadPoolExecutor(_WRITERS) as pool:
-            list(pool.map(lambda name: self.file(name).write(images[name]), lacking))
+            list(pool.map(lambda name: self.file(name).write(images[name]), missing))
 
     def file(self, name: str) -> Location:
         return self._folder / name
 
     def read(self, name: str) -> bytes:
+        """Return an image's content, checked against its name."""
         file = self.file(name)
         try:
             content = file.read()

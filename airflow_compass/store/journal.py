@@ -21,14 +21,20 @@ FLUSH_SECONDS = 2.0
 
 
 class Journal(Protocol):
+    """Holds replies until they are joined into one segment of the cache."""
+
     files: list[Location]
+    """What it has written so far."""
 
-    def add(self, key: str, line: bytes) -> None: ...
+    def add(self, key: str, line: bytes) -> None:
+        """Save one serialized reply under its request's key."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop writing. The files stay."""
 
 
 def open_journal(folder: Location, header: Mapping[str, Any]) -> Journal:
+    """Start a journal of the kind that suits the folder's file system."""
     return _AppendedFile(folder, header) if folder.is_local else _TimedSegments(folder, header)
 
 
@@ -40,6 +46,7 @@ def write_segment(folder: Location, header: Mapping[str, Any], entries: DiskDict
 
 
 def read_appended(location: Location) -> Iterator[tuple[str, bytes]]:
+    """Yield the key and the reply of each complete line of a journal file."""
     with packs.decoding(location), location.open() as file:
         packs.parse_versioned(location, file.readline())
         for line in file:

@@ -12,8 +12,9 @@ _SHARE_CLAIMED_AHEAD = 0.02
 
 
 class Ledger:
-    """Each try claims money in a file of its own before it spends any, so that the claims never exceed the limit.
+    """Keeps a run's spending under its limit, while any number of shards spend at once.
 
+    Each try of a shard claims money in a file of its own before it spends any.
     It writes its claim first and reads the others' afterwards: of two at once, at least one sees the other.
     A try that is killed keeps its whole claim.
     """
@@ -25,6 +26,7 @@ class Ledger:
         self._claimed = self._committed = 0.0
 
     def reserve(self, amount: float) -> bool:
+        """Set an amount aside for a request. Returns False if the limit does not allow it."""
         needed = self._committed + amount
         if needed > self._claimed and not self._claim(needed):
             return False
@@ -32,6 +34,7 @@ class Ledger:
         return True
 
     def settle(self, reserved: float, cost: float) -> None:
+        """Replace a reservation by what the request really cost."""
         self._committed += cost - reserved
 
     def __enter__(self) -> Self:
@@ -42,12 +45,14 @@ class Ledger:
             self._write(self._committed)
 
     def _claim(self, needed: float) -> bool:
-        free = self.limit - self._others()
+        free = self.limit - self._claimed_by_others()
         if needed > free:
             return False
         before = self._claimed
         self._write(min(needed + _SHARE_CLAIMED_AHEAD * self.limit, free))
-        if self._claimed > (free := self.limit - self._others()):
+        # Another try may have claimed meanwhile.
+        free = self.limit - self._claimed_by_others()
+        if self._claimed > free:
             self._write(needed if needed <= free else before)
         return self._claimed >= needed
 
@@ -55,8 +60,10 @@ class Ledger:
         self._file.write(json.dumps({"format": FORMAT, "claimed": amount}).encode())
         self._claimed = amount
 
-    def _others(self) -> float:
-        files = (
-            self._folder / name for name in self._folder.names() if name.endswith(".json") and name != self._file.name
-        )
-        return float(sum(packs.parse_versioned(file, file.read())["claimed"] for file in files))
+    def _claimed_by_others(self) -> float:
+        claims = []
+        for name in self._folder.names():
+            if name.endswith(".json") and name != self._file.name:
+                file = self._folder / name
+                claims.append(packs.parse_versioned(file, file.read())["claimed"])
+        return float(sum(claims))

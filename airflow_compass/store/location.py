@@ -8,7 +8,6 @@ import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -23,15 +22,18 @@ _COPIERS = 16
 
 @dataclass(frozen=True)
 class Location:
+    """A local path or an object store's URL. `location / name` is a file or folder inside it."""
+
     fs: Any
     path: str
     url: str
 
     @classmethod
     def of(cls, url: str | os.PathLike[str]) -> "Location":
+        """Return the location of a path or a URL. Nothing is read."""
         url = os.fspath(url)
-        protocol, remote, _ = url.partition("://")
-        if not remote or protocol == "file":
+        protocol, separator, _ = url.partition("://")
+        if not separator or protocol == "file":
             path = str(Path(url.removeprefix("file://")).expanduser().absolute())
             return cls(LocalFileSystem(), path, path)
         return cls(*open_filesystem(url), url.rstrip("/"))
@@ -58,7 +60,7 @@ class Location:
         return bool(self.fs.exists(self.path))
 
     def names(self) -> list[str]:
-        """What this folder holds, sorted; nothing if it is not there."""
+        """List the names in this folder, sorted. A folder that is not there has none."""
         try:
             paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
         except (FileNotFoundError, NotADirectoryError):
@@ -72,13 +74,15 @@ class Location:
         return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD))
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """The content piece by piece, for a file too large to hold. An object is fetched whole, to a disk."""
+        """Yield the content in chunks, for a file too large for memory. An object is first fetched to a disk."""
         with contextlib.ExitStack() as stack:
             path = Path(self.path)
             if not self.is_local:
                 path = stack.enter_context(scratch_file())
                 self.fs.get_file(self.path, str(path))
-            yield from iter(partial(stack.enter_context(path.open("rb")).read, size), b"")
+            with path.open("rb") as file:
+                while chunk := file.read(size):
+                    yield chunk
 
     def write(self, content: bytes) -> None:
         """Replace the file, so that a reader sees all of the old content or all of the new."""
@@ -132,7 +136,7 @@ class Location:
         return False
 
     def remove(self) -> None:
-        """Clean up, if the store allows it. s3fs does not even report each delete that S3 refuses."""
+        """Delete the file or folder, if the store allows it. s3fs does not even report each delete that S3 refuses."""
         with contextlib.suppress(FileNotFoundError, PermissionError):
             self.fs.rm(self.path, recursive=True)
 

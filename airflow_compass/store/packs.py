@@ -45,13 +45,14 @@ class Pack:
         return itertools.islice(self._lines(), 1, None)
 
     def _lines(self) -> Iterator[bytes]:
-        begun: list[bytes] = []
+        unfinished: list[bytes] = []
         for text in self._inflated():
-            *whole, rest = text.split(b"\n")
-            if whole:
-                whole[0], begun = b"".join([*begun, whole[0]]), []
-                yield from whole
-            begun.append(rest)
+            *lines, rest = text.split(b"\n")
+            if lines:
+                lines[0] = b"".join([*unfinished, lines[0]])
+                unfinished = []
+                yield from lines
+            unfinished.append(rest)
 
     def _inflated(self) -> Iterator[bytes]:
         inflater = zlib.decompressobj(_GZIP)
@@ -62,10 +63,12 @@ class Pack:
 
 
 def line_of(record: Record) -> bytes:
+    """Serialize a record as one line of a pack. Fields at their default are left out."""
     return record.__pydantic_serializer__.to_json(record, exclude_defaults=True)
 
 
 def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[bytes]) -> None:
+    """Write a pack, which appears whole or not at all."""
     deflater = zlib.compressobj(_FAST_COMPRESSION, wbits=_GZIP)
     with location.writing(durable=True) as file:
         for line in itertools.chain([json.dumps({"format": FORMAT, **header}).encode()], lines):
@@ -74,12 +77,13 @@ def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[by
 
 
 def read_header(location: Location) -> dict[str, Any]:
-    """The header, without fetching the rest."""
+    """Return a pack's header, without fetching the rest."""
     with decoding(location), location.open() as file, gzip.open(file) as text:
         return parse_versioned(location, text.readline())
 
 
 def parse_versioned(location: Location, content: bytes) -> dict[str, Any]:
+    """Parse a stored JSON object, and refuse a format newer than this release's."""
     parsed = from_json(content)
     if not isinstance(parsed, dict) or not isinstance(parsed.get("format"), int):
         raise ValueError("it states no format")
@@ -90,6 +94,7 @@ def parse_versioned(location: Location, content: bytes) -> dict[str, Any]:
 
 @contextmanager
 def decoding(location: Location) -> Iterator[None]:
+    """Turn a failure to unpack or parse the file into a `DamagedError` that names it."""
     try:
         yield
     except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:

@@ -18,6 +18,8 @@ _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Segment:
+    """One file of the cache. A damaged one has the default labels."""
+
     file: Location
     size: int
     model: str = DAMAGED
@@ -31,7 +33,7 @@ class Segment:
 
 
 def find_cache(url: str) -> Location:
-    """The cache of a work dir, or a `cache_dir` itself."""
+    """Return the folder of cached replies in a work dir or a `cache_dir`."""
     root = Location.of(url)
     for folder in (root / ".cache/replies", root / "replies"):
         if folder.names():
@@ -42,6 +44,7 @@ def find_cache(url: str) -> Location:
 
 
 def segments(cache: Location) -> Iterator[Segment]:
+    """Describe each file in the folder of cached replies."""
     files = [cache / model / name for model in cache.names() for name in (cache / model).names()]
     with ThreadPoolExecutor(_READERS) as pool:
         yield from filter(None, pool.map(_describe, files))
@@ -53,8 +56,9 @@ def _describe(file: Location) -> Segment | None:
     try:
         size = file.fs.size(file.path)
         if file.name.endswith(LOG_SUFFIX):
-            first, *lines = file.read().split(b"\n")
-            header, replies = json.loads(first), len(lines[:-1])
+            header_line, _, body = file.read().partition(b"\n")
+            header = json.loads(header_line)
+            replies = body.count(b"\n")
         else:
             header = packs.read_header(file)
             replies = len(header["keys"])

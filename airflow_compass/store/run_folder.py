@@ -49,9 +49,11 @@ class RunFolder:
         self._gate = location / "summary/gate.json"
 
     def cache_root(self, cache_dir: str | None) -> Location:
+        """Return the cache that runs share: the spec's `cache_dir`, or the work dir's."""
         return Location.of(cache_dir) if cache_dir else self.location.parent / ".cache"
 
     def reply_root(self, model: PlannedModel, cache_dir: str | None) -> Location:
+        """Return the cache of a model's replies. It is inside the run if other runs must not reuse them."""
         return self.cache_root(cache_dir) if model.reuse == "always" else self.location / ".cache"
 
     def has_plan(self) -> bool:
@@ -59,7 +61,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def removed_unless_planned(self) -> Iterator[None]:
-        """A first plan that fails leaves no folder behind. It holds nothing that was paid for."""
+        """Remove the folder if the block fails before the run has a plan or anything that was paid for."""
         try:
             yield
         except BaseException:
@@ -68,6 +70,7 @@ class RunFolder:
             raise
 
     def write_plan(self, plan: Plan, spec: Spec) -> None:
+        """Store the plan and the resolved spec. An earlier plan's summary and decision are withdrawn."""
         self._withdraw_conclusions()
         resolved = {"format": spec.format, **spec.model_dump(mode="json", exclude_defaults=True)}
         (self.location / "configs/spec.yaml").write(
@@ -86,7 +89,7 @@ class RunFolder:
         return plan
 
     def _withdraw_conclusions(self) -> None:
-        """What an earlier plan of this run concluded no longer holds. Files with a time in their name stay."""
+        """Withdraw what an earlier plan of this run concluded. Files with a time in their name stay."""
         for file in (self._gate, self._summary, self.report, self.location / "summary/quality.json"):
             file.withdraw()
 
@@ -94,10 +97,12 @@ class RunFolder:
         return _read_record(self._plan, Plan, "plan")
 
     def plan_header(self) -> tuple[PlanHeader, LazyRecords[Shard]]:
+        """Read the plan, but leave its shards unchecked until they are needed."""
         with _reading(self._plan, "plan") as stored:
             return PlanHeader.model_validate(stored), LazyRecords(Shard, self._plan, stored.get("shards", ()))
 
     def write_summary(self, summary: Summary) -> None:
+        """Store the summary. A decision on an earlier one is withdrawn."""
         self._gate.withdraw()
         _write_record(self._summary, summary)
 
@@ -108,7 +113,7 @@ class RunFolder:
         return _read_record(self._summary, Summary, "summarize")
 
     def outcome(self) -> tuple[LazyRecords[ScoreRow], LazyRecords[ShardProblem]]:
-        """The summary's rows and its incomplete shards. Both are empty while there is no summary."""
+        """Read the summary's rows and its incomplete shards. Both are empty while there is no summary."""
         if not self.has_summary():
             return LazyRecords(ScoreRow, self._summary), LazyRecords(ShardProblem, self._summary)
         with _reading(self._summary, "summarize") as stored:
@@ -119,23 +124,26 @@ class RunFolder:
         _write_record(self._gate, decision)
 
     def gate(self) -> GateDecision | None:
+        """Read the gate's decision, or return None if there is none."""
         return _read_record(self._gate, GateDecision, "gate") if self._gate.has_content() else None
 
     def write_samples(self, content: str, samples: Samples) -> None:
         """Store samples in blocks, so that a shard reads only its own, and each preamble once a block."""
         for start in range(0, len(samples), SAMPLES_PER_BLOCK):
             block = range(start, min(start + SAMPLES_PER_BLOCK, len(samples)))
-            preambles = {own.digest: own for own in map(samples.preamble, block)}
-            numbers = {key: number for number, key in enumerate(preambles)}
+            preambles = [samples.preamble(position) for position in block]
+            distinct = {preamble.digest: preamble for preamble in preambles}
+            numbers = {key: number for number, key in enumerate(distinct)}
             header = {
-                "preambles": [preamble.model_dump() for preamble in preambles.values()],
-                "preamble_of": [numbers[own.digest] for own in map(samples.preamble, block)],
+                "preambles": [preamble.model_dump() for preamble in distinct.values()],
+                "preamble_of": [numbers[preamble.digest] for preamble in preambles],
             }
             packs.write_pack(self.sample_block(content, start // SAMPLES_PER_BLOCK), header, map(samples.line, block))
 
     def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: Mapping[str, float]) -> None:
         """Store a reply for each of the shard's requests."""
-        lines, failed = DiskList(), 0
+        lines = DiskList()
+        failed = 0
         for reply in replies:
             lines.append(packs.line_of(reply))
             failed += reply.error is not None
@@ -157,11 +165,11 @@ class RunFolder:
             self.shard_file(shard, "partial").remove()
 
     def is_inferred(self, shard: Shard) -> bool:
-        """A quick look, which does not check the file."""
+        """Whether the shard has a file of complete replies. Unlike `RunReader`, it does not check the file."""
         return self.shard_file(shard, "replies").exists()
 
     def has_verdicts(self, shard: Shard) -> bool:
-        """A quick look, which does not check the file."""
+        """Whether the shard has a file of verdicts. Unlike `RunReader`, it does not check the file."""
         return self.shard_file(shard, "verdicts").exists()
 
     def write_verdicts(self, shard: Shard, replies_digest: str, verdicts: Iterable[Verdict]) -> None:
@@ -171,13 +179,14 @@ class RunFolder:
         packs.write_pack(self.shard_file(shard, "verdicts"), {"shard": shard.id, "of": replies_digest}, lines)
 
     def write_problem(self, shard: Shard, problem: str) -> None:
+        """Record why the shard failed, for the summary to name."""
         self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": problem}).encode())
 
     def clear_problem(self, shard: Shard) -> None:
         self._problem_file(shard).withdraw()
 
     def problem(self, shard: Shard) -> str | None:
-        """Why the shard's last try failed, if it lived to say."""
+        """Return why the shard's last try failed, if that was recorded."""
         try:
             return str(json.loads(self._problem_file(shard).read())["problem"])
         except (FileNotFoundError, ValueError, KeyError):
@@ -197,9 +206,9 @@ def _write_record(file: Location, record: Record) -> None:
     file.write(record.model_dump_json(indent=2).encode() + b"\n")
 
 
-def _read_record(file: Location, kind: type[Stored], stage: str) -> Stored:
+def _read_record(file: Location, record_type: type[Stored], stage: str) -> Stored:
     with _reading(file, stage) as stored:
-        return kind.model_validate(stored)
+        return record_type.model_validate(stored)
 
 
 @contextlib.contextmanager

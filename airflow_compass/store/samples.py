@@ -9,15 +9,16 @@ from typing import overload
 from airflow_compass.records import Preamble, Sample, characters
 from airflow_compass.store.disk_collections import DiskList
 
-_APART = {"preamble"}
+_STORED_SEPARATELY = {"preamble"}
 
 
 def sample_of(line: bytes, preamble: Preamble) -> Sample:
+    """Parse a stored line, and give the sample its preamble back."""
     return Sample(**json.loads(line), preamble=preamble)
 
 
 class Samples(Sequence[Sample]):
-    """Each is read back when it is asked for. What plan needs to know of them all is noted as they come."""
+    """A sequence of samples that waits on disk. What `plan` needs to know of them all is counted as they come."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
         self._lines = DiskList()
@@ -28,7 +29,8 @@ class Samples(Sequence[Sample]):
         """The indexes of each subset whose samples are not simply its first ones."""
         self.characters = self.most_rotations = self.most_turns = 0
         for name, group in itertools.groupby(samples, key=lambda sample: sample.subset):
-            content, indexes = hashlib.sha256(), []
+            content = hashlib.sha256()
+            indexes = []
             for sample in group:
                 content.update(sample.preamble.digest.encode())
                 content.update(self._add(sample))
@@ -67,7 +69,7 @@ class Samples(Sequence[Sample]):
         return sample_of(self._lines[chosen], self._preambles[chosen])
 
     def _add(self, sample: Sample) -> bytes:
-        line = Sample.__pydantic_serializer__.to_json(sample, exclude=_APART, exclude_defaults=True)
+        line = Sample.__pydantic_serializer__.to_json(sample, exclude=_STORED_SEPARATELY, exclude_defaults=True)
         self._lines.append(line)
         self._preambles.append(sample.preamble)
         self.characters += sample.preamble.length + characters(sample.question)

@@ -9,6 +9,7 @@ from airflow_compass.errors import UnavailableError
 
 
 def no_scratch(error: OSError) -> UnavailableError:
+    """Return the error that users see when the temporary folder fails."""
     return UnavailableError(
         f"Cannot keep a temporary file in {tempfile.tempdir or 'any folder'}: {error.strerror}. "
         "Free some space there, or set TMPDIR to a folder that can be written."
@@ -17,6 +18,7 @@ def no_scratch(error: OSError) -> UnavailableError:
 
 @contextlib.contextmanager
 def scratch_file() -> Iterator[Path]:
+    """Yield a path for a temporary file, which is deleted at the end."""
     try:
         folder = tempfile.TemporaryDirectory()
     except OSError as error:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.records import Message, Reply, Request, Shard, said
 from airflow_compass.results.reader import RunReader
-from airflow_compass.results.requests import surrounded
+from airflow_compass.results.requests import with_added_to_question
 
 
 @dataclass(slots=True)
@@ -37,4 +37,4 @@ def shard_conversations(run: RunReader, shard: Shard) -> Iterator[Conversation]:
     """Yield a conversation for each of the shard's requests, in the order in which their replies are stored."""
     added = run.plan.models[shard.model].spec.add
     for sample, request in run.requests(shard):
-        yield Conversation(request, [surrounded(turn, added) for turn in sample.later_turns])
+        yield Conversation(request, [with_added_to_question(turn, added) for turn in sample.later_turns])

@@ -4,6 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
+from typing import NamedTuple
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
@@ -26,56 +28,75 @@ class Work:
 
     @property
     def sample_cost(self) -> int:
+        """A rough cost of one sample with its repeats, in prompt tokens."""
         reply = _PROMPT_TOKENS_PER_REPLY_TOKEN * self.decoding.max_tokens if self.dataset.method == "gen" else 0
         return self.dataset.repeats * (self.dataset.mean_prompt_length // _CHARACTERS_PER_TOKEN + reply + 1)
 
 
-_Range = tuple[Work, int, int]
+class _Range(NamedTuple):
+    work: Work
+    start: int
+    stop: int
+
+
+_Part = list[_Range]
+"""The samples of one shard."""
 
 
 def cut_shards(work: Sequence[Work], default: Sharding, seed: int, most: int | None) -> list[Shard]:
-    by_model = [list(group) for _, group in itertools.groupby(work, key=lambda item: item.model.spec.name)]
-    cuts = [_cut(own, own[0].model.spec.sharding or default) for own in by_model]
-    if most and sum(map(len, cuts)) > most:
-        if len(by_model) > most:
-            raise InputError(f"{len(by_model)} models need more than the {most} mapped tasks of [core] max_map_length.")
-        allowed = next(limit for limit in range(most, 0, -1) if sum(min(len(cut), limit) for cut in cuts) <= most)
-        cuts = [cut if len(cut) <= allowed else _pack(own, allowed) for own, cut in zip(by_model, cuts, strict=True)]
-    return [shard for cut in cuts for shard in _shards(cut, seed)]
+    """Cut each model's work as its `sharding` says, and pack it more tightly if that makes over `most` shards."""
+    work_by_model = [list(group) for _, group in itertools.groupby(work, key=lambda item: item.model.spec.name)]
+    parts_by_model = [_cut(items, items[0].model.spec.sharding or default) for items in work_by_model]
+    if most and sum(map(len, parts_by_model)) > most:
+        limit = _limit_for_each_model([len(parts) for parts in parts_by_model], most)
+        for number, items in enumerate(work_by_model):
+            if len(parts_by_model[number]) > limit:
+                parts_by_model[number] = _pack(items, limit)
+    return [shard for parts in parts_by_model for shard in _shards(parts, seed)]
 
 
-def _cut(work: Sequence[Work], sharding: Sharding) -> list[list[_Range]]:
+def _limit_for_each_model(shard_counts: Sequence[int], most: int) -> int:
+    """Return the highest limit on one model's shards that keeps the total within `most`."""
+    for limit in range(most, 0, -1):
+        if sum(min(count, limit) for count in shard_counts) <= most:
+            return limit
+    raise InputError(f"{len(shard_counts)} models need more than the {most} mapped tasks of [core] max_map_length.")
+
+
+def _cut(work: Sequence[Work], sharding: Sharding) -> list[_Part]:
     if sharding.per_model:
         return _pack(work, sharding.per_model)
-    return [part for item in work for part in _pack([item], _parts(item.dataset.samples, sharding))]
+    return [part for item in work for part in _pack([item], _part_count(item.dataset.samples, sharding))]
 
 
-def _parts(samples: int, sharding: Sharding) -> int:
+def _part_count(samples: int, sharding: Sharding) -> int:
     return max(math.ceil(samples / sharding.max_samples), min(sharding.per_dataset, samples // _FEWEST_SAMPLES))
 
 
-def _pack(work: Sequence[Work], count: int) -> list[list[_Range]]:
-    """The samples in order, in up to `count` runs of even cost."""
-    total = sum(item.sample_cost * item.dataset.samples for item in work)
-    parts: list[list[_Range]] = [[] for _ in range(count)]
-    spent = 0
+def _pack(work: Sequence[Work], count: int) -> list[_Part]:
+    """Divide the samples, in order, into up to `count` parts of even cost."""
+    total_cost = sum(item.sample_cost * item.dataset.samples for item in work)
+    parts: list[_Part] = [[] for _ in range(count)]
+    packed_cost = 0
     for item in work:
         start = 0
         while start < item.dataset.samples:
-            part = spent * count // total
-            room = -(-((part + 1) * total - spent * count) // (item.sample_cost * count))
-            stop = min(start + room, item.dataset.samples)
-            parts[part].append((item, start, stop))
-            spent += (stop - start) * item.sample_cost
+            number = packed_cost * count // total_cost
+            # The cost that this part still takes, times `count`, which keeps it a whole number.
+            room = (number + 1) * total_cost - packed_cost * count
+            fitting_samples = math.ceil(Fraction(room, item.sample_cost * count))
+            stop = min(start + fitting_samples, item.dataset.samples)
+            parts[number].append(_Range(item, start, stop))
+            packed_cost += (stop - start) * item.sample_cost
             start = stop
     return [part for part in parts if part]
 
 
-def _shards(cut: Sequence[Sequence[_Range]], seed: int) -> Iterator[Shard]:
-    for subject, group in itertools.groupby(cut, key=_subject):
+def _shards(model_parts: Sequence[_Part], seed: int) -> Iterator[Shard]:
+    for subject, group in itertools.groupby(model_parts, key=_subject):
         parts = list(group)
         for number, ranges in enumerate(parts, 1):
-            model = ranges[0][0].model
+            model = ranges[0].work.model
             contents = [
                 (item.dataset.name, item.dataset.protocol, item.dataset.repeats, start, stop, item.decoding.digest)
                 for item, start, stop in ranges
@@ -91,6 +112,7 @@ def _shards(cut: Sequence[Sequence[_Range]], seed: int) -> Iterator[Shard]:
             )
 
 
-def _subject(ranges: Sequence[_Range]) -> str:
-    first = ranges[0][0].dataset.name
-    return first if len(ranges) == 1 else f"{first} and {len(ranges) - 1} more"
+def _subject(part: _Part) -> str:
+    """Name a shard's datasets, for its label."""
+    first = part[0].work.dataset.name
+    return first if len(part) == 1 else f"{first} and {len(part) - 1} more"
