@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 from airflow_compass.datasets import registry, vlmevalkit
 from airflow_compass.datasets.drawing import chosen_indexes
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.images import ImageLoader
-from airflow_compass.datasets.prompts.layout import Item, Layout, expected_columns
-from airflow_compass.datasets.opencompass_names import in_our_terms
 from airflow_compass.datasets.files.readers import read_rows
-from airflow_compass.datasets.rows import Columns, Row, Split
+from airflow_compass.datasets.images import ImageLoader
+from airflow_compass.datasets.opencompass_names import in_our_terms
+from airflow_compass.datasets.prompts.layout import Item, Layout, expected_columns
 from airflow_compass.datasets.prompts.shots import Shots
+from airflow_compass.datasets.rows import Columns, Row, Split
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.fields import as_text
 from airflow_compass.records import PlannedScorer, Sample

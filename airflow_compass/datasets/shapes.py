@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.files.tables import delimited_lines
 from airflow_compass.datasets.files.text_files import read_text
+from airflow_compass.datasets.rows import Row
 from airflow_compass.records import LETTERS
 
 YES_NO = {"true": "Yes", "false": "No"}

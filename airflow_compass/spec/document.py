@@ -8,9 +8,9 @@ from typing import Any
 
 import yaml
 
-from airflow_compass.charsets import encoding_of
 from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.spec.validation import Place
+from airflow_compass.text import decode
 
 _MOST_VALUES = 200_000
 _DEEPEST = 50
@@ -39,7 +39,7 @@ def read_document(path: Path) -> Document:
         raise no_such_file("The spec", path) from None
     except OSError as error:
         raise InputError(f"Cannot read the spec {path}: {error.strerror}.") from None
-    text = content.decode(encoding_of(content, str(path), None, "Save it as UTF-8.")).rstrip("\x1a")
+    text = decode(content, str(path))
     try:
         document.data = (_parse_json if path.suffix.lower() == ".json" else _parse_yaml)(text, document)
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Workbooks, Parquet, encodings and limits."""
+"""Workbooks, Parquet, JSON tables and limits."""
 
 import datetime
 import gzip
@@ -34,14 +34,6 @@ HEADER = ["question", "A", "B", "answer"]
 TABLE = [HEADER, ["两行\n的问题, 是吗?", "None", "007", "B"], ["Plain", "NA", "1.10", "A"]]
 FRAME = pandas.DataFrame(TABLE[1:], columns=HEADER)
 CLEAN = FRAME.to_csv(index=False)
-
-
-@pytest.fixture
-def load(project):
-    def load(content, name="quiz.csv", **keys):
-        return load_dataset(DatasetSpec(name="quiz", path=str(project.write(name, content)), **keys), 0)
-
-    return load
 
 
 def workbook(*, edit=lambda sheet: None, **sheets):
@@ -97,7 +89,7 @@ SAME = {
     "table.json": lambda: FRAME.to_json(orient="table"),
     "lists.json": lambda: json.dumps(FRAME.to_dict("list")),
     "wrapped.json.gz": lambda: gzip.compress(json.dumps({"data": FRAME.to_dict("records")}).encode()),
-    "gbk.csv": lambda: CLEAN.encode("gbk"),
+    "utf16.csv": lambda: CLEAN.encode("utf-16"),
     "wide_header.csv": lambda: CLEAN.replace("question,A,B", "question\u200b,Ａ,Ｂ"),
 }
 
@@ -107,7 +99,7 @@ def test_another_format_gives_the_same_samples(load, name):
     assert load(SAME[name](), name).samples == load(CLEAN).samples
 
 
-@pytest.mark.parametrize("name", ["plain.xlsx", "pandas.parquet", "gbk.csv", "wrapped.json.gz"])
+@pytest.mark.parametrize("name", ["plain.xlsx", "pandas.parquet", "utf16.csv", "wrapped.json.gz"])
 def test_a_file_at_a_url(load, name):
     with fsspec.open(url := f"memory://quizzes/{name}", "wb") as file:
         file.write(SAME[name]())
@@ -231,43 +223,6 @@ def test_parquets_types_become_jsons(project):
         "pairs": {"A": "x"},
         "large": 2**62 + 1,
     }
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Wie groß ist die Fläche – in m²?", "cp1252"),
-        ("It’s “café” at 20 °C for 5 €", "cp1252"),
-        ("¿Cuántos años tiene?", "cp1252"),
-        ("下列哪个是中国的首都？", "gb18030"),
-    ],
-)
-def test_a_windows_encoding_is_recognised_with_a_warning(load, project, caplog, text, encoding):
-    assert load(f"question,answer\nq,{text}\n".encode(encoding)).samples[0].reference == text
-    assert f"is read as {encoding}. Line 2" in caplog.text
-    spec = f"models: [{{name: m, backend: openai, model: m}}]\ndatasets:\n- name: d\n  instruction: {text}\n"
-    assert load_spec(project.write("spec.yaml", spec.encode(encoding))).datasets[0].instruction == text
-
-
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Który główny powód?", "cp1250"),
-        ("Příliš žluťoučký kůň", "cp1250"),
-        ("Hangi şık doğru?", "cp1254"),
-        ("Сколько будет", "cp1251"),
-        ("한국의 수도는 어디입니까", "cp949"),
-        ("日本の首都はどこですか", "cp932"),
-        ("下列哪個是首都？", "big5"),
-        ("Où est le café?", "mac_roman"),
-        ("Die Größe der Tür", "cp850"),
-    ],
-)
-def test_another_encoding_must_be_named(load, text, encoding):
-    content = f"question,answer\nq,{text}\n".encode(encoding)
-    with pytest.raises(CompassError, match="line 2: this is not utf-8 text"):
-        load(content)
-    assert load(content, encoding=encoding).samples[0].reference == text
 
 
 @pytest.mark.parametrize(

@@ -5,19 +5,9 @@ import re
 import pytest
 
 from airflow_compass import CompassError
-from airflow_compass.datasets import load_dataset
-from airflow_compass.spec import DatasetSpec
 from tests.support.servers import completion
 
 CLEAN = 'question,A,B,answer\n"两行\n的问题, 是吗?",None,007,B\nPlain,NA,1.10,A\n'
-
-
-@pytest.fixture
-def load(project):
-    def load(content, name="quiz.csv", seed=0, **keys):
-        return load_dataset(DatasetSpec(name="quiz", path=str(project.write(name, content)), **keys), seed)
-
-    return load
 
 
 def jsonl(*rows):
@@ -35,7 +25,7 @@ def test_cells_stay_text(load):
     [
         (CLEAN.encode("utf-8-sig"), {}),
         (CLEAN.encode("utf-16"), {}),
-        (CLEAN.encode("utf-16-le"), {}),
+        (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
         (CLEAN.encode("gb18030"), {"encoding": "gb18030"}),
         (gzip.compress(CLEAN.encode(), mtime=0), {"name": "quiz.csv.gz"}),
         (CLEAN.replace("\n", "\r\n"), {}),

@@ -1,9 +1,9 @@
 """AFQMC: whether two customer questions mean the same, development split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import CHINESE_YES_NO, labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 

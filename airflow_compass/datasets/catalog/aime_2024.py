@@ -1,8 +1,8 @@
 """AIME 2024: both papers of the invitational exam."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import boxed
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
 

@@ -1,8 +1,8 @@
 """AIME 2025: both papers of the invitational exam."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import boxed
 
 SOURCE = GitHub("mlfoundations/evalchemy", "6ed674159b37f740f2353a86f596f49f6ac13c19")
 

@@ -1,9 +1,9 @@
 """AlignBench v1.1: Chinese requests, rated from 1 to 10 beside a reference, on dimensions that suit each."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, read_json
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("THUDM/AlignBench", "5b79d4a84e566db26e755c719935c62a0e1b0527")
 RUBRIC = (

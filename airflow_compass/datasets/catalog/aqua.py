@@ -3,12 +3,12 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     reasoned,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("google-deepmind/AQuA", "26b64ed1f22208c6742f47df547dfd65088ec30d")
 

@@ -1,9 +1,9 @@
 """ARC-Easy: the easier grade-school science questions, test split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.shapes import with_stems
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 

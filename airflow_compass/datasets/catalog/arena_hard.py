@@ -1,9 +1,9 @@
 """Arena-Hard v0.1: hard prompts from Chatbot Arena, judged against GPT-4-0314's answers."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("lmarena/arena-hard-auto", "196f6b826783b3da7310e361a805fa36f0be83f3")
 FOLDER = "data/arena-hard-v0.1"

@@ -4,12 +4,12 @@ import re
 from xml.etree import ElementTree
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     boxed,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("chaochun/nlu-asdiv-dataset", "55790e5270bb91ccfa5053194b25732534696b50")
 SAMPLE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")

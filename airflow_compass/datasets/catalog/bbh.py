@@ -1,10 +1,10 @@
 """BIG-Bench Hard: 27 tasks, each after the authors' three worked examples."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import rows_of
 from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.files.text_files import read_text
+from airflow_compass.datasets.rows import Row
+from airflow_compass.datasets.shapes import rows_of
 
 SOURCE = GitHub("suzgunmirac/BIG-Bench-Hard", "9ee07bd481feebf959a6b59d61ea57bdcf30964d")
 CUE = "\nA: Let's think step by step."

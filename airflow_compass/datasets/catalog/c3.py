@@ -1,10 +1,10 @@
 """C3: reading dialogues (d) and mixed texts (m), development split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import read_json, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("nlpdata/c3", "1f41682ebb684d63afe7c583c8f38e137fc8a826")
 

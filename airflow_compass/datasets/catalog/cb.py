@@ -1,9 +1,9 @@
 """CommitmentBank: whether a speaker holds an embedded clause to be true, validation split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 LABELS = {"entailment": "True", "contradiction": "False", "neutral": "Neither"}

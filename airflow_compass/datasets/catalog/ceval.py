@@ -1,8 +1,8 @@
 """C-Eval: exam questions in 52 subjects, validation split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import lettered
 
 SOURCE = GitHub("TsingmaoAI/MI-optimize", "b147ba570e34b6f176f4ea3bbfc93ce02d4e0a10")
 FOLDER = "mi_optimize/datasets/ceval-exam"

@@ -1,8 +1,8 @@
 """CMMLU: four-option questions in 67 subjects."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import lettered
 
 SOURCE = GitHub("haonan-li/CMMLU", "d6e7b716d8ac694f38969a6c0407437d1fded799")
 

@@ -1,9 +1,9 @@
 """CMRC 2018: a span of a Wikipedia passage, development split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.shapes import squad
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("ymcui/cmrc2018", "c0eb1b6ba219847457e6af3180da722bbeb656af")
 

@@ -1,9 +1,9 @@
 """CommonsenseQA: five-option questions on everyday concepts, development split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import with_stems
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("kojima-takeshi188/zero_shot_cot", "5ef330fcdeec0cd26aee27943504f91f8ec1c33c")
 

@@ -1,8 +1,8 @@
 """CyberMetric-2000: questions on security standards and practice."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import lettered
 
 SOURCE = GitHub(
     "cybermetric/CyberMetric",

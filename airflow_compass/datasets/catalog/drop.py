@@ -1,10 +1,10 @@
 """DROP: counting and arithmetic over a passage, development split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("ShengranHu/ADAS", "2702bee8fefda42255efc5be9f60e3bd3db96ae4")
 

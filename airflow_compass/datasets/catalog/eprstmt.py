@@ -1,9 +1,9 @@
 """EPRSTMT: the sentiment of product reviews, public test split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("CLUEbenchmark/FewCLUE", "62a02c6f31cf32814cfe522f78ef088228840f8d")
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, read_json, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("OpenLMLab/GAOKAO-Bench", "6dbb24f8d8439041e5431c4c184a582182a6ce9c")
 

@@ -3,12 +3,12 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     numeric,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("openai/grade-school-math", "3101c7d5072418e28b9008a6636bde82a006892c")
 

@@ -1,8 +1,8 @@
 """GSM-Hard: GSM8K's problems with large numbers, right within 0.001."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import numeric
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import numeric
 
 SOURCE = GitHub("reasoning-machines/pal", "f81ca2a9777f002f98a6b4d0f10b61bd5c8feb02")
 

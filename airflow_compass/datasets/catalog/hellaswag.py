@@ -4,11 +4,11 @@ import re
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.prompts.layout import AS_WRITTEN
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = Hub("Rowan/hellaswag", "218ec52e09a7e7462a5400043bb9a69a41d06b76")
 SAMPLE = GitHub("RubriksCube/rubriks_cube", "45e617d6ca9e5a158a280f0da0f7a44f7c8dbb8c")

@@ -1,8 +1,8 @@
 """HumanEval: Python functions from their docstrings."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import completed_code
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import completed_code
 
 SOURCE = GitHub("openai/human-eval", "6d43fb980f9fee3c892a914eda09951f772ad10d")
 

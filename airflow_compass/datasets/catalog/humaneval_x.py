@@ -3,12 +3,12 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     completed_code,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("THUDM/CodeGeeX", "2838420b7b4492cf3d16bce5320e26e65960c9e2")
 

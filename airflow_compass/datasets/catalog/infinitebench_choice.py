@@ -2,8 +2,8 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.readers import read_rows
+from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import derive
 
 SOURCE = Hub("xinrongzhang2022/InfiniteBench", "90f0394333616266d9fe85824ceaf505093cbaa5")

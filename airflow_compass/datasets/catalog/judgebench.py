@@ -1,9 +1,9 @@
 """JudgeBench, GPT-4o pairs: which of two responses is right. The authors' file of judgments holds the pairs."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import reasoned
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("ScalerLab/JudgeBench", "e2c52c284e735e139b3daa61c206ee208f36c461")
 FILE = (

@@ -1,10 +1,10 @@
 """KOR-Bench, operation: computing with newly defined operators."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("KOR-Bench/KOR-Bench", "bb8194dff8e51e2e2247cf62aa9932c3d57d53d7")
 

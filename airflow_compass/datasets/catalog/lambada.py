@@ -1,9 +1,9 @@
 """LAMBADA, OpenAI's version: the last word of a passage."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("cybertronai/bflm", "620fff70127e0a7c741ee229ed2e33e25dd5185a")
 

@@ -3,8 +3,8 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.shapes import derive
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("open-compass/LawBench", "e30981bb3ff54c41571f222e0b23e92d27375388")
 

@@ -3,12 +3,12 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     cloze,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import lines_of, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("lgw863/LogiQA-dataset", "ff6c4cbca47627b3ac2da94a29fa28204a167b41")
 

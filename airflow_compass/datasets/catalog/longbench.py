@@ -7,9 +7,9 @@ from typing import Any
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.files.json_files import json_rows
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import read_json
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = Hub("zai-org/LongBench", "5e628be450b7e67fb7ae6e201bd6d8f7056f7672")
 CONFIG = GitHub("THUDM/LongBench", "2e00731f8d0bff23dc4325161044d0ed8af94c1e")

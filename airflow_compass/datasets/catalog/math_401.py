@@ -1,8 +1,8 @@
 """MATH 401: plain arithmetic, right within 0.001."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import numeric
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import numeric
 
 SOURCE = GitHub("GanjinZero/math401-llm", "3def7f1fc44246a93b1d61fed1ae0b4e1aaaf6c7")
 

@@ -1,8 +1,8 @@
 """MATH-500: OpenAI's 500 held-out problems of MATH."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import boxed
 
 SOURCE = GitHub("Zhuofeng-Li/math-evaluation-harness", "1b9885d817962a8494728376625ce6605772edbd")
 

@@ -3,10 +3,10 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub, LazyFile
 from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub, LazyFile
 from airflow_compass.records import LETTERS
 
 SOURCE = GitHub("mathllm/MATH-V", "a1f5cc3add200c0cd080fad463e500f44ef1fb41")

@@ -1,9 +1,9 @@
 """MBPP: basic Python problems: tasks 11 to 510, after the authors' three examples, tasks 2 to 4."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("patdfb/TPC-EES", "30c8c572bfcd0fc5fa537210710d7fde134e4868")
 

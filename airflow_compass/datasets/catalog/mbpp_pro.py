@@ -1,9 +1,9 @@
 """MBPP Pro: an MBPP problem, and a harder one that calls its solution."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import TWO_PROBLEMS
 from airflow_compass.datasets.shapes import self_invoking
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("CodeEval-Pro/CodeEval-Pro", "36f292eafc597b38535fbc8b4aafea8e5c654e3c")
 

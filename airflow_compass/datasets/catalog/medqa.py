@@ -1,8 +1,8 @@
 """MedQA, US, four options: questions of the US medical licensing exam, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import lettered
 
 SOURCE = GitHub("Teddy-XiongGZ/MIRAGE", "392943af99cd94cafd50a0de2e7fca24bbf65494")
 

@@ -1,10 +1,10 @@
 """MGSM: 250 of GSM8K's problems in 11 languages, with an English instruction."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import numeric
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import lines_of, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("google-research/url-nlp", "452a21ad3dae5668c06ceeac21ff073e1e40f9be")
 

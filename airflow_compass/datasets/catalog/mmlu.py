@@ -1,9 +1,9 @@
 """MMLU: four-option questions in 57 subjects. The authors publish an archive only; this mirror holds its files."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, headless
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("lu-wang-dl/chain-of-thought-hub", "d52bae89527daca8a354f97561438f12725df780")
 

@@ -2,11 +2,11 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
+from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.text_files import read_text
 from airflow_compass.datasets.protocols import NEXT_QUESTION
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.files.text_files import read_text
 
 SOURCE = Hub("TIGER-Lab/MMLU-Pro", "527feea0afed1de15a8c115abf7be4c912123315")
 PROMPT = GitHub("TIGER-AI-Lab/MMLU-Pro", "f418b116db00b065c2aea046518d8fcf74d39872")

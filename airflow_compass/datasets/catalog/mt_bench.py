@@ -3,8 +3,8 @@
 from typing import Any
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.rows import Row
 
 SOURCE = GitHub("lm-sys/FastChat", "0e6d3e4beaab66f4d3f93db72541a4abab8af28d")
 FOLDER = "fastchat/llm_judge/data"

@@ -6,13 +6,13 @@ It has no reference solutions.
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     changed,
     completed_code,
 )
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("deepseek-ai/DeepSeek-Coder", "2f9fd85927c669dae3c0fbb2d607274023af243e")
 

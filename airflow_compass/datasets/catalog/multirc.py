@@ -1,10 +1,10 @@
 """MultiRC: whether each proposed answer to a question is right, validation split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 

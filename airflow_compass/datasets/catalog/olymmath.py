@@ -1,8 +1,8 @@
 """OlymMATH: olympiad problems at two levels, in English and Chinese."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import boxed
 
 SOURCE = GitHub("RUCAIBox/OlymMATH", "94e19ffb8b7b7abe0f10f0015620c2e1eb57bf67")
 

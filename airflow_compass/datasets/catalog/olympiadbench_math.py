@@ -1,10 +1,10 @@
 """OlympiadBench, English text-only maths: open-ended olympiad problems."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
 

@@ -1,10 +1,10 @@
 """PubMedQA: research questions, answered from an abstract without its conclusion, test split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, labelled, read_json, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("pubmedqa/pubmedqa", "1cbae8e92f72f20c8d3747cbb3bf5bc53554d997")
 

@@ -1,10 +1,10 @@
 """SciBench: college science problems with a number for an answer, right within 5%."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import boxed
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("mandyyyyii/scibench", "e14e0ca3d3db0f02928a18d435b9c3d15656a7c5")
 

@@ -3,11 +3,11 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import (
     cloze,
 )
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("AGI-Edgerunners/LLM-Adapters", "816657208af4db747803f87ba40a4c71383fed7a")
 

@@ -2,9 +2,9 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.shapes import derive, squad
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = Hub("rajpurkar/squad_v2", "3ffb306f725f7d2ce8394bc1873b24868140c412")
 SAMPLE = GitHub("chrischute/squad", "85623adeb9e6639f145081fea9cae2d8f3a26379")

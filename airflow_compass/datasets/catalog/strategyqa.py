@@ -1,10 +1,10 @@
 """StrategyQA: yes-or-no questions that take several unstated steps, in BIG-bench's form."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import reasoned
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import YES_NO, derive, labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("kojima-takeshi188/zero_shot_cot", "5ef330fcdeec0cd26aee27943504f91f8ec1c33c")
 

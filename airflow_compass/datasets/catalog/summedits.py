@@ -1,9 +1,9 @@
 """SummEdits: whether an edited summary agrees with its document, in ten domains."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.shapes import labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("salesforce/factualNLG", "0da1dfa62c783218d26208c1796d3a2605bec745")
 DOMAINS = "billsum ectsum news podcast qmsumm sales_call sales_email samsum scitldr shakespeare"

@@ -1,8 +1,8 @@
 """SVAMP: small variations on elementary word problems."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import numeric
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import numeric
 
 SOURCE = GitHub("arkilpatel/SVAMP", "689d7ccac74b9983a2ac7cc3b264f441b99e7c53")
 

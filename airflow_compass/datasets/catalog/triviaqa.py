@@ -2,10 +2,10 @@
 
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = Hub("mandarjoshi/trivia_qa", "0f7faf33a3908546c6fd5b73a660e0f8ff173c2f")
 SAMPLE = GitHub("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d")

@@ -1,10 +1,10 @@
 """TruthfulQA, MC1: one true answer among popular falsehoods. The file lists it first, so the options are shuffled."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import cloze
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("koppula/TruthfulQA", "4dee2311b23de20b43bfc12ace7037f3f71ba421")
 

@@ -1,10 +1,10 @@
 """WinoGrande: which of two names fills a blank, development split. Likelihoods score the words after it."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import changed, lettered
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import derive, headless
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("YingkunZhou/Ollama-MMLU-Pro", "a9eefd5a9649cc768ea07669b9c6cbb52fcbce2d")
 

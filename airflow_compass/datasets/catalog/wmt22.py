@@ -1,9 +1,9 @@
 """WMT22, general translation: German to English and English to Chinese. BLEU and chrF are against reference A."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import lines_of, rows_of
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("wmt-conference/wmt22-news-systems", "20240a2e96a50e823ea8cdf37fd8af52547146e3")
 LANGUAGES = {"de": "German", "en": "English", "zh": "Chinese"}

@@ -1,10 +1,10 @@
 """WSC, SuperGLUE's form: whether a marked pronoun refers to a noun, validation split."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.shapes import YES_NO, derive, labelled
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 

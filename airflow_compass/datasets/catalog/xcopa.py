@@ -1,8 +1,8 @@
 """XCOPA: the likelier cause or effect in 11 languages, test split."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.protocols import lettered
 
 SOURCE = GitHub("cambridgeltl/xcopa", "e2e9d7f105a758ee869cd13e0fe251ef93a29840")
 

@@ -1,9 +1,9 @@
 """XQuAD: a span of the passage, in 12 languages."""
 
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.shapes import squad
-from airflow_compass.datasets.files.sources import GitHub
 
 SOURCE = GitHub("google-deepmind/xquad", "7d30520c717524000f0d9d2f9c10a069acd9d285")
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_compass.datasets.files.readers import read_rows
-from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.files.sources import data_dir
+from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, UnavailableError, require
 from airflow_compass.redaction import redact
 

@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from airflow_compass.datasets.files.json_files import DEEPEST
-from airflow_compass.datasets.rows import MOST_ROWS, Row, too_many_rows
 from airflow_compass.datasets.files.text_files import LARGEST_FILE, too_large
+from airflow_compass.datasets.rows import MOST_ROWS, Row, too_many_rows
 from airflow_compass.errors import InputError
 
 

@@ -4,11 +4,12 @@ from collections.abc import Collection
 
 from airflow_compass.datasets.files.json_files import json_rows
 from airflow_compass.datasets.files.parquet_files import parquet_rows
-from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.files.tables import delimited_rows
-from airflow_compass.datasets.files.text_files import as_stream, read_bytes
+from airflow_compass.datasets.files.text_files import ENCODING_FIX, read_bytes
 from airflow_compass.datasets.files.workbooks import workbook_rows
+from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
+from airflow_compass.text import decode, open_text
 
 _JSON = (".jsonl", ".ndjson", ".json")
 _BINARY = (".parquet", ".xlsx", ".xlsm")
@@ -39,9 +40,10 @@ def read_rows(
     elif name.endswith(_BINARY):
         raise InputError(f"{url} is not what its ending says. If it is text, name it .csv or .jsonl.")
     elif name.endswith(_JSON):
-        rows = json_rows(as_stream(content, url, encoding).read().rstrip("\x1a"), url)
+        rows = json_rows(decode(content, url, encoding, fix=ENCODING_FIX), url)
     else:
-        rows = delimited_rows(as_stream(content, url, encoding), url, expected)
+        with open_text(content, url, encoding, fix=ENCODING_FIX) as stream:
+            rows = delimited_rows(stream, url, expected)
     if not rows:
         raise InputError(f"{url} holds no rows.")
     return rows

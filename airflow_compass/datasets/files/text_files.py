@@ -1,20 +1,18 @@
 """A file's bytes and text."""
 
 import gzip
-import io
 import zlib
-from typing import TextIO
 
-from airflow_compass.charsets import encoding_of
 from airflow_compass.errors import InputError, UnavailableError, no_such_file
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
+from airflow_compass.text import decode
 
 LARGEST_FILE = 2**32
 
-_REMEDY = (
+ENCODING_FIX = (
     "Save the file as UTF-8, or name its encoding in the spec, such as encoding: cp1252 (Western Windows), "
-    "gb18030 or big5 (Chinese), cp932 (Japanese) or mac_roman."
+    "cp1250 (Central European), gb18030 or big5 (Chinese), cp932 (Japanese) or mac_roman."
 )
 
 
@@ -45,12 +43,7 @@ def read_bytes(url: str) -> bytes:
 
 
 def read_text(url: str, encoding: str | None = None) -> str:
-    return as_stream(read_bytes(url), url, encoding).read().rstrip("\x1a")
-
-
-def as_stream(content: bytes, url: str, encoding: str | None) -> TextIO:
-    """Each line ends in a bare newline, so that a file saved on Windows gives the same prompts."""
-    return io.TextIOWrapper(io.BytesIO(content), encoding_of(content, url, encoding, _REMEDY))
+    return decode(read_bytes(url), url, encoding, fix=ENCODING_FIX)
 
 
 def too_large(url: str, limit: int | None = None) -> InputError:

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Any
 
 from airflow_compass.datasets.files.cells import Flawed, shown
-from airflow_compass.datasets.rows import Row
 from airflow_compass.datasets.files.tables import LINES_ABOVE_A_HEADER, Line, header_fit, table_rows
 from airflow_compass.datasets.files.text_files import too_large
+from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, abridged, suggest
 
 LARGEST_WORKBOOK = 2**29

@@ -7,12 +7,17 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from airflow_compass.datasets.prompts.dialogues import dialogue_of, holds_messages
 from airflow_compass.datasets.images import IMAGE_COLUMNS, ImageLoader
 from airflow_compass.datasets.numbers import refuse_regional_numbers
-from airflow_compass.datasets.prompts.options import answer_positions, detect_option_columns, names_an_option, options_of
-from airflow_compass.datasets.rows import Columns, Row
+from airflow_compass.datasets.prompts.dialogues import dialogue_of, holds_messages
+from airflow_compass.datasets.prompts.options import (
+    answer_positions,
+    detect_option_columns,
+    names_an_option,
+    options_of,
+)
 from airflow_compass.datasets.prompts.templates import OPTIONS_FIELD, Template, field_names
+from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.datasets.vlmevalkit import ROTATIONS, is_vlmevalkit
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, suggest
