@@ -1,28 +1,20 @@
-"""A dataset and its scorer as `plan` has pinned them."""
+"""A dataset as `plan` has pinned it."""
 
+import re
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import SerializerFunctionWrapHandler, field_serializer, model_validator
 
 from airflow_compass.records.base import Record
+from airflow_compass.records.older_plans import with_implied_declarations
+from airflow_compass.records.scorers import Metric, PlannedScorer
 from airflow_compass.spec import Method
 
 
-class PlannedScorer(Record):
-    name: str
-    settings: dict[str, Any] = {}
-    version: str
-    """Changes whenever a verdict could."""
-    source: str | None = None
-    """The text of a user's scorer file, which a pod could not otherwise see."""
-    turns: int = 1
-    """Of the longest conversation."""
-
-    @property
-    def is_users(self) -> bool:
-        return ":" in self.name
-
-
 class PlannedSubset(Record):
+    """One subset of a planned dataset. A dataset without subsets has one, whose name is None."""
+
     name: str | None
     samples: int
     protocol: str
@@ -35,29 +27,63 @@ class PlannedSubset(Record):
 
 
 class PlannedDataset(Record):
+    """A dataset whose samples are stored, with all that decides how it is asked, scored and totalled."""
+
     name: str
     content: str
     """The digest of the stored samples."""
     protocol: str
+    """The digest of the samples, the method and the scorer. Only scores with equal protocols are comparable."""
     method: Method
     scorer: PlannedScorer
     metrics: list[str]
-    """The primary one first. Empty where only a user's scorer can tell."""
+    """The names of its metrics, the primary one first. Empty for a user's function, which declares none."""
     repeats: int
     subsets: list[PlannedSubset]
     mean_prompt_length: int
     average: Literal["samples", "subsets"] = "samples"
     k: list[int] = []
-    """Of pass@k and G-Pass@k. Empty for the defaults."""
+    """The values of k for pass@k and G-Pass@k. Empty for the defaults."""
     circular: bool = False
-    """The repeats are the rotations of a question's options."""
+    """Whether the repeats are the rotations of a question's options."""
     has_images: bool = False
     judged: bool = False
     baseline: str | None = None
     """The model with whose replies a judge compares the others'."""
     directions: dict[str, bool] = {}
-    """By metric, whether higher is better, where the spec says."""
+    """Whether higher is better, for each metric that the spec gives a direction."""
 
     @property
     def samples(self) -> int:
         return sum(subset.samples for subset in self.subsets)
+
+    def metric(self, name: str) -> Metric:
+        """Return the metric as the scorer declares it. One of a single turn, such as turn_2_bleu, is the scorer's bleu.
+
+        Any other metric, such as pass@8 or one of a user's function, is a mean from 0 to 100. For the direction that
+        holds in this run, which the spec may set, see `scoring.metrics.higher_is_better`.
+        """
+        declared_name = self.without_turn(name)
+        for metric in self.scorer.metrics:
+            if metric.name == declared_name:
+                return metric
+        return Metric(name=name)
+
+    def without_turn(self, metric: str) -> str:
+        """Return the scorer's name for a metric of one turn of a conversation: bleu for turn_2_bleu."""
+        return re.sub(r"^turn_\d+_", "", metric) if self.scorer.turns > 1 else metric
+
+    @field_serializer("scorer", mode="wrap")
+    def _store_declarations(self, scorer: PlannedScorer, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {
+            **dump(scorer),
+            "traits": scorer.traits.model_dump(mode="json", exclude_defaults=True),
+            "metrics": [metric.model_dump(exclude_defaults=True) for metric in scorer.metrics],
+        }
+
+    @model_validator(mode="after")
+    def _fill_in_declarations(self) -> Self:
+        if "traits" not in self.scorer.model_fields_set:
+            # The record is frozen, but nobody has seen it yet.
+            object.__setattr__(self, "scorer", with_implied_declarations(self.scorer, self.metrics))
+        return self

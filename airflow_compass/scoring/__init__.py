@@ -50,9 +50,11 @@ def plan_scorer(given: str | dict[str, Any], where: str) -> PlannedScorer:
     if name == "cascade":
         settings = _with_steps_planned(settings, where)
     checked = validate(kind.Settings, settings or {}, f"{where}, scorer {name}")
-    return PlannedScorer(
+    planned = PlannedScorer(
         name=name, settings=checked.model_dump(mode="json", exclude_defaults=True), version=str(kind.VERSION)
     )
+    scorer = kind(planned)
+    return planned.model_copy(update={"traits": scorer.traits, "metrics": scorer.declared_metrics})
 
 
 def _with_steps_planned(settings: Any, where: str) -> dict[str, Any]:

@@ -1,36 +1,56 @@
-"""The protocol that every scorer follows."""
+"""What every scorer takes, returns and declares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from airflow_compass.records import Judgment, Message, PlannedScorer, Reply, Sample, SampleName
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.spec import Method, Section
+
+Counts = dict[str, list[float]]
+"""A sample's share of the sums behind each metric that is no plain mean. The second item is the sample's weight."""
 
 
 @dataclass(frozen=True)
 class Attempt:
+    """A model's reply to a sample, ready to be scored.
+
+    Attributes:
+        sample: The question, with its `reference`, its `choices` and, for a scorer that reads it, its `row`.
+        reply: What the model answered. `reply.text` holds no reasoning.
+        name: Where the sample stands in the run.
+        turn: The turn of the conversation that the reply answers, from 1.
+        rival: The baseline model's reply to the same sample, for a scorer that has a baseline.
+    """
+
     sample: Sample
     reply: Reply
     name: SampleName | None = None
     turn: int = 1
     rival: Reply | None = None
-    """The baseline model's reply to the same sample."""
 
 
 @dataclass(frozen=True)
 class Query:
-    """A question to the judge."""
+    """A question to the judge.
+
+    Attributes:
+        about: The sample that it concerns.
+        number: Its place among the queries about that sample, from 1.
+        messages: What the judge is sent.
+        read: Returns the verdict in a judge's reply, or None if there is none.
+        reminder: What a judge is told whose reply had no verdict.
+        schema: The JSON schema of the reply, for a judge that can be held to one.
+    """
 
     about: SampleName | None
     number: int
-    """Among the queries about that sample, from 1."""
     messages: list[Message]
     read: Callable[[str], str | None]
-    """The verdict in a judge's reply, if it has one."""
     reminder: str
-    """What a judge is told whose reply had none."""
     schema: dict[str, Any] | None = None
 
 
@@ -39,31 +59,64 @@ Judge = Callable[[Sequence[Query]], Sequence[Judgment]]
 
 @dataclass(frozen=True)
 class Score:
-    """With neither values nor an error, the reply holds no answer."""
+    """What a scorer makes of one reply.
+
+    `Score()`, with neither values nor an error, says that the reply holds no answer. It earns 0 in every metric.
+
+    Attributes:
+        extracted: The answer that was read from the reply.
+        values: A number from 0 to 1 for each of the scorer's metrics, the primary one first.
+        graded: Whether the primary value is a degree. Otherwise it is 1 for right or 0 for wrong.
+        error: Why the scorer could not score the reply. This is a failure, and is not held against the model.
+        note: Why the answer is wrong, where the answer itself does not show that.
+        counts: For each metric whose total is a `ratio`, what the sample earned and its weight.
+        judgments: What the judge said about the reply.
+        steps: Under a cascade, for each turn, whether each step accepted the reply, or None if it did not see it.
+    """
 
     extracted: str | None = None
     values: dict[str, float] = field(default_factory=dict)
     graded: bool = False
-    """The primary value is a degree, and not right or wrong."""
     error: str | None = None
-    """A failure of the scorer, which is not held against the model."""
     note: str | None = None
-    counts: dict[str, list[float]] = field(default_factory=dict)
-    """For the metrics that are computed from sums over samples. The second item is the sample's weight."""
+    counts: Counts = field(default_factory=dict)
     judgments: list[Judgment] = field(default_factory=list)
     steps: list[list[bool | None]] = field(default_factory=list)
 
     @property
     def primary(self) -> float:
+        """The value of the primary metric, or 0 if there are no values."""
         return next(iter(self.values.values()), 0.0)
 
 
 class Scorer(ABC):
+    """The base class of all scorers. A subclass must implement `score`, and may override anything else.
+
+    Example:
+        ```python
+        class PolitenessScorer(Scorer):
+            declared_metrics = (Metric(name="polite"),)
+            needs_reference = False
+
+            def score(self, attempt):
+                return Score(values={"polite": float("please" in attempt.reply.text)})
+        ```
+
+    Attributes:
+        VERSION: Part of the protocol. Raise it with any change that could alter a verdict.
+        Settings: The model of the settings that a spec may give the scorer.
+        settings: The settings that the spec gave, as an instance of `Settings`.
+        declared_metrics: What it reports, the primary metric first. Set it in `__init__` if the settings decide it.
+        traits: What the stages need to know about it. It too may be set in `__init__`.
+        reads_row: Whether samples must keep all their columns, in `Sample.row`.
+        needs_reference: Whether a sample without a reference is an error.
+        methods: The ways of asking a model whose replies it can score.
+    """
+
     VERSION: ClassVar[int] = 1
-    """Part of the protocol. Raise it with any change that could alter a verdict."""
     Settings: ClassVar[type[Section]] = Section
-    metrics: tuple[str, ...] | None = ("accuracy",)
-    """The primary one first. None if only the scores tell."""
+    declared_metrics: tuple[Metric, ...] = (Metric(name="accuracy"),)
+    traits: ScorerTraits = ScorerTraits()
     reads_row = False
     needs_reference = True
     methods: tuple[Method, ...] = ("gen",)
@@ -71,50 +124,82 @@ class Scorer(ABC):
     def __init__(self, planned: PlannedScorer) -> None:
         self.settings: Any = self.Settings(**planned.settings)
 
+    @classmethod
+    def expand_settings(cls, settings: Any, where: str) -> Any:
+        """Turn the settings as a spec writes them into what `Settings` takes. `where` names the place, for errors."""
+        return settings
+
+    @cached_property
+    def metrics(self) -> tuple[str, ...]:
+        """The names of the declared metrics."""
+        return tuple(metric.name for metric in self.declared_metrics)
+
+    @abstractmethod
+    def score(self, attempt: Attempt) -> Score:
+        """Score one reply. Empty replies and failed requests never get here.
+
+        Args:
+            attempt: The reply and its sample.
+
+        Returns:
+            A score with a value for each declared metric, with an error, or with neither if the reply has no answer.
+        """
+
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        """Yield one score for each attempt, in order. Override it to score in batches."""
+        return map(self.score, attempts)
+
+    def objection(self, sample: Sample) -> str | None:
+        """Return why no reply to this sample could be scored, or None. `plan` shows it with the row's file and line."""
+        return None
+
+    def require_tools(self, samples: Sequence[Sample]) -> None:  # noqa: B027
+        """Raise a `CompassError` if this machine lacks something that scoring these samples needs."""
+
+    def counts_without_answer(self, sample: Sample) -> Counts:
+        """Return what a sample with no answer adds to the sums of a `ratio`, so that it stays in the denominator."""
+        return {}
+
+    def right_reply(self, sample: Sample) -> str | None:
+        """Return a reply that should earn full marks, or None if there is none. It is used to test a dataset."""
+        return str(references(sample)[0])
+
     def parts(self) -> Sequence["Scorer"]:
-        """The scorers that this one is made of."""
+        """Return the scorers that this one is made of."""
         return ()
 
     @property
     def uses_judge(self) -> bool:
+        """Whether it calls the judge."""
         return any(part.uses_judge for part in self.parts())
 
     @property
     def baseline(self) -> str | None:
-        """The model whose replies it needs as well."""
-        return next(filter(None, (part.baseline for part in self.parts())), None)
+        """The name of the model whose replies it needs as well, if there is one."""
+        return next((part.baseline for part in self.parts() if part.baseline), None)
 
     def consult(self, judge: Judge) -> None:
+        """Take the judge that its queries are to go to."""
         for part in self.parts():
             part.consult(judge)
 
-    def objection(self, sample: Sample) -> str | None:
-        """Why no reply to this sample could be scored, if so."""
-        return None
 
-    def require_tools(self, samples: Sequence[Sample]) -> None:  # noqa: B027
-        """Raise if this machine could not score replies to these samples."""
-
-    def counts_without_answer(self, sample: Sample) -> dict[str, list[float]]:
-        """What a sample with no answer adds to the sums, so that it stays in the denominator."""
-        return {}
-
-    def right_reply(self, sample: Sample) -> str | None:
-        """A reply that gives the sample's reference, if it has one."""
-        return str(references(sample)[0])
+class BatchScorer(Scorer):
+    """A scorer that works on many replies at once. A subclass implements `score_all` in place of `score`."""
 
     @abstractmethod
-    def score(self, attempt: Attempt) -> Score: ...
+    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]: ...
 
-    def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
-        """One score for each attempt, in order. A scorer that needs no others takes them one by one."""
-        return map(self.score, attempts)
+    def score(self, attempt: Attempt) -> Score:
+        [score] = self.score_all([attempt])
+        return score
 
 
 def accuracy(extracted: str | None, *, correct: bool) -> Score:
+    """Return the score of an answer that is right or wrong, or that of no answer if nothing was extracted."""
     return Score() if extracted is None else Score(extracted, {"accuracy": float(correct)})
 
 
 def references(sample: Sample) -> list[Any]:
-    """A reference that is a list accepts any of its items."""
+    """Return the answers that count as right. A reference that is a list accepts any of its items."""
     return sample.reference if isinstance(sample.reference, list) else [sample.reference]

@@ -7,6 +7,7 @@ from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
 from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.words import is_chinese
 from airflow_compass.spec import Section
@@ -24,7 +25,9 @@ class BleuScorer(Scorer):
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self.metrics = ("bleu", "chrf", *["bleu_all_references"] * self.settings.first_reference)
+        self.declared_metrics = (Metric(name="bleu", total="bleu"), Metric(name="chrf", total="chrf"))
+        if self.settings.first_reference:
+            self.declared_metrics += (Metric(name="bleu_all_references", total="bleu"),)
         bleu = BLEU(tokenize=self.settings.tokenize, effective_order=True)
         self._measures: dict[str, Any] = {name: CHRF() if name == "chrf" else bleu for name in self.metrics}
 

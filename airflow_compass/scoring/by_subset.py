@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 from airflow_compass.spec import Section
@@ -18,13 +19,14 @@ class BySubsetScorer(Scorer):
     """Scorers with the same metrics keep them. Otherwise each gives its primary one, as `score`."""
 
     Settings = BySubsetSettings
+    traits = ScorerTraits(per_subset=True)
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
         self._scorers = {subset: open_scorer(own) for subset, own in self.settings.scorers.items()}
-        kinds = {scorer.metrics for scorer in self._scorers.values()}
+        kinds = {scorer.declared_metrics for scorer in self._scorers.values()}
         self._alike = len(kinds) == 1
-        self.metrics = kinds.pop() if self._alike else ("score",)
+        self.declared_metrics = kinds.pop() if self._alike else (Metric(name="score"),)
         self.needs_reference = all(scorer.needs_reference for scorer in self.parts())
 
     def parts(self) -> Sequence[Scorer]:

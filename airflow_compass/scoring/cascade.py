@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import Field, field_validator
 
 from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 from airflow_compass.spec import Section
@@ -19,7 +20,7 @@ class CascadeSettings(Section):
     @classmethod
     def _accept_or_not(cls, steps: list[PlannedScorer]) -> list[PlannedScorer]:
         for step in steps:
-            if step.name in ("cascade", "pairwise", "perplexity") or step.settings.get("circular"):
+            if not step.traits.can_be_step:
                 raise ValueError(f"{step.name} does not accept or reject one reply by itself, so it cannot be a step")
         return steps
 
@@ -30,6 +31,7 @@ class CascadeScorer(Scorer):
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
         self._steps = [open_scorer(step) for step in self.settings.steps]
+        self.traits = ScorerTraits(can_be_step=False, cascade_judges=tuple(step.uses_judge for step in self._steps))
         self.reads_row = any(step.reads_row for step in self._steps)
         self.needs_reference = any(step.needs_reference for step in self._steps)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from airflow_compass.records import LETTERS, PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 from airflow_compass.spec import Section
@@ -52,11 +53,12 @@ class ChoiceScorer(Scorer):
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self.metrics = (
-            *[CIRCULAR] * self.settings.circular,
-            "accuracy",
-            *["accuracy_norm"] * self.settings.per_character,
-        )
+        circular = self.settings.circular
+        names = [CIRCULAR, "accuracy"] if circular else ["accuracy"]
+        if self.settings.per_character:
+            names.append("accuracy_norm")
+        self.declared_metrics = tuple(Metric(name=name) for name in names)
+        self.traits = ScorerTraits(quick=True, picks_option=True, rotates_options=circular, can_be_step=not circular)
 
     def right_reply(self, sample: Sample) -> str:
         return f"The answer is ({sample.reference})."

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.sandbox import Language, Limits, Program, require_sandbox, run_program
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.programs import program_for
@@ -25,7 +26,7 @@ class CodeSettings(Section):
 
 class CodeScorer(Scorer):
     Settings = CodeSettings
-    metrics = ("pass@1",)
+    declared_metrics = (Metric(name="pass@1"),)
     reads_row = True
     needs_reference = False
 

@@ -5,6 +5,7 @@ import unicodedata
 from typing import Literal
 
 from airflow_compass.records import LETTERS, Sample
+from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
 from airflow_compass.scoring.choice import extract_choice
@@ -25,6 +26,7 @@ class ExactSettings(Section):
 
 class ExactScorer(Scorer):
     Settings = ExactSettings
+    traits = ScorerTraits(quick=True, matches_text=True)
 
     def right_reply(self, sample: Sample) -> str:
         reference = str(references(sample)[0])

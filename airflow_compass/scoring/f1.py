@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from airflow_compass.records import PlannedScorer
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.words import split_words
@@ -26,10 +27,12 @@ class F1Settings(Section):
 
 class F1Scorer(Scorer):
     Settings = F1Settings
+    traits = ScorerTraits(quick=True)
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self.metrics = ("exact_match", "f1") if self.settings.exact_first else ("f1", "exact_match")
+        names = ("exact_match", "f1") if self.settings.exact_first else ("f1", "exact_match")
+        self.declared_metrics = tuple(Metric(name=name) for name in names)
 
     def score(self, attempt: Attempt) -> Score:
         answer = _LEAD.sub("", prose.own_part(attempt.reply.text)).strip()

@@ -42,7 +42,7 @@ def plan_function(reference: str, where: str) -> PlannedScorer:
 
 
 class FunctionScorer(Scorer):
-    metrics = None
+    declared_metrics = ()
     reads_row = True
     needs_reference = False
 

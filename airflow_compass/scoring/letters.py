@@ -7,6 +7,7 @@ A part is worth the row's `points`, or one.
 import re
 
 from airflow_compass.records import LETTERS, PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.choice import extract_choice
@@ -37,7 +38,8 @@ class LettersScorer(Scorer):
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
         self._several = self.settings.several or self.settings.half_for_some
-        self.metrics = ("score", *["committed_score"] * self.settings.last_letter)
+        names = ["score", "committed_score"] if self.settings.last_letter else ["score"]
+        self.declared_metrics = tuple(Metric(name=name, total="ratio") for name in names)
 
     def objection(self, sample: Sample) -> str | None:
         lettered = all(re.fullmatch("[A-H]+", str(part)) for part in references(sample))

@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import Literal
 
 from airflow_compass.records import Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.f1 import normal_words, overlap
 from airflow_compass.spec import Section
@@ -17,7 +18,7 @@ class LongBenchSettings(Section):
 
 class LongBenchScorer(Scorer):
     Settings = LongBenchSettings
-    metrics = ("score",)
+    declared_metrics = (Metric(name="score"),)
     reads_row = True
 
     def score(self, attempt: Attempt) -> Score:

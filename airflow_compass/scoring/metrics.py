@@ -14,7 +14,7 @@ from airflow_compass.stats.repeats import estimators
 
 def is_unbounded(dataset: PlannedDataset, metric: str) -> bool:
     """A user's metric runs from 0 to 100, whatever it is called."""
-    return metric in UNBOUNDED and not dataset.scorer.is_users
+    return not dataset.metric(metric).bounded
 
 
 def repeat_metrics(dataset: PlannedDataset) -> list[str]:
@@ -32,7 +32,7 @@ def higher_is_better(dataset: PlannedDataset, metric: str, primary: str) -> bool
         return higher_is_better(dataset, without_turn(metric), primary)
     if dataset.scorer.is_users:
         return True if metric == DEFAULT_METRIC and not dataset.directions else None
-    return metric not in UNBOUNDED
+    return dataset.metric(metric).higher_is_better
 
 
 def direction_advice(dataset: str, metric: str) -> str:

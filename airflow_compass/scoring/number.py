@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from pydantic import Field
 
 from airflow_compass.records import Sample
+from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
 from airflow_compass.spec import Section
@@ -55,6 +56,7 @@ class NumberSettings(Section):
 
 class NumberScorer(Scorer):
     Settings = NumberSettings
+    traits = ScorerTraits(quick=True)
 
     def objection(self, sample: Sample) -> str | None:
         wrong = [reference for reference in references(sample) if parse_number(str(reference)) is None]

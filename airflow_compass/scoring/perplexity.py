@@ -4,6 +4,7 @@ import math
 import re
 
 from airflow_compass.records import Sample
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring import prose
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
 from airflow_compass.scoring.words import without_punctuation
@@ -12,7 +13,11 @@ from airflow_compass.scoring.words import without_punctuation
 class PerplexityScorer(Scorer):
     """A sample's scores are the geometric-mean probability of a token and of a byte, which lie from 0 to 1."""
 
-    metrics = ("perplexity", "bits_per_byte")
+    declared_metrics = (
+        Metric(name="perplexity", higher_is_better=False, bounded=False, total="perplexity"),
+        Metric(name="bits_per_byte", higher_is_better=False, bounded=False, total="bits_per_byte"),
+    )
+    traits = ScorerTraits(can_be_step=False)
     methods = ("ppl",)
     needs_reference = False
 
@@ -31,6 +36,7 @@ class PerplexityScorer(Scorer):
 class NextWordsScorer(Scorer):
     """Right if the reference is what the model would write next."""
 
+    traits = ScorerTraits(needs_greedy=True)
     methods = ("gen", "loglikelihood")
 
     def score(self, attempt: Attempt) -> Score:

@@ -4,6 +4,7 @@ import re
 
 from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
 
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
 from airflow_compass.scoring.words import split_words, without_punctuation
 
@@ -31,7 +32,7 @@ _ROUGE = rouge_scorer.RougeScorer(_METRICS, tokenizer=_Tokenizer())
 
 
 class RougeScorer(Scorer):
-    metrics = _METRICS
+    declared_metrics = tuple(Metric(name=name) for name in _METRICS)
 
     def score(self, attempt: Attempt) -> Score:
         text = attempt.reply.text.strip()

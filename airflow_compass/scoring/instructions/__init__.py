@@ -6,12 +6,18 @@ from functools import partial
 
 from airflow_compass.errors import suggest
 from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 from airflow_compass.scoring.instructions.checks import CHECKS
 from airflow_compass.spec import Section
 
 _NAMES, _ARGUMENTS = "instruction_id_list", "kwargs"
-_METRICS = ("prompt_strict", "instruction_strict", "prompt_loose", "instruction_loose")
+_METRICS = (
+    Metric(name="prompt_strict"),
+    Metric(name="instruction_strict", total="ratio"),
+    Metric(name="prompt_loose"),
+    Metric(name="instruction_loose", total="ratio"),
+)
 
 
 class InstructionsSettings(Section):
@@ -26,7 +32,7 @@ class InstructionsScorer(Scorer):
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self.metrics = ("overall", *_METRICS) if self.settings.overall else _METRICS
+        self.declared_metrics = (Metric(name="overall"), *_METRICS) if self.settings.overall else _METRICS
 
     def objection(self, sample: Sample) -> str | None:
         names, arguments = sample.row.get(_NAMES), sample.row.get(_ARGUMENTS)

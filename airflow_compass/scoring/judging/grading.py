@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from airflow_compass.records import Message, PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, Query, Score
 from airflow_compass.scoring.judging import prompting
 from airflow_compass.scoring.judging.base import JudgingScorer, JudgingSettings
@@ -61,9 +62,12 @@ class JudgeScorer(JudgingScorer):
         own = self.settings
         self._grades = own.grades or {_RIGHT: 1, _WRONG: 0} | ({_NOT_ATTEMPTED: 0} if own.not_attempted else {})
         self._graded = bool(own.scale) or not set(self._grades.values()) <= {0, 1}
-        self.metrics = ("rating",) if self._graded else ("accuracy",)
+        self.declared_metrics = (Metric(name="rating" if self._graded else "accuracy"),)
         if own.not_attempted:
-            self.metrics += ("accuracy_given_attempted", "f_score")
+            self.declared_metrics += (
+                Metric(name="accuracy_given_attempted", total="ratio"),
+                Metric(name="f_score", total="ratio"),
+            )
         self.needs_reference = not (own.prompt or own.rubric or own.scale)
 
     def objection(self, sample: Sample) -> str | None:

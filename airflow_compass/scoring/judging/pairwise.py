@@ -8,6 +8,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from airflow_compass.records import Message, PlannedScorer, Sample
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.base import Attempt, Query, Score
 from airflow_compass.scoring.judging import prompting
 from airflow_compass.scoring.judging.base import JudgingScorer, JudgingSettings
@@ -47,12 +48,18 @@ class PairwiseSettings(JudgingSettings):
 class PairwiseScorer(JudgingScorer):
     Settings = PairwiseSettings
     settings: PairwiseSettings
-    metrics = ("win_rate", "won", FIRST_ANSWER_WINS, "orders_agree")
+    traits = ScorerTraits(can_be_step=False)
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
         self.needs_reference = self.settings.baseline is None
         self._weighted = self.settings.strong_weight > 1
+        self.declared_metrics = (
+            Metric(name="win_rate", total="ratio" if self._weighted else "mean"),
+            Metric(name="won"),
+            Metric(name=FIRST_ANSWER_WINS, total="ratio"),
+            Metric(name="orders_agree", total="ratio"),
+        )
         self._ending = _ENDING + _STRONGLY * self._weighted
 
     @property

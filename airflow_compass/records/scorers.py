@@ -1,0 +1,93 @@
+"""A scorer as `plan` has pinned it, with the metrics and traits that it declares."""
+
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from airflow_compass.records.base import Record
+
+Total = Literal["mean", "ratio", "bleu", "chrf", "perplexity", "bits_per_byte"]
+
+
+class Metric(Record):
+    """One number that a scorer reports.
+
+    Example:
+        ```python
+        Metric(name="word_error_rate", higher_is_better=False, total="ratio")
+        ```
+
+    Attributes:
+        name: The name under which summaries show it and gates refer to it.
+        higher_is_better: Whether a rise is an improvement. Regression gates and rankings follow it.
+        bounded: Whether the total lies from 0 to 100. An unbounded metric cannot be part of a group.
+        total: How a dataset's score is made from its samples. `mean` is the mean of their values. `ratio` is the sum
+            of what they earned over the sum of their weights, which the scorer gives in `Score.counts`. The others
+            are the corpus formulas of those names, also made from sums of `Score.counts`.
+    """
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(min_length=1)
+    higher_is_better: bool = True
+    bounded: bool = True
+    total: Total = "mean"
+
+    @model_validator(mode="after")
+    def _require_bounded_mean(self) -> Self:
+        if self.total == "mean" and not self.bounded:
+            raise ValueError("a mean of values from 0 to 1 is always bounded")
+        return self
+
+
+class ScorerTraits(Record):
+    """What the stages need to know about a scorer, so that none of them has to test its name.
+
+    Attributes:
+        quick: It scores a shard in less time than a pod takes to start, and runs no program and calls no judge.
+        picks_option: It reads a reply as the letter of one of the sample's options.
+        matches_text: It compares the reply's text with the reference's.
+        rotates_options: Each question is asked once for each rotation of its options.
+        needs_greedy: With a likelihood method, the backend must tell whether a continuation is the greedy one.
+        per_subset: It holds one scorer for each subset, in its setting `scorers`.
+        can_be_step: It accepts or rejects one reply by itself, so it can be a step of a cascade.
+        cascade_judges: For a cascade, whether each of its steps calls the judge. Empty for any other scorer.
+    """
+
+    quick: bool = False
+    picks_option: bool = False
+    matches_text: bool = False
+    rotates_options: bool = False
+    needs_greedy: bool = False
+    per_subset: bool = False
+    can_be_step: bool = True
+    cascade_judges: tuple[bool, ...] = ()
+
+    @property
+    def is_cascade(self) -> bool:
+        return bool(self.cascade_judges)
+
+
+class PlannedScorer(Record):
+    """A scorer, pinned to a version.
+
+    Its dump enters the digests of protocols. The traits and metrics follow from the other fields, so the dump leaves
+    them out, and `PlannedDataset` stores them.
+    """
+
+    name: str
+    settings: dict[str, Any] = {}
+    version: str
+    """Changes whenever a verdict could."""
+    source: str | None = None
+    """The text of a user's scorer file, which a pod could not otherwise see."""
+    turns: int = 1
+    """The number of turns in the dataset's longest conversation."""
+    traits: ScorerTraits = Field(default=ScorerTraits(), exclude=True)
+    metrics: tuple[Metric, ...] = Field(default=(), exclude=True)
+    """What it declares for one turn, the primary metric first. A user's function declares none."""
+
+    @property
+    def is_users(self) -> bool:
+        """Whether it is a user's function, written as `file.py:function` or `module:function`."""
+        return ":" in self.name
