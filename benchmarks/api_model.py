@@ -16,6 +16,7 @@ Client = Callable[[Path, str, Path, int], Usage]
 
 
 def beside_peers(folder: Path) -> None:
+    """Put the same questions through us, each peer, and the bare SDK."""
     ours = _case("compass", _compass, folder)
     fastest = min(_case(peer.__name__.strip("_"), peer, folder).seconds for peer in (_lm_eval, _opencompass, _inspect))
     print(f"=> {fastest / ours.seconds:.2f}x as fast as the fastest peer")
@@ -24,6 +25,7 @@ def beside_peers(folder: Path) -> None:
 
 
 def under_strain(folder: Path) -> None:
+    """Measure us against a server that fails or limits requests, and at a high concurrency."""
     _case("5% faults", _compass, folder, "--fail-rate", "0.05")
     _case("the server takes 16", _compass, folder, "--capacity", "16", ideal_at=16)
     for questions in (5000, 20_000):
@@ -35,15 +37,15 @@ def _case(
     title: str,
     client: Client,
     folder: Path,
-    *faults: str,
+    *server_flags: str,
     questions: int = QUESTIONS,
     concurrency: int = CONCURRENCY,
     ideal_at: int = 0,
 ) -> Usage:
-    own = folder / title.replace(" ", "-")
+    case_folder = folder / title.replace(" ", "-")
     rows = [{"prompt": f"What is {number} + 7?", "answer": str(number + 7)} for number in range(questions)]
-    with FakeLLM("--latency", 0.5, "--sigma", 0.5, *faults) as server:
-        usage = client(own, server.url, write_jsonl(own / "rows.jsonl", rows), concurrency)
+    with FakeLLM("--latency", 0.5, "--sigma", 0.5, *server_flags) as server:
+        usage = client(case_folder, server.url, write_jsonl(case_folder / "rows.jsonl", rows), concurrency)
         stats = server.stats
     if stats["distinct_prompts"] != questions:
         raise SystemExit(f"{title}: {stats['distinct_prompts']} of {questions} questions were answered.")

@@ -29,9 +29,9 @@ _ENVIRONMENT = {
 _LAUNCHER = """
 import os, sys, time
 started = time.perf_counter()
-_, ending, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+_, status, used = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
 figures = time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
-print(os.waitstatus_to_exitcode(ending), *figures, file=open("usage.txt", "w"), flush=True)
+print(os.waitstatus_to_exitcode(status), *figures, file=open("usage.txt", "w"), flush=True)
 """
 
 
@@ -44,7 +44,7 @@ class Usage:
 
     @property
     def computing(self) -> float:
-        """For work that never waits. On one core that is its CPU time, which other load does not inflate."""
+        """The time of work that never waits. On one core that is its CPU time, which other load does not inflate."""
         return self.cpu_seconds if THREADS == 1 else self.seconds
 
     def __str__(self) -> str:
@@ -63,14 +63,14 @@ def measure(command: Sequence[object], folder: Path, *, status: int = 0, **varia
             stderr=log,
             check=True,
         )
-    ending, *usage = map(float, (folder / "usage.txt").read_text().split())
-    if ending != status:
-        raise SystemExit(f"{command[0]} exited with {ending:.0f}:\n{(folder / 'log.txt').read_text()[-3000:]}")
+    exit_status, *usage = map(float, (folder / "usage.txt").read_text().split())
+    if exit_status != status:
+        raise SystemExit(f"{command[0]} exited with {exit_status:.0f}:\n{(folder / 'log.txt').read_text()[-3000:]}")
     return Usage(*usage)
 
 
 def peer_program(peer: str, program: str) -> Path:
-    """Each peer gets an environment of its own, since their dependencies conflict."""
+    """Return a peer's program. Each peer is installed in its own environment, since their dependencies conflict."""
     environment = HOME / peer
     if not (environment / "bin" / program).exists():
         print(f"Installing {peer} into {environment}")
@@ -80,6 +80,7 @@ def peer_program(peer: str, program: str) -> Path:
 
 
 def model_folder() -> str:
+    """Download the small model that the benchmarks use, and return its folder."""
     from huggingface_hub import snapshot_download
 
     return str(

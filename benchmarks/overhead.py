@@ -16,15 +16,19 @@ from benchmarks.ours import run_compass, write_jsonl
 
 
 def start_up(folder: Path) -> None:
-    importing = _best([sys.executable, "-c", "import torch; from transformers import AutoModelForCausalLM"], folder)
+    """Time `--help` and a fully cached rerun of MMLU, beside the imports that a peer cannot avoid."""
+    importing = _best_of_three(
+        [sys.executable, "-c", "import torch; from transformers import AutoModelForCausalLM"], folder
+    )
     print(f"importing torch and AutoModelForCausalLM: {importing}")
     _fill_cache(folder)
     for name, arguments in (("compass --help", ["--help"]), ("a cached rerun of all of MMLU", ["run", "spec.json"])):
-        usage = _best([*COMPASS, *arguments], folder)
+        usage = _best_of_three([*COMPASS, *arguments], folder)
         print(f"{name}: {usage} => {usage.computing / importing.computing:.2f}x")
 
 
 def growth(folder: Path) -> None:
+    """Show how time and memory grow with ten times the samples."""
     few = _recorded_run(folder, datasets=1, samples=15_000)
     for datasets, samples in ((10, 15_000), (1, 150_000)):
         many = _recorded_run(folder, datasets, samples)
@@ -32,27 +36,25 @@ def growth(folder: Path) -> None:
 
 
 def _recorded_run(folder: Path, datasets: int, samples: int) -> Usage:
-    own, names = folder / f"{datasets}x{samples}", [f"sums{number}" for number in range(datasets)]
+    project = folder / f"{datasets}x{samples}"
+    names = [f"sums{number}" for number in range(datasets)]
+    replies = []
     for added, name in enumerate(names):
         rows = [{"question": f"What is {n} + {added}?", "answer": n + added} for n in range(samples)]
-        write_jsonl(own / f"{name}.jsonl", rows)
-    replies = [
-        {"dataset": name, "index": n, "response": f"The answer is {n + added}."}
-        for added, name in enumerate(names)
-        for n in range(samples)
-    ]
-    model = {"name": "model", "backend": "recorded", "model": str(write_jsonl(own / "replies.jsonl", replies))}
-    usage = run_compass(own, models=[model], datasets=[{"name": name, "path": f"{name}.jsonl"} for name in names])
+        write_jsonl(project / f"{name}.jsonl", rows)
+        replies += [{"dataset": name, "index": n, "response": f"The answer is {n + added}."} for n in range(samples)]
+    model = {"name": "model", "backend": "recorded", "model": str(write_jsonl(project / "replies.jsonl", replies))}
+    usage = run_compass(project, models=[model], datasets=[{"name": name, "path": f"{name}.jsonl"} for name in names])
     print(f"{datasets} x {samples} recorded samples: {usage}")
     return usage
 
 
-def _best(command: list[str], folder: Path) -> Usage:
+def _best_of_three(command: list[str], folder: Path) -> Usage:
     return min((measure(command, folder) for _ in range(3)), key=lambda usage: usage.computing)
 
 
 def _fill_cache(folder: Path) -> None:
-    """With made-up replies of the real size, since computing them all takes a CPU an hour."""
+    """Cache made-up replies of the real size for all of MMLU. Computing real ones takes a CPU an hour."""
     model = {"name": "model", "backend": "transformers", "model": model_folder(), "chat": False}
     spec = {"work_dir": "work", "models": [model], "datasets": [{"name": "mmlu", "method": "loglikelihood"}]}
     (folder / "spec.json").write_text(json.dumps(spec))

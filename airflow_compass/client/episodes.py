@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 Result_co = TypeVar("Result_co", covariant=True)
 Task = Coroutine[Any, Any, None]
 
-_MOST_CALLS_AT_ONCE = 256
+_MAX_CALLS_AT_ONCE = 256
 """While this many calls are running, no new episode is started."""
 
 
@@ -78,7 +78,7 @@ class Scheduler:
 
     def start_next(self) -> bool:
         """Start one more task. Returns False if there is none, or if it must wait for calls to end."""
-        if self._running_calls >= _MOST_CALLS_AT_ONCE:
+        if self._running_calls >= _MAX_CALLS_AT_ONCE:
             return False
         task = next(self._unstarted, None)
         if task is None:

@@ -13,25 +13,30 @@ from airflow_compass.store import Location
 
 
 class PoolWithStoredModels(BackendPool):
-    def __init__(self, access_for: AccessFor, known: Mapping[str, PlannedModel]) -> None:
+    """A pool that opens no backend for the `stored` models, and describes each as its earlier plan did."""
+
+    def __init__(self, access_for: AccessFor, stored: Mapping[str, PlannedModel]) -> None:
         super().__init__(access_for, shards_at_once=1)
-        self._known = known
+        self._stored = stored
 
     def will_ask(self, spec: ModelSpec) -> bool:
-        return spec.name not in self._known
+        return spec.name not in self._stored
 
     def open(self, spec: ModelSpec, cache_root: Location) -> Backend:
-        return _StandIn(spec, self._known[spec.name]) if spec.name in self._known else super().open(spec, cache_root)
+        if spec.name in self._stored:
+            return _StoredModelBackend(spec, self._stored[spec.name])
+        return super().open(spec, cache_root)
 
 
-class _StandIn(Backend):
-    def __init__(self, spec: ModelSpec, known: PlannedModel) -> None:
+class _StoredModelBackend(Backend):
+    def __init__(self, spec: ModelSpec, stored: PlannedModel) -> None:
         super().__init__(spec, Access(), Host())
-        self._known = known
+        self._stored = stored
 
     def resolve(self) -> PlannedModel:
-        part_in_the_run = {key: getattr(self.spec, key) for key in ("datasets", "optional", "sharding", "generation")}
-        return self._known.model_copy(update={"spec": self._known.spec.model_copy(update=part_in_the_run)})
+        # These say what the model does in the run, not which model it is, so the new spec decides them.
+        run_settings = {key: getattr(self.spec, key) for key in ("datasets", "optional", "sharding", "generation")}
+        return self._stored.model_copy(update={"spec": self._stored.spec.model_copy(update=run_settings)})
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         raise IncompleteError(f"{self.label} is not asked in this mode.")

@@ -29,10 +29,13 @@ class Wording(Record):
     contexts: list[str] = []
 
 
-# What is made for each sample has factories as defaults, since pydantic would deep-copy a literal each time.
+# The defaults are factories, since pydantic would deep-copy a literal for each sample.
 class Sample(Record):
+    """One question of a dataset, ready to be asked, with the reference that its reply is scored against."""
+
     subset: str | None = None
     index: int
+    """Its position among the rows of its subset."""
     id: str | None = None
     preamble: Preamble = Preamble()
     question: list[Message]
@@ -58,11 +61,16 @@ class Sample(Record):
         return self.model_copy(update=dict(own)) if own else self
 
     def as_asked(self, repeat: int) -> "Sample":
-        turn = repeat % (len(self.rotations) + 1)
-        return self.model_copy(update=dict(self.rotations[turn - 1])) if turn else self
+        """Return the sample with its options in the order that this repeat shows. The first shows them unrotated."""
+        rotation = repeat % (len(self.rotations) + 1)
+        if rotation == 0:
+            return self
+        return self.model_copy(update=dict(self.rotations[rotation - 1]))
 
 
 class SampleName(NamedTuple):
+    """Identifies one repeat of one sample within a run. `position` is the sample's `index`."""
+
     dataset: str
     subset: str | None
     position: int

@@ -31,7 +31,7 @@ from airflow_compass.store.lazy_records import LazyRecords
 from airflow_compass.store.run_folder import SAMPLES_PER_BLOCK
 from airflow_compass.store.samples import sample_of
 
-_MOST_BYTES_KEPT = 2**31
+_MAX_SCRATCH_BYTES = 2**31
 """The temporary disk space that one reader may fill. Files beyond it are read again each time they are needed."""
 
 Pair = tuple[str, str]
@@ -79,8 +79,8 @@ class RunReader:
 
     def __init__(self, folder: RunFolder, plan: Plan | None = None) -> None:
         self.folder = folder
-        self._given_plan = plan
-        self._given_summary: Summary | None = None
+        self._known_plan = plan
+        self._known_summary: Summary | None = None
         self._scratch = DiskList()
         self._packs: dict[str, packs.Pack | None] = {}
         self._shards_of_model: dict[str, list[Shard]] = {}
@@ -88,7 +88,7 @@ class RunReader:
     def with_summary(self, summary: Summary) -> "RunReader":
         """Return a reader of the same files that knows the summary which was just written."""
         reader = copy.copy(self)
-        reader._given_summary = summary
+        reader._known_summary = summary
         for outdated in ("summary", "_stored_outcome", "lazy_rows_by_model", "incomplete_shards", "decision"):
             vars(reader).pop(outdated, None)
         return reader
@@ -98,12 +98,12 @@ class RunReader:
     @property
     def plan(self) -> PlanHeader:
         """The plan, less its shards."""
-        return self._given_plan or self._stored_plan[0]
+        return self._known_plan or self._stored_plan[0]
 
     @cached_property
     def shards(self) -> list[Shard]:
         """All of the plan's shards, in its order."""
-        return self._given_plan.shards if self._given_plan else list(self.lazy_shards)
+        return self._known_plan.shards if self._known_plan else list(self.lazy_shards)
 
     @property
     def lazy_shards(self) -> LazyRecords[Shard]:
@@ -122,7 +122,7 @@ class RunReader:
     @cached_property
     def summary(self) -> Summary:
         """The summary. Raises `InputError` if the run has none yet."""
-        return self._given_summary or self.folder.summary()
+        return self._known_summary or self.folder.summary()
 
     @cached_property
     def decision(self) -> GateDecision | None:
@@ -131,7 +131,7 @@ class RunReader:
 
     def rows_of(self, model: str) -> list[ScoreRow]:
         """Return one model's rows of the summary, or none while there is no summary."""
-        if self._given_summary or "summary" in vars(self):
+        if self._known_summary or "summary" in vars(self):
             return [row for row in self.summary.rows if row.model == model]
         return list(self.lazy_rows_by_model.get(model, ()))
 
@@ -246,7 +246,7 @@ class RunReader:
 
     def _model_shards(self, model: str) -> list[Shard]:
         if model not in self._shards_of_model:
-            if self._given_plan or "shards" in vars(self):
+            if self._known_plan or "shards" in vars(self):
                 self._shards_of_model[model] = [shard for shard in self.shards if shard.model == model]
             else:
                 self._shards_of_model[model] = list(self._lazy_shards_by_model.get(model, ()))
@@ -291,7 +291,7 @@ class RunReader:
         pack = self._packs.get(file.url)
         if pack is not None:
             return pack
-        if self._scratch.total_bytes > _MOST_BYTES_KEPT:
+        if self._scratch.total_bytes > _MAX_SCRATCH_BYTES:
             return packs.Pack(file)
         pack = self._packs[file.url] = packs.Pack(file, self._scratch)
         return pack

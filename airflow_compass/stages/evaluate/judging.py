@@ -17,7 +17,7 @@ from airflow_compass.store import RunFolder
 
 log = logging.getLogger(__name__)
 
-_MOST_ATTEMPTS = 3
+_MAX_ATTEMPTS = 3
 _QUOTED_CHARACTERS = 120
 
 
@@ -41,7 +41,7 @@ class JudgeEpisode:
         """Return the last reply, with the usage and the words of all attempts."""
         request = self.request
         attempts: list[Reply] = []
-        while len(attempts) < _MOST_ATTEMPTS:
+        while len(attempts) < _MAX_ATTEMPTS:
             reply = await client.ask(request, use_cache=False)
             attempts.append(reply)
             if self.verdict_in(reply):
