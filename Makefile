@@ -2,25 +2,38 @@ PYTHON ?= python3
 VENV ?= .venv
 PORT ?= 8080
 BIN := $(VENV)/bin
-INSTALLED := $(VENV)/.installed
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+# Each of these empty files records that an installation is complete and up to date.
+DEMO_INSTALLED := $(VENV)/.installed-demo
+DEV_INSTALLED := $(VENV)/.installed
 
 # Without cached bytecode, each Airflow command takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo ui test quick lint bench generated constraints
+.PHONY: install install-demo demo ui test quick lint docs docs-serve bench generated constraints
 
-install: $(INSTALLED)
+install: $(DEV_INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+install-demo: $(DEMO_INSTALLED)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+
+# The demo imports a small part of its dependencies, so Python compiles that part when it is first used.
+$(DEMO_INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) --no-compile --editable '.[transformers]'
 	@touch $@
 
-demo: install
+$(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@ $(DEMO_INSTALLED)
+
+demo: install-demo
 	@$(BIN)/python scripts/local_airflow.py demo
 
-ui: install
+ui: install-demo
 	@$(BIN)/python scripts/local_airflow.py ui --port $(PORT)
 
 test: install
@@ -34,6 +47,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m mkdocs build --strict
+
+docs-serve: install
+	$(BIN)/python -m mkdocs serve
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
