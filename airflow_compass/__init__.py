@@ -24,8 +24,8 @@ __all__ = [
     "run",
 ]
 
-# Loaded on first use: Airflow imports this package while it is itself still being imported.
-_HOMES = {
+# Each name is imported on first use, because Airflow imports this package while it is itself still being imported.
+_MODULE_OF_NAME = {
     "CompassError": "errors",
     "DLCRunner": "operators",
     "EvalTaskGroup": "operators",
@@ -38,6 +38,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF_NAME[name]}"), name)

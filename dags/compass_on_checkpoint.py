@@ -20,15 +20,18 @@ from airflow_compass.notifications import LarkNotifier
 CHECKPOINTS = Asset("checkpoints")
 EVALUATION = "compass_evaluate_checkpoint"
 REGISTRY = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser() / "models"
-MOST_AT_A_TIME = 500
+MAX_NEW_RUNS = 500
 
 
 @task(inlets=[CHECKPOINTS])
-def without_a_run(inlet_events, ti) -> list[dict]:
-    """A run's id comes from its event, so no checkpoint is started twice."""
-    events = sorted(inlet_events[CHECKPOINTS], key=lambda event: event.id)
-    runs = [{"trigger_run_id": f"checkpoint_{event.id}", "conf": event.extra} for event in events]
-    return [run for run in runs if not ti.get_dr_count(EVALUATION, run_ids=[run["trigger_run_id"]])][:MOST_AT_A_TIME]
+def new_checkpoints(inlet_events, ti) -> list[dict]:
+    """Lists the runs to start. A run's id comes from its event, so no checkpoint is evaluated twice."""
+    new_runs = []
+    for event in sorted(inlet_events[CHECKPOINTS], key=lambda event: event.id):
+        run_id = f"checkpoint_{event.id}"
+        if not ti.get_dr_count(EVALUATION, run_ids=[run_id]):
+            new_runs.append({"trigger_run_id": run_id, "conf": event.extra})
+    return new_runs[:MAX_NEW_RUNS]
 
 
 @task
@@ -49,7 +52,7 @@ with DAG(
 ):
     TriggerDagRunOperator.partial(
         task_id="start", trigger_dag_id=EVALUATION, skip_when_already_exists=True, max_active_tis_per_dag=1
-    ).expand_kwargs(without_a_run())
+    ).expand_kwargs(new_checkpoints())
 
 with DAG(EVALUATION, schedule=None, params={"model": ""}, max_active_runs=1, doc_md=__doc__, tags=["compass"]):
     evaluate = EvalTaskGroup(

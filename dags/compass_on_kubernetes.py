@@ -1,4 +1,4 @@
-"""Evaluates in Kubernetes pods, with the store on S3. docs/kubernetes.md leads up to its first run."""
+"""Evaluates in Kubernetes pods, with the store on S3. docs/kubernetes.md describes the set-up."""
 
 from airflow.sdk import DAG
 

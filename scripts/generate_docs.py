@@ -14,14 +14,16 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 CATALOG = """\
 # The catalog
 
-{total} datasets and {generated} generated tests. Written by `scripts/generate_docs.py` from the entries;
-`compass datasets show NAME` gives an entry's prompt and subsets.
+The catalog has {total} datasets and {generated} generated tests, which a spec can use by name.
+`compass datasets show NAME` prints an entry's prompt and subsets. `make generated` writes this page from the entries.
+
+The column "Checked" says how far each entry has been tested:
 
 | Checked | Means | Datasets |
 |---|---|---|
-| `complete` | The entry loaded the complete real files, and its references score 100 | {complete} |
-| `sample` | The same on real rows: some of its subsets, another split, or a sample | {sample} |
-| `schema` | Only the fields that other published loaders read. It has never met a real row | {schema} |
+| `complete` | The entry has loaded the complete real files, and their reference answers score 100 | {complete} |
+| `sample` | The same check passed on part of the real data: some subsets, another split, or a sample | {sample} |
+| `schema` | The entry uses the fields that other published loaders read, but has never loaded a real row | {schema} |
 
 IFEval, MultiPL-E and Game of 24 have no reference replies, and the check calls no judge. Licences are those that
 the benchmarks are generally known under, so read the source's before you redistribute.
@@ -33,7 +35,8 @@ A total averages samples unless the table says otherwise.
 
 ## Departures from the authors' protocol
 
-Each run repeats those of its datasets. Prompts are the authors' where they publish them as a file (BBH, MMLU-Pro,
+A run prints the departures of the datasets that it uses.
+Prompts are the authors' where they publish them as a file (BBH, MMLU-Pro,
 GAOKAO-Bench, LawBench, LongBench, MT-Bench, MathVista), and otherwise this project's.
 
 | Name | Departure |
@@ -48,26 +51,51 @@ GAOKAO-Bench, LawBench, LongBench, MT-Bench, MathVista), and otherwise this proj
 """
 
 
-def catalog_line(entry: Entry) -> str:
+def describe_protocol(entry: Entry) -> str:
     scorer = entry.settings.get("scorer", "by subset")
-    protocol = [scorer if isinstance(scorer, str) else next(iter(scorer)), f"{entry.settings.get('shots', 0)}-shot"]
-    protocol += ["mean of subsets"] * (entry.average == "subsets") + ["also likelihoods"] * (len(entry.methods) > 1)
-    size = [f"{entry.size:,}"] if entry.size else []
-    size += [f"{len(entry.subsets)} subsets"] * bool(entry.subsets)
+    scorer_name = scorer if isinstance(scorer, str) else next(iter(scorer))
+    parts = [scorer_name, f"{entry.settings.get('shots', 0)}-shot"]
+    if entry.average == "subsets":
+        parts.append("mean of subsets")
+    if len(entry.methods) > 1:
+        parts.append("also likelihoods")
+    return ", ".join(parts)
+
+
+def describe_size(entry: Entry) -> str:
+    parts = []
+    if entry.size:
+        parts.append(f"{entry.size:,}")
+    if entry.subsets:
+        parts.append(f"{len(entry.subsets)} subsets")
+    return " in ".join(parts)
+
+
+def catalog_line(entry: Entry) -> str:
     title = entry.title if entry.source == "generated" else f"[{entry.title}]({entry.source})"
-    title += f", a variant of `{entry.variant_of}`" * bool(entry.variant_of)
-    cells = (f"`{entry.name}`", title, entry.category, " in ".join(size), ", ".join(protocol), entry.checked)
-    return f"| {' | '.join(cells)} | {entry.citation}; {entry.licence} |"
+    if entry.variant_of:
+        title += f", a variant of `{entry.variant_of}`"
+    cells = [
+        f"`{entry.name}`",
+        title,
+        entry.category,
+        describe_size(entry),
+        describe_protocol(entry),
+        entry.checked,
+        f"{entry.citation}; {entry.licence}",
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def catalog_page() -> str:
     entries = sorted(map(registry.find, registry.names()), key=lambda entry: (entry.category, entry.name))
-    counts = Counter("generated" if own.source == "generated" else own.checked for own in entries if not own.variant_of)
+    originals = [entry for entry in entries if not entry.variant_of]
+    counts = Counter("generated" if entry.source == "generated" else entry.checked for entry in originals)
     return CATALOG.format(
         **counts,
         total=counts.total() - counts["generated"],
         entries="\n".join(map(catalog_line, entries)),
-        departures="\n".join(f"| `{own.name}` | {own.departure} |" for own in entries if own.departure),
+        departures="\n".join(f"| `{entry.name}` | {entry.departure} |" for entry in entries if entry.departure),
         suites="\n".join(f"| `{name}` | {', '.join(members)} |" for name, members in SUITES.items()),
     )
 

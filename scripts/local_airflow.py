@@ -23,8 +23,18 @@ _START_SECONDS = 300
 
 
 class LocalAirflow:
+    """An Airflow with a SQLite database and one admin user.
+
+    Args:
+        home: Its `AIRFLOW_HOME`, which also gets the log of each command.
+        dags: Its DAG folder.
+        port: The API server's port. 0 takes a free one.
+        **variables: Further environment variables for its processes.
+    """
+
     def __init__(self, home: Path, dags: Path = ROOT / "dags", port: int = 0, **variables: str) -> None:
-        self.home, self.port = home.absolute(), port or free_port()
+        self.home = home.absolute()
+        self.port = port or free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.home.mkdir(parents=True, exist_ok=True)
         passwords = self.home / "passwords.json"
@@ -51,7 +61,7 @@ class LocalAirflow:
         }
 
     def command(self, *arguments: str, log: str) -> int:
-        """Run an Airflow command to its end, with its output in the log of that name."""
+        """Run an Airflow command to its end, with its output in the log of that name, and return its exit status."""
         return self._start(arguments, log).wait()
 
     def migrate(self) -> None:
@@ -63,21 +73,24 @@ class LocalAirflow:
 
     @contextlib.contextmanager
     def running(self, *, triggerer: bool = False) -> Iterator[None]:
+        """Keep the API server, the scheduler and the DAG processor running for the length of a `with` block."""
         components = [
             ("api-server", "--host", "127.0.0.1", "--port", str(self.port)),
             ("scheduler", "--skip-serve-logs"),
             ("dag-processor",),
-            *[("triggerer", "--skip-serve-logs")] * triggerer,
         ]
+        if triggerer:
+            components.append(("triggerer", "--skip-serve-logs"))
         with contextlib.ExitStack() as stack:
             processes = {}
             for arguments in components:
-                processes[arguments[0]] = self._start(arguments, arguments[0], own_group=True)
-                stack.callback(_stop, processes[arguments[0]])
-            self._await_health(processes)
+                name = arguments[0]
+                processes[name] = self._start(arguments, log=name, new_session=True)
+                stack.callback(_stop_process_group, processes[name])
+            self._wait_until_healthy(processes)
             yield
 
-    def _start(self, arguments: tuple[str, ...], log: str, *, own_group: bool = False) -> subprocess.Popen[bytes]:
+    def _start(self, arguments: tuple[str, ...], log: str, *, new_session: bool = False) -> subprocess.Popen[bytes]:
         with self.log(log).open("wb") as output:
             return subprocess.Popen(
                 [sys.executable, "-m", "airflow", *arguments],
@@ -86,17 +99,18 @@ class LocalAirflow:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
-                start_new_session=own_group,
+                start_new_session=new_session,
             )
 
-    def _await_health(self, processes: dict[str, subprocess.Popen[bytes]]) -> None:
+    def _wait_until_healthy(self, processes: dict[str, subprocess.Popen[bytes]]) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        health_url = f"{self.url}/api/v2/monitor/health"
         while time.monotonic() < deadline:
             for name, process in processes.items():
                 if process.poll() is not None:
                     raise SystemExit(f"Airflow's {name} stopped. See {self.log(name)}")
-            with contextlib.suppress(OSError), direct.open(f"{self.url}/api/v2/monitor/health", timeout=5) as reply:
+            with contextlib.suppress(OSError), without_proxy.open(health_url, timeout=5) as reply:
                 if json.load(reply)["scheduler"]["status"] == "healthy":
                     return
             time.sleep(0.5)
@@ -109,7 +123,7 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def _stop_process_group(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
         os.killpg(process.pid, signal.SIGTERM)
         process.wait(10)
@@ -119,6 +133,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
 
 
 def demo(airflow: LocalAirflow) -> int:
+    """Run the smallest example DAG, and print its scores."""
     print(f"Running the DAG compass_demo; the first time, it downloads a 270 MB model. Log: {airflow.log('demo')}")
     if airflow.command("dags", "test", "compass_demo", log="demo"):
         print(*airflow.log("demo").read_text().splitlines()[-40:], "The DAG run failed.", sep="\n", file=sys.stderr)
@@ -127,6 +142,7 @@ def demo(airflow: LocalAirflow) -> int:
 
 
 def ui(airflow: LocalAirflow) -> int:
+    """Run Airflow with the example DAGs until it is interrupted."""
     print("Starting Airflow, which takes about half a minute.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), airflow.running():
@@ -144,7 +160,7 @@ def main() -> int:
     sys.stdout.reconfigure(line_buffering=True)
     airflow = LocalAirflow(arguments.home, port=arguments.port)
     airflow.migrate()
-    return {"demo": demo, "ui": ui}[arguments.action](airflow)
+    return demo(airflow) if arguments.action == "demo" else ui(airflow)
 
 
 if __name__ == "__main__":

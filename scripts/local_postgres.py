@@ -13,17 +13,23 @@ from scripts.local_airflow import free_port
 
 
 def programs() -> Path | None:
-    """Debian keeps them off the PATH."""
-    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
-    return next((Path(path).resolve().parent for path in found if path), None)
+    """Return the folder of the server's programs, or None if they are not installed."""
+    initdb = shutil.which("initdb")
+    if initdb:
+        return Path(initdb).resolve().parent
+    # Debian keeps them off the PATH, in a folder for each version.
+    debian_initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return debian_initdb.resolve().parent if debian_initdb else None
 
 
 @contextlib.contextmanager
 def running_postgres() -> Iterator[str]:
-    """Yields the URL of its database."""
-    folder, port, password = programs(), free_port(), secrets.token_hex(8)
+    """Run a server for the length of a `with` block, and yield the URL of its database."""
+    folder = programs()
     if folder is None:
         raise SystemExit("PostgreSQL's initdb is not installed.")
+    port = free_port()
+    password = secrets.token_hex(8)
     # The server refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as home:

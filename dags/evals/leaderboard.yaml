@@ -1,4 +1,5 @@
-# Needs the Connection llm_gateway. Change a model's revision whenever the model changes: its replies are kept till then.
+# Needs the Connection llm_gateway.
+# Change a model's revision whenever the model changes. Until then, its cached replies are reused.
 name: nightly
 models:
   - {name: production, backend: openai, model: production, conn_id: llm_gateway, revision: "1"}

@@ -1,4 +1,4 @@
-"""Each DAG in dags/, run as `make demo` runs the first."""
+"""The example DAGs in dags/, run with `airflow dags test` as `make demo` does."""
 
 import json
 import subprocess
@@ -19,9 +19,11 @@ def airflow(tmp_path_factory, smollm2):
     return airflow
 
 
-def summary_of(airflow, dag_id):
+def run_dag(airflow, dag_id):
+    """Run a DAG to its end, and return the summary of its evaluation."""
     assert airflow.command("dags", "test", dag_id, log=dag_id) == 0, airflow.log(dag_id).read_text()[-5000:]
-    return json.loads((max((airflow.home / "compass").glob("2*")) / "summary/summary.json").read_text())
+    latest_run = max((airflow.home / "compass").glob("2*"))
+    return json.loads((latest_run / "summary/summary.json").read_text())
 
 
 def test_each_example_has_a_test():
@@ -36,14 +38,14 @@ def test_compass_demo(airflow, capfd):
 
 
 def test_compass_after_training(airflow):
-    candidate, base = summary_of(airflow, "compass_after_training")["rows"]
+    candidate, base = run_dag(airflow, "compass_after_training")["rows"]
     promoted = json.loads((airflow.home / "models/promoted.json").read_text())
     assert promoted["fingerprint"] == candidate["fingerprint"] != base["fingerprint"]
     assert promoted["scores"] == {"facts": candidate["score"]}
 
 
 def test_compass_by_hand(airflow):
-    summary = summary_of(airflow, "compass_by_hand")
+    summary = run_dag(airflow, "compass_by_hand")
     assert (summary["complete"], summary["rows"][0]["samples"]) == (True, 8)
 
 
@@ -51,24 +53,31 @@ def test_compass_with_a_judge(airflow, scripted):
     judge = scripted(lambda call: completion("Verdict: A" if "<reply_A-" in str(call.body) else "Grade: A"))
     connection = json.dumps({"conn_type": "compass_openai", "host": judge.url})
     assert airflow.command("connections", "add", "judge", "--conn-json", connection, log="connection") == 0
-    summary = summary_of(airflow, "compass_with_a_judge")
+    summary = run_dag(airflow, "compass_with_a_judge")
     scores = {(row["model"], row["dataset"], row["metric"]): row["score"] for row in summary["rows"]}
     assert (scores["brief", "sums", "accuracy"], scores["brief", "advice", "win_rate"]) == (100, 50)
     assert scores["brief", "advice", "first_answer_wins"] == 100
-    assert sum(own["llm_evaluated"] + own["judge_calls_saved"] for own in summary["cascades"]) == 4
+    assert sum(cascade["llm_evaluated"] + cascade["judge_calls_saved"] for cascade in summary["cascades"]) == 4
 
 
 def test_parsing_imports_nothing_heavy_reads_no_spec_and_opens_no_connection(airflow):
     script = """
 import glob, runpy, sys
 import airflow.sdk
-seen = []
-sys.addaudithook(lambda event, given: seen.append(str(given[0])) if event in ("open", "socket.connect") else None)
+
+opened = []
+def record(event, arguments):
+    if event in ("open", "socket.connect"):
+        opened.append(str(arguments[0]))
+sys.addaudithook(record)
+
 for path in glob.glob(sys.argv[1] + "/*.py"):
     runpy.run_path(path)
 heavy = ("torch", "transformers", "openai", "kubernetes", "great_expectations", "pandas", "scipy", "alembic")
 heavy += ("airflow_compass.stages", "airflow_compass.leaderboard")
-print([name for name in heavy if name in sys.modules], [item for item in seen if "evals/" in item or "<socket" in item])
+heavy_imports = [name for name in heavy if name in sys.modules]
+specs_and_sockets = [target for target in opened if "evals/" in target or "<socket" in target]
+print(heavy_imports, specs_and_sockets)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, ROOT / "dags"], env=airflow.environment, text=True)
     assert printed.splitlines()[-1] == "[] []"

@@ -13,7 +13,9 @@ from airflow_compass.cli import main
 
 
 @dataclass
-class Result:
+class CommandResult:
+    """What one `compass` command returned and printed, and the folder of its run if it named one."""
+
     status: int
     out: str
     err: str
@@ -29,8 +31,11 @@ class Result:
 
 
 class Project:
+    """Writes a user's files into a folder, and runs `compass` on them in this process."""
+
     def __init__(self, folder, capsys=None):
-        self.folder, self._capsys = folder, capsys
+        self.folder = folder
+        self._capsys = capsys
         self.work_dir = folder / "work"
 
     def write(self, name, content):
@@ -44,19 +49,20 @@ class Project:
 
     def sums(self, count=10, name="sums", marked=(), **keys):
         """A dataset that fake-llm gets right. The rows in `marked` hold the word POISON."""
-        rows = [
-            {
-                "question": f"{'POISON ' * (number in marked)}What is {number} + {len(name)}?",
-                "answer": number + len(name),
-            }
-            for number in range(count)
-        ]
+        rows = []
+        for number in range(count):
+            marker = "POISON " if number in marked else ""
+            rows.append({"question": f"{marker}What is {number} + {len(name)}?", "answer": number + len(name)})
         return {"name": name, "path": self.jsonl(f"{name}.jsonl", rows).name, **keys}
 
     def recorded(self, responses, dataset="quiz", name="recorded"):
         """A model that gives these replies in order. None leaves a line out."""
-        lines = [{"dataset": dataset, "index": index, "response": text} for index, text in enumerate(responses)]
-        path = self.jsonl(f"{name}.replies.jsonl", [line for line in lines if line["response"] is not None])
+        lines = [
+            {"dataset": dataset, "index": index, "response": response}
+            for index, response in enumerate(responses)
+            if response is not None
+        ]
+        path = self.jsonl(f"{name}.replies.jsonl", lines)
         return {"name": name, "backend": "recorded", "model": path.name}
 
     def spec(self, **spec):
@@ -67,7 +73,7 @@ class Project:
         status = main([str(argument) for argument in arguments])
         out, err = self._capsys.readouterr()
         folders = [line.removeprefix("Results: ") for line in out.splitlines() if line.startswith("Results: ")]
-        return Result(status, out, err, Path(folders[0]) if folders else None)
+        return CommandResult(status, out, err, Path(folders[0]) if folders else None)
 
     def run(self, *flags, **spec):
         return self.compass("run", self.spec(**spec), *flags)
@@ -75,20 +81,25 @@ class Project:
     def samples(self, *flags, run=None):
         result = self.compass("samples", run or self.work_dir, *flags)
         assert result.status == 0, result.err
-        lines = [json.loads(line) for line in result.out.splitlines()]
-        # It differs between any two runs.
-        assert all(line.pop("latency", 1) > 0 for line in lines)
-        return lines
+        samples = [json.loads(line) for line in result.out.splitlines()]
+        for sample in samples:
+            # The latency differs between any two runs, so it is removed before tests compare samples.
+            if "latency" in sample:
+                assert sample.pop("latency") > 0
+        return samples
 
 
 def png(colour, size=(32, 32)):
     from PIL import Image
 
-    Image.new("RGB", size, colour).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.new("RGB", size, colour).save(file, "PNG")
     return file.getvalue()
 
 
 def files_holding(text, folder):
+    """The files below a folder that contain the text, also in gzipped form."""
+
     def content(path):
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
 
@@ -96,6 +107,7 @@ def files_holding(text, folder):
 
 
 def wait_until(condition, seconds=120, pause=0.05):
+    """Call `condition` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
