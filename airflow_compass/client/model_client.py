@@ -19,7 +19,7 @@ from airflow_compass.records import Plan, PlannedModel, Reply, Request, Shard
 from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
 from airflow_compass.store.disk_collections import DiskDict
-from airflow_compass.store.packs import line_of
+from airflow_compass.store.packs import line_of, record_of
 
 Value = TypeVar("Value")
 Label = TypeVar("Label")
@@ -67,7 +67,7 @@ class ModelClient:
         """
         identity = self.cache.identity(request)
         if identity in self._received:
-            return Reply.model_validate_json(self._received[identity])
+            return record_of(Reply, self._received[identity])
         if use_cache and (reply := self.cache.get(request)):
             self._count(identity, reply)
             return reply

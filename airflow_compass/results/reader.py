@@ -199,7 +199,8 @@ class RunReader:
     def shard_verdicts(self, shard: Shard, dataset: str | None = None) -> Iterator[Verdict]:
         """Yield the shard's verdicts, or nothing if it is not scored."""
         if (pack := self._verdict_pack(shard)) is not None:
-            yield from map(Verdict.__pydantic_validator__.validate_json, self._lines(shard, pack, dataset))
+            for line in self._lines(shard, pack, dataset):
+                yield packs.record_of(Verdict, line)
 
     def answered_requests(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[Sample, Request, Reply]]:
         """Yield each request with its sample and its reply, or nothing if the shard has no replies."""
@@ -253,7 +254,7 @@ class RunReader:
         return self._shards_of_model[model]
 
     def _replies(self, shard: Shard, inference: Inference, dataset: str | None) -> Iterator[Reply]:
-        return map(Reply.__pydantic_validator__.validate_json, self._lines(shard, inference.pack, dataset))
+        return (packs.record_of(Reply, line) for line in self._lines(shard, inference.pack, dataset))
 
     def _lines(self, shard: Shard, pack: packs.Pack, dataset: str | None) -> Iterator[bytes]:
         """Yield the lines of a reply or verdict file that belong to a dataset."""

@@ -27,8 +27,10 @@ class ReplyCache:
     def get(self, key: str) -> Reply | None:
         """Return the reply with this key, or None. The first call takes stock of the files that are there."""
         for line in self._index.lines(key):
-            with contextlib.suppress(ValidationError):
-                return Reply.model_validate_json(line)
+            try:
+                return packs.record_of(Reply, line)
+            except ValidationError:
+                continue
         return None
 
     @cached_property

@@ -81,10 +81,9 @@ class CacheIndex:
     def _unpack(self, number: int) -> bool:
         """Copy a file's lines to the local disk. Returns False if it is gone or unreadable."""
         file = self._folder / self._names[number]
-        positions = self._unpacked[number] = {}
-        with _skipping_unreadable(file):
-            for key, line in _entries(file):
-                positions[key] = self._lines.append(line)
+        self._unpacked[number] = {}
+        with _skipping_unreadable(file), packs.decoding(file):
+            self._unpacked[number] = {key: self._lines.append(line) for key, line in _entries(file)}
             return True
         return False
 
@@ -92,10 +91,8 @@ class CacheIndex:
 def _entries(file: Location) -> Iterable[tuple[str, bytes]]:
     if file.name.endswith(LOG_SUFFIX):
         return read_appended(file)
-    pack = packs.Pack(file)
-    if len(pack.header["keys"]) != len(pack):
-        raise ValueError("its keys do not match its lines")
-    return zip(pack.header["keys"], pack, strict=True)
+    header, lines = packs.stream_pack(file)
+    return zip(header["keys"], lines, strict=True)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from airflow_compass.store.scratch import no_scratch
 Key = TypeVar("Key", bound=Hashable)
 
 _BYTES_IN_MEMORY = 2**19
+_BUFFER_BYTES = 2**16
 
 
 class DiskList:
@@ -22,11 +23,11 @@ class DiskList:
     """
 
     def __init__(self, items: Iterable[bytes] = ()) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, buffering=_BUFFER_BYTES)  # noqa: SIM115
         weakref.finalize(self, _discard, self._file)
         self._offsets = array("Q", [0])
         self._at_end = True
-        self._fault: OSError | None = None
+        self._error: OSError | None = None
         self._lock = threading.Lock()
         for item in items:
             self.append(item)
@@ -35,7 +36,7 @@ class DiskList:
         """Add an item, and return its position."""
         with self._lock:
             try:
-                if not self._fault:
+                if not self._error:
                     # Seeking would flush the buffer.
                     if not self._at_end:
                         self._file.seek(self._offsets[-1])
@@ -44,8 +45,8 @@ class DiskList:
                     self._offsets.append(self._offsets[-1] + len(item))
                     return len(self._offsets) - 2
             except OSError as error:
-                self._fault = error
-            raise no_scratch(self._fault)
+                self._error = error
+            raise no_scratch(self._error)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -58,13 +59,13 @@ class DiskList:
         start, stop = self._offsets[position], self._offsets[position + 1]
         with self._lock:
             try:
-                if not self._fault:
+                if not self._error:
                     self._at_end = False
                     self._file.seek(start)
                     return self._file.read(stop - start)
             except OSError as error:
-                self._fault = error
-            raise no_scratch(self._fault)
+                self._error = error
+            raise no_scratch(self._error)
 
     def __iter__(self) -> Iterator[bytes]:
         return map(self.__getitem__, range(len(self)))

@@ -1,13 +1,16 @@
 """The store's bulk format: gzipped JSON Lines whose first line is a header with the format's version."""
 
+import collections
 import gzip
+import io
 import itertools
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
+from isal import isal_zlib
 from pydantic_core import from_json
 
 from airflow_compass.errors import CompassError, InputError
@@ -15,8 +18,9 @@ from airflow_compass.records import FORMAT, Record
 from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.location import Location
 
+Stored = TypeVar("Stored", bound=Record)
+
 SUFFIX = ".jsonl.gz"
-_FAST_COMPRESSION = 3
 _GZIP = 16 + zlib.MAX_WBITS
 # Small, since prompts that share their examples unpack to a hundred times as much.
 _CHUNK = 2**14
@@ -34,32 +38,46 @@ class Pack:
         self._scratch = DiskList() if scratch is None else scratch
         self._chunks = [self._scratch.append(chunk) for chunk in location.chunks(_CHUNK)]
         with decoding(location):
-            self.header = parse_versioned(location, next(self._lines(), b""))
-            # Only the end tells whether any of it can be trusted.
-            self._count = sum(text.count(b"\n") for text in self._inflated()) - 1
+            self.header = parse_versioned(location, next(_split_lines(self._inflated()), b""))
+            # Only the checksum at the end tells whether any of it can be trusted.
+            collections.deque(self._inflated(), maxlen=0)
 
     def __len__(self) -> int:
-        return self._count
+        return sum(1 for _ in self)
 
     def __iter__(self) -> Iterator[bytes]:
-        return itertools.islice(self._lines(), 1, None)
-
-    def _lines(self) -> Iterator[bytes]:
-        unfinished: list[bytes] = []
-        for text in self._inflated():
-            *lines, rest = text.split(b"\n")
-            if lines:
-                lines[0] = b"".join([*unfinished, lines[0]])
-                unfinished = []
-                yield from lines
-            unfinished.append(rest)
+        return itertools.islice(_split_lines(self._inflated()), 1, None)
 
     def _inflated(self) -> Iterator[bytes]:
-        inflater = zlib.decompressobj(_GZIP)
-        for position in self._chunks:
-            yield inflater.decompress(self._scratch[position])
-        if not inflater.eof or inflater.unused_data:
-            raise ValueError("it does not end where it should")
+        return _inflate(self._scratch[position] for position in self._chunks)
+
+
+def stream_pack(location: Location) -> tuple[dict[str, Any], Iterator[bytes]]:
+    """Return a pack's header and its lines, in one pass. Use it inside `decoding`, and trust no line before the end."""
+    lines = _split_lines(_inflate(location.chunks(_CHUNK)))
+    return parse_versioned(location, next(lines, b"")), lines
+
+
+def _inflate(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    inflater = isal_zlib.decompressobj(_GZIP)
+    for chunk in chunks:
+        yield inflater.decompress(chunk)
+    if not inflater.eof or inflater.unused_data:
+        raise ValueError("it does not end where it should")
+
+
+def _split_lines(texts: Iterable[bytes]) -> Iterator[bytes]:
+    unfinished: list[bytes] = []
+    for text in texts:
+        # On long lines this is several times as fast as bytes.split.
+        for line in io.BytesIO(text):
+            if not line.endswith(b"\n"):
+                unfinished.append(line)
+            elif unfinished:
+                yield b"".join([*unfinished, line[:-1]])
+                unfinished = []
+            else:
+                yield line[:-1]
 
 
 def line_of(record: Record) -> bytes:
@@ -67,9 +85,16 @@ def line_of(record: Record) -> bytes:
     return record.__pydantic_serializer__.to_json(record, exclude_defaults=True)
 
 
+def record_of(record_type: type[Stored], line: bytes) -> Stored:
+    """Parse one line of a pack."""
+    record: Stored = record_type.__pydantic_validator__.validate_json(line)
+    return record
+
+
 def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[bytes]) -> None:
     """Write a pack, which appears whole or not at all."""
-    deflater = zlib.compressobj(_FAST_COMPRESSION, wbits=_GZIP)
+    # ISA-L writes ordinary gzip, about six times as fast as zlib and as small.
+    deflater = isal_zlib.compressobj(wbits=_GZIP)
     with location.writing(durable=True) as file:
         for line in itertools.chain([json.dumps({"format": FORMAT, **header}).encode()], lines):
             file.write(deflater.compress(line + b"\n"))
@@ -97,6 +122,6 @@ def decoding(location: Location) -> Iterator[None]:
     """Turn a failure to unpack or parse the file into a `DamagedError` that names it."""
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError) as error:
+    except (gzip.BadGzipFile, EOFError, zlib.error, isal_zlib.error, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise DamagedError(f"{location} is damaged ({reason}). Run the stage that wrote it again.") from None

@@ -2,9 +2,10 @@
 
 import hashlib
 import itertools
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
+
+from pydantic_core import from_json
 
 from airflow_compass.records import Preamble, Sample, characters
 from airflow_compass.store.disk_collections import DiskList
@@ -14,7 +15,10 @@ _STORED_SEPARATELY = {"preamble"}
 
 def sample_of(line: bytes, preamble: Preamble) -> Sample:
     """Parse a stored line, and give the sample its preamble back."""
-    return Sample(**json.loads(line), preamble=preamble)
+    fields = from_json(line, cache_strings="keys")
+    fields["preamble"] = preamble
+    sample: Sample = Sample.__pydantic_validator__.validate_python(fields)
+    return sample
 
 
 class Samples(Sequence[Sample]):
