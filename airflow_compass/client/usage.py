@@ -15,6 +15,8 @@ def add_usage(sums: Counter[str], run_name: str, reply: Reply | Judgment) -> Non
     sums[prefix + "replies"] += 1
     sums[prefix + "prompt_tokens"] += reply.prompt_tokens or 0
     sums[prefix + "reply_tokens"] += reply.reply_tokens or 0
-    sums["unmetered"] += reply.prompt_tokens is None
-    sums["timed"] += reply.seconds is not None
-    sums["microseconds"] += round(1e6 * (reply.seconds or 0))
+    if reply.prompt_tokens is None:
+        sums["unmetered"] += 1
+    if reply.seconds is not None:
+        sums["timed"] += 1
+        sums["microseconds"] += round(1e6 * reply.seconds)

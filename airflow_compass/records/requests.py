@@ -179,7 +179,11 @@ class Reply(Record):
         """Whether there is anything to score: it did not fail, and some turn is neither refused nor empty."""
         if self.error is not None:
             return False
-        return any(not turn.refused and (turn.options or turn.text.strip()) for turn in self.turns)
+        return self._is_answer or any(turn._is_answer for turn in self.earlier)
+
+    @property
+    def _is_answer(self) -> bool:
+        return not self.refused and bool(self.options or self.text.strip())
 
 
 def said(reply: Reply) -> Message:

@@ -17,6 +17,7 @@ from airflow_compass.records import (
     Request,
     Sample,
     SampleName,
+    SampleRange,
     ScoreRow,
     Shard,
     ShardProblem,
@@ -24,7 +25,7 @@ from airflow_compass.records import (
     Verdict,
 )
 from airflow_compass.records.decisions import GateDecision
-from airflow_compass.results.requests import range_requests, shard_names
+from airflow_compass.results.requests import RequestBuilder, range_samples, shard_names
 from airflow_compass.store import Location, RunFolder, packs
 from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.lazy_records import LazyRecords
@@ -187,8 +188,9 @@ class RunReader:
         """Yield each request with its sample, in the order of the stored replies and verdicts."""
         for piece in shard.pieces:
             if dataset in (None, piece.dataset):
-                samples = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)
-                yield from range_requests(self.plan, shard.model, piece, samples, self.folder.images.read)
+                build_request = RequestBuilder(self.plan, shard.model, piece, self.folder.images.read)
+                for name, sample in self._range_samples(shard, piece):
+                    yield sample, build_request(name, sample)
 
     def shard_replies(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Reply]]:
         """Yield each reply with its sample's name, or nothing if the shard has no replies."""
@@ -208,6 +210,14 @@ class RunReader:
             replies = self._replies(shard, inference, dataset)
             for (sample, request), reply in zip(self.requests(shard, dataset), replies, strict=True):
                 yield sample, request, reply
+
+    def answered_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Sample, Reply]]:
+        """Yield each sample with its name and its reply, or nothing if the shard has no replies."""
+        if inference := self.inference(shard):
+            pieces = [piece for piece in shard.pieces if dataset in (None, piece.dataset)]
+            samples = itertools.chain.from_iterable(self._range_samples(shard, piece) for piece in pieces)
+            for (name, sample), reply in zip(samples, self._replies(shard, inference, dataset), strict=True):
+                yield name, sample, reply
 
     def shard_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[SampleResult]:
         """Yield all that is stored of each sample, or nothing if the shard has no replies."""
@@ -252,6 +262,10 @@ class RunReader:
             else:
                 self._shards_of_model[model] = list(self._lazy_shards_by_model.get(model, ()))
         return self._shards_of_model[model]
+
+    def _range_samples(self, shard: Shard, piece: SampleRange) -> Iterator[tuple[SampleName, Sample]]:
+        stored = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)
+        return range_samples(self.plan, shard.model, piece, stored)
 
     def _replies(self, shard: Shard, inference: Inference, dataset: str | None) -> Iterator[Reply]:
         return (packs.record_of(Reply, line) for line in self._lines(shard, inference.pack, dataset))

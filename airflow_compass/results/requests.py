@@ -12,30 +12,40 @@ from airflow_compass.spec.models import Added
 Item = TypeVar("Item")
 
 
-def range_requests(
-    plan: PlanHeader, model: str, piece: SampleRange, samples: Iterable[Sample], read_image: Callable[[str], bytes]
-) -> Iterator[tuple[Sample, Request]]:
-    """Yield a request for each repeat of each sample, with the sample as this model is asked it."""
+def range_samples(
+    plan: PlanHeader, model: str, piece: SampleRange, stored_samples: Iterable[Sample]
+) -> Iterator[tuple[SampleName, Sample]]:
+    """Yield each repeat of each sample with its name, in the wording and the order of options that this model gets."""
     dataset = plan.datasets[piece.dataset]
     spec = plan.models[model].spec
-    decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in dataset.subsets}
-    for stored in samples:
-        worded = stored.worded_for(spec)
+    for stored in stored_samples:
+        sample = stored.worded_for(spec)
         for repeat in range(dataset.repeats):
-            sample = worded.as_asked(repeat)
-            request = Request(
-                SampleName(dataset.name, sample.subset, sample.index, repeat),
-                sample.preamble,
-                sample.question,
-                dataset.method,
-                sample.continuations,
-                decodings[sample.subset],
-                plan.seed,
-                sample.contexts,
-                same_as=repeat % (len(stored.rotations) + 1) if dataset.circular else None,
-                read_image=read_image,
-            )
-            yield sample, with_added_text(request, spec.add)
+            yield SampleName(dataset.name, sample.subset, sample.index, repeat), sample.as_asked(repeat)
+
+
+class RequestBuilder:
+    """Makes the requests that one model is sent for one range of a dataset's samples."""
+
+    def __init__(self, plan: PlanHeader, model: str, piece: SampleRange, read_image: Callable[[str], bytes]) -> None:
+        self._dataset = plan.datasets[piece.dataset]
+        self._decodings = {subset.name: piece.decoding.for_subset(subset.name) for subset in self._dataset.subsets}
+        self._seed, self._added, self._read_image = plan.seed, plan.models[model].spec.add, read_image
+
+    def __call__(self, name: SampleName, sample: Sample) -> Request:
+        request = Request(
+            name=name,
+            preamble=sample.preamble,
+            question=sample.question,
+            method=self._dataset.method,
+            continuations=sample.continuations,
+            decoding=self._decodings[sample.subset],
+            run_seed=self._seed,
+            contexts=sample.contexts,
+            same_as=name.repeat % (len(sample.rotations) + 1) if self._dataset.circular else None,
+            read_image=self._read_image,
+        )
+        return with_added_text(request, self._added)
 
 
 def with_added_text(request: Request, added: Added | None) -> Request:

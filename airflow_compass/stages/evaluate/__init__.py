@@ -37,30 +37,31 @@ def evaluate_shard(
         judge = ShardJudge(run, plan, shard, backends or BackendPool(lambda _: Access()), open_progress)
     failures: list[tuple[SampleName, str]] = []
 
-    def noted(verdict: Verdict) -> Verdict:
+    def note_failure(verdict: Verdict) -> Verdict:
         if verdict.error is not None:
             failures.append((verdict.name, verdict.error))
         return verdict
 
     with noting_problems(run, shard):
-        run.write_verdicts(shard, inference.content, map(noted, _shard_verdicts(reader, shard, judge)))
+        run.write_verdicts(shard, inference.content, map(note_failure, _shard_verdicts(reader, shard, judge)))
     retryable = judge.failure.retryable if judge and judge.failure else True
     require_tolerable(plan, shard, failures, retryable=retryable)
 
 
 def scores_last(plan: Plan, shard: Shard) -> bool:
-    """For one process that runs all shards: whether to score this one only when all are inferred.
+    """Whether a process that runs all shards should score this one only when all are inferred.
 
     It then has its baseline's replies, and a local judge and the models do not take turns at being loaded.
     """
-    return plan.compares(shard) or bool(plan.is_judged(shard) and plan.judge and plan.judge.loads_weights)
+    has_local_judge = plan.judge is not None and plan.judge.loads_weights
+    return plan.compares(shard) or (has_local_judge and plan.is_judged(shard))
 
 
 def _shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> Iterator[Verdict]:
     baseline_replies = _baseline_replies(run, shard)
     attempts = (
-        (request.name, Attempt(sample, reply, request.name, rival=baseline_replies.get(request.name)))
-        for sample, request, reply in run.answered_requests(shard)
+        (name, Attempt(sample, reply, name, rival=baseline_replies.get(name)))
+        for name, sample, reply in run.answered_samples(shard)
     )
     for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
         planned = run.plan.datasets[dataset]
@@ -68,7 +69,9 @@ def _shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> I
         if judge:
             scorer.consult(judge)
         verdicts = _verdicts(scorer, group)
-        yield from _all_rotations_or_none(verdicts, planned.repeats) if planned.circular else verdicts
+        if planned.circular:
+            verdicts = _require_all_rotations(verdicts, planned.repeats)
+        yield from verdicts
 
 
 def _baseline_replies(run: RunReader, shard: Shard) -> dict[SampleName, Reply]:
@@ -85,10 +88,12 @@ def _baseline_replies(run: RunReader, shard: Shard) -> dict[SampleName, Reply]:
 
 
 def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
+    """Return the name and the error of each sample that failed."""
     return [(verdict.name, verdict.error) for verdict in verdicts if verdict.error is not None]
 
 
 def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
+    # A scorer may read ahead, to run programs or ask a judge about many replies at once.
     attempts, ahead = itertools.tee(attempts)
     scores = scorer.score_all(attempt for _, attempt in ahead if attempt.reply.has_content)
     for name, attempt in attempts:
@@ -99,7 +104,7 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
             status=_status(score),
             scores=score.values,
             extracted=score.extracted,
-            cut_off=any(turn.cut_off for turn in reply.turns),
+            cut_off=reply.cut_off or any(turn.cut_off for turn in reply.earlier),
             dropped_examples=reply.dropped_examples,
             error=None if score.error is None else redact(score.error),
             note=score.note,
@@ -109,7 +114,8 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
         )
 
 
-def _all_rotations_or_none(verdicts: Iterable[Verdict], rotations: int) -> Iterator[Verdict]:
+def _require_all_rotations(verdicts: Iterable[Verdict], rotations: int) -> Iterator[Verdict]:
+    """Count a question as right only if each rotation of its options is, and as failed if any of them failed."""
     for question in questions(verdicts, rotations):
         error = next((verdict.error for verdict in question if verdict.error is not None), None)
         for verdict in question:

@@ -1,30 +1,37 @@
 """Planning what a judge adds to a run. Who judges, and against whom, is part of a dataset's protocol."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, abridged, suggest
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
 from airflow_compass.spec import Generation, ModelSpec, Spec
+from airflow_compass.stages.plan.sharding import Work
 
 _JUDGE_TOKENS = 2048
 
 
-def check_judging(spec: Spec, datasets: Mapping[str, PlannedDataset]) -> None:
+def check_judging(spec: Spec, datasets: Sequence[PlannedDataset]) -> None:
+    """Raise if a judged dataset lacks its judge or its baseline."""
     models = {model.name: model for model in spec.models}
-    for name, dataset in datasets.items():
+    for dataset in datasets:
+        name, baseline = dataset.name, dataset.baseline
         if dataset.judged and spec.judge is None:
             raise InputError(
                 f"Dataset {name!r} is scored by a judge, but the spec names none. "
                 "Add one, such as judge: {backend: openai, model: NAME}, or give the dataset another scorer."
             )
-        if (baseline := dataset.baseline) and baseline not in models:
+        if baseline and baseline not in models:
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} is no model. {suggest(baseline, models)}")
-        if baseline and (models[baseline].optional or name not in (models[baseline].datasets or [name])):
+        if baseline and (models[baseline].optional or not _runs_on(models[baseline], name)):
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} must run on it, and not be optional.")
         if dataset.judged and spec.judge and spec.judge.backend == "recorded":
-            judged = [model for model in spec.models if name in (model.datasets or [name]) and model.name != baseline]
+            judged = [model for model in spec.models if _runs_on(model, name) and model.name != baseline]
             _require_recorded_replies(name, judged)
+
+
+def _runs_on(model: ModelSpec, dataset: str) -> bool:
+    return not model.datasets or dataset in model.datasets
 
 
 def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None:
@@ -42,16 +49,21 @@ def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None
         )
 
 
-def with_generation(judge: PlannedModel) -> PlannedModel:
-    most = min(_JUDGE_TOKENS, judge.window // 4) if judge.window else _JUDGE_TOKENS
-    generation = Generation(max_tokens=most).then(judge.spec.generation)
+def with_judge_defaults(judge: PlannedModel) -> PlannedModel:
+    """Give the judge room to reason, unless its spec sets `max_tokens`. Most of a small window stays for the prompt."""
+    max_tokens = min(_JUDGE_TOKENS, judge.window // 4) if judge.window else _JUDGE_TOKENS
+    generation = Generation(max_tokens=max_tokens).then(judge.spec.generation)
     return judge.model_copy(update={"spec": judge.spec.model_copy(update={"generation": generation})})
 
 
-def as_judged(dataset: PlannedDataset, judge: PlannedModel | None, baseline: object) -> PlannedDataset:
-    """`baseline` is all that decides the baseline model's replies."""
-    if not (dataset.judged and judge):
+def with_judge_in_protocol(dataset: PlannedDataset, judge: PlannedModel | None, work: Sequence[Work]) -> PlannedDataset:
+    """Add the judge, and all that decides the baseline's replies, to the protocols of a judged dataset."""
+    if not dataset.judged or judge is None:
         return dataset
-    who = (judge.fingerprint, Decoding.of(judge.spec.generation).digest, baseline)
-    subsets = [own.model_copy(update={"protocol": digest(own.protocol, *who)}) for own in dataset.subsets]
-    return dataset.model_copy(update={"protocol": digest(dataset.protocol, *who), "subsets": subsets})
+    baseline = None
+    for item in work:
+        if item.model.spec.name == dataset.baseline and item.dataset.name == dataset.name:
+            baseline = (item.model.fingerprint, item.decoding.digest)
+    judging = (judge.fingerprint, Decoding.of(judge.spec.generation).digest, baseline)
+    subsets = [subset.model_copy(update={"protocol": digest(subset.protocol, *judging)}) for subset in dataset.subsets]
+    return dataset.model_copy(update={"protocol": digest(dataset.protocol, *judging), "subsets": subsets})

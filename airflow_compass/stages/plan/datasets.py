@@ -1,0 +1,120 @@
+"""Loading a spec's datasets, storing their samples, and pinning their protocols."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from airflow_compass.datasets import Dataset, load_dataset
+from airflow_compass.digest import digest
+from airflow_compass.errors import InputError
+from airflow_compass.records import PlannedDataset, PlannedSubset
+from airflow_compass.scoring import open_scorer
+from airflow_compass.scoring.metrics import declared_directions, higher_is_better, tried_metrics
+from airflow_compass.spec import Spec
+from airflow_compass.stages.plan.gates import gated_datasets
+from airflow_compass.stages.plan.quality import inspect_dataset
+from airflow_compass.store import RunFolder
+from airflow_compass.store.samples import Samples
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    """A dataset whose samples are in the run's folder."""
+
+    planned: PlannedDataset
+    source: Dataset
+    """As it was loaded, but without its samples, so that only one dataset's are held at a time."""
+    metrics: list[str]
+    """The names of its scorer's metrics, as far as they are known."""
+
+
+def store_datasets(spec: Spec, run: RunFolder) -> dict[str, StoredDataset]:
+    """Load, check and store each dataset that some model runs on."""
+    stored = {}
+    for dataset in spec.datasets:
+        if any(not model.datasets or dataset.name in model.datasets for model in spec.models):
+            stored[dataset.name] = _store(load_dataset(dataset, spec.seed), spec, run)
+    return stored
+
+
+def check_groups(spec: Spec, datasets: Mapping[str, StoredDataset]) -> None:
+    """Raise if a group would average scores that have no meaningful mean."""
+    for group, members in spec.groups.items():
+        lower_is_better = []
+        for name in members:
+            if name not in datasets or not datasets[name].metrics:
+                continue
+            planned, primary = datasets[name].planned, datasets[name].metrics[0]
+            if not planned.metric(primary).bounded:
+                raise InputError(f"groups.{group}: the {primary} of {name!r} is no score from 0 to 100. Take it out.")
+            if higher_is_better(planned, primary, primary) is False:
+                lower_is_better.append(name)
+        if 0 < len(lower_is_better) < len(members):
+            raise InputError(
+                f"groups.{group}: lower is better on {lower_is_better[0]!r} but not on all its datasets, "
+                "so their mean would say nothing. Give each direction a group of its own."
+            )
+
+
+def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
+    scorer = open_scorer(dataset.scorer)
+    scorer.require_tools(dataset.samples)
+    metrics = _known_metrics(dataset, spec)
+    content = digest(dataset.samples.subsets)
+    run.images.write(dataset.images)
+    run.write_samples(content, dataset.samples)
+
+    average = dataset.entry.average if dataset.entry else "samples"
+    protocol = [content, *_scoring_identity(dataset)]
+    if average != "samples":
+        protocol.append(average)
+    planned = PlannedDataset(
+        name=dataset.spec.name,
+        content=content,
+        protocol=digest(*protocol),
+        method=dataset.method,
+        scorer=dataset.scorer,
+        metrics=list(dataset.metrics or ()),
+        repeats=dataset.rotations or dataset.spec.repeats,
+        average=average,
+        k=sorted(set(dataset.spec.k or ())),
+        circular=bool(dataset.rotations),
+        has_images=bool(dataset.images),
+        judged=scorer.uses_judge,
+        baseline=scorer.baseline,
+        directions=declared_directions(dataset, metrics),
+        subsets=_plan_subsets(dataset),
+        mean_prompt_length=dataset.samples.characters // len(dataset.samples),
+    )
+    findings = inspect_dataset(dataset, planned, spec, run)
+    without_samples = replace(dataset, samples=Samples(()), images={}, notices=[*dataset.notices, *findings])
+    return StoredDataset(planned, without_samples, metrics)
+
+
+def _plan_subsets(dataset: Dataset) -> list[PlannedSubset]:
+    subsets = []
+    for name, count, content in dataset.samples.subsets:
+        if dataset.scorer.traits.per_subset:
+            # A subset's protocol must not depend on which others were chosen.
+            protocol = digest(content, dataset.method, dataset.scorer.settings["scorers"][name])
+        else:
+            protocol = digest(content, *_scoring_identity(dataset))
+        subsets.append(
+            PlannedSubset(name=name, samples=count, protocol=protocol, drawn=dataset.samples.drawn.get(name))
+        )
+    return subsets
+
+
+def _scoring_identity(dataset: Dataset) -> tuple[object, ...]:
+    """Return the method's and the scorer's part of a protocol. Where a user's scorer file lies is no part of it."""
+    scorer = dataset.scorer
+    return dataset.method, scorer.name.rpartition(":")[2], scorer.settings, scorer.version
+
+
+def _known_metrics(dataset: Dataset, spec: Spec) -> list[str]:
+    """Name the scorer's metrics. A user's scorer may cost money, so it is tried only where a direction needs them."""
+    if not dataset.scorer.is_users:
+        return list(dataset.metrics or ())
+    is_compared = any(gate.baseline and dataset.spec.name in gated_datasets(gate, spec) for gate in spec.gates)
+    if is_compared or dataset.spec.metrics:
+        return tried_metrics(dataset)
+    return []

@@ -1,0 +1,83 @@
+"""Deciding how one model is asked one dataset, and refusing what cannot work."""
+
+from airflow_compass.errors import InputError
+from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
+from airflow_compass.spec import Spec
+from airflow_compass.stages.plan.datasets import StoredDataset
+from airflow_compass.stages.plan.sharding import Work
+
+
+def plan_work(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -> Work:
+    """Check that the model can be asked the dataset, and settle the generation settings. Warnings go to `notices`."""
+    if model.unavailable:
+        return Work(model, dataset.planned, Decoding())
+    _check_abilities(model, dataset.planned)
+    if dataset.planned.method != "gen":
+        return Work(model, dataset.planned, Decoding())
+    return Work(model, dataset.planned, _decoding(model, dataset, notices))
+
+
+def check_repeats(work: Work, spec: Spec, notices: list[str]) -> None:
+    """Raise if the same reply would be bought again and again, unless the user asked for that."""
+    model, dataset = work.model, work.dataset
+    if dataset.repeats == 1 or dataset.circular or model.reuse == "never":
+        return
+    where = _where(model, dataset)
+    if dataset.method != "gen":
+        raise InputError(f"{where}: likelihoods are the same at each of its {dataset.repeats} repeats. Remove repeats.")
+    if work.decoding.temperature or model.always_samples:
+        return
+    dataset_spec = next(candidate for candidate in spec.datasets if candidate.name == dataset.name)
+    if model.spec.generation.then(dataset_spec.generation).temperature != 0:
+        raise InputError(
+            f"{where}: without a temperature, its {dataset.repeats} repeats would buy the same reply each time. "
+            "Give the dataset or the model one, such as generation: {temperature: 0.7}. "
+            "To see how far greedy replies vary, write temperature: 0."
+        )
+    notices.append(f"{where}: the temperature is 0, so its {dataset.repeats} repeats will hardly differ.")
+
+
+def _check_abilities(model: PlannedModel, dataset: PlannedDataset) -> None:
+    where = _where(model, dataset)
+    if dataset.has_images and not model.sees_images:
+        raise InputError(
+            f"{where}: the dataset has images, which this model cannot be shown. Use a chat model that reads them, on "
+            "an API, transformers or vllm. To ask without them, set images: [] on the dataset."
+        )
+    if dataset.method not in model.methods:
+        raise InputError(
+            f"{where}: the {model.spec.backend} backend gives no likelihoods, which the method {dataset.method} "
+            "needs. All models get the same method, so set method: gen on the dataset."
+        )
+    if dataset.method != "gen" and dataset.scorer.traits.needs_greedy and model.spec.backend != "transformers":
+        raise InputError(
+            f"{where}: the {model.spec.backend} backend does not tell whether a continuation is the greedy one. "
+            "Set method: gen on the dataset."
+        )
+
+
+def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -> Decoding:
+    source, where = dataset.source, _where(model, dataset.planned)
+    from_catalog = source.suggested_generation(chat=model.spec.chat is not False)
+    from_spec = model.spec.generation.then(source.spec.generation)
+    decoding = Decoding.of(from_catalog.then(from_spec))
+    if from_spec.max_tokens is None:
+        decoding = decoding.model_copy(update={"subset_max_tokens": source.subset_max_tokens})
+    # Only a local model is held to a dataset's minimum, as in the tool that the dataset comes from.
+    if model.loads_weights and source.min_tokens > model.ingredients["options"].get("min_tokens", 0):
+        decoding = decoding.model_copy(update={"min_tokens": source.min_tokens})
+    if model.window and model.reply_shares_window and decoding.max_tokens >= model.window:
+        raise InputError(
+            f"{where}: max_tokens is {decoding.max_tokens}, which leaves no room for a prompt in the model's window "
+            f"of {model.window} tokens. Lower generation.max_tokens."
+        )
+    if decoding.max_tokens < (from_catalog.max_tokens or 0):
+        notices.append(
+            f"{where}: max_tokens is {decoding.max_tokens}, below the catalog's {from_catalog.max_tokens}, "
+            "so replies may be cut off."
+        )
+    return decoding
+
+
+def _where(model: PlannedModel, dataset: PlannedDataset) -> str:
+    return f"Model {model.spec.name!r} on {dataset.name!r}"

@@ -1,0 +1,64 @@
+"""Pinning a spec's models and its judge."""
+
+from collections.abc import Sequence
+
+from airflow_compass.backends import Backend
+from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.datasets.loading import sample_ids
+from airflow_compass.errors import CompassError, InputError
+from airflow_compass.records import PlannedModel
+from airflow_compass.results.reader import RunReader
+from airflow_compass.spec import ModelSpec, Spec
+from airflow_compass.stages.plan.datasets import StoredDataset
+from airflow_compass.stages.plan.judge import with_judge_defaults
+from airflow_compass.store import ReplyCache, RunFolder
+
+
+class ModelPlanner:
+    """Asks each model's backend who the model is, and whether it can do its work. Warnings are added to `notices`."""
+
+    def __init__(self, spec: Spec, run: RunFolder, backends: BackendPool, notices: list[str]) -> None:
+        self._spec, self._run, self._backends, self._notices = spec, run, backends, notices
+        self._reader = RunReader(run)
+
+    def plan_model(self, model: ModelSpec, datasets: Sequence[StoredDataset]) -> PlannedModel:
+        """Pin a model. An optional one that cannot be found is planned as unavailable."""
+        try:
+            return self._pin(model, datasets)
+        except CompassError as error:
+            if not model.optional:
+                raise
+            self._notices.append(f"The optional model {model.name!r} is left out. {error}")
+            return PlannedModel(spec=model, ingredients={}, source=model.model, reuse="never", unavailable=str(error))
+
+    def plan_judge(self, datasets: Sequence[StoredDataset]) -> PlannedModel | None:
+        """Pin the spec's judge, or return None if no dataset needs one."""
+        if self._spec.judge is None or not any(dataset.planned.judged for dataset in datasets):
+            return None
+        judge = with_judge_defaults(self._pin(self._spec.judge, []))
+        self._check_ids(self._open(self._spec.judge), datasets)
+        return judge
+
+    def _pin(self, spec: ModelSpec, datasets: Sequence[StoredDataset]) -> PlannedModel:
+        backend = self._open(spec)
+        if self._spec.max_cost is not None and backend.BILLS and not spec.prices:
+            raise InputError(f"Model {spec.name!r}: max_cost needs its prices, such as {{input: 0.5, output: 2}}.")
+        model = backend.resolve()
+        self._notices += backend.check_work({dataset.planned.name: dataset.planned for dataset in datasets})
+        self._check_ids(backend, datasets)
+        if ReplyCache(self._run.reply_root(model, self._spec.cache_dir), model.fingerprint).is_empty():
+            self._notices += backend.probe()
+        if model.reuse == "within_run":
+            self._notices.append(
+                f"Model {spec.name!r} has no revision, so its replies are reused only within this run. "
+                "To reuse them across runs, set a revision, and change it whenever the model changes."
+            )
+        return model
+
+    def _open(self, model: ModelSpec) -> Backend:
+        return self._backends.open(model, self._run.cache_root(self._spec.cache_dir))
+
+    def _check_ids(self, backend: Backend, datasets: Sequence[StoredDataset]) -> None:
+        for dataset in datasets:
+            samples = self._reader.stored_samples(dataset.planned.content, 0, dataset.planned.samples)
+            backend.check_ids(dataset.planned.name, sample_ids(dataset.source.spec, samples))
