@@ -1,6 +1,8 @@
-"""OpenCompass's .meta.json, beside a file that a spec of ours names."""
+"""Applying OpenCompass's .meta.json files, which lie beside the data files that a spec names."""
 
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from airflow_compass.opencompass.custom_datasets import custom_dataset, read_meta
 from airflow_compass.spec import DatasetSpec, Spec
@@ -8,16 +10,16 @@ from airflow_compass.spec.validation import validate
 
 log = logging.getLogger(__name__)
 
-_PROMPT = ("prompt", "base_cue")
-# The keys of a spec that each of the file's decides. The others keep our defaults, and not OpenCompass's.
-_DECIDES = {
+_PROMPT_KEYS = ("prompt", "base_cue")
+# The keys of a spec that each key of the file decides. All others keep our defaults, and not OpenCompass's.
+_SPEC_KEYS = {
     "data_type": ("choices",),
     "options": ("choices",),
     "output_column": ("answer",),
     "infer_method": ("method",),
-    "human_prompt": _PROMPT,
-    "bot_prompt": _PROMPT,
-    "template": _PROMPT,
+    "human_prompt": _PROMPT_KEYS,
+    "bot_prompt": _PROMPT_KEYS,
+    "template": _PROMPT_KEYS,
     "evaluator": ("scorer",),
     "evaluator_kwargs": ("scorer",),
     "test_range": ("first",),
@@ -29,23 +31,37 @@ _DECIDES = {
 
 
 def with_meta_files(spec: Spec) -> Spec:
-    return spec.model_copy(update={"datasets": [_completed(dataset) for dataset in spec.datasets]})
+    """Return the spec with each dataset completed from its file's .meta.json. The spec's own keys win."""
+    return spec.model_copy(update={"datasets": [_with_meta_file(dataset) for dataset in spec.datasets]})
 
 
-def _completed(dataset: DatasetSpec) -> DatasetSpec:
-    if not (dataset.path and dataset.meta and (meta := read_meta({"path": dataset.path}))):
+def _with_meta_file(dataset: DatasetSpec) -> DatasetSpec:
+    if not dataset.path or not dataset.meta:
         return dataset
-    method = dataset.method and ("gen" if dataset.method == "gen" else "ppl")
-    given = {"encoding": dataset.encoding, "sheet": dataset.sheet, "output_column": dataset.answer}
-    whole = custom_dataset({"path": dataset.path, "infer_method": method, **given})
-    own = dataset.model_dump(exclude_defaults=True)
-    decided = {key for stated in meta for key in _DECIDES.get(stated, ())} - {*own, *_PROMPT * ("prompt" in own)}
-    if dataset.limit:
-        decided.discard("first")
-    if meta.get("data_type") == "circular-mcq" and "scorer" not in own:
-        decided.add("scorer")
-    taken = {key: value for key, value in whole.items() if key in decided}
+    meta = read_meta({"path": dataset.path})
+    if not meta:
+        return dataset
+    overrides = {"encoding": dataset.encoding, "sheet": dataset.sheet, "output_column": dataset.answer}
+    if dataset.method:
+        overrides["infer_method"] = "gen" if dataset.method == "gen" else "ppl"
+    translated = custom_dataset({"path": dataset.path, **overrides})
+
+    from_spec = dataset.model_dump(exclude_defaults=True)
+    keys = _keys_to_take(meta, from_spec)
+    from_file = {key: value for key, value in translated.items() if key in keys}
     file = f"{dataset.path}.meta.json"
-    if taken:
-        log.warning("Dataset %r takes %s from %s.", dataset.name, ", ".join(taken), file)
-    return validate(DatasetSpec, taken | own | {"meta": False}, file)
+    if from_file:
+        log.warning("Dataset %r takes %s from %s.", dataset.name, ", ".join(from_file), file)
+    return validate(DatasetSpec, from_file | from_spec | {"meta": False}, file)
+
+
+def _keys_to_take(meta: Mapping[str, Any], from_spec: Mapping[str, Any]) -> set[str]:
+    """Return the spec's keys that the file decides, and that the spec leaves open."""
+    keys = {key for meta_key in meta for key in _SPEC_KEYS.get(meta_key, ())}
+    if meta.get("data_type") == "circular-mcq":
+        keys.add("scorer")
+    if "prompt" in from_spec:
+        keys -= set(_PROMPT_KEYS)
+    if from_spec.get("limit"):
+        keys.discard("first")
+    return keys - set(from_spec)

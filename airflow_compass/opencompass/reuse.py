@@ -1,195 +1,232 @@
-"""Replies that need not be asked for again: those that OpenCompass left in a run's folder, and the station's."""
+"""Reusing the replies that OpenCompass left in a run's folder, or that a station holds, so as not to ask again."""
 
 import contextlib
 import hashlib
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
-from airflow_compass.opencompass.export.predictions import prediction_files, read_json, read_predictions
-from airflow_compass.opencompass.foreign_replies import ORIGIN, ByPrompt, foreign_model, snapshot_models, stated_model
-from airflow_compass.opencompass.station import asked, exact_replies, station_file
+from airflow_compass.opencompass.foreign_replies import ORIGIN, RepliesByPrompt
+from airflow_compass.opencompass.json_files import read_json_object
+from airflow_compass.opencompass.model_identity import model_from_config, model_from_replies, models_in_snapshot
+from airflow_compass.opencompass.prediction_files import find_prediction_files, read_predictions
+from airflow_compass.opencompass.station import StationEntry, requests_digest, station_file
 from airflow_compass.records import FORMAT, Plan, PlannedModel, Reply, Request, Sample, Shard
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.results.usage import count_usage
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.plan.reuse import objection
-from airflow_compass.store import Location, RunFolder, packs
+from airflow_compass.store import Location, RunFolder
 
 log = logging.getLogger(__name__)
 
-_Take = Callable[[Request], Reply | None]
-_LACKING = Reply(error="OpenCompass left no prediction for this prompt.", retryable=False)
+_ReplySource = Callable[[Request], Reply | None]
+"""Gives the reply to each of a pair's requests, if it has one. It must be called for all of them, in order."""
+
+_NO_PREDICTION = Reply(error="OpenCompass left no prediction for this prompt.", retryable=False)
 
 
 def is_foreign(run: RunFolder) -> bool:
+    """Whether the folder holds a run of OpenCompass's, which no plan of ours has taken over."""
     return not run.has_plan() and (run.location / "predictions").exists()
 
 
 class Adoption:
+    """Fills a run's shards with replies that exist already, in OpenCompass's shape.
+
+    They come from the predictions that OpenCompass left in the same folder, or else from a station.
+
+    Args:
+        run: The folder of the run to fill. It may be one of OpenCompass's.
+        station: The station to read from, if any.
+    """
+
     def __init__(self, run: RunFolder, station: str | None) -> None:
-        self._run, self._station = run, station
-        self._originals = run.location / ORIGIN
-        self._users = self._originals / "adopted.json"
-        """By pair, the model and settings that first took over its predictions."""
-        self._is_new = is_foreign(run)
         if station and not Location.of(station).exists():
             raise no_such_file("The station", station)
+        self._folder = run
+        self._station = station
+        self._is_first_reuse = is_foreign(run)
+        self._originals = run.location / ORIGIN
+        self._claims_file = self._originals / "adopted.json"
+        """For each pair, the digest of the model and the requests that first took over its predictions."""
 
     @property
     def has_sources(self) -> bool:
-        return bool(self._station) or self._is_new or self._users.exists()
+        """Whether there is anywhere to take replies from."""
+        return bool(self._station) or self._is_first_reuse or self._claims_file.exists()
 
     def require_same_models(self, spec: Spec) -> None:
         """Raise if the run is OpenCompass's, and its predictions cannot count for the spec's models."""
-        if not self._is_new:
+        if not self._is_first_reuse:
             return
-        configs = self._run.location / "configs"
-        snapshots = [(configs / name).read() for name in configs.names() if name.endswith(".py")]
-        noted = [keys for snapshot in snapshots for keys in snapshot_models(snapshot)]
+        snapshots = self._folder.location / "configs"
+        configs = [
+            config
+            for name in snapshots.names()
+            if name.endswith(".py")
+            for config in models_in_snapshot((snapshots / name).read())
+        ]
         for model in spec.models:
-            for keys in [keys for keys in noted if keys.get("abbr") == model.name] or [{}]:
-                if why := objection(model, None, stated_model(model, keys), needs_revision=spec.is_gated):
+            namesakes = [config for config in configs if config.get("abbr") == model.name]
+            # A model that no snapshot describes is checked too, since a gate needs to know its revision.
+            for config in namesakes or [{}]:
+                if reason := objection(model, None, model_from_config(model, config), needs_revision=spec.is_gated):
                     raise InputError(
-                        f"{self._run.location}: its predictions do not count for the model {model.name!r}, since "
-                        f"{why}. Leave out -r to ask the model, or score the folder as it is with compass import."
+                        f"{self._folder.location}: its predictions do not count for the model {model.name!r}, since "
+                        f"{reason}. Leave out -r to ask the model, or score the folder as it is with compass import."
                     )
 
     @contextlib.contextmanager
     def keeping_originals(self) -> Iterator[None]:
-        """Our files will take the place of OpenCompass's. If they never get to, its folder is left as it was."""
-        if not self._is_new:
+        """Keep a copy of OpenCompass's files, which ours will replace. If the block fails, leave all as it was."""
+        if not self._is_first_reuse:
             yield
             return
-        root = self._run.location
-        before = {folder: set((root / folder).names()) for folder in (".", "configs")}
+        root = self._folder.location
+        names_before = {folder: set((root / folder).names()) for folder in (".", "configs")}
         try:
-            for kind in ("predictions", "results"):
-                (root / kind).copy_to(self._originals / kind)
-            self._users.write(json.dumps({"format": FORMAT}).encode())
+            for folder in ("predictions", "results"):
+                (root / folder).copy_to(self._originals / folder)
+            self._claims_file.write(json.dumps({"format": FORMAT}).encode())
             yield
         except BaseException:
-            for folder, names in before.items():
+            for folder, names in names_before.items():
                 for name in set((root / folder).names()) - names:
                     (root / f"{folder}/{name}").remove()
             raise
         log.info("OpenCompass's own predictions and results are kept in %s.", self._originals)
 
     def fitted(self, spec: Spec) -> Spec:
-        """Replies are taken over for a whole shard or not at all, so each must hold one dataset."""
+        """Return the spec with one dataset in each shard, since replies are reused for a whole shard or not at all."""
         if not self.has_sources:
             return spec
-        names = [dataset.name for dataset in spec.datasets]
-        folders = [self._originals / f"predictions/{model.name}" for model in spec.models]
+        datasets = [dataset.name for dataset in spec.datasets]
         # The predictions keep the names of their parts.
-        parts = max(spec.outputs.parts, *(len(prediction_files(own, name, names)) for own in folders for name in names))
+        part_counts = [
+            len(self._original_files((model.name, dataset), datasets)) for model in spec.models for dataset in datasets
+        ]
         return spec.model_copy(
             update={
                 "sharding": spec.sharding.model_copy(update={"per_model": None}),
                 "models": [model.model_copy(update={"sharding": None}) for model in spec.models],
-                "outputs": spec.outputs.model_copy(update={"parts": parts}),
+                "outputs": spec.outputs.model_copy(update={"parts": max(spec.outputs.parts, *part_counts)}),
             }
         )
 
-    def model_behind(self, given: ModelSpec, datasets: Sequence[str]) -> tuple[PlannedModel, Location | None]:
-        """What stands for a model that is not to be asked, and the station's file that says so, if one does."""
-        content, in_station = hashlib.sha256(), None
-        for name in datasets:
-            files = prediction_files(self._originals / f"predictions/{given.name}", name, datasets)
-            if not files and self._station and (file := station_file(self._station, (given.name, name))).exists():
-                noted = read_json(file)
-                if exact := _exact(file, noted):
-                    return PlannedModel(**exact[0]["model"]), file
-                files, in_station = [file], file
-                stated = stated_model(given, _noted_model(noted))
+    def model_behind(self, model: ModelSpec, datasets: Sequence[str]) -> tuple[PlannedModel, Location | None]:
+        """Return what stands in the plan for a model that is not to be asked, and the station's file that says so.
+
+        The file is None where all of the model's replies come from the run's own folder.
+        """
+        replies_hash = hashlib.sha256()
+        last_entry = None
+        for dataset in datasets:
+            files = self._original_files((model.name, dataset), datasets)
+            if not files and (entry := self._station_entry((model.name, dataset))):
+                if exact := entry.exact_replies():
+                    return exact.model, entry.file
+                files, last_entry = [entry.file], entry
             for file in files:
-                content.update(file.read())
-        model = foreign_model(given, content.hexdigest())
-        return model.model_copy(update={"spec": stated.spec}) if in_station else model, in_station
+                replies_hash.update(file.read())
+        planned = model_from_replies(model, replies_hash.hexdigest())
+        if last_entry is None:
+            return planned, None
+        spec = model_from_config(model, last_entry.model_config).spec
+        return planned.model_copy(update={"spec": spec}), last_entry.file
 
     def adopt(self, plan: Plan, *, partly: bool) -> None:
-        """Complete the shards whose replies are all there. `partly` also takes those that lack some."""
-        for pair, shards in shards_by_pair(plan.shards).items() if self.has_sources else ():
-            if all(map(self._run.is_inferred, shards)):
+        """Store the replies of each shard whose replies are all there. `partly` also takes shards that lack some."""
+        if not self.has_sources:
+            return
+        run = RunReader(self._folder, plan)
+        for pair, shards in shards_by_pair(plan.shards).items():
+            if all(run.is_inferred(shard) for shard in shards):
                 continue
-            take = self._from_folder(plan, pair, shards) or self._from_station(plan, pair)
-            if take is None:
+            source = self._folder_source(run, pair) or self._station_source(run, pair)
+            if source is None:
                 continue
-            count = 0
-            for shard in shards:
-                replies = [
-                    _whole(take(request), sample) for sample, request in RunReader(self._run, plan).requests(shard)
-                ]
-                found = sum(reply.error is None for reply in replies)
-                if (found == len(replies) or (partly and found)) and not self._run.is_inferred(shard):
-                    self._run.write_replies(shard, replies, count_usage(self._run.name, replies))
-                    count += found
-            if count:
+            if count := sum(_fill_shard(run, shard, source, allow_partial=partly) for shard in shards):
                 log.info("%s / %s: took over %d replies.", *pair, count)
             else:
                 log.warning("%s / %s: the replies that were found are for other prompts, or too few.", *pair)
 
-    def _from_folder(self, plan: Plan, pair: Pair, shards: Sequence[Shard]) -> _Take | None:
-        files = prediction_files(self._originals / f"predictions/{pair[0]}", pair[1], plan.datasets)
+    def _original_files(self, pair: Pair, all_datasets: Sequence[str]) -> list[Location]:
+        model, dataset = pair
+        return find_prediction_files(self._originals / f"predictions/{model}", dataset, all_datasets)
+
+    def _station_entry(self, pair: Pair) -> StationEntry | None:
+        if not self._station:
+            return None
+        file = station_file(self._station, pair)
+        return StationEntry(file) if file.exists() else None
+
+    def _folder_source(self, run: RunReader, pair: Pair) -> _ReplySource | None:
+        model, dataset = pair
+        files = self._original_files(pair, list(run.plan.datasets))
         if not files:
             return None
-        model, method = plan.models[pair[0]], plan.datasets[pair[1]].method
-        if ORIGIN not in model.ingredients:
-            users, user = read_json(self._users), digest(model.fingerprint, asked(RunReader(self._run, plan), pair))
-            if users.setdefault("/".join(pair), user) != user:
-                log.warning("%s / %s has changed since it took over OpenCompass's predictions, so it is asked.", *pair)
-                return None
-            self._users.write(json.dumps(users).encode())
-        records = [record for file in files for record in read_predictions(file)]
-        trial = ByPrompt(records, method)
-        if self._is_new and not any(trial.take(own) for _, own in RunReader(self._run, plan).requests(shards[0])):
+        if not self._claim(run, pair):
+            log.warning("%s / %s has changed since it took over OpenCompass's predictions, so it is asked.", *pair)
+            return None
+        replies = RepliesByPrompt(read_predictions(files), run.plan.datasets[dataset].method)
+        first_requests = run.requests(run.shards_of(model, dataset)[0])
+        if self._is_first_reuse and not any(replies.has_reply(request) for _, request in first_requests):
             raise InputError(
-                f"{self._run.location}: the predictions of {pair[0]} on {pair[1]} answer other prompts than this "
+                f"{self._folder.location}: the predictions of {model} on {dataset} answer other prompts than this "
                 "dataset's. Name the dataset as opencompass:CONFIG, or score the folder as it is with compass import."
             )
-        return ByPrompt(records, method).take
+        return replies.take
 
-    def _from_station(self, plan: Plan, pair: Pair) -> _Take | None:
-        if not self._station or not (file := station_file(self._station, pair)).exists():
+    def _claim(self, run: RunReader, pair: Pair) -> bool:
+        """Tie a pair's predictions to this model and these requests. Returns False if they are tied to others."""
+        model = run.plan.models[pair[0]]
+        if ORIGIN in model.ingredients:
+            # Such a model is nothing but these predictions.
+            return True
+        claims = read_json_object(self._claims_file)
+        claim = digest(model.fingerprint, requests_digest(run, pair))
+        if claims.setdefault("/".join(pair), claim) != claim:
+            return False
+        self._claims_file.write(json.dumps(claims).encode())
+        return True
+
+    def _station_source(self, run: RunReader, pair: Pair) -> _ReplySource | None:
+        entry = self._station_entry(pair)
+        if entry is None:
             return None
-        content = read_json(file)
-        if not isinstance(content.get("predictions"), list):
-            raise InputError(f"{file}: expected a list under 'predictions'. Restore the file, or remove it.")
-        model, exact = plan.models[pair[0]], _exact(file, content)
-        if exact:
-            why = objection(model.spec, model, PlannedModel(**exact[0]["model"]), needs_revision=True)
+        model, dataset = run.plan.models[pair[0]], run.plan.datasets[pair[1]]
+        records, exact = entry.predictions, entry.exact_replies()
+        if exact is None:
+            reason = objection(model.spec, None, model_from_config(model.spec, entry.model_config), needs_revision=True)
         else:
-            why = objection(model.spec, None, stated_model(model.spec, _noted_model(content)), needs_revision=True)
-        if not why and exact and content["cfg"]["datasets"]["requests"] != asked(RunReader(self._run, plan), pair):
-            why = "their samples, prompts or generation settings differ"
-        if why:
-            log.warning("The replies in %s are not used, since %s.", file, why)
+            reason = objection(model.spec, model, exact.model, needs_revision=True)
+            if not reason and exact.requests_digest != requests_digest(run, pair):
+                reason = "their samples, prompts or generation settings differ"
+        if reason:
+            log.warning("The replies in %s are not used, since %s.", entry.file, reason)
             return None
-        if not exact:
-            return ByPrompt(content["predictions"], plan.datasets[pair[1]].method).take
-        lines = iter(exact[1])
+        if exact is None:
+            return RepliesByPrompt(records, dataset.method).take
+        lines = iter(exact.lines)
         return lambda _: Reply.model_validate_json(next(lines))
 
 
-def _noted_model(content: dict[str, Any]) -> dict[str, Any]:
-    """What a station's file says of its model."""
-    cfg = content.get("cfg")
-    noted = cfg.get("models") if isinstance(cfg, dict) else None
-    return noted if isinstance(noted, dict) else {}
+def _fill_shard(run: RunReader, shard: Shard, source: _ReplySource, *, allow_partial: bool) -> int:
+    """Store the shard's replies if the source has enough of them, and return how many it took over."""
+    replies = [_complete_reply(source(request), sample) for sample, request in run.requests(shard)]
+    count = sum(reply.error is None for reply in replies)
+    is_enough = count > 0 if allow_partial else count == len(replies)
+    if not is_enough or run.is_inferred(shard):
+        return 0
+    run.folder.write_replies(shard, replies, count_usage(run.folder.name, replies))
+    return count
 
 
-def _whole(reply: Reply | None, sample: Sample) -> Reply:
-    """A reply to its first turn does not answer a conversation."""
-    return reply if reply and len(reply.earlier) == len(sample.later_turns) else _LACKING
-
-
-def _exact(file: Location, content: dict[str, Any]) -> tuple[dict[str, Any], list[bytes]] | None:
-    """The stored replies beside a station's file, unless OpenCompass has written that file."""
-    try:
-        pack = packs.Pack(exact_replies(file))
-        return (pack.header, list(pack)) if pack.header["content"] == content["cfg"]["datasets"]["replies"] else None
-    except (FileNotFoundError, packs.DamagedError, KeyError, TypeError):
-        return None
+def _complete_reply(reply: Reply | None, sample: Sample) -> Reply:
+    """Return the reply if it answers all of the sample's turns, and otherwise a failure."""
+    if reply is None or len(reply.earlier) != len(sample.later_turns):
+        return _NO_PREDICTION
+    return reply

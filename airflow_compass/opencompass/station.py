@@ -1,75 +1,102 @@
-"""The result station: a folder that several people's runs fill, as DATASET/MODEL.json."""
+"""The files of a result station: a folder that several people's runs fill, as DATASET/MODEL.json."""
 
 import hashlib
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from airflow_compass.digest import digest
-from airflow_compass.errors import UnavailableError
-from airflow_compass.opencompass.export.json_stream import write_json
-from airflow_compass.opencompass.export.predictions import prediction_files, read_json, read_predictions
-from airflow_compass.redaction import redact
+from airflow_compass.errors import InputError
+from airflow_compass.opencompass.json_files import read_json_object, write_json
+from airflow_compass.records import PlannedModel
 from airflow_compass.results.reader import Pair, RunReader
 from airflow_compass.store import Location, packs
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class ExactReplies:
+    """The replies as we stored them. OpenCompass's shape has no place for a cut-off or a refusal."""
+
+    model: PlannedModel
+    requests_digest: str | None
+    lines: packs.Pack
+
+
+class StationEntry:
+    """One model's result on one dataset, as a station holds it."""
+
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        self._content = read_json_object(file)
+
+    @property
+    def predictions(self) -> list[Any]:
+        records = self._content.get("predictions")
+        if not isinstance(records, list):
+            raise InputError(f"{self.file}: expected a list under 'predictions'. Restore the file, or remove it.")
+        return records
+
+    @property
+    def model_config(self) -> dict[str, Any]:
+        """What the file says of the model that answered."""
+        cfg = self._content.get("cfg")
+        model = cfg.get("models") if isinstance(cfg, dict) else None
+        return model if isinstance(model, dict) else {}
+
+    def exact_replies(self) -> ExactReplies | None:
+        """Return the replies that we left beside the file, or None if OpenCompass wrote or replaced the file."""
+        try:
+            pack = packs.Pack(_exact_replies_file(self.file))
+            dataset = self._content["cfg"]["datasets"]
+            if pack.header["content"] != dataset["replies"]:
+                return None
+        except (FileNotFoundError, packs.DamagedError, KeyError, TypeError):
+            return None
+        return ExactReplies(PlannedModel(**pack.header["model"]), dataset.get("requests"), pack)
 
 
 def station_file(station: str, pair: Pair) -> Location:
-    return Location.of(station) / f"{pair[1]}/{pair[0]}.json"
+    model, dataset = pair
+    return Location.of(station) / f"{dataset}/{model}.json"
 
 
-def exact_replies(file: Location) -> Location:
-    """Beside the file, the replies as they were stored. OpenCompass's shape has no place for a cut-off or a refusal."""
-    return file.parent / f".{file.name}{packs.SUFFIX}"
-
-
-def asked(run: RunReader, pair: Pair) -> str:
-    """The digest of all that decides a pair's requests."""
-    plan = run.plan
-    dataset = plan.datasets[pair[1]]
-    pieces = run.shards_of(*pair)[0].pieces
-    decoding = next(piece.decoding for piece in pieces if piece.dataset == dataset.name)
-    seed = plan.seed if decoding.temperature else None
-    return digest(dataset.content, dataset.method, dataset.repeats, decoding.digest, seed)
-
-
-def save_to_station(reader: RunReader, pairs: Sequence[Pair]) -> None:
-    run, plan = reader.folder, reader.plan
-    station = plan.outputs.station or ""
-    try:
-        new = {pair for pair in pairs if plan.outputs.station_overwrite or not station_file(station, pair).exists()}
-        for pair in filter(new.__contains__, pairs):
-            _save(reader, pair, [packs.line_of(result.reply) for result in reader.samples(*pair)])
-    except OSError as error:
-        raise UnavailableError(
-            redact(f"Cannot write to the station {station}: {error}. The scores are in {run.location}.")
-        ) from None
-    kept = f" {len(pairs) - len(new)} that were there stay; --station-overwrite replaces them."
-    log.info("Saved %d results to the station %s.%s", len(new), station, kept * (len(new) < len(pairs)))
-
-
-def _save(reader: RunReader, pair: Pair, replies: list[bytes]) -> None:
-    run, plan = reader.folder, reader.plan
-    model, dataset, file = plan.models[pair[0]], plan.datasets[pair[1]], station_file(plan.outputs.station or "", pair)
-    files = prediction_files(run.location / f"predictions/{pair[0]}", dataset.name, plan.datasets)
-    content = hashlib.sha256(b"\n".join(replies)).hexdigest()
-    packs.write_pack(exact_replies(file), {"content": content, "model": model.model_dump(mode="json")}, replies)
+def write_station_entry(
+    file: Location, run: RunReader, pair: Pair, *, predictions: Sequence[Any], results: Mapping[str, Any]
+) -> None:
+    """Write a result in OpenCompass's shape, and its exact replies in a hidden file beside it."""
+    model_name, dataset_name = pair
+    model = run.plan.models[model_name]
+    reply_lines = [packs.line_of(result.reply) for result in run.samples(*pair)]
+    replies_digest = hashlib.sha256(b"\n".join(reply_lines)).hexdigest()
+    header = {"content": replies_digest, "model": model.model_dump(mode="json")}
+    packs.write_pack(_exact_replies_file(file), header, reply_lines)
     cfg = {
         "models": {
-            "abbr": pair[0],
+            "abbr": model_name,
             "type": model.spec.backend,
             "path": model.spec.model,
             "revision": model.spec.revision,
             "fingerprint": model.fingerprint,
         },
         "datasets": {
-            "abbr": pair[1],
-            "protocol": dataset.protocol,
-            "requests": asked(reader, pair),
-            "replies": content,
+            "abbr": dataset_name,
+            "protocol": run.plan.datasets[dataset_name].protocol,
+            "requests": requests_digest(run, pair),
+            "replies": replies_digest,
         },
     }
-    predictions = [record for part in files for record in read_predictions(part)]
-    results = read_json(run.location / f"results/{pair[0]}/{pair[1]}.json")
     write_json(file, {"predictions": predictions, "results": results, "cfg": cfg})
+
+
+def requests_digest(run: RunReader, pair: Pair) -> str:
+    """Return the digest of all that decides a model's requests on a dataset."""
+    model_name, dataset_name = pair
+    dataset = run.plan.datasets[dataset_name]
+    first_shard = run.shards_of(model_name, dataset_name)[0]
+    decoding = next(piece.decoding for piece in first_shard.pieces if piece.dataset == dataset_name)
+    seed = run.plan.seed if decoding.temperature else None
+    return digest(dataset.content, dataset.method, dataset.repeats, decoding.digest, seed)
+
+
+def _exact_replies_file(file: Location) -> Location:
+    return file.parent / f".{file.name}{packs.SUFFIX}"

@@ -10,9 +10,9 @@ import yaml
 from airflow_compass import Leaderboard
 from airflow_compass.backends.prompts import as_text
 from airflow_compass.hooks import access_for
-from airflow_compass.opencompass.export.json_stream import json_items
-from airflow_compass.opencompass.export.predictions import compared
-from airflow_compass.opencompass.foreign_replies import ByPrompt
+from airflow_compass.opencompass.export.json_stream import streaming_json
+from airflow_compass.opencompass.export.predictions import likelihood_record
+from airflow_compass.opencompass.foreign_replies import RepliesByPrompt
 from airflow_compass.records import Option, Preamble, Reply, Request, Sample, SampleName
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.spec import load_spec
@@ -175,9 +175,9 @@ def test_an_import_trusts_no_score_that_its_details_do_not_give(lab, foreign):
 @pytest.mark.parametrize(("head", "numbered"), [(None, {}), ({"f1": 0.5}, None), ({"f1": 0.5}, {"type": "GEN"})])
 def test_streamed_json_is_what_the_standard_library_writes(tmp_path, count, head, numbered):
     items = [{"prompt": [f"第{number}\n"], "gold": None} for number in range(count)]
-    with json_items(Location.of(tmp_path / "file.json"), head=head, numbered=numbered) as add:
+    with streaming_json(Location.of(tmp_path / "file.json"), [] if numbered is None else numbered, fields=head) as stream:
         for item in items:
-            add(item)
+            stream.add(item)
     whole = items if numbered is None else numbered | {str(at): item for at, item in enumerate(items)}
     expected = json.dumps(head | {"details": whole} if head else whole, indent=4, ensure_ascii=False)
     assert (tmp_path / "file.json").read_text(encoding="utf-8") == expected
@@ -224,12 +224,12 @@ def test_likelihoods_are_written_and_read_back():
     )
     sample = Sample(index=0, preamble=request.preamble, question=request.question, reference="A")
     options = [Option(text=" A", logprob=-2.0, tokens=7), Option(text=" B", logprob=-1.0, tokens=7)]
-    record = compared(sample, request, Reply(prompt=as_text(request), options=options))
+    record = likelihood_record(sample, Reply(prompt=as_text(request), options=options), "ppl")
     assert list(record) == ["in-context examples", "origin_prompt", "label: A", "label: B", "prediction", "gold"]
     assert (record["in-context examples"], record["prediction"]) == ("Q: 1? A\n\n", "B")
     assert record["label: B"] == {"testing input": "Q: 2? B", "prompt": "Q: 2? B", "PPL": 1.0, "BPB": 1.0}
     for letter in "AB":
         record[f"label: {letter}"]["prompt"] = f"Q: 1? A\nQ: 2? {letter}"
-    assert ByPrompt([record], "loglikelihood").take(request) is None
-    taken = ByPrompt([record], "ppl").take(request)
+    assert RepliesByPrompt([record], "loglikelihood").take(request) is None
+    taken = RepliesByPrompt([record], "ppl").take(request)
     assert [(own.logprob, own.tokens) for own in taken.options] == [(-2, 7), (-1, 7)]

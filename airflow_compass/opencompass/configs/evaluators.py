@@ -1,14 +1,15 @@
-"""OpenCompass's evaluators, as our scorers."""
+"""Translating OpenCompass's evaluators into our scorers."""
 
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from airflow_compass.errors import abridged
-from airflow_compass.opencompass.configs.templates import BRIDGE, judge_prompt
-from airflow_compass.opencompass.configs.values import Context, Keys, without_blanks
+from airflow_compass.opencompass.configs.context import TranslationContext
+from airflow_compass.opencompass.configs.sections import BRIDGE_ADVICE, ConfigSection
+from airflow_compass.opencompass.configs.templates import judge_messages
+from airflow_compass.opencompass.configs.values import without_blanks
 
-_SCORERS: dict[str, Any] = {
+_SCORER_OF_EVALUATOR: dict[str, Any] = {
     "AccEvaluator": "exact",
     "AccwithDetailsEvaluator": "exact",
     "OptionSimAccEvaluator": "choice",
@@ -21,62 +22,82 @@ _SCORERS: dict[str, Any] = {
     "math_evaluator": "math",
     "mcq_rule_evaluator": {"exact": {"read": "stated"}},
 }
-_JUDGES = ("GenericLLMEvaluator", "llm_evaluator")
-_CASCADES = ("CascadeEvaluator", "cascade_evaluator")
-# Each scorer does the work of these postprocessors, in its own way.
-_EXTRACTORS = {
-    "choice": ("first_option", "first_capital", "last_option", "last_capital"),
-    "math": ("math",),
-    "number": ("gsm8k",),
+_JUDGE_EVALUATORS = ("GenericLLMEvaluator", "llm_evaluator")
+_CASCADE_EVALUATORS = ("CascadeEvaluator", "cascade_evaluator")
+# The scorer that does each postprocessor's work, in its own way.
+_SCORER_OF_POSTPROCESSOR = {
+    "first_option": "choice",
+    "first_capital": "choice",
+    "last_option": "choice",
+    "last_capital": "choice",
+    "math": "math",
+    "gsm8k": "number",
 }
 
 
-def read_scorer(evaluator: Keys, postprocessor: str, context: Context) -> Any:
-    """`postprocessor` is the dataset's own. The evaluator may have one too."""
-    kind = evaluator.kind("AccEvaluator")
+def translate_evaluator(evaluator: ConfigSection, context: TranslationContext, dataset_postprocessor: str = "") -> Any:
+    """Return the spec's `scorer`. Both the dataset and its evaluator may name a postprocessor."""
+    class_name = evaluator.take_type("AccEvaluator")
     scorer: Any
-    if kind in _CASCADES:
-        steps = [read_scorer(evaluator.part(key), "", context) for key in ("rule_evaluator", "llm_evaluator")]
-        scorer = {"cascade": {"steps": steps, "parallel": evaluator.take("parallel", kind == "CascadeEvaluator")}}
-    elif kind in _JUDGES:
-        scorer = _judge(evaluator, context)
-    elif kind in _SCORERS:
-        scorer = _SCORERS[kind]
-        evaluator.skip("options", "version")
+    if class_name in _CASCADE_EVALUATORS:
+        steps = [translate_evaluator(evaluator.take_section(key), context) for key in ("rule_evaluator", "llm_evaluator")]
+        scorer = {"cascade": {"steps": steps, "parallel": evaluator.take("parallel", class_name == "CascadeEvaluator")}}
+    elif class_name in _JUDGE_EVALUATORS:
+        scorer = _translate_judge(evaluator, context)
+    elif class_name in _SCORER_OF_EVALUATOR:
+        scorer = _SCORER_OF_EVALUATOR[class_name]
+        evaluator.ignore("options", "version")
     else:
-        raise evaluator.error(f"{kind} is not supported. Use one of {abridged([*_SCORERS, *_JUDGES, *_CASCADES], 20)}.")
-    for name in (postprocessor, evaluator.part("pred_postprocessor").kind()):
-        stem = name.replace("-", "_").partition("_postprocess")[0]
-        if scorer == "exact" and stem in _EXTRACTORS["choice"]:
+        supported = abridged([*_SCORER_OF_EVALUATOR, *_JUDGE_EVALUATORS, *_CASCADE_EVALUATORS], 20)
+        raise evaluator.error(f"{class_name} is not supported. Use one of {supported}.")
+
+    for postprocessor in (dataset_postprocessor, evaluator.take_section("pred_postprocessor").take_type()):
+        stem = postprocessor.replace("-", "_").partition("_postprocess")[0]
+        # Reasoning is always set apart here.
+        if stem in ("", "extract_non_reasoning_content"):
+            continue
+        needed_scorer = _SCORER_OF_POSTPROCESSOR.get(stem)
+        if scorer == "exact" and needed_scorer == "choice":
             scorer = "choice"
-        elif stem not in ("", "extract_non_reasoning_content", *_EXTRACTORS.get(str(scorer), ())):
-            raise evaluator.error(f"the pred_postprocessor {name} is not supported with {kind}. {BRIDGE}")
-    evaluator.finish()
+        if scorer != needed_scorer:
+            raise evaluator.error(
+                f"the pred_postprocessor {postprocessor} is not supported with {class_name}. {BRIDGE_ADVICE}"
+            )
+    evaluator.reject_rest()
     return scorer
 
 
-def has_options(scorer: Any) -> bool:
-    return "choice" in (scorer["cascade"]["steps"] if isinstance(scorer, dict) and "cascade" in scorer else [scorer])
+def needs_options(scorer: Any) -> bool:
+    """Whether a translated scorer, or a step of its cascade, reads a reply as one of the question's options."""
+    if isinstance(scorer, dict) and "cascade" in scorer:
+        return "choice" in scorer["cascade"]["steps"]
+    return bool(scorer == "choice")
 
 
-def name_judge(values: Mapping[str, Any], keys: Keys, context: Context) -> None:
-    if context.judge not in (None, values):
-        raise keys.error("a run has one judge, and this is another. Give all datasets the same judge_cfg.")
-    context.judge = values
-
-
-def _judge(evaluator: Keys, context: Context) -> Any:
-    name_judge(evaluator.take("judge_cfg") or _judge_of_the_environment(evaluator), evaluator, context)
-    if (reader := evaluator.part("dict_postprocessor").kind()) not in ("", "generic_llmjudge_postprocess"):
-        raise evaluator.error(f"the dict_postprocessor {reader} is not supported. Our judge scorer takes a pattern.")
-    # It loads the same rows a second time.
-    evaluator.skip("dataset_cfg", "keep_predictions")
-    prompt = judge_prompt(evaluator.part("prompt_template")) or evaluator.take("prompt")
+def _translate_judge(evaluator: ConfigSection, context: TranslationContext) -> Any:
+    context.set_judge(evaluator.take("judge_cfg") or _judge_from_environment(evaluator), evaluator)
+    postprocessor = evaluator.take_section("dict_postprocessor").take_type()
+    if postprocessor not in ("", "generic_llmjudge_postprocess"):
+        raise evaluator.error(
+            f"the dict_postprocessor {postprocessor} is not supported. Our judge scorer takes a pattern."
+        )
+    # Its dataset_cfg only loads the same rows a second time.
+    evaluator.ignore("dataset_cfg", "keep_predictions")
+    prompt = judge_messages(evaluator.take_section("prompt_template")) or evaluator.take("prompt")
     return {"judge": {"prompt": prompt}} if prompt else "judge"
 
 
-def _judge_of_the_environment(evaluator: Keys) -> dict[str, Any]:
-    model, key, url = (os.environ.get(f"OC_JUDGE_{name}") for name in ("MODEL", "API_KEY", "API_BASE"))
+def _judge_from_environment(evaluator: ConfigSection) -> dict[str, Any]:
+    """Return the judge that OpenCompass uses where a `judge_cfg` is empty."""
+    model = os.environ.get("OC_JUDGE_MODEL")
     if not model:
         raise evaluator.error("it names no judge. Give a judge_cfg, or set OC_JUDGE_MODEL and OC_JUDGE_API_KEY.")
-    return without_blanks({"type": "OpenAISDK", "path": model, "key": key, "openai_api_base": url, "temperature": 0})
+    return without_blanks(
+        {
+            "type": "OpenAISDK",
+            "path": model,
+            "key": os.environ.get("OC_JUDGE_API_KEY"),
+            "openai_api_base": os.environ.get("OC_JUDGE_API_BASE"),
+            "temperature": 0,
+        }
+    )

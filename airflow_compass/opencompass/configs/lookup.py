@@ -10,109 +10,129 @@ from airflow_compass.datasets import registry
 from airflow_compass.datasets.opencompass_names import usual_names
 from airflow_compass.errors import InputError, abridged, nearest
 from airflow_compass.opencompass.configs import bundled
-from airflow_compass.opencompass.configs.datasets import named_dataset, translate_datasets
+from airflow_compass.opencompass.configs.context import TranslationContext
+from airflow_compass.opencompass.configs.datasets import translate_dataset_name, translate_datasets
+from airflow_compass.opencompass.configs.execution import execute_config
 from airflow_compass.opencompass.configs.models import translate_model
-from airflow_compass.opencompass.configs.running import run_config
-from airflow_compass.opencompass.configs.summarizers import read_summarizer
-from airflow_compass.opencompass.configs.values import Context, require_list
+from airflow_compass.opencompass.configs.summarizers import translate_summarizer
+from airflow_compass.opencompass.configs.values import require_list
 from airflow_compass.spec.suites import SUITES
 
 log = logging.getLogger(__name__)
 
 
 def find_models(names: Sequence[str], config_dir: str | Path) -> list[dict[str, Any]]:
-    models: list[dict[str, Any]] = []
+    """Return the spec's models for the names given to --models."""
+    files = _config_files(config_dir, "models")
+    models = []
     notices: list[str] = []
     for name in names:
-        own = _files(config_dir, "models")
-        found = _match(name, [*own, *bundled.built_in_models()], "model", own)
-        file = own.get(found)
-        listed = _variable(file, "models") if file else [bundled.built_in_model(found)]
-        for position, values in enumerate(require_list(listed, f"{file}: models")):
-            model = translate_model(values, f"{file or found}, models[{position}]", file, notices)
-            if not file:
-                # A built-in model is greedy by our default. The user has not asked for greedy repeats.
-                model.pop("generation", None)
+        match = _first_match(name, files, bundled.built_in_models(), "model")
+        if isinstance(match, Path):
+            for position, config in enumerate(require_list(_read_variable(match, "models"), f"{match}: models")):
+                models.append(translate_model(config, f"{match}, models[{position}]", match, notices))
+        else:
+            model = translate_model(bundled.built_in_model(match), f"{match}, models[0]", None, notices)
+            # A built-in model is greedy by our default. The user has not asked for greedy repeats.
+            model.pop("generation", None)
             models.append(model)
-    _tell(notices)
+    _warn(notices)
     return models
 
 
 def find_datasets(names: Sequence[str], config_dir: str | Path) -> list[dict[str, Any]]:
-    """A name may also be that of a catalog entry, a suite or a bridge's dataset."""
-    datasets: list[dict[str, Any]] = []
+    """Return the spec's datasets for the names given to --datasets.
+
+    A name may be that of a config, a catalog entry, a suite or a bridge's dataset. FILE/SUFFIX takes from a file the
+    variables whose names end in SUFFIX.
+    """
+    files = _config_files(config_dir, "datasets", "dataset_collections")
+    catalog = registry.names()
+    datasets = []
     notices: list[str] = []
-    own, catalog = _files(config_dir, "datasets", "dataset_collections"), registry.names()
-    for given in names:
-        name, _, ending = given.partition("/")
+    for argument in names:
+        name, _, suffix = argument.partition("/")
         if ":" in name:
-            datasets.append(named_dataset(given, Path.cwd()))
+            datasets.append(translate_dataset_name(argument, Path.cwd()))
             continue
-        found = _match(name, [*own, *catalog, *SUITES, *usual_names()], "dataset", own)
-        if file := own.get(found):
-            context = Context(file.parent, notices)
-            datasets += translate_datasets(_datasets_in(file, ending), f"{file}, datasets", context)
-            if context.judge:
-                raise InputError(f"{file} needs a judge, which --datasets cannot name. Import it in a config.")
-        elif ending:
-            raise InputError(f"{given}: only a file in {config_dir} has variables to choose from. Use {name}.")
-        elif found in catalog or found in SUITES:
-            datasets.append({"name" if found in catalog else "suite": found})
+        match = _first_match(name, files, [*catalog, *SUITES, *usual_names()], "dataset")
+        if isinstance(match, Path):
+            datasets += _datasets_in_file(match, suffix or "_datasets", notices)
+        elif suffix:
+            raise InputError(f"{argument}: only a file in {config_dir} has variables to choose from. Use {name}.")
+        elif match in catalog:
+            datasets.append({"name": match})
+        elif match in SUITES:
+            datasets.append({"suite": match})
         else:
-            datasets += translate_datasets(bundled.usual_datasets(found), found, Context(Path.cwd()))
-    _tell(notices)
+            datasets += translate_datasets(bundled.built_in_datasets(match), match, TranslationContext(Path.cwd()))
+    _warn(notices)
     return datasets
 
 
 def find_summarizer(name: str, config_dir: str | Path) -> dict[str, Any] | None:
-    """`name` is a file's, or file/variable. None stands for the default table."""
+    """Return the summarizer that --summarizer names as FILE or FILE/VARIABLE. None stands for the default table."""
     name, _, variable = name.partition("/")
-    own = _files(config_dir, "summarizers")
-    found = _match(name, [*own, "example"], "summarizer", own)
-    if file := own.get(found):
-        variable = variable or "summarizer"
-        usual = ({"name": config.removesuffix("_gen"), "from": config} for config in usual_names())
-        return read_summarizer(_variable(file, variable), f"{file}, {variable}", usual)
-    bundled.bundled_variables("summarizers", found, ["*"])
-    return None
+    match = _first_match(name, _config_files(config_dir, "summarizers"), ["example"], "summarizer")
+    if not isinstance(match, Path):
+        # Each built-in one comes to the default table, and any other name is refused here.
+        bundled.summarizer_variables(match, ["*"])
+        return None
+    variable = variable or "summarizer"
+    benchmarks = [{"name": config.removesuffix("_gen"), "from": config} for config in usual_names()]
+    return translate_summarizer(_read_variable(match, variable), f"{match}, {variable}", benchmarks)
 
 
-def _files(config_dir: str | Path, *kinds: str) -> dict[str, Path]:
-    """By path, so that two files of one name are both there."""
+def _config_files(config_dir: str | Path, *folders: str) -> list[Path]:
     root = Path(config_dir).expanduser().absolute()
-    return {str(file): file for kind in kinds for file in sorted((root / kind).rglob("*.py"))}
+    return [file for folder in folders for file in sorted((root / folder).rglob("*.py"))]
 
 
-def _match(name: str, known: Iterable[str], kind: str, own: dict[str, Path]) -> str:
-    """The first that fits. Without one, the name itself, which the built-in ones may yet know or refuse."""
-    name = name.removesuffix(".py")
-    stems = {candidate: own[candidate].stem if candidate in own else candidate for candidate in known}
-    fitting = [key for key, stem in stems.items() if fnmatch.fnmatchcase(stem.casefold(), name.casefold())]
-    namesakes = [key for key in fitting if key in own and stems[key].casefold() == stems[fitting[0]].casefold()]
+def _first_match(pattern: str, files: Sequence[Path], built_in_names: Iterable[str], what: str) -> Path | str:
+    """Return the first file, or else the first built-in name, that fits a pattern with wildcards, in any case.
+
+    If none does, the pattern itself is returned: the built-in configs also know variants, such as mmlu_ppl.
+    """
+    pattern = pattern.removesuffix(".py")
+
+    def fits(name: str) -> bool:
+        return fnmatch.fnmatchcase(name.casefold(), pattern.casefold())
+
+    matching_files = [file for file in files if fits(file.stem)]
+    namesakes = [str(file) for file in matching_files if file.stem.casefold() == matching_files[0].stem.casefold()]
     if len(namesakes) > 1:
-        raise InputError(f"The {kind} {name!r} could be any of {abridged(namesakes)}. Rename all but one.")
-    if len(fitting) > 1:
-        log.warning("Several %ss match %r, and the first is used: %s.", kind, name, abridged(fitting))
-    if not fitting and (close := nearest(name, (file.stem for file in own.values()), cutoff=0.9)):
-        log.warning("No file matches the %s %r. Did you mean %r?", kind, name, close)
-    return fitting[0] if fitting else name
+        raise InputError(f"The {what} {pattern!r} could be any of {abridged(namesakes)}. Rename all but one.")
+    matches: list[Path | str] = [*matching_files, *filter(fits, dict.fromkeys(built_in_names))]
+    if len(matches) > 1:
+        log.warning("Several %ss match %r, and the first is used: %s.", what, pattern, abridged(map(str, matches)))
+    if matches:
+        return matches[0]
+    if closest := nearest(pattern, (file.stem for file in files), cutoff=0.9):
+        log.warning("No file matches the %s %r. Did you mean %r?", what, pattern, closest)
+    return pattern
 
 
-def _variable(file: Path, name: str) -> Any:
-    variables = run_config(file)
+def _read_variable(file: Path, name: str) -> Any:
+    variables = execute_config(file)
     if name not in variables:
         raise InputError(f"{file} must define the variable {name!r}.")
     return variables[name]
 
 
-def _datasets_in(file: Path, ending: str) -> list[Any]:
-    ending = ending or "_datasets"
-    lists = [require_list(own, f"{file}: {name}") for name, own in run_config(file).items() if name.endswith(ending)]
-    if not any(lists):
-        raise InputError(f"{file} has no datasets in a variable whose name ends in {ending!r}.")
-    return [dataset for own in lists for dataset in own]
+def _datasets_in_file(file: Path, suffix: str, notices: list[str]) -> list[dict[str, Any]]:
+    configs = []
+    for name, value in execute_config(file).items():
+        if name.endswith(suffix):
+            configs += require_list(value, f"{file}: {name}")
+    if not configs:
+        raise InputError(f"{file} has no datasets in a variable whose name ends in {suffix!r}.")
+    context = TranslationContext(file.parent, notices)
+    datasets = translate_datasets(configs, f"{file}, datasets", context)
+    if context.judge:
+        raise InputError(f"{file} needs a judge, which --datasets cannot name. Import it in a config.")
+    return datasets
 
 
-def _tell(notices: Iterable[str]) -> None:
+def _warn(notices: Iterable[str]) -> None:
     for notice in notices:
         log.warning("%s", notice)

@@ -1,39 +1,54 @@
-"""A config's summarizer, with our names for the rows that it means."""
+"""Translating a config's summarizer, so that it names the rows of the summary as we do."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from airflow_compass.datasets.opencompass_names import read_usual_name
-from airflow_compass.opencompass.configs.bundled import usual_datasets
-from airflow_compass.opencompass.configs.values import Keys, without_blanks
+from airflow_compass.opencompass.configs.bundled import built_in_datasets
+from airflow_compass.opencompass.configs.sections import ConfigSection
+from airflow_compass.opencompass.configs.values import without_blanks
 
 
-def read_summarizer(values: Any, where: str, datasets: Iterable[Mapping[str, Any]]) -> dict[str, Any] | None:
-    """`datasets` are a spec's. Where one holds what OpenCompass lists as several, those are its subsets' rows."""
-    keys = Keys(values, where)
-    if (kind := keys.kind("DefaultSummarizer")) != "DefaultSummarizer":
-        raise keys.error(f"{kind} is not supported. Remove its type, and keep dataset_abbrs and summary_groups.")
-    keys.skip("prompt_db")
-    summarizer = without_blanks({key: keys.take(key) for key in ("dataset_abbrs", "summary_groups")})
-    keys.finish()
+def translate_summarizer(config: Any, where: str, datasets: Iterable[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """Return the spec's `outputs.summarizer`, or None if the config asks for the default table.
+
+    `datasets` are the spec's. Where one of them holds what OpenCompass lists as several, those become its subsets.
+    """
+    section = ConfigSection(config, where)
+    class_name = section.take_type("DefaultSummarizer")
+    if class_name != "DefaultSummarizer":
+        raise section.error(
+            f"{class_name} is not supported. Remove its type, and keep dataset_abbrs and summary_groups."
+        )
+    section.ignore("prompt_db")
+    summarizer = without_blanks({key: section.take(key) for key in ("dataset_abbrs", "summary_groups")})
+    section.reject_rest()
     if not summarizer:
         return None
-    rows = {
-        own["abbr"]: f"{dataset['name']}_{own['subset']}"
-        for dataset in datasets
-        if (usual := read_usual_name(dataset.get("from", ""))) and dataset["name"] == usual.family
-        for own in usual_datasets(dataset["from"])
-        if own["subset"]
-    }
-    return {key: _renamed(value, rows) for key, value in summarizer.items()}
+    row_names = _subset_row_names(datasets)
+    return {key: _rename_rows(value, row_names) for key, value in summarizer.items()}
 
 
-def _renamed(value: Any, rows: Mapping[str, str]) -> Any:
+def _subset_row_names(datasets: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """Map OpenCompass's label for each subset to ours: lukaemon_mmlu_anatomy to mmlu_anatomy."""
+    names = {}
+    for dataset in datasets:
+        benchmark = read_usual_name(dataset.get("from", ""))
+        if benchmark is None or dataset["name"] != benchmark.family:
+            continue
+        for stand_in in built_in_datasets(dataset["from"]):
+            if stand_in["subset"]:
+                names[stand_in["abbr"]] = f"{dataset['name']}_{stand_in['subset']}"
+    return names
+
+
+def _rename_rows(value: Any, row_names: Mapping[str, str]) -> Any:
+    """Rename rows wherever they stand: in lists, as keys of weights, and before the @ of NAME@METRIC."""
     if isinstance(value, dict):
-        return {_renamed(key, rows): _renamed(item, rows) for key, item in value.items()}
+        return {_rename_rows(key, row_names): _rename_rows(item, row_names) for key, item in value.items()}
     if isinstance(value, list):
-        return [_renamed(item, rows) for item in value]
+        return [_rename_rows(item, row_names) for item in value]
     if not isinstance(value, str):
         return value
-    name, sign, metric = value.partition("@")
-    return rows.get(name, name) + sign + metric
+    name, separator, metric = value.partition("@")
+    return row_names.get(name, name) + separator + metric

@@ -1,40 +1,40 @@
-"""What a config's variables hold, and reading them so that no key goes unnoticed."""
+"""The values that a config's variables hold, and turning them into plain data."""
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from airflow_compass.errors import InputError, abridged
+from airflow_compass.errors import InputError
 
 
-class Imported:
-    """A name from a package that is never imported, such as a model's class."""
+class ImportedName:
+    """Stands for a name from a package that is never imported, such as a model's class."""
 
-    def __init__(self, dotted: str) -> None:
-        self._dotted = dotted
+    def __init__(self, dotted_name: str) -> None:
+        self._dotted_name = dotted_name
 
-    def __getattr__(self, name: str) -> "Imported":
+    def __getattr__(self, name: str) -> "ImportedName":
         if name.startswith("__"):
             raise AttributeError(name)
-        return Imported(f"{self._dotted}.{name}")
+        return ImportedName(f"{self._dotted_name}.{name}")
 
     def __call__(self, *_: object, **__: object) -> None:
         raise InputError(f"{self} cannot be called: in a config, only the standard library is really imported.")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Imported) and short_name(other) == short_name(self)
+        # One class can be imported by several paths.
+        return isinstance(other, ImportedName) and short_name(other) == short_name(self)
 
     def __hash__(self) -> int:
         return hash(short_name(self))
 
     def __repr__(self) -> str:
-        return self._dotted
+        return self._dotted_name
 
 
-class Settings(dict[Any, Any]):
-    """A dict that came through read_base(), whose keys are also attributes."""
+class AttributeDict(dict[Any, Any]):
+    """A dict that came through read_base(). As in MMEngine, its keys are also attributes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -48,109 +48,57 @@ class Settings(dict[Any, Any]):
         return copy.deepcopy(self)
 
     def merge(self, other: Mapping[Any, Any]) -> None:
+        """Update the dict and the dicts inside it. A dict with `_delete_=True` replaces the one that was there."""
         for key, value in other.items():
             if not isinstance(value, Mapping):
                 self[key] = value
             elif isinstance(self.get(key), Mapping) and not value.get("_delete_"):
-                self[key] = Settings(self[key])
+                self[key] = AttributeDict(self[key])
                 self[key].merge(value)
             else:
-                self[key] = inherited({name: own for name, own in value.items() if name != "_delete_"})
+                self[key] = with_attribute_dicts({name: item for name, item in value.items() if name != "_delete_"})
 
 
-def inherited(value: Any) -> Any:
+def with_attribute_dicts(value: Any) -> Any:
+    """Return a copy of the value in which each dict is an `AttributeDict`."""
     if isinstance(value, dict):
-        return Settings({key: inherited(item) for key, item in value.items()})
-    return type(value)(map(inherited, value)) if type(value) in (list, tuple) else value
+        return AttributeDict({key: with_attribute_dicts(item) for key, item in value.items()})
+    if type(value) in (list, tuple):
+        return type(value)(with_attribute_dicts(item) for item in value)
+    return value
 
 
-def plain(value: Any) -> Any:
-    """As JSON would hold it, with imported names as dotted text."""
+def to_plain(value: Any) -> Any:
+    """Return a copy of the value as JSON would hold it. Classes, functions and imported names become their names."""
     if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
+        return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [plain(item) for item in value]
+        return [to_plain(item) for item in value]
     if isinstance(value, str | int | float | None):
         return value
     return getattr(value, "__name__", None) or str(value)
 
 
 def require_list(value: Any, where: str) -> list[Any]:
+    """Return a list or tuple as a list of plain data, and raise for anything else."""
     if not isinstance(value, list | tuple):
         raise InputError(f"{where} must be a list, not {type(value).__name__}.")
-    return list(plain(value))
+    return [to_plain(item) for item in value]
 
 
-def located(path: Any, folder: Path) -> str:
-    """A relative path starts at the current folder, as in OpenCompass, if it is found there. Otherwise at `folder`."""
+def resolve_path(path: Any, config_folder: Path) -> str:
+    """Make a path absolute: from the current folder if it exists there, as in OpenCompass, or else the config's."""
     if "://" in str(path):
         return str(path)
-    given = Path(str(path)).expanduser()
-    return str(given.absolute() if given.exists() else folder / given)
+    expanded = Path(str(path)).expanduser()
+    return str(expanded.absolute() if expanded.exists() else config_folder / expanded)
 
 
-def short_name(kind: object) -> str:
-    return str(kind).rpartition(".")[2]
+def short_name(dotted_name: object) -> str:
+    """Return the last part of a name such as opencompass.models.OpenAI."""
+    return str(dotted_name).rpartition(".")[2]
 
 
 def without_blanks(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop the keys whose value is None, an empty dict or an empty list."""
     return {key: value for key, value in values.items() if value not in (None, {}, [])}
-
-
-@dataclass
-class Context:
-    """What translating a config's datasets needs, and what it finds beside them."""
-
-    folder: Path
-    notices: list[str] = field(default_factory=list)
-    judge: Mapping[str, Any] | None = field(default=None, repr=False)
-    """As the config has it."""
-    raw: list[str] = field(default_factory=list)
-    """The datasets whose messages OpenCompass sends as they are, whatever the model's meta_template."""
-
-
-class Keys:
-    """One dict of a config. Each key is taken out as it is translated, and `finish` refuses what is left."""
-
-    def __init__(self, values: Any, where: str) -> None:
-        if not isinstance(values, Mapping | None):
-            raise InputError(f"{where}: expected a dict, not {type(values).__name__}.")
-        self._left: dict[str, Any] = plain(values or {})
-        self.where = where
-
-    def take(self, key: str, default: Any = None) -> Any:
-        value = self._left.pop(key, None)
-        return default if value is None else value
-
-    def peek(self, key: str) -> "Keys":
-        return Keys(self._left.get(key), f"{self.where}, {key}")
-
-    def part(self, key: str) -> "Keys":
-        return Keys(self.take(key), f"{self.where}, {key}")
-
-    def kind(self, default: str = "") -> str:
-        return short_name(self.take("type", default))
-
-    def skip(self, *keys: str) -> None:
-        """For keys that change no result here."""
-        for key in keys:
-            self.take(key)
-
-    def only(self, key: str, *harmless: object, fix: str = "Remove it.") -> None:
-        if (value := self.take(key)) not in (None, *harmless):
-            raise self.error(f"{key}={value!r} is not supported. {fix}")
-
-    def rest(self) -> dict[str, Any]:
-        rest, self._left = self._left, {}
-        return rest
-
-    def finish(self, fix: str = "Remove it.") -> None:
-        if left := [key for key, value in self.rest().items() if not _is_blank(value)]:
-            raise self.error(f"{abridged(map(repr, left))} is not supported. {fix}")
-
-    def error(self, problem: str) -> InputError:
-        return InputError(f"{self.where}: {problem}")
-
-
-def _is_blank(value: Any) -> bool:
-    return all(map(_is_blank, value.values())) if isinstance(value, dict) else value in (None, [])

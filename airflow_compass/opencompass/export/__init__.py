@@ -1,1 +1,1 @@
-"""Files in OpenCompass's names and shapes, which its users' scripts read."""
+"""Writing a run's results with OpenCompass's file names and shapes, which its users' scripts read."""

@@ -1,59 +1,67 @@
-"""JSON indented by four, written a batch at a time. The standard library would indent in Python, ten times slower."""
+"""Writing a JSON file that is too large to encode at once. The library's encoder does it a batch at a time."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
 
-from pydantic_core import to_json
-
+from airflow_compass.opencompass.json_files import encode_json
 from airflow_compass.store import Location
 
-_BATCH = 100
-
-Add = Callable[[Any], None]
+_BATCH_SIZE = 100
 
 
-def write_json(file: Location, content: Any) -> None:
-    with file.writing() as stream:
-        stream.write(to_json(content, indent=4))
+class JsonStream:
+    """Appends items to the last list or object of a JSON document. In an object, their keys are "0", "1" and so on."""
+
+    def __init__(self, stream: IO[bytes], start: list[Any] | dict[str, Any], fields: Mapping[str, Any] | None) -> None:
+        self._stream = stream
+        self._fields = fields
+        self._batch = start.copy()
+        self._count = 0
+        self._closing = b""
+
+    def add(self, item: Any) -> None:
+        if isinstance(self._batch, dict):
+            self._batch[str(self._count)] = item
+        else:
+            self._batch.append(item)
+        self._count += 1
+        if len(self._batch) >= _BATCH_SIZE:
+            self._write_batch()
+
+    def finish(self) -> None:
+        if self._batch or not self._closing:
+            self._write_batch()
+        self._stream.write(self._closing)
+
+    def _write_batch(self) -> None:
+        """Encode the document with only this batch in it, and write the part that continues the file."""
+        text = self._encode(self._batch)
+        closing_length = len("\n}") if self._fields is None else len("\n    }\n}")
+        start = 0
+        if self._closing:
+            self._stream.write(b",")
+            start = self._encode([]).rindex(b"[") + 1
+        self._stream.write(memoryview(text)[start:-closing_length])
+        self._closing = text[-closing_length:]
+        self._batch.clear()
+
+    def _encode(self, items: Any) -> bytes:
+        return encode_json(items if self._fields is None else {**self._fields, "details": items})
 
 
 @contextlib.contextmanager
-def json_items(
-    file: Location, *, head: Mapping[str, Any] | None = None, numbered: Mapping[str, Any] | None = None
-) -> Iterator[Add]:
-    """Yields what adds an item to a list, or under its number to the object `numbered`.
+def streaming_json(
+    file: Location, start: list[Any] | dict[str, Any], *, fields: Mapping[str, Any] | None = None
+) -> Iterator[JsonStream]:
+    """Write a file item by item. It appears only when the block ends without an error.
 
-    That is the whole file, or its key "details" after those of `head`.
+    Args:
+        file: The file to write.
+        start: The list or object that the items are added to, with whatever comes before them.
+        fields: If given, the file is an object with these fields, and the items follow under the key "details".
     """
-
-    def dumped(items: Any, before: Mapping[str, Any] | None) -> bytes:
-        return to_json(items if before is None else {**before, "details": items}, indent=4)
-
-    opening, closing = (1, 2) if head is None else (len('{\n    "details": ['), len("\n    ]\n}"))
-    batch: list[Any] = []
-    written = 0
-    end = b""
-
-    def flush() -> None:
-        nonlocal written, end
-        items = batch if numbered is None else {str(written + at): item for at, item in enumerate(batch)}
-        if written:
-            text = dumped(items, None if head is None else {})
-            stream.write(b",")
-        else:
-            text = dumped({**numbered, **items} if isinstance(items, dict) and numbered else items, head)
-        stream.write(memoryview(text)[opening * bool(written) : -closing])
-        written, end = written + len(batch), text[-closing:]
-        batch.clear()
-
-    def add(item: Any) -> None:
-        batch.append(item)
-        if len(batch) == _BATCH:
-            flush()
-
     with file.writing() as stream:
-        yield add
-        if batch or not written:
-            flush()
-        stream.write(end)
+        items = JsonStream(stream, start, fields)
+        yield items
+        items.finish()

@@ -1,163 +1,159 @@
-"""Writing a run once more, as the files that OpenCompass would have left."""
+"""Writing all the files that OpenCompass would have left for a run."""
 
 import contextlib
 import logging
-import pickle
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from airflow_compass.opencompass.export import predictions, results
-from airflow_compass.opencompass.export.json_stream import Add, json_items, write_json
+from airflow_compass.errors import UnavailableError
+from airflow_compass.opencompass.export.details import details_type
+from airflow_compass.opencompass.export.json_stream import streaming_json
+from airflow_compass.opencompass.export.predictions import record_places
 from airflow_compass.opencompass.export.repetition import write_repeat_analysis
-from airflow_compass.opencompass.export.summarizer import Line, add_groups, table
+from airflow_compass.opencompass.export.samples import exported_samples
+from airflow_compass.opencompass.export.summarizer import add_summary_groups, summary_table
 from airflow_compass.opencompass.export.summary_files import summary_time, write_summary_files
-from airflow_compass.opencompass.station import save_to_station
-from airflow_compass.records import PlanHeader, PlannedModel, ScoreRow, Summary
-from airflow_compass.results.listeners import RunListener
-from airflow_compass.results.reader import Pair, RunReader, SampleResult, shards_by_pair
-from airflow_compass.results.requests import questions
-from airflow_compass.store.disk_collections import DiskList
+from airflow_compass.opencompass.export.summary_lines import SummaryLine, summary_lines
+from airflow_compass.opencompass.json_files import write_json
+from airflow_compass.opencompass.prediction_files import find_prediction_files
+from airflow_compass.opencompass.station import station_file, write_station_entry
+from airflow_compass.redaction import redact
+from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
+from airflow_compass.store import Location
+
+# Until the command line and the runners import these from their own modules.
+from airflow_compass.opencompass.export.predictions import takes_turns as takes_turns  # isort: skip
+from airflow_compass.opencompass.listener import OpenCompassFiles as OpenCompassFiles  # isort: skip
 
 log = logging.getLogger(__name__)
 
-_MODES = {"gen": "gen", "ppl": "ppl", "loglikelihood": "ll"}
-_VERSION_DIGITS = 6
-
-
-class OpenCompassFiles(RunListener):
-    """Writes a run's predictions, results and summary tables in OpenCompass's layout."""
-
-    def summarized(self, run: RunReader) -> None:
-        export_run(run)
-
-    def decided(self, run: RunReader) -> None:
-        pass
+_Scores = Mapping[str, Any]
+"""What a file in results/ says before its details."""
 
 
 def export_run(run: RunReader) -> None:
-    plan, summary = run.plan, run.summary
-    lines = _lines(run, plan, summary)
-    scores: dict[Pair, dict[str, Any]] = {
-        (model, name): own for name in plan.datasets for model, own in lines[name].scores.items()
-    }
-    for cascade in summary.cascades:
-        if (pair := (cascade.model, cascade.dataset)) in scores:
-            statistics = cascade.model_dump(exclude={"model", "dataset", "judge_calls_saved"})
-            scores[pair] = scores[pair] | {"cascade_stats": statistics}
-    export_pairs(run, scores)
-    models, when = list(plan.models), summary_time(run.folder.location)
-    add_groups(lines, models, plan.outputs.summarizer.summary_groups)
-    write_summary_files(run.folder.location, when, table(lines, models, plan.outputs.summarizer), lines)
-    if plan.outputs.repeat_analysis:
-        models_of = defaultdict(list)
-        for model, name in shards_by_pair(run.shards):
-            if plan.datasets[name].method == "gen":
-                models_of[name].append(model)
-        counts = write_repeat_analysis(run.folder.location, when, models_of)
-        log.info("Repeat analysis: %d replies repeat a pattern, and %d compress abnormally well.", *counts.values())
-    if plan.outputs.station:
-        save_to_station(run, list(scores))
+    """Write a summarized run's predictions, results and summary tables, and whatever else its `outputs` ask for."""
+    outputs, location = run.plan.outputs, run.folder.location
+    lines = summary_lines(run)
+    scores = _scores_by_pair(run, lines)
+    pairs_with_predictions = export_pairs(run, scores)
+
+    models, time = list(run.plan.models), summary_time(location)
+    add_summary_groups(lines, models, outputs.summarizer.summary_groups)
+    write_summary_files(location, time, summary_table(lines, models, outputs.summarizer), lines)
+    if outputs.repeat_analysis:
+        write_repeat_analysis(run, time, pairs_with_predictions)
+    if outputs.station:
+        _save_to_station(run, outputs.station, scores)
 
 
-def export_pairs(run: RunReader, scores: Mapping[Pair, Mapping[str, Any]]) -> None:
-    """Predictions where the replies are whole, and results for `scores`. No file of an earlier try outlives this."""
+def export_pairs(run: RunReader, scores: Mapping[Pair, _Scores]) -> set[Pair]:
+    """Write the predictions of each model and dataset that has its replies, and the results of those in `scores`.
+
+    No file of an earlier try is left. Returns the pairs whose predictions were written.
+    """
     plan = run.plan
-    outputs, wanted = plan.outputs, set()
-    for pair, shards in shards_by_pair(run.shards).items():
-        model, name = pair
-        for file in predictions.prediction_files(run.folder.location / f"predictions/{model}", name, plan.datasets):
+    pairs = list(shards_by_pair(run.shards))
+    for pair in pairs:
+        for file in find_prediction_files(_predictions_folder(run, pair), pair[1], plan.datasets):
             file.withdraw()
-        results_file = run.folder.location / f"results/{model}/{name}.json"
         if pair not in scores:
-            results_file.withdraw()
-            failed = sum(found.failed if (found := run.inference(shard)) else float("inf") for shard in shards)
-            wanted |= {pair} if outputs.predictions and failed <= plan.tolerated_failures(name) else set()
-        elif outputs.predictions or outputs.details:
-            wanted.add(pair)
-        if pair in scores and not outputs.details:
-            write_json(results_file, scores[pair])
-    for pair in shards_by_pair(run.shards):
-        if pair in wanted:
-            _export_pair(run, plan, pair, run.samples(*pair), scores.get(pair) if outputs.details else None)
+            _results_file(run, pair).withdraw()
+        elif not plan.outputs.details:
+            write_json(_results_file(run, pair), scores[pair])
+
+    pairs_with_predictions = set()
+    for pair in pairs:
+        with_predictions = plan.outputs.predictions and (pair in scores or _has_enough_replies(run, pair))
+        detailed_scores = scores.get(pair) if plan.outputs.details else None
+        if with_predictions or detailed_scores:
+            _write_samples(run, pair, with_predictions=with_predictions, scores=detailed_scores)
+        if with_predictions:
+            pairs_with_predictions.add(pair)
+    return pairs_with_predictions
 
 
-def takes_turns(model: PlannedModel) -> bool:
-    return model.spec.chat is not False and not model.spec.options.get("one_message")
+def _scores_by_pair(run: RunReader, lines: Mapping[str, SummaryLine]) -> dict[Pair, _Scores]:
+    scores: dict[Pair, _Scores] = {}
+    for dataset in run.plan.datasets:
+        for model, model_scores in lines[dataset].scores.items():
+            scores[model, dataset] = model_scores
+    for cascade in run.summary.cascades:
+        pair = (cascade.model, cascade.dataset)
+        if pair in scores:
+            statistics = cascade.model_dump(exclude={"model", "dataset", "judge_calls_saved"})
+            scores[pair] = {**scores[pair], "cascade_stats": statistics}
+    return scores
 
 
-def _export_pair(
-    run: RunReader, plan: PlanHeader, pair: Pair, rows: Iterator[SampleResult], scores: Mapping[str, Any] | None
-) -> None:
-    model, name = pair
-    dataset, outputs, as_turns = plan.datasets[name], plan.outputs, takes_turns(plan.models[model])
-    kind = results.details_type(dataset)
-    with contextlib.ExitStack() as stack:
-        predict = detail = None
-        if outputs.predictions:
-            # A part must not take the place of a dataset that is named like one.
-            parts = 1 if any(f"{name}_{number}" in plan.datasets for number in range(outputs.parts)) else outputs.parts
-            folder, count = run.folder.location / f"predictions/{model}", dataset.samples * dataset.repeats
-            predict = stack.enter_context(predictions.writing_predictions(folder, name, count, parts))
+def _has_enough_replies(run: RunReader, pair: Pair) -> bool:
+    """Whether each of the pair's shards has stored its replies, with no more failures than `allow_failed` permits."""
+    failed = 0
+    for shard in run.shards_of(*pair):
+        inference = run.inference(shard)
+        if inference is None:
+            return False
+        failed += inference.failed
+    return failed <= run.plan.tolerated_failures(pair[1])
+
+
+def _write_samples(run: RunReader, pair: Pair, *, with_predictions: bool, scores: _Scores | None) -> None:
+    """Write the predictions and, if `scores` are given, the results with their details, in one pass."""
+    dataset = run.plan.datasets[pair[1]]
+    samples = exported_samples(run, pair, with_details=bool(scores))
+    with contextlib.ExitStack() as results_file, contextlib.ExitStack() as predictions_file:
         if scores:
-            file = run.folder.location / f"results/{model}/{name}.json"
-            detail = stack.enter_context(json_items(file, head=scores, numbered={"type": kind} if kind else None))
-        # OpenCompass lists all questions once for each run, but a question's rotations together.
-        later: list[dict[Add, DiskList]] = [
-            defaultdict(DiskList) for _ in range(1 if dataset.circular else dataset.repeats)
-        ]
-
-        def put(add: Add, item: Any, repeat: int) -> None:
-            later[repeat][add].append(pickle.dumps(item)) if 0 < repeat < len(later) else add(item)
-
-        for number, question in enumerate(questions(rows, dataset.repeats)):
-            if dataset.circular:
-                # OpenCompass turns the options the other way round.
-                question = (question[0], *question[:0:-1])
-            records = [
-                predictions.generated(row.sample, row.request, row.reply, as_turns=as_turns, lengths=outputs.lengths)
-                if dataset.method == "gen"
-                else predictions.compared(row.sample, row.request, row.reply)
-                for row in question
-            ]
-            verdicts = [row.verdict for row in question if row.verdict]
-            for repeat, record in enumerate(records):
-                if predict:
-                    put(predict, record, repeat)
-                if detail and kind:
-                    put(detail, results.row_details(record, verdicts[repeat]), repeat)
-                elif detail and dataset.circular:
-                    row = number * dataset.repeats + repeat
-                    detail(results.rotation_details(dataset, row, question[repeat].sample, record, verdicts[repeat]))
-            if detail and not (kind or dataset.circular):
-                detail(results.question_details(dataset, number, records, verdicts))
-        for add, items in (waiting for own in later for waiting in own.items()):
-            for item in items:
-                add(pickle.loads(item))
+            kind = details_type(dataset)
+            start: list[Any] | dict[str, Any] = {"type": kind} if kind else []
+            details = results_file.enter_context(streaming_json(_results_file(run, pair), start, fields=scores))
+        for (file_name, number), (record, entry) in zip(record_places(run.plan, dataset.name), samples, strict=True):
+            if with_predictions:
+                if number == 0:
+                    predictions_file.close()
+                    file = _predictions_folder(run, pair) / file_name
+                    predictions = predictions_file.enter_context(streaming_json(file, {}))
+                predictions.add(record)
+            if entry is not None:
+                details.add(entry)
 
 
-def _lines(run: RunReader, plan: PlanHeader, summary: Summary) -> dict[str, Line]:
-    """Each dataset, then its subsets, and last the spec's groups."""
-    rows: dict[tuple[str, str | None], dict[str, list[ScoreRow]]] = defaultdict(lambda: defaultdict(list))
-    for row in summary.rows:
-        rows[row.dataset, row.subset][row.model].append(row)
-    lines = {}
-    for name, dataset in plan.datasets.items():
-        parts = [(own.name, own.protocol) for own in dataset.subsets if own.name]
-        for subset, protocol in [(None, dataset.protocol), *parts]:
-            title = f"{name}_{subset}" if subset else name
-            line = Line(protocol[:_VERSION_DIGITS], _MODES[dataset.method])
-            for model, own in rows[name, subset].items():
-                if scores := results.metrics(dataset, own, extract_rate=plan.outputs.extract_rate):
-                    if dataset.circular and not subset:
-                        verdicts = run.verdicts(model, name)
-                        scores = results.rotation_metrics(questions(verdicts, dataset.repeats), scores)
-                    line.scores[model] = scores
-            lines[f"{name}/{subset}" if subset and (title in plan.datasets or title in plan.groups) else title] = line
-    for name, members in plan.groups.items():
-        modes = {lines[member].mode for member in members if member in lines}
-        lines[name] = line = Line(mode=modes.pop() if len(modes) == 1 else "mixed", is_group=True)
-        for model, [row] in rows[name, None].items():
-            if row.score is not None:
-                line.scores[model] = {"naive_average" if row.metric == "average" else row.metric: row.score}
-    return lines
+def _save_to_station(run: RunReader, station: str, scores: Mapping[Pair, _Scores]) -> None:
+    saved = 0
+    try:
+        for pair, pair_scores in scores.items():
+            file = station_file(station, pair)
+            if run.plan.outputs.station_overwrite or not file.exists():
+                _save_pair(run, pair, pair_scores, file)
+                saved += 1
+    except OSError as error:
+        raise UnavailableError(
+            redact(f"Cannot write to the station {station}: {error}. The scores are in {run.folder.location}.")
+        ) from None
+    message = f"Saved {saved} results to the station {station}."
+    if saved < len(scores):
+        message += f" {len(scores) - saved} that were there stay; --station-overwrite replaces them."
+    log.info("%s", message)
+
+
+def _save_pair(run: RunReader, pair: Pair, scores: _Scores, file: Location) -> None:
+    """Write a station's file, which holds what the pair's files in predictions/ and results/ hold."""
+    with_details = run.plan.outputs.details
+    samples = list(exported_samples(run, pair, with_details=with_details))
+    results = dict(scores)
+    if with_details:
+        entries = [entry for _, entry in samples if entry is not None]
+        if kind := details_type(run.plan.datasets[pair[1]]):
+            results["details"] = {"type": kind} | {str(number): entry for number, entry in enumerate(entries)}
+        else:
+            results["details"] = entries
+    write_station_entry(file, run, pair, predictions=[record for record, _ in samples], results=results)
+
+
+def _predictions_folder(run: RunReader, pair: Pair) -> Location:
+    model, _ = pair
+    return run.folder.location / f"predictions/{model}"
+
+
+def _results_file(run: RunReader, pair: Pair) -> Location:
+    model, dataset = pair
+    return run.folder.location / f"results/{model}/{dataset}.json"

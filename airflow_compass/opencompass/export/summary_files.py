@@ -1,54 +1,80 @@
-"""summary/summary_TIME.csv, .md and .txt."""
+"""Writing the summary table as summary/summary_TIME.csv, .md and .txt."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from airflow_compass.opencompass.export.summarizer import Line
+from airflow_compass.opencompass.export.summarizer import LEADING_COLUMNS
+from airflow_compass.opencompass.export.summary_lines import SummaryLine
 from airflow_compass.store import Location
 
-TIME_FORMAT = "%Y%m%d_%H%M%S"
+_Table = Sequence[Sequence[str]]
+
+_TIME_FORMAT = "%Y%m%d_%H%M%S"
 _TIME_LENGTH = len("20260101_000000")
-_WIDTH = 128
-_DIVIDER = f"{'-' * _WIDTH} THIS IS A DIVIDER {'-' * _WIDTH}"
+_RULE_WIDTH = 128
+_DIVIDER = f"{'-' * _RULE_WIDTH} THIS IS A DIVIDER {'-' * _RULE_WIDTH}"
 
 
 def summary_time(run: Location) -> str:
-    """A run's first summary has the run's own time, by which scripts find it."""
-    start = run.name[:_TIME_LENGTH]
-    if start.replace("_", "").isdigit() and not (run / f"summary/summary_{start}.csv").exists():
-        return start
-    return max(datetime.now(UTC).strftime(TIME_FORMAT), start if start[:1].isdigit() else "")
+    """Return the TIME of the next summary. A run's first one has the run's own time, by which scripts find it."""
+    run_time = run.name[:_TIME_LENGTH]
+    if run_time.replace("_", "").isdigit() and not (run / f"summary/summary_{run_time}.csv").exists():
+        return run_time
+    now = datetime.now(UTC).strftime(_TIME_FORMAT)
+    # OpenCompass names its runs by local time, which may be ahead of ours.
+    return max(now, run_time) if run_time[:1].isdigit() else now
 
 
-def write_summary_files(run: Location, time: str, rows: Sequence[Sequence[str]], lines: Mapping[str, Line]) -> None:
-    csv = "\n".join(",".join(cell.replace(",", " ") for cell in row) for row in rows)
-    piped = [f"| {' | '.join(row)} |" for row in rows]
-    markdown = "\n".join([piped[0], f"|{' | '.join(['-----'] * len(rows[0]))}|", *piped[1:], ""])
-    raw = []
-    for model in rows[0][4:]:
-        raw += ["-" * 31, f"Model: {model}"]
-        raw += [f"{name}: {line.scores.get(model, {})}" for name, line in lines.items() if line.scores]
-    text = [
-        *(time, _section("tabulate", _tabulated(rows)), "", _DIVIDER, ""),
-        *(_section("csv", csv), "", _section("markdown", markdown), _DIVIDER, ""),
-        *(_section("raw", "\n".join(raw)), ""),
-    ]
-    for suffix, content in (("csv", csv + "\n"), ("md", markdown), ("txt", "\n".join(text))):
+def write_summary_files(run: Location, time: str, table: _Table, lines: Mapping[str, SummaryLine]) -> None:
+    csv, markdown = _as_csv(table), _as_markdown(table)
+    models = table[0][len(LEADING_COLUMNS) :]
+    text = (
+        f"{time}\n"
+        f"{_section('tabulate', _as_plain_text(table))}\n"
+        f"{_DIVIDER}\n\n"
+        f"{_section('csv', csv)}\n"
+        f"{_section('markdown', markdown)}"
+        f"{_DIVIDER}\n\n"
+        f"{_section('raw', _raw_scores(lines, models))}"
+    )
+    for suffix, content in {"csv": csv + "\n", "md": markdown, "txt": text}.items():
         with (run / f"summary/summary_{time}.{suffix}").writing() as file:
             file.write(content.encode())
 
 
 def latest_table(run: Location) -> str:
-    name = max(name for name in (run / "summary").names() if name.startswith("summary_") and name.endswith(".csv"))
-    return _tabulated([line.split(",") for line in (run / f"summary/{name}").read().decode().splitlines()])
+    """Return the table of a run's newest summary, laid out for a terminal."""
+    folder = run / "summary"
+    newest = max(name for name in folder.names() if name.startswith("summary_") and name.endswith(".csv"))
+    return _as_plain_text([line.split(",") for line in (folder / newest).read().decode().splitlines()])
 
 
-def _tabulated(rows: Sequence[Sequence[str]]) -> str:
+def _as_csv(table: _Table) -> str:
+    # OpenCompass quotes nothing, and its users' scripts split at each comma.
+    return "\n".join(",".join(cell.replace(",", " ") for cell in row) for row in table)
+
+
+def _as_markdown(table: _Table) -> str:
+    header, *rows = (f"| {' | '.join(row)} |\n" for row in table)
+    rule = f"|{' | '.join('-----' for _ in table[0])}|\n"
+    return "".join([header, rule, *rows])
+
+
+def _as_plain_text(table: _Table) -> str:
     from tabulate import tabulate
 
     # A version such as 12e345 is no number.
-    return tabulate(rows, headers="firstrow", floatfmt=".2f", disable_numparse=[0, 1] if rows[1:] else False)
+    text_columns = [0, 1] if len(table) > 1 else False
+    return tabulate(table, headers="firstrow", floatfmt=".2f", disable_numparse=text_columns)
+
+
+def _raw_scores(lines: Mapping[str, SummaryLine], models: Sequence[str]) -> str:
+    text = []
+    for model in models:
+        text += ["-" * 31, f"Model: {model}"]
+        text += [f"{name}: {line.scores.get(model, {})}" for name, line in lines.items() if line.scores]
+    return "\n".join(text)
 
 
 def _section(title: str, body: str) -> str:
-    return "\n".join([f"{title} format", "^" * _WIDTH, body, "$" * _WIDTH])
+    return f"{title} format\n{'^' * _RULE_WIDTH}\n{body}\n{'$' * _RULE_WIDTH}\n"

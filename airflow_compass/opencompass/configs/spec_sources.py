@@ -1,4 +1,4 @@
-"""A spec from wherever Airflow and Python callers take one, which may be an OpenCompass config."""
+"""Loading the `spec` of an operator or of `airflow_compass.run`, which may be an OpenCompass config."""
 
 import logging
 import os
@@ -16,19 +16,29 @@ log = logging.getLogger(__name__)
 def load_spec_or_config(
     source: SpecSource, *, dag_folder: Path | None = None, models: Sequence[Mapping[str, Any]] = ()
 ) -> Spec:
+    """Load a spec, or translate a .py file as a config. It warns of a config's settings that only `compass run` uses.
+
+    Args:
+        source: A spec as a file, a dict or a `Spec`, or the path of a config.
+        dag_folder: Under Airflow, the folder at which a relative path starts.
+        models: Models that are merged into the spec's, by name.
+    """
     if not isinstance(source, str | os.PathLike) or Path(source).suffix != ".py":
         return load_spec(source, folder=dag_folder, models=models)
     file = (dag_folder or Path()).absolute() / Path(source).expanduser()
     experiment = load_config(file)
-    own = without_blanks({"summarizer": experiment.summarizer, "station": experiment.station_path})
-    spec = experiment.spec | {"outputs": experiment.spec.get("outputs", {}) | own}
+    outputs = without_blanks({"summarizer": experiment.summarizer, "station": experiment.station_path})
+    spec = experiment.spec | {"outputs": experiment.spec.get("outputs", {}) | outputs}
+
     unused = {"runner": experiment.runner, "lark_bot_url": experiment.lark_bot_url}
     # A worker has no current folder to speak of, and results do not belong among the DAGs.
-    if dag_folder and not _is_absolute(spec.get("work_dir", "/")):
+    if dag_folder and "work_dir" in spec and not _is_absolute(spec["work_dir"]):
         unused["relative work_dir"] = spec.pop("work_dir")
-    notices = [f"{file}: its {name} is used only by compass run." for name, value in unused.items() if value]
-    for notice in (*experiment.notices, *notices):
+    for notice in experiment.notices:
         log.warning("%s", notice)
+    for setting, value in unused.items():
+        if value:
+            log.warning("%s: its %s is used only by compass run.", file, setting)
     return load_spec(spec, folder=dag_folder, models=models, name=str(file))
 
 
