@@ -93,7 +93,7 @@ def _parse_likelihoods(entries: Sequence[Mapping[str, Any]]) -> Reply | None:
         return None
     if any(math.isnan(logprob) for logprob in logprobs):
         return None
-    prompt = os.path.commonprefix(texts)
+    prompt = os.path.commonprefix(texts)  # noqa: RUF071 (the texts are no paths)
     options = [
         Option(text=text.removeprefix(prompt), logprob=logprob, tokens=tokens)
         for text, logprob, tokens in zip(texts, logprobs, token_counts, strict=True)

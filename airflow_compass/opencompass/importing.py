@@ -261,7 +261,9 @@ def _write_shards(source: ForeignRun, datasets: Sequence[_ImportedDataset], fold
         grades = read_grades(source.read_result(*original_pair), records) if dataset.keeps_verdicts else None
         for shard in shards:
             # OpenCompass lists all questions once for each repeat.
-            positions = {name: name.repeat * dataset.planned.samples + name.position for name in shard_names(plan, shard)}
+            positions = {
+                name: name.repeat * dataset.planned.samples + name.position for name in shard_names(plan, shard)
+            }
             folder.write_replies(shard, [replies[position] for position in positions.values()], {})
             if grades is None:
                 evaluate_shard(folder, plan, shard)

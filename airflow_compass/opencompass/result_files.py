@@ -68,7 +68,11 @@ def _detail_entries(result: Mapping[str, Any], records: Sequence[Mapping[str, An
         # Each field of a question's entry is a list over its repeats.
         repeats = count_repeats(result)
         return [
-            {key: values[repeat] for key, values in entry.items() if isinstance(values, list) and len(values) == repeats}
+            {
+                key: values[repeat]
+                for key, values in entry.items()
+                if isinstance(values, list) and len(values) == repeats
+            }
             for repeat in range(repeats)
             for entry in details
         ]

@@ -175,7 +175,9 @@ def test_an_import_trusts_no_score_that_its_details_do_not_give(lab, foreign):
 @pytest.mark.parametrize(("head", "numbered"), [(None, {}), ({"f1": 0.5}, None), ({"f1": 0.5}, {"type": "GEN"})])
 def test_streamed_json_is_what_the_standard_library_writes(tmp_path, count, head, numbered):
     items = [{"prompt": [f"第{number}\n"], "gold": None} for number in range(count)]
-    with streaming_json(Location.of(tmp_path / "file.json"), [] if numbered is None else numbered, fields=head) as stream:
+    with streaming_json(
+        Location.of(tmp_path / "file.json"), [] if numbered is None else numbered, fields=head
+    ) as stream:
         for item in items:
             stream.add(item)
     whole = items if numbered is None else numbered | {str(at): item for at, item in enumerate(items)}

@@ -40,7 +40,9 @@ def translate_evaluator(evaluator: ConfigSection, context: TranslationContext, d
     class_name = evaluator.take_type("AccEvaluator")
     scorer: Any
     if class_name in _CASCADE_EVALUATORS:
-        steps = [translate_evaluator(evaluator.take_section(key), context) for key in ("rule_evaluator", "llm_evaluator")]
+        steps = [
+            translate_evaluator(evaluator.take_section(key), context) for key in ("rule_evaluator", "llm_evaluator")
+        ]
         scorer = {"cascade": {"steps": steps, "parallel": evaluator.take("parallel", class_name == "CascadeEvaluator")}}
     elif class_name in _JUDGE_EVALUATORS:
         scorer = _translate_judge(evaluator, context)

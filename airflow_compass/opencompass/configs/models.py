@@ -67,7 +67,9 @@ def _read_model(config: Any, where: str) -> ModelDraft:
     if not path:
         raise section.error("it needs a 'path': a Hub id, a folder or the API's name for the model.")
 
-    model = ModelDraft(section, class_name, spec={"name": name, "backend": _BACKEND_OF_CLASS[class_name], "model": path})
+    model = ModelDraft(
+        section, class_name, spec={"name": name, "backend": _BACKEND_OF_CLASS[class_name], "model": path}
+    )
     _translate_common_keys(model)
     if class_name in LOCAL_CLASSES:
         translate_local_keys(model)
