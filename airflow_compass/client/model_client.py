@@ -4,14 +4,14 @@ import contextlib
 import functools
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from airflow_compass.activity import activity
 from airflow_compass.backends import Backend
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.cache import ModelCache
-from airflow_compass.client.episodes import Episode, Pending, Scheduler
 from airflow_compass.client.limits import shard_meter
+from airflow_compass.client.scheduler import Pending, Scheduler
 from airflow_compass.client.usage import add_usage
 from airflow_compass.client.watchdog import Watchdog
 from airflow_compass.errors import CompassError
@@ -23,9 +23,32 @@ from airflow_compass.store.packs import line_of, record_of
 
 Value = TypeVar("Value")
 Label = TypeVar("Label")
+Result_co = TypeVar("Result_co", covariant=True)
 
 NOT_CACHED = Reply(error="It is not in the cache.")
 _NO_REPLY = Reply(error="The backend gave no reply.")
+
+
+class Episode(Protocol[Result_co]):
+    """One sample's exchange with a model: a question, a conversation, a judge's verdict.
+
+    It is written as if it were alone, and awaits nothing but `client.ask` and `client.call`.
+
+    Example:
+        ```python
+        @dataclass
+        class AskTwice:
+            request: Request
+
+            async def run(self, client: ModelClient) -> Reply:
+                first = await client.ask(self.request)
+                follow_up = [*self.request.question, said(first), {"role": "user", "content": "Are you sure?"}]
+                return await client.ask(replace(self.request, question=follow_up))
+        ```
+    """
+
+    async def run(self, client: "ModelClient") -> Result_co:
+        """Carry out the exchange, and return its result."""
 
 
 class ModelClient:

@@ -12,7 +12,7 @@ from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import WorkDir
 from tests.support.servers import completion
 
-# Each reply has 10 prompt tokens and 5 of its own, so it costs 0.02.
+# Each reply has 10 prompt tokens and 5 reply tokens, so it costs 0.02.
 PRICED = {"prices": {"input": 1000, "output": 2000}, "generation": {"max_tokens": 5}}
 
 
@@ -72,9 +72,9 @@ def test_a_dry_run_shows_the_cached_share_and_leaves_only_the_spec(project, serv
     project.run(models=models, datasets=[project.sums(4)])
     before = set(project.work_dir.rglob("*"))
     result = project.run("--dry-run", *flags, models=models, datasets=[project.sums(10)])
-    *counts, most = result.out.splitlines()[1].split()
+    *counts, max_cost = result.out.splitlines()[1].split()
     assert (result.status, counts) == (0, ["api", "sums", "10", "4", "(40%)", "6"])
-    assert float(most) >= 6 * 0.02
+    assert float(max_cost) >= 6 * 0.02
     after = set(project.work_dir.rglob("*"))
     [snapshot] = [path for path in after - before if path.is_file() and path.stat().st_size]
     assert (len(server.calls), snapshot.name, before - after) == (4, "spec.yaml", set())

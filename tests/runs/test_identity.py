@@ -11,7 +11,7 @@ from tests.support.quizzes import decision_of
 GATES = [{"model": "api", "min_score": 90}]
 
 
-def contents(folder):
+def file_contents(folder):
     return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
@@ -26,7 +26,7 @@ def spec(project, server):
     return {"models": [server.model()], "datasets": [project.sums()], "gates": GATES, "outputs": station}
 
 
-REUSING = [
+REUSING_FLAGS = [
     ("-r", "-m", "eval"),
     ("-r", "-m", "viz"),
     ("--read-from-station", "-m", "eval", "-w", "elsewhere"),
@@ -39,7 +39,7 @@ def _in_the_project(project, monkeypatch):
     monkeypatch.chdir(project.folder)
 
 
-@pytest.mark.parametrize("flags", REUSING, ids=" ".join)
+@pytest.mark.parametrize("flags", REUSING_FLAGS, ids=" ".join)
 @pytest.mark.parametrize("gates", [GATES, []], ids=["gated", "ungated"])
 @pytest.mark.parametrize(
     "change",
@@ -60,7 +60,7 @@ def test_another_model_under_an_old_name_gets_no_old_score(project, server, spec
     assert (result.status, "those of another model" in result.err, result.out) == (2, True, "")
 
 
-@pytest.mark.parametrize("flags", REUSING, ids=" ".join)
+@pytest.mark.parametrize("flags", REUSING_FLAGS, ids=" ".join)
 def test_the_same_model_is_scored_without_a_request(project, server, spec, flags):
     project.run(**spec)
     server.stop()
@@ -73,7 +73,7 @@ def test_a_changed_server_without_a_revision_gets_no_old_score(project, server, 
     spec["models"] = [server.model(revision=None)]
     assert project.run(**spec | {"gates": first_gates}).status == 0
     server.restart("--offset", 1)
-    for flags in REUSING:
+    for flags in REUSING_FLAGS:
         result = project.run(*flags, **spec)
         assert (result.status, "Without a revision" in result.err) == (2, True)
     assert project.run("-r", "--dry-run", **spec).out.splitlines()[1].split()[2:4] == ["10", "0"]
@@ -108,9 +108,9 @@ def test_summarizing_again_applies_the_specs_gate(project, fake_llm, first_gates
     spec = {"models": [fake_llm("--offset", 1).model()], "datasets": [project.sums()]}
     spec["datasets"][0]["scorer"] = {"number": {"tolerance": 1}}
     first = project.run(**spec, gates=first_gates)
-    before = contents(first.folder)
+    before = file_contents(first.folder)
     result = project.run("-r", "-m", "viz", **spec, gates=[{"model": "api", "max_score": 50}])
-    assert (first.status, result.status, contents(first.folder)) == (0, 3, before)
+    assert (first.status, result.status, file_contents(first.folder)) == (0, 3, before)
 
 
 def edit_a_row(project, spec):
@@ -134,18 +134,18 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_other_work_on_a_decided_run_makes_a_new_run(project, spec, change, mode):
     shipped = project.run(**spec).folder
-    before = contents(shipped)
+    before = file_contents(shipped)
     result = project.run("-r", "-m", mode, **CHANGES[change](project, spec))
-    assert (result.folder != shipped, contents(shipped)) == (True, before)
+    assert (result.folder != shipped, file_contents(shipped)) == (True, before)
     assert [path.name for path in project.work_dir.iterdir() if path.name.startswith(".draft")] == []
 
 
 @pytest.mark.parametrize("flags", [["-m", "infer"], []], ids=["unfinished", "finished"])
 def test_another_spec_does_not_take_over_an_ungated_run_either(project, server, flags):
     first = project.run(*flags, models=[server.model()], datasets=[project.sums()]).folder
-    before = contents(first)
+    before = file_contents(first)
     other = project.run("-r", models=[server.model("other")], datasets=[project.sums(3, "others")])
-    assert (other.status, other.folder != first, contents(first)) == (0, True, before)
+    assert (other.status, other.folder != first, file_contents(first)) == (0, True, before)
 
 
 @pytest.mark.parametrize("flags", [[], ["-m", "eval"], ["-m", "viz"]], ids=str)
@@ -153,12 +153,12 @@ def test_another_spec_does_not_take_over_an_ungated_run_either(project, server, 
 def test_the_same_spec_shows_the_decision_and_changes_nothing(project, server, flags, bound, status):
     spec = {"models": [server.model()], "datasets": [project.sums()], "gates": [{"model": "api", **bound}]}
     first = project.run(**spec)
-    before = contents(project.work_dir)
+    before = file_contents(project.work_dir)
     again = project.run("-r", *flags, **spec)
-    assert (again.status, again.out, contents(project.work_dir)) == (status, first.out, before)
+    assert (again.status, again.out, file_contents(project.work_dir)) == (status, first.out, before)
 
 
-def test_more_files_can_be_had_of_a_decided_run(project, spec):
+def test_a_decided_run_can_still_write_more_files(project, spec):
     first = project.run(**spec)
     decision = decision_of(first)
     again = project.compass("run", "-w", project.work_dir, "-r", "-m", "viz", "--analysis-repeat")
@@ -175,7 +175,7 @@ def test_a_new_run_takes_over_the_replies_and_is_not_billed_for_them(project, se
     assert (result.status, server.stats["completions"], usage["cost"], usage["cached_replies"]) == (0, 10, 0, 10)
 
 
-def test_what_a_decided_run_left_failed_is_asked_in_a_new_one(project, fake_llm, short_waits):
+def test_a_decided_runs_failed_samples_are_asked_in_a_new_run(project, fake_llm, short_waits):
     server = fake_llm("--poison", "POISON")
     spec = {"models": [server.model()], "datasets": [project.sums(20, marked=[2])], "gates": GATES, "allow_failed": 0.1}
     first = project.run(**spec)

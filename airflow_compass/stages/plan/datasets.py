@@ -98,9 +98,8 @@ def _plan_subsets(dataset: Dataset) -> list[PlannedSubset]:
             protocol = digest(content, dataset.method, dataset.scorer.settings["scorers"][name])
         else:
             protocol = digest(content, *_scoring_identity(dataset))
-        subsets.append(
-            PlannedSubset(name=name, samples=count, protocol=protocol, drawn=dataset.samples.drawn.get(name))
-        )
+        drawn = dataset.samples.drawn.get(name)
+        subsets.append(PlannedSubset(name=name, samples=count, protocol=protocol, drawn=drawn))
     return subsets
 
 

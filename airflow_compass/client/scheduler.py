@@ -1,6 +1,6 @@
-"""Episodes, and the scheduler that takes many of them forward on one thread.
+"""The scheduler that takes many episodes forward on one thread.
 
-The scheduler is not asyncio's. It must give way to a backend that blocks the main thread, run inside a notebook's
+asyncio would not do. The scheduler must give way to a backend that blocks the main thread, run inside a notebook's
 event loop, and let an exception from one of Airflow's signal handlers through.
 """
 
@@ -9,39 +9,13 @@ import threading
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
-
-if TYPE_CHECKING:
-    from airflow_compass.client.model_client import ModelClient
+from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
-Result_co = TypeVar("Result_co", covariant=True)
 Task = Coroutine[Any, Any, None]
 
 _MAX_CALLS_AT_ONCE = 256
 """While this many calls are running, no new episode is started."""
-
-
-class Episode(Protocol[Result_co]):
-    """One sample's exchange with a model: a question, a conversation, a judge's verdict.
-
-    It is written as if it were alone, and awaits nothing but `client.ask` and `client.call`.
-
-    Example:
-        ```python
-        @dataclass
-        class AskTwice:
-            request: Request
-
-            async def run(self, client: ModelClient) -> Reply:
-                first = await client.ask(self.request)
-                follow_up = [*self.request.question, said(first), {"role": "user", "content": "Are you sure?"}]
-                return await client.ask(replace(self.request, question=follow_up))
-        ```
-    """
-
-    async def run(self, client: "ModelClient") -> Result_co:
-        """Carry out the exchange, and return its result."""
 
 
 class Pending(Generic[Value]):
