@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,32 +10,40 @@ from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
 from airflow_compass.spec import ModelSpec
+from airflow_compass.spec.backends import BackendTraits
 
 Answers = Generator[tuple[Request, Reply], None, None]
 
 
-@dataclass(frozen=True)
-class Host:
-    """What the caller lends to a backend."""
+FileHasher = Callable[[Path], str]
 
-    hash_file: Callable[[Path], str] = file_sha256
+
+def Host(hash_file: FileHasher = file_sha256) -> FileHasher:  # noqa: N802
+    """Return the hasher unchanged. New code passes it to `open_backend` directly."""
+    return hash_file
 
 
 class Backend(ABC):
     VERSION: ClassVar[int] = 1
     """Part of the fingerprint. Raise it with any change that could alter a reply."""
-    BILLS: ClassVar[bool] = False
-    LOADS: ClassVar[bool] = False
-    """Whether it holds a model in memory."""
+    traits: ClassVar[BackendTraits] = BackendTraits()
     UNUSED_KEYS: ClassVar[tuple[str, ...]] = ()
     """Keys of a model that mean nothing here. Ignoring one would evaluate something other than what was asked."""
 
-    def __init__(self, spec: ModelSpec, access: Access, host: Host) -> None:
-        self.spec, self.access, self.host = spec, access, host
+    def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher = file_sha256) -> None:
+        self.spec, self.access, self.hash_file = spec, access, hash_file
         self.label = f"Model {spec.name!r}"
         for key in self.UNUSED_KEYS:
             if getattr(spec, key):
                 raise InputError(f"{self.label}: the {spec.backend} backend has no use for {key!r}. Remove it.")
+
+    @property
+    def BILLS(self) -> bool:  # noqa: N802
+        return self.traits.bills
+
+    @property
+    def LOADS(self) -> bool:  # noqa: N802
+        return self.traits.loads_weights
 
     @classmethod
     def variant(cls, spec: ModelSpec, access: Access) -> "type[Backend]":

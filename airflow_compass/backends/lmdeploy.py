@@ -17,6 +17,7 @@ from airflow_compass.backends.local.parts import Parts
 from airflow_compass.backends.local.serving import Event, ServingEngine
 from airflow_compass.backends.local.tokens import Codec, Prompt, Tokens
 from airflow_compass.records import PlannedModel
+from airflow_compass.spec.backends import traits_of
 
 _ADAPTER = "adapter"
 
@@ -29,7 +30,7 @@ class LMDeployOptions(ServingOptions):
 
 
 class LMDeployBackend(LocalBackend):
-    TAKES_IMAGES = False
+    traits = traits_of("lmdeploy")
     OPTIONS = LMDeployOptions
     PACKAGES = ("lmdeploy", "transformers")
     OLDEST = "0.18"

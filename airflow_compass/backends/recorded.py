@@ -18,6 +18,7 @@ from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName
 from airflow_compass.spec import validate
+from airflow_compass.spec.backends import traits_of
 
 _BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
@@ -41,12 +42,18 @@ class _Index:
 
 
 class RecordedBackend(Backend):
+    traits = traits_of("recorded")
     UNUSED_KEYS = ("adapter", "tokenizer", "base_url", "api_key_env", "options", "add")
 
     def resolve(self) -> PlannedModel:
         ingredients = {**self._identity(), "replies": hashlib.sha256(self._content).hexdigest()}
         return PlannedModel(
-            spec=self.spec, ingredients=ingredients, source=self.spec.model, reuse="never", sees_images=True
+            spec=self.spec,
+            ingredients=ingredients,
+            source=self.spec.model,
+            reuse="never",
+            sees_images=True,
+            backend_traits=self.traits,
         )
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:

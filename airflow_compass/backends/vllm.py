@@ -14,6 +14,7 @@ from airflow_compass.backends.local.serving import Event, ServingEngine
 from airflow_compass.backends.local.tokens import Codec, Prompt, Tokens
 from airflow_compass.errors import UnavailableError
 from airflow_compass.records import PlannedModel
+from airflow_compass.spec.backends import traits_of
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 
@@ -28,6 +29,7 @@ class VLLMOptions(ServingOptions):
 
 
 class VLLMBackend(LocalBackend):
+    traits = traits_of("vllm")
     OPTIONS = VLLMOptions
     PACKAGES = ("vllm", "transformers")
     OLDEST = "0.32"

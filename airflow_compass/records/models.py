@@ -8,30 +8,51 @@ from pydantic import computed_field
 from airflow_compass.digest import digest
 from airflow_compass.records.base import Record
 from airflow_compass.spec import Method, ModelSpec
+from airflow_compass.spec.backends import BUILT_IN_BACKENDS, BackendTraits
 
 
 class PlannedModel(Record):
+    """A model with everything that could move pinned, and with what it can do. `Backend.resolve` returns it."""
+
     spec: ModelSpec
-    """With each moving part pinned: revisions, chat, dtype."""
+    """The spec's model, with its revisions, `chat` and `dtype` filled in."""
     ingredients: dict[str, Any]
-    """All that can change a reply, and nothing else."""
+    """Everything that can change a reply, and nothing else. Its digest is the fingerprint."""
     source: str
+    """Where the model comes from, for people to read."""
     reuse: Literal["always", "within_run", "never"] = "always"
+    """For how long its replies are taken from the cache."""
     methods: list[Method] = ["gen"]
+    """The methods by which it can be asked."""
     window: int | None = None
+    """Its context window in tokens, if that is known."""
     reply_shares_window: bool = True
-    """False for an encoder-decoder."""
+    """Whether the reply counts against the window. It does not for an encoder-decoder."""
     sees_images: bool = False
+    """Whether it can be shown images."""
     always_samples: bool = False
-    """It samples in its own way although it is given no temperature, so repeats differ."""
+    """Whether it samples even when it is given no temperature, so that repeats differ."""
     unavailable: str | None = None
-    """Why an optional model could not be planned. Its shards fail with this."""
+    """Why an optional model could not be planned. Its shards fail with this message."""
+    backend_traits: BackendTraits | None = None
+    """The traits of the backend that resolved it. Read them through `traits`."""
+
+    @property
+    def traits(self) -> BackendTraits:
+        """The traits of its backend. A stored run can be read without the plugin that made it."""
+        if self.backend_traits:
+            return self.backend_traits
+        # Older plans store none. Nor does a model that no backend resolved, and that one has no weights to load.
+        built_in = BUILT_IN_BACKENDS.get(self.spec.backend)
+        traits = built_in.traits if built_in else BackendTraits()
+        return traits.model_copy(update={"loads_weights": "weights" in self.ingredients})
 
     @property
     def loads_weights(self) -> bool:
-        return "weights" in self.ingredients
+        return self.traits.loads_weights
 
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def fingerprint(self) -> str:
+        """The digest under which its replies are cached."""
         return digest(self.ingredients)

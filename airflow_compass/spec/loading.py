@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_compass.errors import InputError, nearest, suggest
 from airflow_compass.redaction import conceal, find_concealed
+from airflow_compass.spec.backends import traits_of
 from airflow_compass.spec.datasets import DatasetSpec
 from airflow_compass.spec.document import Document, read_document
 from airflow_compass.spec.models import ModelSpec
@@ -92,9 +93,10 @@ def _anchor(spec: Spec, folder: Path) -> Spec:
 
 
 def _anchor_model(model: ModelSpec, folder: Path) -> ModelSpec:
-    if model.backend == "recorded":
+    model_is = traits_of(model.backend).model_is
+    if model_is == "path":
         return model.model_copy(update={"model": _absolute(model.model, folder)})
-    if model.backend in API_BACKENDS:
+    if model_is == "name":
         return model
     sources = {key: getattr(model, key) for key in ("model", "adapter", "tokenizer")}
     return model.model_copy(

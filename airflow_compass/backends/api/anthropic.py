@@ -9,6 +9,7 @@ from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.backends.api.image_parts import anthropic_messages
 from airflow_compass.backends.prompts import without_system
 from airflow_compass.records import PlannedDataset, Reply, Request
+from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -29,8 +30,7 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
     OPTIONS = AnthropicOptions
     SDK = ("anthropic", "anthropic")
     VENDOR_URL = "https://api.anthropic.com"
-    URL_VARIABLE = "ANTHROPIC_BASE_URL"
-    KEY_VARIABLES = ("ANTHROPIC_API_KEY",)
+    traits = traits_of("anthropic")
     options: AnthropicOptions
 
     @property

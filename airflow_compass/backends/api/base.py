@@ -21,7 +21,7 @@ from airflow_compass.backends.api.calls import Calls
 from airflow_compass.backends.api.dispatch import Dispatcher, Job
 from airflow_compass.backends.api.faults import Fault, Kind, http_fault
 from airflow_compass.backends.api.loop import BackgroundLoop
-from airflow_compass.backends.base import Answers, Backend, Host
+from airflow_compass.backends.base import Answers, Backend, FileHasher
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.reasoning import split_reply
@@ -57,22 +57,19 @@ class ApiBackend(Backend, Generic[Client]):
     UNUSED_KEYS = ("adapter", "tokenizer")
     OPTIONS: ClassVar[type[ApiOptions]] = ApiOptions
     VENDOR_URL: ClassVar[str]
-    URL_VARIABLE: ClassVar[str] = ""
-    KEY_VARIABLES: ClassVar[tuple[str, ...]] = ()
     SDK: ClassVar[tuple[str, str] | None] = None
     """The module and the extra that installs it, unless it is always there."""
     CHAT: ClassVar[bool] = True
-    BILLS = True
 
-    def __init__(self, spec: ModelSpec, access: Access, host: Host) -> None:
-        super().__init__(spec, access, host)
+    def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher) -> None:
+        super().__init__(spec, access, hash_file)
         self.options = validate(self.OPTIONS, spec.options, f"{self.label}, options")
         if self.SDK:
             require(f"The {spec.backend} backend", self.SDK[1], self.SDK[0])
         if spec.chat is False and self.CHAT:
             raise InputError(f"{self.label}: the {spec.backend} backend always sends messages. Remove chat: false.")
         named_url = spec.base_url or access.base_url
-        self.base_url = (named_url or os.environ.get(self.URL_VARIABLE) or self.VENDOR_URL).rstrip("/")
+        self.base_url = (named_url or os.environ.get(self.traits.url_variable or "") or self.VENDOR_URL).rstrip("/")
         if (self.base_url and not self.base_url.startswith(("http://", "https://"))) or redact(
             self.base_url
         ) != self.base_url:
@@ -113,7 +110,9 @@ class ApiBackend(Backend, Generic[Client]):
         variable = self.spec.api_key_env
         if variable and not os.environ.get(variable):
             raise InputError(f"{self.label}: api_key_env names {variable}, which is not set here.")
-        ambient = next(filter(None, map(os.environ.get, self.KEY_VARIABLES)), None) if self._takes_ambient else None
+        ambient = (
+            next(filter(None, map(os.environ.get, self.traits.key_variables)), None) if self._takes_ambient else None
+        )
         # A key read from a file often ends in a newline, and HTTP clients quote a bad header in their error.
         return ((os.environ[variable] if variable else self.access.api_key or ambient) or "").strip() or None
 
@@ -126,7 +125,8 @@ class ApiBackend(Backend, Generic[Client]):
         return without_variables(name for name in self.foreign_variables if name != self.spec.api_key_env)
 
     def no_key(self) -> InputError:
-        return InputError(f"{self.label}: no API key. Give conn_id or api_key_env, or set {self.KEY_VARIABLES[0]}.")
+        variable = self.traits.key_variables[0]
+        return InputError(f"{self.label}: no API key. Give conn_id or api_key_env, or set {variable}.")
 
     def time_limit(self, request: Request) -> float:
         return self.options.timeout or _BASE_SECONDS + request.decoding.max_tokens / _SLOWEST_TOKENS_PER_SECOND
@@ -160,6 +160,7 @@ class ApiBackend(Backend, Generic[Client]):
             source=" at ".join(filter(None, (spec.model, self.base_url))),
             reuse="always" if spec.revision else "within_run",
             sees_images=self.CHAT,
+            backend_traits=self.traits,
             always_samples=self.always_samples,
         )
 

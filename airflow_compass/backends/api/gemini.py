@@ -9,6 +9,7 @@ from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.backends.api.image_parts import gemini_parts
 from airflow_compass.backends.prompts import without_system
 from airflow_compass.records import Reply, Request
+from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from google.genai.client import AsyncClient
@@ -35,8 +36,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
     OPTIONS = GeminiOptions
     SDK = ("google.genai", "gemini")
     VENDOR_URL = "https://generativelanguage.googleapis.com"
-    URL_VARIABLE = "GOOGLE_GEMINI_BASE_URL"
-    KEY_VARIABLES = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
+    traits = traits_of("gemini")
     options: GeminiOptions
 
     def connect(self) -> "AsyncClient":

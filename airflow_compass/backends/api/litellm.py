@@ -19,6 +19,7 @@ from airflow_compass.backends.prompts import as_messages
 from airflow_compass.errors import InputError
 from airflow_compass.records import Access, Reply, Request
 from airflow_compass.spec import ModelSpec
+from airflow_compass.spec.backends import traits_of
 
 
 class LibraryOptions(ApiOptions):
@@ -28,6 +29,7 @@ class LibraryOptions(ApiOptions):
 
 
 class LiteLLMBackend(ApiBackend[ModuleType]):
+    traits = traits_of("litellm")
     OPTIONS = LibraryOptions
     SDK = ("litellm", "litellm")
     VENDOR_URL = ""

@@ -9,6 +9,7 @@ from airflow_compass.backends.api.base import ApiBackend, ApiOptions
 from airflow_compass.backends.api.faults import Fault, Kind
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import Decoding, PlannedDataset
+from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -35,8 +36,7 @@ class OpenAIOptions(ApiOptions):
 class OpenAIBase(ApiBackend["AsyncOpenAI"]):
     OPTIONS = OpenAIOptions
     VENDOR_URL = "https://api.openai.com/v1"
-    URL_VARIABLE = "OPENAI_BASE_URL"
-    KEY_VARIABLES = ("OPENAI_API_KEY",)
+    traits = traits_of("openai")
     options: OpenAIOptions
 
     @property

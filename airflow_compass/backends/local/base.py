@@ -12,7 +12,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field, JsonValue
 
 from airflow_compass.activity import activity
-from airflow_compass.backends.base import Answers, Backend, Host
+from airflow_compass.backends.base import Answers, Backend, FileHasher
 from airflow_compass.backends.local.parts import Parts
 from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import CompassError, InputError, ModelError, UnavailableError, require
@@ -72,16 +72,14 @@ class Engine(Protocol):
 
 class LocalBackend(Backend):
     UNUSED_KEYS = ("base_url",)
-    LOADS = True
-    TAKES_IMAGES: ClassVar[bool] = True
     OPTIONS: ClassVar[type[LocalOptions]]
     PACKAGES: ClassVar[tuple[str, ...]]
     """What computes a reply. Their versions are part of the fingerprint."""
     OLDEST: ClassVar[str] = "0"
     """Of the first package. Left to themselves, installers settle on ancient ones."""
 
-    def __init__(self, spec: ModelSpec, access: Access, host: Host) -> None:
-        super().__init__(spec, access, host)
+    def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher) -> None:
+        super().__init__(spec, access, hash_file)
         self.options = validate(self.OPTIONS, spec.options, f"{self.label}, options")
         self._engine: Engine | None = None
         self._with_images = False
@@ -107,7 +105,7 @@ class LocalBackend(Backend):
         return (os.environ.get(variable) if variable else self.access.api_key) or None
 
     def resolve(self) -> PlannedModel:
-        parts = Parts.find(self.spec, self.host, self.token)
+        parts = Parts.find(self.spec, self.hash_file, self.token)
         chat = parts.has_chat_template if self.spec.chat is None else self.spec.chat
         if chat and not parts.has_chat_template:
             raise InputError(f"{self.label}: chat is true, but {parts.tokenizer} has no chat template.")
@@ -124,7 +122,8 @@ class LocalBackend(Backend):
             methods=["gen", "loglikelihood", "ppl"],
             window=self.options.max_length or parts.window,
             reply_shares_window=not parts.config.get("is_encoder_decoder"),
-            sees_images=self.TAKES_IMAGES and chat and parts.reads_images,
+            sees_images=self.traits.images and chat and parts.reads_images,
+            backend_traits=self.traits,
         )
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
@@ -148,7 +147,7 @@ class LocalBackend(Backend):
         from airflow_compass.backends.local.tokens import Codec
 
         log.info("%s: loading %s", self.label, planned.source)
-        parts = Parts.find(self.spec, self.host, self.token)
+        parts = Parts.find(self.spec, self.hash_file, self.token)
         try:
             engine = self.load(
                 planned, parts, Codec.load(planned, parts, self.options, self.token, with_images=self._with_images)

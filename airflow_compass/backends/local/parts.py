@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.backends.base import Host
+from airflow_compass.backends.base import FileHasher
 from airflow_compass.backends.local.checkpoint import Checkpoint, folder_checkpoint
 from airflow_compass.backends.local.hub import hub_checkpoint
 from airflow_compass.backends.local.remote import remote_checkpoint
@@ -22,7 +22,7 @@ class Parts:
     tokenizer: Checkpoint
 
     @classmethod
-    def find(cls, spec: ModelSpec, host: Host, token: str | None) -> "Parts":
+    def find(cls, spec: ModelSpec, hash_file: FileHasher, token: str | None) -> "Parts":
         def locate(role: str, source: str, revision: str | None = None) -> Checkpoint:
             what = f"Model {spec.name!r}: the {role}"
             if "://" in source:
@@ -32,7 +32,7 @@ class Parts:
                 return hub_checkpoint(what, repo, revision or pinned or None, token)
             if revision and role == "checkpoint":
                 raise InputError(f"{what} is a folder, which has no revisions. Remove 'revision'.")
-            return folder_checkpoint(what, source, host.hash_file, weights=role != "tokenizer")
+            return folder_checkpoint(what, source, hash_file, weights=role != "tokenizer")
 
         weights = locate("checkpoint", spec.model, spec.revision)
         adapter = locate("adapter", spec.adapter) if spec.adapter else None

@@ -7,6 +7,7 @@ from pydantic import Field
 from airflow_compass.backends.local.base import Engine, LoadingArguments, LocalBackend, LocalOptions
 from airflow_compass.backends.local.parts import Parts
 from airflow_compass.records import PlannedModel
+from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from airflow_compass.backends.local.tokens import Codec
@@ -28,6 +29,7 @@ class TransformersOptions(LocalOptions):
 
 
 class TransformersBackend(LocalBackend):
+    traits = traits_of("transformers")
     OPTIONS = TransformersOptions
     PACKAGES = ("torch", "transformers")
     options: TransformersOptions

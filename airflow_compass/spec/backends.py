@@ -1,0 +1,179 @@
+"""The backends that a spec can name, and their traits.
+
+Reading a spec or a stored plan already needs the traits, so the built-in ones stand here as plain data. Looking one up
+imports no backend and scans no entry points.
+"""
+
+import functools
+import logging
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from airflow_compass.errors import InputError, suggest
+from airflow_compass.redaction import redact
+from airflow_compass.spec.base import Method
+
+log = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "airflow_compass.backends"
+ALL_METHODS: tuple[Method, ...] = ("gen", "loglikelihood", "ppl")
+
+
+class BackendTraits(BaseModel):
+    """What the rest of the system needs to know about a backend. Code tests these, and never a backend's name.
+
+    Traits are stored in a run's plan, but are no part of a model's fingerprint.
+
+    Example:
+        ```python
+        BackendTraits(remote=True, bills=True, key_variables=("ACME_API_KEY",))
+        ```
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    remote: bool = False
+    """The model runs behind an API. It gets a bridged dataset's wording for APIs, where there is one."""
+    loads_weights: bool = False
+    """The model is loaded into this process, so a worker holds one at a time and reuses it for its shards."""
+    replays: bool = False
+    """The replies were made elsewhere, and are read from the file that `model` names."""
+    bills: bool = False
+    """Requests cost money, so `max_cost` needs the model's `prices`."""
+    methods: tuple[Method, ...] = ("gen",)
+    """The methods that it offers. `PlannedModel.methods` says which of them one model has."""
+    images: bool = False
+    """It can pass images on. `PlannedModel.sees_images` says whether one model reads them."""
+    reports_greedy: bool = False
+    """With a likelihood, it says whether the continuation is the one that greedy decoding would give."""
+    model_is: Literal["name", "path", "path_or_name"] = "name"
+    """What a spec's `model` holds. A relative path starts at the spec's folder, and a name is left as it is."""
+    connection_type: str | None = "http"
+    """The type of Airflow Connection that `conn_id` names, or None if the backend reads no Connection."""
+    key_variables: tuple[str, ...] = ()
+    """The environment variables that may hold the key, where the model names neither a Connection nor a variable."""
+    url_variable: str | None = None
+    """The environment variable that may hold the base URL."""
+
+
+class BuiltInBackend(NamedTuple):
+    """A backend that ships with this package."""
+
+    class_path: str
+    """Its class as `module:Class`, relative to the package `backends`."""
+    traits: BackendTraits
+
+
+def _local(connection_type: str, *, images: bool = True, reports_greedy: bool = False) -> BackendTraits:
+    return BackendTraits(
+        loads_weights=True,
+        methods=ALL_METHODS,
+        images=images,
+        reports_greedy=reports_greedy,
+        model_is="path_or_name",
+        connection_type=connection_type,
+        key_variables=("HF_TOKEN",),
+    )
+
+
+def _api(connection_type: str, url_variable: str | None = None, *key_variables: str) -> BackendTraits:
+    return BackendTraits(
+        remote=True,
+        bills=True,
+        images=True,
+        connection_type=connection_type,
+        key_variables=key_variables,
+        url_variable=url_variable,
+    )
+
+
+_TRANSFORMERS = _local("compass_transformers", reports_greedy=True)
+_OPENAI = _api("compass_openai", "OPENAI_BASE_URL", "OPENAI_API_KEY")
+_ANTHROPIC = _api("compass_anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
+_GEMINI = _api("compass_gemini", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_API_KEY", "GEMINI_API_KEY")
+_RECORDED = BackendTraits(replays=True, images=True, model_is="path", connection_type=None)
+
+BUILT_IN_BACKENDS = {
+    "transformers": BuiltInBackend("transformers.backend:TransformersBackend", _TRANSFORMERS),
+    "vllm": BuiltInBackend("vllm:VLLMBackend", _local("compass_vllm")),
+    "lmdeploy": BuiltInBackend("lmdeploy:LMDeployBackend", _local("compass_lmdeploy", images=False)),
+    "openai": BuiltInBackend("api.openai_chat:OpenAIChatBackend", _OPENAI),
+    "openai_responses": BuiltInBackend("api.openai_responses:OpenAIResponsesBackend", _OPENAI),
+    "anthropic": BuiltInBackend("api.anthropic:AnthropicBackend", _ANTHROPIC),
+    "gemini": BuiltInBackend("api.gemini:GeminiBackend", _GEMINI),
+    "litellm": BuiltInBackend("api.litellm:LiteLLMBackend", _api("compass_litellm")),
+    "recorded": BuiltInBackend("recorded:RecordedBackend", _RECORDED),
+}
+
+
+def traits_of(name: str) -> BackendTraits:
+    """Return the traits of a backend, without importing an SDK or torch.
+
+    A name that no working backend has gets the default traits. `open_backend` reports it, with the model's name, and
+    an optional model can then be left out.
+
+    Args:
+        name: A model's `backend`.
+    """
+    if name in BUILT_IN_BACKENDS:
+        return BUILT_IN_BACKENDS[name].traits
+    try:
+        traits: BackendTraits = load_plugin(name).traits
+    except InputError:
+        return BackendTraits()
+    return traits
+
+
+def load_plugin(name: str) -> Any:
+    """Import the class that an installed package registers under this name.
+
+    Raises:
+        InputError: If no package or several packages register the name, or the class cannot be imported.
+    """
+    plugins = _installed_plugins()
+    if name not in plugins:
+        raise InputError(
+            f"unknown backend {name!r}. {suggest(name, [*BUILT_IN_BACKENDS, *plugins])} "
+            "If a plugin provides it, install that package here too."
+        )
+    if len(plugins[name]) > 1:
+        rivals = " and ".join(sorted(map(_describe, plugins[name])))
+        raise InputError(f"the backend {name!r} is registered by {rivals}. Uninstall all but one, or rename them.")
+    [entry_point] = plugins[name]
+    try:
+        plugin = entry_point.load()
+    except Exception as error:
+        raise InputError(
+            f"the backend {name!r} of {_describe(entry_point)} cannot be imported "
+            f"({type(error).__name__}: {redact(str(error))}). Repair or reinstall that package."
+        ) from error
+    if not (isinstance(plugin, type) and isinstance(getattr(plugin, "traits", None), BackendTraits)):
+        raise InputError(
+            f"the backend {name!r} of {_describe(entry_point)} is not a backend class. Point the entry point at a "
+            "subclass of airflow_compass.backends.Backend, whose traits are a BackendTraits."
+        )
+    return plugin
+
+
+@functools.cache
+def _installed_plugins() -> dict[str, list[EntryPoint]]:
+    plugins: dict[str, list[EntryPoint]] = {}
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        if entry_point.name in BUILT_IN_BACKENDS:
+            # No error, since it would stop the runs that use other packages' backends.
+            log.warning(
+                "The backend %r of %s is never used, since a built-in backend has that name. Rename its entry point.",
+                entry_point.name,
+                _describe(entry_point),
+            )
+        else:
+            plugins.setdefault(entry_point.name, []).append(entry_point)
+    return plugins
+
+
+def _describe(entry_point: EntryPoint) -> str:
+    if entry_point.dist is None:
+        return entry_point.value
+    return f"the package {entry_point.dist.name} ({entry_point.value})"
