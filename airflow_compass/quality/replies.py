@@ -1,75 +1,86 @@
-"""The built-in suite for a model's replies."""
+"""The built-in checks of a model's replies."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from airflow_compass.quality.suites import Check, expect
+from airflow_compass.quality.validation import FlawedRows, expect_values_to, validate_built_in
 from airflow_compass.records import Reply, Verdict
 from airflow_compass.spec.gates import ReplyShares
+from airflow_compass.store import Location
 
-FLAWS = {
+ReplyFlaws = dict[str, bool]
+"""For each built-in check, whether one reply has that flaw."""
+
+_DESCRIPTIONS = {
     "empty": "replies are empty",
     "cut_off": "replies are cut off at max_tokens",
     "unanswered": "replies hold no answer",
     "looping": "replies end in a loop",
 }
-_TAIL = 40
+_TAIL_LENGTH = 40
 _SHORTEST_LOOP = 160
-_FEWEST_ROUNDS = 4
+_FEWEST_REPETITIONS = 4
 
 
-def is_empty(reply: Reply) -> bool:
-    return not (reply.options or reply.text.strip())
-
-
-def allowed_flaws(share: float, replies: int) -> int:
-    # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
-    return int(share * replies + 1e-9)
-
-
-def flaws_of(reply: Reply, verdict: Verdict) -> dict[str, bool]:
+def flaws_of(reply: Reply, verdict: Verdict) -> ReplyFlaws:
     return {
         "empty": is_empty(reply),
         "cut_off": reply.cut_off,
         "unanswered": verdict.status == "unanswered",
-        "looping": ends_in_a_loop(reply.text or reply.reasoning or ""),
+        "looping": ends_in_a_loop(reply.text if reply.text else reply.reasoning or ""),
     }
 
 
+def is_empty(reply: Reply) -> bool:
+    return not reply.options and not reply.text.strip()
+
+
 def ends_in_a_loop(text: str) -> bool:
-    """Whether the text ends with one stretch over and over, wherever in a round it stops."""
+    """Whether the text ends with one passage over and over, wherever in the passage it stops."""
     text = text.rstrip()
-    earlier = text.rfind(text[-_TAIL:], 0, len(text) - 1) if len(text) >= _SHORTEST_LOOP else -1
-    while earlier >= 0:
-        period = len(text) - _TAIL - earlier
-        length = max(_FEWEST_ROUNDS * period, _SHORTEST_LOOP)
-        if length > len(text):
+    if len(text) < _SHORTEST_LOOP:
+        return False
+    # Each earlier occurrence of the text's tail suggests a period. They are tried from the shortest on.
+    tail = text[-_TAIL_LENGTH:]
+    occurrence = text.rfind(tail, 0, len(text) - 1)
+    while occurrence >= 0:
+        period = len(text) - _TAIL_LENGTH - occurrence
+        loop_length = max(_FEWEST_REPETITIONS * period, _SHORTEST_LOOP)
+        if loop_length > len(text):
             return False
-        if text[-length:-period] == text[period - length :]:
+        ending = text[-loop_length:]
+        if ending[:-period] == ending[period:]:
             return True
-        earlier = text.rfind(text[-_TAIL:], 0, earlier + _TAIL - 1)
+        occurrence = text.rfind(tail, 0, occurrence + _TAIL_LENGTH - 1)
     return False
 
 
-def reply_checks(flaws: Sequence[dict[str, bool]], shares: ReplyShares, blocking: Collection[str]) -> list[Check]:
-    """The suite, or nothing where no share is above its limit."""
-    # Half a reply of slack, so that rounding cannot fail a share that is exactly at its limit.
-    allowed = {name: allowed_flaws(getattr(shares, name), len(flaws)) + 0.5 for name in FLAWS}
-    if all(sum(row[name] for row in flaws) < allowed[name] for name in FLAWS):
-        return []
-    return [
-        Check(
-            name,
-            f"{problem} (the limit is {100 * getattr(shares, name):g}%)",
-            expect("be_in_set", name, value_set=[False], mostly=max(1 - allowed[name] / len(flaws), 0.0)),
-            name in blocking,
-        )
-        for name, problem in FLAWS.items()
-    ]
+def find_flawed_replies(flaws: Sequence[ReplyFlaws], shares: ReplyShares, cache_root: Location) -> FlawedRows:
+    """Return the flawed replies for each flaw that is more common than its share allows."""
+    allowed = {check: allowed_flaws(getattr(shares, check), len(flaws)) for check in _DESCRIPTIONS}
+    if all(sum(reply[check] for reply in flaws) <= allowed[check] for check in _DESCRIPTIONS):
+        return {}
+    expectations = {}
+    for check in _DESCRIPTIONS:
+        # Half a reply of slack, so that rounding cannot fail a share that is exactly at its limit.
+        clean_share = max(1 - (allowed[check] + 0.5) / len(flaws), 0.0)
+        expectations[check] = expect_values_to("be_in_set", check, value_set=[False], mostly=clean_share)
+    return validate_built_in(expectations, flaws, cache_root)
+
+
+def allowed_flaws(share: float, replies: int) -> int:
+    """Return how many of the replies may have a flaw before they exceed `share`."""
+    # The nudge keeps 0.29 * 100, which is 28.999…, at 29.
+    return int(share * replies + 1e-9)
+
+
+def describe_flaw(check: str, shares: ReplyShares) -> str:
+    """Return the words that follow the count in a finding, such as "replies are empty (the limit is 5%)"."""
+    return f"{_DESCRIPTIONS[check]} (the limit is {100 * getattr(shares, check):g}%)"
 
 
 def reply_row(reply: Reply, verdict: Verdict) -> dict[str, Any]:
-    """What a user's suite sees of each reply."""
+    """Return what a user's suite sees of a reply."""
     return {
         "subset": verdict.name.subset,
         "index": verdict.name.position,

@@ -1,66 +1,68 @@
-"""The built-in suite for a dataset's samples."""
+"""The built-in checks of a dataset's samples."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
 from airflow_compass.digest import digest
-from airflow_compass.quality.suites import Check, expect
+from airflow_compass.quality.cache import CachedResult, load_or_compute
+from airflow_compass.quality.validation import FlawedRows, expect_values_to, validate_built_in
 from airflow_compass.records import LETTERS, Message, Preamble, Sample
+from airflow_compass.store import Location
+from airflow_compass.version import __version__
+
+SAMPLE_FLAWS = {
+    "empty_question": "questions are empty",
+    "no_such_option": "references are not among the options",
+    "duplicates": "questions appear more than once",
+    "leaked_examples": "questions are also among the solved examples",
+}
+"""For each check, the words that follow the count in its finding."""
+
+_FEWEST_SAMPLES_CACHED = 1000
+"""Fewer samples than this are screened faster than an object store answers."""
 
 
-class _Row(NamedTuple):
+class _ScreenedSample(NamedTuple):
+    """The columns that the built-in suite sees."""
+
     length: int
+    """The number of the question's characters."""
     answerable: bool
     identity: str
+    """The digest of the question with its instruction and options."""
     key: str
     """The digest of the question alone."""
 
 
-class SampleScreen:
-    """`own_examples` is false where examples are drawn from the dataset itself, and so are in it by design."""
+class _CachedFlaws(CachedResult):
+    flawed_rows: FlawedRows
 
-    def __init__(self, samples: Iterable[Sample], *, own_examples: bool) -> None:
-        self._rows: list[_Row] = []
-        preambles: dict[str, Preamble] = {}
-        for sample in samples:
-            preamble = preambles.setdefault(sample.preamble.digest, sample.preamble)
-            question = _plain(chain(sample.question, *sample.later_turns)) or " ".join(sample.choices)
-            identity = digest((question, _plain(preamble.system), preamble.instruction, *_options(sample)))
-            self._rows.append(_Row(len(question), _answerable(sample), identity, digest(question)))
-        examples = (example for preamble in preambles.values() for example in preamble.examples if own_examples)
-        self._examples = {
-            digest(_plain(example[:-1] if example[-1]["role"] == "assistant" else example)) for example in examples
-        }
 
-    @property
-    def clean(self) -> bool:
-        rows = self._rows
-        sound = all(row.length and row.answerable and row.key not in self._examples for row in rows)
-        return sound and len({row.identity for row in rows}) == len(rows)
+def find_flawed_samples(
+    samples: Sequence[Sample], content: str, cache_root: Location, *, has_separate_examples: bool
+) -> FlawedRows:
+    """Run the built-in checks on a dataset's samples.
 
-    def rows(self) -> list[dict[str, Any]]:
-        return [row._asdict() for row in self._rows]
+    Args:
+        samples: The samples. They are not read if the cache holds the result.
+        content: The digest of the samples and their preambles.
+        cache_root: The cache that runs share.
+        has_separate_examples: False where the examples are drawn from the samples, and so are among them by design.
+    """
 
-    def checks(self, blocking: Collection[str]) -> list[Check]:
-        examples = sorted(self._examples)
-        suite = [
-            ("empty_question", "questions are empty", expect("be_between", "length", min_value=1)),
-            (
-                "no_such_option",
-                "references are not among the options",
-                expect("be_in_set", "answerable", value_set=[True]),
-            ),
-            ("duplicates", "questions appear more than once", expect("be_unique", "identity")),
-        ]
-        if examples:
-            leak = expect("not_be_in_set", "key", value_set=examples)
-            suite.append(("leaked_examples", "questions are also among the solved examples", leak))
-        return [Check(name, problem, expectation, name in blocking) for name, problem, expectation in suite]
+    def check() -> _CachedFlaws:
+        return _CachedFlaws(flawed_rows=_check(samples, cache_root, has_separate_examples=has_separate_examples))
+
+    if len(samples) < _FEWEST_SAMPLES_CACHED:
+        return check().flawed_rows
+    # The version is in the key, since another release may have other checks.
+    key = digest("samples", __version__, content, has_separate_examples)
+    return load_or_compute(cache_root, key, _CachedFlaws, check).flawed_rows
 
 
 def sample_row(sample: Sample) -> dict[str, Any]:
-    """What a user's suite sees of each sample, beside the columns of their own file."""
+    """Return what a user's suite sees of a sample, beside the columns of their own file."""
     return {
         "subset": sample.subset,
         "index": sample.index,
@@ -70,17 +72,63 @@ def sample_row(sample: Sample) -> dict[str, Any]:
     }
 
 
-def _options(sample: Sample) -> list[str]:
-    """A bridge's sample has no choices, only the texts that are compared."""
-    return [*sample.contexts, *sample.continuations] if sample.preamble.verbatim else sample.choices
+def _check(samples: Iterable[Sample], cache_root: Location, *, has_separate_examples: bool) -> FlawedRows:
+    rows = []
+    preambles: dict[str, Preamble] = {}
+    for sample in samples:
+        preambles[sample.preamble.digest] = sample.preamble
+        rows.append(_screen(sample))
+    example_keys = _example_keys(preambles.values()) if has_separate_examples else set()
+
+    has_duplicates = len({row.identity for row in rows}) < len(rows)
+    if not has_duplicates and all(row.length and row.answerable and row.key not in example_keys for row in rows):
+        return {}
+    expectations = {
+        "empty_question": expect_values_to("be_between", "length", min_value=1),
+        "no_such_option": expect_values_to("be_in_set", "answerable", value_set=[True]),
+        "duplicates": expect_values_to("be_unique", "identity"),
+    }
+    if example_keys:
+        expectations["leaked_examples"] = expect_values_to("not_be_in_set", "key", value_set=sorted(example_keys))
+    return validate_built_in(expectations, [row._asdict() for row in rows], cache_root)
 
 
-def _answerable(sample: Sample) -> bool:
-    """A reference names its option by letter, or several of them."""
-    named = set(str(sample.reference or "")) & set(LETTERS)
-    return not sample.choices or named <= set(LETTERS[: len(sample.choices)])
+def _screen(sample: Sample) -> _ScreenedSample:
+    preamble = sample.preamble
+    question = _normalize(chain(sample.question, *sample.later_turns))
+    if not question:
+        question = " ".join(sample.choices)
+    # A bridge's sample has no choices, only the texts whose likelihoods are compared.
+    options = [*sample.contexts, *sample.continuations] if preamble.verbatim else sample.choices
+    return _ScreenedSample(
+        length=len(question),
+        answerable=_is_answerable(sample),
+        identity=digest((question, _normalize(preamble.system), preamble.instruction, *options)),
+        key=digest(question),
+    )
 
 
-def _plain(messages: Iterable[Message]) -> str:
-    texts = (text for message in messages for text in (message["content"], *message.get("images", ())))
+def _example_keys(preambles: Iterable[Preamble]) -> set[str]:
+    """Return the digest of each solved example's question, to match a sample's `key`."""
+    keys = set()
+    for preamble in preambles:
+        for example in preamble.examples:
+            question = example[:-1] if example[-1]["role"] == "assistant" else example
+            keys.add(digest(_normalize(question)))
+    return keys
+
+
+def _is_answerable(sample: Sample) -> bool:
+    """Whether each letter in the reference names one of the sample's options, if it has any."""
+    if not sample.choices or not sample.reference:
+        return True
+    letters = set(str(sample.reference)) & set(LETTERS)
+    return letters <= set(LETTERS[: len(sample.choices)])
+
+
+def _normalize(messages: Iterable[Message]) -> str:
+    """Join the messages' text and image names, without differences of case or spacing."""
+    texts = []
+    for message in messages:
+        texts += [message["content"], *message.get("images", ())]
     return " ".join(" ".join(texts).casefold().split())

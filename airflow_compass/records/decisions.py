@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from pydantic import computed_field
 
-from airflow_compass.errors import abridged
-from airflow_compass.records import FORMAT, Decoding, Record
+from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.requests import Decoding
 
 GateVerdict = Literal["pass", "inconclusive", "fail"]
+"""The result of a gate's check, or of all of a run's. A `Verdict` is the result of scoring one reply."""
+
 Rule = Literal[
     "incomplete",
     "quality",
@@ -23,14 +25,16 @@ Rule = Literal[
     "all_passed",
     "no_gates",
 ]
-"""What decided. Under the last three the model goes on, and each of the others holds it."""
+"""A rule that can decide a run. Under the last three the model goes on, and each of the others holds it."""
 
 INCOMPLETE_RUN = "The run is incomplete."
 
-_ROWS_IN_A_LINE = 5
+_MOST_ROWS_SHOWN = 5
 
 
 class ModelInRun(Record):
+    """A reference to one model's results in one run."""
+
     model: str
     run: str
     location: str
@@ -49,6 +53,7 @@ class Comparison(Record):
     score: float
     difference: float
     low: float
+    """The lower end of the difference's 95% interval, before any correction."""
     high: float
     test: Literal["mcnemar", "t", "unpaired"]
     p_value: float
@@ -59,14 +64,17 @@ class Comparison(Record):
     corrected_p_value: float
     samples: int
     worse: int
+    """The number of questions on which the candidate did worse."""
     better: int
     failed: int
-    """Failed replies of either model, all counted against the candidate."""
+    """The number of failed replies of both models. All of them count against the candidate."""
     same_model: bool = False
-    """The same weights and settings gave the same results."""
+    """Whether the same weights and settings gave the same results."""
 
 
 class GateCheck(Record):
+    """One gate's bounds, or its comparison with a baseline, checked on one dataset or group."""
+
     model: str
     dataset: str
     subset: str | None
@@ -77,18 +85,22 @@ class GateCheck(Record):
     max_drop: float | None = None
     comparison: Comparison | None = None
     drift: Comparison | None = None
-    """Against the run from which the releases are counted."""
+    """Under `last_passed`, the comparison with the run from which the releases are counted."""
     releases: int | None = None
-    """Since that run, the candidate included."""
+    """The number of releases since that run, the candidate included."""
     differences: list[str] = []
     """The settings in which the baseline and the candidate differ."""
     samples_to_decide: int | None = None
+    """For an inconclusive check, about how many samples in all would decide it."""
     verdict: GateVerdict
     blocks: bool
+    """Whether it holds the model, by itself or as part of a mean that dropped."""
     reason: str
 
 
 class Ruling(Record):
+    """A rule that decided a run, and what the user can do next."""
+
     rule: Rule
     text: str
     """The rule in words."""
@@ -96,38 +108,51 @@ class Ruling(Record):
 
 
 class Finding(Record):
+    """A quality check that a dataset's samples or a model's replies do not meet."""
+
     check: str
+    """The name of a built-in check, or the file name of a user's suite."""
     dataset: str
     model: str | None = None
     """Set where it concerns a model's replies."""
     problem: str
     count: int
+    """The number of flawed rows."""
     rows: list[str]
-    """The first of them."""
+    """The names of the first flawed rows."""
     blocks: bool
 
     def __str__(self) -> str:
         subject = f"Model {self.model!r} on {self.dataset!r}" if self.model else f"Dataset {self.dataset!r}"
-        shown = self.rows[:_ROWS_IN_A_LINE]
-        rest = f" and {self.count - len(shown)} more" if self.count > len(shown) else ""
-        return f"{subject}: {self.problem}{f': {abridged(shown)}{rest}' if shown else ''}."
+        text = f"{subject}: {self.problem}"
+        if shown := self.rows[:_MOST_ROWS_SHOWN]:
+            text += f": {', '.join(shown)}"
+            if self.count > len(shown):
+                text += f" and {self.count - len(shown)} more"
+        return f"{text}."
 
 
 class DatasetReview(Record):
+    """What the quality checks found in one dataset's samples."""
+
     format: int = FORMAT
     findings: list[Finding]
     suites: dict[str, dict[str, Any]]
-    """The users' suites for this dataset's replies, by path: later stages may not see the files."""
+    """The user's suites for the replies to this dataset, by path. Later stages may not see the files."""
 
 
 class ReplyReview(Record):
+    """What the quality checks found in all of a run's replies."""
+
     format: int = FORMAT
     scores: str
-    """The digest of the summary's rows, as they stood."""
+    """The digest of the summary's rows when the replies were checked."""
     findings: list[Finding]
 
 
 class DatasetProvenance(Record):
+    """How one dataset was put to a model and scored."""
+
     content: str
     """The digest of the prompts and references, which the run holds under samples/."""
     protocol: str
@@ -153,11 +178,13 @@ class Provenance(Record):
 
 
 class GateDecision(Record):
+    """Whether a run's models may ship, with all that the answer rests on. It is stored as summary/gate.json."""
+
     format: int = FORMAT
     run: str
     decided: datetime
     scores: str
-    """The digest of the summary's rows, as they stood."""
+    """The digest of the summary's rows when the decision was made."""
     verdict: GateVerdict
     """Only "fail" holds the candidate."""
     checks: list[GateCheck]
@@ -168,6 +195,7 @@ class GateDecision(Record):
     rulings: list[Ruling] = []
     """Each rule that holds the candidate, or the one by which it goes on."""
     quality_can_block: bool = False
+    """Whether the spec has a check of the replies that could have held the run."""
 
     @property
     def held(self) -> bool:
@@ -185,7 +213,7 @@ class GateDecision(Record):
         return bool(self.checks) or self.quality_can_block or any(finding.blocks for finding in self.findings)
 
     def in_brief(self) -> dict[str, Any]:
-        """What a program needs to act on it."""
+        """Return the fields that a program needs to act on the decision."""
         return self.model_dump(mode="json", include={"verdict", "outcome", "gated", "reasons", "rulings"})
 
 

@@ -1,32 +1,29 @@
-"""Setting two models' scores side by side, question by question. What cannot be paired is refused."""
+"""Pairing two models' scores question by question. Scores that cannot be compared are refused, with the reason."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, Reply, ScoreRow, Shard, Verdict
+from airflow_compass.records import Decoding, PlannedDataset, Reply, ScoreRow, Shard, Verdict
 from airflow_compass.records.decisions import Comparison, ModelInRun
 from airflow_compass.results.per_question_scores import Answers, Question, earned, is_pooled, pseudo_values
-from airflow_compass.results.reader import RunReader, shards_by_pair
-from airflow_compass.scoring.metrics import higher_is_better, is_unbounded
-from airflow_compass.stats import Contrast, Corrected, Stratum
-
-_Shares = tuple[Mapping[Question, float], float]
-"""Each question's share, and the score that they must add up to."""
-
-_ROUNDING = 1e-9
+from airflow_compass.results.reader import RunReader
+from airflow_compass.scoring.metrics import direction_advice, higher_is_better
+from airflow_compass.stats import Contrast, CorrectedContrast, Stratum
+from airflow_compass.stats.paired import ROUNDING
 
 
 class NotComparableError(CompassError):
-    """Two scores cannot be set against each other. The message is a clause that says why."""
+    """Two scores cannot be compared. The message is a clause that says why, for the caller to put in a sentence."""
 
 
 @dataclass(frozen=True)
 class Side:
-    """One model in one run."""
+    """One model's results in one run: the candidate or the baseline of a comparison."""
 
     run: RunReader
     model: str
@@ -36,27 +33,32 @@ class Side:
 
     @property
     def reference(self) -> ModelInRun:
+        """The record by which a decision refers to this model and run."""
         return ModelInRun(model=self.model, run=self.run.folder.name, location=str(self.run.folder.location))
 
-    @cached_property
+    @property
     def shards(self) -> list[Shard]:
         return self.run.shards_of(self.model)
 
+    @property
+    def datasets(self) -> list[str]:
+        """The names of the datasets that the model is evaluated on."""
+        return list(self.decodings)
+
     @cached_property
     def decodings(self) -> dict[str, Decoding]:
-        """By dataset, for each that the model is evaluated on."""
+        """The model's generation settings for each of its datasets."""
         return {piece.dataset: piece.decoding for shard in self.shards for piece in shard.pieces}
 
-    @cached_property
-    def shards_by_dataset(self) -> dict[str, list[Shard]]:
-        return {dataset: shards for (_, dataset), shards in shards_by_pair(self.shards).items()}
-
     def row(self, dataset: str, subset: str | None = None, metric: str | None = None) -> ScoreRow | None:
+        """Return a row of the summary, or None if there is none. The default is the total's primary metric."""
         rows = self._rows.get((dataset, subset), ())
-        return next((row for row in rows if (row.metric == metric if metric else row.primary)), None)
+        if metric:
+            return next((row for row in rows if row.metric == metric), None)
+        return next((row for row in rows if row.primary), None)
 
-    def direction(self, dataset: str, metric: str | None) -> bool | None:
-        """Whether higher is better. None if the spec would have to say, and does not."""
+    def higher_is_better(self, dataset: str, metric: str | None) -> bool | None:
+        """Return a metric's direction, or None if only the spec could tell and it does not."""
         primary = self.row(dataset)
         if primary is None:
             return None
@@ -65,7 +67,7 @@ class Side:
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
         return self.run.verdicts(self.model, dataset)
 
-    def replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
+    def scored_replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
         return self.run.scored_replies(self.model, dataset)
 
     @cached_property
@@ -77,7 +79,9 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Pairing:
+class PairedScores:
+    """A candidate's and a baseline's scores on one dataset or group, before any correction for multiple tests."""
+
     baseline: Side
     dataset: str
     subset: str | None
@@ -87,69 +91,122 @@ class Pairing:
     score: float
     contrast: Contrast
     worse: int
+    """The number of questions on which the candidate did worse."""
     better: int
     failed: int
+    """The number of failed replies on both sides."""
     bounded: bool
     """Whether the scale runs from 0 to 100."""
     group: bool = False
     flips: Mapping[Question, float] = field(default_factory=dict)
-    """The candidate's gain, from -1 to 1, on each question where there is one."""
+    """The candidate's gain, from -1 to 1, on each question where the models differ."""
 
-    def comparison(self, corrected: Corrected) -> Comparison:
+    def comparison(self, family: int) -> Comparison:
+        """Return the figures on the metric's own scale, corrected as one of `family` comparisons."""
+        corrected = CorrectedContrast(self.contrast, family)
         sign = 1 if self.higher_is_better else -1
         low, high = sorted(sign * end for end in self.contrast.interval())
         corrected_low, corrected_high = sorted(sign * end for end in corrected.interval())
-        shared = ("dataset", "subset", "group", "metric", "higher_is_better", "baseline_score", "score")
         return Comparison(
-            **{name: getattr(self, name) for name in (*shared, "worse", "better", "failed")},
             baseline=self.baseline.reference,
-            difference=sign * self.contrast.gain + 0.0,
+            dataset=self.dataset,
+            subset=self.subset,
+            group=self.group,
+            metric=self.metric,
+            higher_is_better=self.higher_is_better,
+            baseline_score=self.baseline_score,
+            score=self.score,
+            difference=sign * self.contrast.gain + 0.0,  # Adding zero turns -0.0 into 0.0.
             low=low,
             high=high,
             test=self.contrast.test,
             p_value=self.contrast.p_value(),
-            family=corrected.family,
+            family=family,
             corrected_low=corrected_low,
             corrected_high=corrected_high,
             corrected_p_value=corrected.p_value,
             samples=self.contrast.samples,
+            worse=self.worse,
+            better=self.better,
+            failed=self.failed,
             same_model=self.contrast.same_model,
         )
 
 
-def pair(baseline: Side, candidate: Side, name: str, subset: str | None = None, metric: str | None = None) -> Pairing:
-    """`name` is a dataset or a group of the candidate's run."""
+class _Shares(NamedTuple):
+    """A score in points, and each question's share in it, on a scale where 1 stands for 100 points."""
+
+    score: float
+    by_question: Mapping[Question, float]
+
+    def add_up(self, strata: Sequence[Sequence[Question]]) -> bool:
+        """Whether the mean of the strata's means gives the score back."""
+        means = (math.fsum(self.by_question[question] for question in stratum) / len(stratum) for stratum in strata)
+        return math.isclose(100 * sum(means) / len(strata), self.score, abs_tol=1e-7)
+
+
+def pair(
+    baseline: Side, candidate: Side, name: str, subset: str | None = None, metric: str | None = None
+) -> PairedScores:
+    """Pair the two models' scores on a dataset or a group of the candidate's run, or raise `NotComparableError`."""
     plan = candidate.run.plan
     if name in plan.groups and name not in plan.datasets:
-        return _pair_group(baseline, candidate, name, plan.groups[name])
+        return _pair_group(baseline, candidate, name)
+    return _pair_dataset(baseline, candidate, name, subset, metric)
+
+
+def require_directions(candidate: Side, name: str, metric: str | None) -> None:
+    """Raise `NotComparableError` unless it is known which way is worse, on a dataset or on each of a group's."""
+    for dataset in candidate.run.plan.members(name):
+        row = candidate.row(dataset, metric=metric)
+        if row and candidate.higher_is_better(dataset, metric) is None:
+            advice = direction_advice(dataset, row.metric).rstrip(".")
+            raise NotComparableError(f"nothing says whether a higher {row.metric} is better. {advice}")
+
+
+def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None, metric: str | None) -> PairedScores:
     row = _complete_row(candidate, name, subset, metric)
-    other = _complete_row(baseline, name, subset, row.metric)
-    # Failed samples count against the candidate on both sides. Its direction holds for both.
-    worst, best = (min, max) if row.higher_is_better else (max, min)
-    score, baseline_score = worst(_extremes(row)), best(_extremes(other))
-    if row.protocol != other.protocol:
+    baseline_row = _complete_row(baseline, name, subset, row.metric)
+    if row.protocol != baseline_row.protocol:
         raise NotComparableError(
             f"{baseline} was scored under another protocol: its samples, prompt, method or scorer differ. "
             "Evaluate the baseline again under this one"
         )
-    sign = 1 if row.higher_is_better else -1
-    both = (_answers(candidate, row), _answers(baseline, other))
-    datasets = (plan.datasets[name], baseline.run.plan.datasets[name])
-    pooled, bounded = is_pooled(both[0], row.metric), not is_unbounded(datasets[0], row.metric)
-    # Under a perplexity, a sample's own score is a probability, which is better where it is higher.
-    upwards = row.higher_is_better or not bounded
-    ours = earned(both[0], row, datasets[0], if_failed=int(not upwards))
-    theirs = earned(both[1], other, datasets[1], if_failed=int(upwards))
-    gains = {question: (value - theirs[question]) * (1 if upwards else -1) for question, value in ours.items()}
-    shares = [pseudo_values(own, row.metric, datasets[0]) for own in both] if pooled else [ours, theirs]
+    dataset = candidate.run.plan.datasets[name]
+    bounded = dataset.metric(row.metric).bounded
+    answers = _verdicts_by_question(candidate, row)
+    baseline_answers = _verdicts_by_question(baseline, baseline_row)
+
+    # Failed samples count against the candidate on both sides, and its metric's direction holds for both.
+    if row.higher_is_better:
+        sign, score, baseline_score = 1, min(_possible_scores(row)), max(_possible_scores(baseline_row))
+    else:
+        sign, score, baseline_score = -1, max(_possible_scores(row)), min(_possible_scores(baseline_row))
+    # Under an unbounded metric such as perplexity, a sample's own value is a probability, so higher is better there.
+    if row.higher_is_better or not bounded:
+        sample_sign, worst_value, best_value = 1, 0, 1
+    else:
+        sample_sign, worst_value, best_value = -1, 1, 0
+    values = earned(answers, row, dataset, if_failed=worst_value)
+    baseline_values = earned(baseline_answers, baseline_row, baseline.run.plan.datasets[name], if_failed=best_value)
+    gains = {question: sample_sign * (value - baseline_values[question]) for question, value in values.items()}
+    flips = {question: gain for question, gain in gains.items() if abs(gain) > ROUNDING}
+
+    shares: Mapping[Question, float] | None = values
+    baseline_shares: Mapping[Question, float] | None = baseline_values
+    if is_pooled(answers, row.metric):
+        shares = pseudo_values(answers, row.metric, dataset)
+        baseline_shares = pseudo_values(baseline_answers, row.metric, dataset)
     contrast = None
-    if shares[0] and shares[1]:
-        contrast = _paired((shares[0], score), (shares[1], baseline_score), sign, bounded=bounded)
-    contrast = contrast or _unpaired(other, row, sign * (score - baseline_score))
-    flips = {question: gain for question, gain in gains.items() if abs(gain) > _ROUNDING}
-    worse = sum(gain < 0 for gain in flips.values())
-    same_model = not flips and score == baseline_score and _same_model(baseline, candidate, name)
-    return Pairing(
+    if shares and baseline_shares:
+        contrast = _paired_contrast(
+            _Shares(baseline_score, baseline_shares), _Shares(score, shares), dataset, sign=sign, bounded=bounded
+        )
+    if contrast is None:
+        contrast = _unpaired_contrast(baseline_row, row, gain=sign * (score - baseline_score))
+
+    same_model = not flips and score == baseline_score and _is_same_model(baseline, candidate, name)
+    return PairedScores(
         baseline=baseline,
         dataset=name,
         subset=subset,
@@ -158,31 +215,34 @@ def pair(baseline: Side, candidate: Side, name: str, subset: str | None = None, 
         baseline_score=baseline_score,
         score=score,
         contrast=replace(contrast, same_model=same_model),
-        worse=worse,
-        better=len(flips) - worse,
-        failed=row.failed + other.failed,
+        worse=sum(gain < 0 for gain in flips.values()),
+        better=sum(gain > 0 for gain in flips.values()),
+        failed=row.failed + baseline_row.failed,
         bounded=bounded,
         flips=flips,
     )
 
 
-def _pair_group(baseline: Side, candidate: Side, name: str, weights: Mapping[str, float]) -> Pairing:
-    members = [(weight, pair(baseline, candidate, dataset)) for dataset, weight in weights.items()]
-    if len({member.higher_is_better for _, member in members}) > 1:
+def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
+    weights = candidate.run.plan.groups[name]
+    members = [pair(baseline, candidate, dataset) for dataset in weights]
+    if len({member.higher_is_better for member in members}) > 1:
         raise NotComparableError("higher is better in some of its datasets and lower in others. Gate them apart")
-    total = sum(weights.values())
-    return replace(
-        members[0][1],
+    total_weight = sum(weights.values())
+    return PairedScores(
+        baseline=baseline,
         dataset=name,
-        group=True,
+        subset=None,
         metric="mean",
-        baseline_score=sum(weight * member.baseline_score for weight, member in members) / total,
-        score=sum(weight * member.score for weight, member in members) / total,
-        contrast=Contrast.mean_of([(weight, member.contrast) for weight, member in members]),
-        worse=sum(member.worse for _, member in members),
-        better=sum(member.better for _, member in members),
-        failed=sum(member.failed for _, member in members),
-        flips={},
+        higher_is_better=members[0].higher_is_better,
+        baseline_score=sum(weights[member.dataset] * member.baseline_score for member in members) / total_weight,
+        score=sum(weights[member.dataset] * member.score for member in members) / total_weight,
+        contrast=Contrast.mean_of([(weights[member.dataset], member.contrast) for member in members]),
+        worse=sum(member.worse for member in members),
+        better=sum(member.better for member in members),
+        failed=sum(member.failed for member in members),
+        bounded=members[0].bounded,
+        group=True,
     )
 
 
@@ -195,12 +255,12 @@ def _complete_row(side: Side, dataset: str, subset: str | None, metric: str | No
     return row
 
 
-def _extremes(row: ScoreRow) -> list[float]:
-    """The score, were its failed samples all wrong or all right."""
+def _possible_scores(row: ScoreRow) -> list[float]:
+    """Return the score with the failed samples all wrong, and with them all right."""
     return [score for score in (row.if_failed_wrong, row.if_failed_right) if score is not None]
 
 
-def _answers(side: Side, row: ScoreRow) -> Answers:
+def _verdicts_by_question(side: Side, row: ScoreRow) -> Answers:
     answers = defaultdict(list)
     for verdict in side.verdicts(row.dataset):
         if row.subset in (None, verdict.name.subset):
@@ -210,34 +270,48 @@ def _answers(side: Side, row: ScoreRow) -> Answers:
     return answers
 
 
-def _paired(ours: _Shares, theirs: _Shares, sign: int, *, bounded: bool) -> Contrast | None:
-    """Averaged in the way that gives back both published scores. None if no way does."""
-    gains = {question: sign * (value - theirs[0][question]) for question, value in ours[0].items()}
-    subsets = defaultdict(list)
-    for question in gains:
-        subsets[question[0]].append(question)
-    for strata in ([list(gains)], list(subsets.values())):
-        if all(math.isclose(_percent(values, strata), score, abs_tol=1e-7) for values, score in (ours, theirs)):
-            parts = [Stratum.of(map(gains.__getitem__, stratum), bounded=bounded) for stratum in strata]
-            return Contrast.mean_of([(1, Contrast((part,))) for part in parts])
-    return None
+def _paired_contrast(
+    baseline: _Shares, candidate: _Shares, dataset: PlannedDataset, *, sign: int, bounded: bool
+) -> Contrast | None:
+    """Average the gains as the dataset averages its scores. Returns None if the shares do not add up to the scores."""
+
+    def gives_both_scores(strata: Sequence[Sequence[Question]]) -> bool:
+        return candidate.add_up(strata) and baseline.add_up(strata)
+
+    strata = [list(candidate.by_question)]
+    # Subsets of equal size need no strata: their mean is the plain mean, to which McNemar's test applies.
+    if dataset.average == "subsets" and not gives_both_scores(strata):
+        strata = _group_by_subset(candidate.by_question)
+    if not gives_both_scores(strata):
+        return None
+    contrasts = []
+    for stratum in strata:
+        gains = (sign * (candidate.by_question[question] - baseline.by_question[question]) for question in stratum)
+        contrasts.append(Contrast((Stratum.of(gains, bounded=bounded),)))
+    return Contrast.mean_of([(1, contrast) for contrast in contrasts])
 
 
-def _percent(values: Mapping[Question, float], strata: list[list[Question]]) -> float:
-    return 100 * sum(math.fsum(map(values.__getitem__, stratum)) / len(stratum) for stratum in strata) / len(strata)
+def _group_by_subset(questions: Iterable[Question]) -> list[list[Question]]:
+    by_subset = defaultdict(list)
+    for subset, index in questions:
+        by_subset[subset].append((subset, index))
+    return list(by_subset.values())
 
 
-def _unpaired(baseline: ScoreRow, candidate: ScoreRow, gain: float) -> Contrast:
-    reaches = []
+def _unpaired_contrast(baseline: ScoreRow, candidate: ScoreRow, *, gain: float) -> Contrast:
+    margins = []
     for row in (baseline, candidate):
         if row.score is None or row.low is None or row.high is None or not math.isfinite(row.high - row.low):
             raise NotComparableError(f"{row.metric} has no interval to test by. Gate it with min_score or max_score")
-        reaches.append(max(row.high - row.score, row.score - row.low))
-    return Contrast((Stratum.unpaired(candidate.samples, gain, reaches),))
+        margins.append(max(row.high - row.score, row.score - row.low))
+    return Contrast((Stratum.unpaired(candidate.samples, gain, margins),))
 
 
-def _same_model(baseline: Side, candidate: Side, dataset: str) -> bool:
-    ours, theirs = candidate.run.plan.models[candidate.model], baseline.run.plan.models[baseline.model]
-    # Without a revision, anything may stand behind an API's name.
-    pinned = ours.reuse != "within_run" and ours.fingerprint == theirs.fingerprint
-    return pinned and baseline.decodings[dataset] == candidate.decodings[dataset]
+def _is_same_model(baseline: Side, candidate: Side, dataset: str) -> bool:
+    model = candidate.run.plan.models[candidate.model]
+    baseline_model = baseline.run.plan.models[baseline.model]
+    if model.reuse == "within_run":
+        # Without a revision, anything may stand behind an API's name.
+        return False
+    same_settings = baseline.decodings[dataset] == candidate.decodings[dataset]
+    return model.fingerprint == baseline_model.fingerprint and same_settings

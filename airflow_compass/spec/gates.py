@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from airflow_compass.spec.base import Section, Text, Texts, require_known
 
-Check = Literal["duplicates", "leaked_examples", "empty", "cut_off", "unanswered", "looping"]
+QualityCheckName = Literal["duplicates", "leaked_examples", "empty", "cut_off", "unanswered", "looping"]
 OnInconclusive = Literal["auto", "pass", "fail"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -16,14 +16,14 @@ class Baseline(Section):
     """What a candidate is compared with: a model of this run, of a pinned run, or of the last run that passed."""
 
     model: Text | None = None
-    """Default, in another run: the model with the candidate's name."""
+    """The baseline's name. In another run, the default is the model with the candidate's name."""
     run: Text | None = None
     """The name of a run in the work dir, or a run's folder or URL."""
     last_passed: bool = False
     """The latest earlier run of this evaluation in which the model got through its gates."""
 
     @model_validator(mode="after")
-    def _names_one(self) -> Self:
+    def _require_one_source(self) -> Self:
         if self.run and self.last_passed:
             raise ValueError("give 'run' or 'last_passed', not both")
         if not (self.model or self.run or self.last_passed):
@@ -35,7 +35,8 @@ class Baseline(Section):
         return not (self.run or self.last_passed)
 
 
-def _named(baseline: object) -> object:
+def _expand_model_name(baseline: object) -> object:
+    """Read `baseline: prod` as `baseline: {model: prod}`."""
     return {"model": baseline} if isinstance(baseline, str | int | float) else baseline
 
 
@@ -43,15 +44,20 @@ class GateSpec(Section):
     """A score that a model must reach, or a baseline that it must not fall behind."""
 
     model: Text
+    """The candidate: the model that the gate may hold."""
     dataset: Text | None = None
     """A dataset or a group. Default: each of the model's datasets."""
     subset: Text | None = None
+    """One subset of the dataset. Default: the dataset's total."""
     metric: Text | None = None
-    """Default: the dataset's primary metric."""
+    """The metric to check. Default: the dataset's primary metric."""
     min_score: float | None = None
-    """On the score's own scale, 0 to 100."""
+    """The lowest score that passes, on the metric's own scale, which is 0 to 100 for most."""
     max_score: float | None = None
-    baseline: Annotated[Baseline | None, BeforeValidator(_named, json_schema_input_type=str | Baseline | None)] = None
+    """The highest score that passes."""
+    baseline: Annotated[
+        Baseline | None, BeforeValidator(_expand_model_name, json_schema_input_type=str | Baseline | None)
+    ] = None
     """A model of this spec, {run: ..., model: ...} or {last_passed: true}."""
     max_drop: float | None = Field(None, ge=0)
     """How many points worse than the baseline the model may be."""
@@ -59,7 +65,7 @@ class GateSpec(Section):
     """When a drop is neither shown nor ruled out: auto holds the model if its mean fell by more than max_drop."""
 
     @model_validator(mode="after")
-    def _has_a_bound(self) -> Self:
+    def _require_consistent_keys(self) -> Self:
         if (self.baseline is None) != (self.max_drop is None):
             raise ValueError("'baseline' and 'max_drop' go together, as in {baseline: prod, max_drop: 1.0}")
         if self.baseline is None and not self.has_bounds:
@@ -76,13 +82,16 @@ class GateSpec(Section):
     def has_bounds(self) -> bool:
         return self.min_score is not None or self.max_score is not None
 
+    def checked_names(self, model_datasets: Sequence[str]) -> list[str]:
+        """Return the datasets, or the one group, on each of which the gate makes a check."""
+        return [self.dataset] if self.dataset else list(model_datasets)
+
     def anchored(self, absolute: Callable[[str], str]) -> Self:
-        """With a pinned run's path passed through `absolute`. A bare name stays, and is looked for in the work dir."""
-        if not (self.baseline and self.baseline.run and "/" in self.baseline.run):
+        """Return the gate with a pinned run's path made absolute. A bare name stays, to be found in the work dir."""
+        if not self.baseline or not self.baseline.run or "/" not in self.baseline.run:
             return self
-        return self.model_copy(
-            update={"baseline": self.baseline.model_copy(update={"run": absolute(self.baseline.run)})}
-        )
+        baseline = self.baseline.model_copy(update={"run": absolute(self.baseline.run)})
+        return self.model_copy(update={"baseline": baseline})
 
 
 class ReplyShares(Section):
@@ -98,10 +107,11 @@ class SuiteSpec(Section):
     """A Great Expectations suite of your own."""
 
     path: Text
-    """The suite as JSON or YAML, in the shape that Great Expectations saves."""
+    """A file with the suite as JSON or YAML, in the shape that Great Expectations saves."""
     of: Literal["samples", "replies"] = "samples"
+    """What it checks: a dataset's samples while planning, or each model's replies before the gate."""
     datasets: Texts | None = Field(None, min_length=1)
-    """Default: all."""
+    """The datasets that it checks. Default: all."""
     blocks: bool = True
     """Whether an unmet expectation of critical severity stops the plan or fails the gate. Otherwise it warns."""
 
@@ -110,18 +120,25 @@ class QualitySpec(Section):
     """Checks of the datasets and of the replies."""
 
     max_share: ReplyShares = ReplyShares()
-    block: list[Check] = []
+    """The share of flawed replies that each built-in check tolerates."""
+    block: list[QualityCheckName] = []
     """Built-in checks that stop the plan or fail the gate, where they would only warn."""
     suites: list[SuiteSpec] = []
+    """Great Expectations suites of your own."""
 
     @property
     def can_fail_the_gate(self) -> bool:
-        return any(check in ReplyShares.model_fields for check in self.block) or any(
-            suite.blocks and suite.of == "replies" for suite in self.suites
-        )
+        """Whether a check of the replies blocks. One of the samples stops the plan instead."""
+        built_in_check_blocks = any(check in ReplyShares.model_fields for check in self.block)
+        suite_blocks = any(suite.blocks and suite.of == "replies" for suite in self.suites)
+        return built_in_check_blocks or suite_blocks
+
+    def suites_for(self, dataset: str) -> list[SuiteSpec]:
+        """Return the user's suites that apply to a dataset."""
+        return [suite for suite in self.suites if suite.datasets is None or dataset in suite.datasets]
 
     def anchored(self, absolute: Callable[[str], str]) -> Self:
-        """With each path passed through `absolute`."""
+        """Return the section with each suite's path made absolute."""
         if not self.suites:
             return self
         suites = [suite.model_copy(update={"path": absolute(suite.path)}) for suite in self.suites]
@@ -131,22 +148,32 @@ class QualitySpec(Section):
 def check_gate_names(
     gates: Sequence[GateSpec], datasets_of: Mapping[str, list[str]], groups: Mapping[str, Mapping[str, float]]
 ) -> None:
+    """Raise `ValueError` if a gate names something that the spec lacks. `datasets_of` has each model's datasets."""
     for position, gate in enumerate(gates):
-        place, models = f"gates[{position}]", [gate.model]
+        place = f"gates[{position}]"
         require_known(f"{place}.model", "model of this spec", gate.model, list(datasets_of))
+        models = [gate.model]
         if gate.baseline and gate.baseline.in_this_run and gate.baseline.model:
             require_known(f"{place}.baseline", "model of this spec", gate.baseline.model, list(datasets_of))
             models.append(gate.baseline.model)
-        needed = datasets_of[gate.model]
-        if gate.dataset:
-            require_known(f"{place}.dataset", f"dataset of model {gate.model!r}", gate.dataset, [*needed, *groups])
-            is_group = gate.dataset not in needed
-            if is_group and (gate.subset or gate.metric):
-                raise ValueError(f"{place}: the group {gate.dataset!r} has no subsets, and no metric to choose")
-            needed = list(groups[gate.dataset]) if is_group else [gate.dataset]
+        covered = _covered_datasets(place, gate, datasets_of[gate.model], groups)
         for model in models:
-            if lacking := [name for name in needed if name not in datasets_of[model]]:
-                raise ValueError(
-                    f"{place}: the gate covers {lacking[0]!r}, on which {model!r} is not evaluated. "
-                    "Add it to that model's datasets, or name another dataset in the gate"
-                )
+            for dataset in covered:
+                if dataset not in datasets_of[model]:
+                    raise ValueError(
+                        f"{place}: the gate covers {dataset!r}, on which {model!r} is not evaluated. "
+                        "Add it to that model's datasets, or name another dataset in the gate"
+                    )
+
+
+def _covered_datasets(
+    place: str, gate: GateSpec, model_datasets: list[str], groups: Mapping[str, Mapping[str, float]]
+) -> list[str]:
+    if not gate.dataset:
+        return model_datasets
+    require_known(f"{place}.dataset", f"dataset of model {gate.model!r}", gate.dataset, [*model_datasets, *groups])
+    if gate.dataset in model_datasets:
+        return [gate.dataset]
+    if gate.subset or gate.metric:
+        raise ValueError(f"{place}: the group {gate.dataset!r} has no subsets, and no metric to choose")
+    return list(groups[gate.dataset])

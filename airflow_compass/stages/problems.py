@@ -1,4 +1,4 @@
-"""Leaving the cause of a shard's failure in the store, for the summary to name."""
+"""Recording why a shard failed, so that the summary can name the cause."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ def noting_problems(run: RunFolder, shard: Shard) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        # The store may be the problem, and must not hide the first error behind a second.
+        # The store may be what failed. A second error from it must not hide the first.
         with contextlib.suppress(Exception):
             run.write_problem(shard, describe_error(error).removeprefix(f"{shard.label}: "))
         raise

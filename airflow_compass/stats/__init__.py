@@ -1,7 +1,7 @@
-"""Intervals for scores, and paired tests between models."""
+"""Confidence intervals for scores, and paired tests between models."""
 
+from airflow_compass.stats.correction import CorrectedContrast, correct_together
 from airflow_compass.stats.intervals import Mean
 from airflow_compass.stats.paired import Contrast, Stratum
-from airflow_compass.stats.regression import Corrected, correct
 
-__all__ = ["Contrast", "Corrected", "Mean", "Stratum", "correct"]
+__all__ = ["Contrast", "CorrectedContrast", "Mean", "Stratum", "correct_together"]

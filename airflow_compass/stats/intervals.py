@@ -1,12 +1,15 @@
-"""The mean of per-question scores, and its 95% interval."""
+"""The mean of per-question scores, and its 95% confidence interval."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
-Z = NormalDist().inv_cdf(0.975)
-_DOUBT = 2
+Z_95 = NormalDist().inv_cdf(0.975)
+"""The number of standard errors on each side of a 95% interval."""
+
+_PRIOR_QUESTIONS = 2
+"""The number of imagined right-or-wrong questions that the observed variance is mixed with."""
 
 
 @dataclass
@@ -28,29 +31,36 @@ class Mean:
 
     @property
     def standard_error(self) -> float | None:
-        """In percent."""
+        """The standard error in percent, or None for fewer than two values."""
         if self.count < 2:
             return None
-        return 100 * math.sqrt(max(self.squares - self.total**2 / self.count, 0.0) / (self.count - 1) / self.count)
+        squared_deviations = max(self.squares - self.total**2 / self.count, 0.0)
+        return 100 * math.sqrt(squared_deviations / (self.count - 1) / self.count)
 
     def interval(self) -> tuple[float, float]:
-        """Wilson's interval in percent, on the number of right-or-wrong questions that would vary as much."""
+        """Return Wilson's interval in percent.
+
+        Graded scores vary less than right-or-wrong ones, so they count as the number of right-or-wrong questions
+        whose mean would be as precise.
+        """
         mean = self.total / self.count
-        widest = mean * (1 - mean)
-        size = float(self.count)
-        if widest > 0:
-            observed = max(self.squares / self.count - mean * mean, 0.0)
-            # A few alike values prove little, so the variance is drawn towards the widest possible.
-            variance = (self.count * observed + _DOUBT * widest) / (self.count + _DOUBT)
-            size *= widest / variance
-        centre = mean + Z**2 / (2 * size)
-        reach = Z * math.sqrt(max(widest, 0.0) / size + Z**2 / (4 * size**2))
-        scale = 100 / (1 + Z**2 / size)
-        low, high = (centre - reach) * scale, (centre + reach) * scale
-        # Rounding must not push a bound past the mean or the scale.
+        binary_variance = mean * (1 - mean)
+        effective_size = float(self.count)
+        if binary_variance > 0:
+            observed_variance = max(self.squares / self.count - mean * mean, 0.0)
+            # A few similar values prove little, so the variance is shrunk towards the largest possible.
+            weighted_sum = self.count * observed_variance + _PRIOR_QUESTIONS * binary_variance
+            variance = weighted_sum / (self.count + _PRIOR_QUESTIONS)
+            effective_size *= binary_variance / variance
+        centre = mean + Z_95**2 / (2 * effective_size)
+        margin = Z_95 * math.sqrt(max(binary_variance, 0.0) / effective_size + Z_95**2 / (4 * effective_size**2))
+        scale = 100 / (1 + Z_95**2 / effective_size)
+        low = (centre - margin) * scale
+        high = (centre + margin) * scale
+        # Rounding must not push an end past the mean or off the scale.
         return min(max(low, 0.0), self.percent), max(min(high, 100.0), self.percent)
 
 
-def reach_of_mean(weights: Sequence[float], reaches: Sequence[float]) -> float:
-    """How far a weighted mean of independent scores may be off to one side, given how far each may."""
-    return math.hypot(*(weight * reach for weight, reach in zip(weights, reaches, strict=True))) / sum(weights)
+def reach_of_mean(weights: Sequence[float], margins: Sequence[float]) -> float:
+    """Return the margin of error of a weighted mean of independent scores, given the margin of each."""
+    return math.hypot(*(weight * margin for weight, margin in zip(weights, margins, strict=True))) / sum(weights)

@@ -1,4 +1,4 @@
-"""How much better one model does than another on the same questions, with a test and an interval."""
+"""Paired tests: how much better one model does than another on the same questions."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -6,85 +6,113 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Literal
 
-Test = Literal["mcnemar", "t", "unpaired"]
+TestName = Literal["mcnemar", "t", "unpaired"]
 
 ALPHA = 0.05
-_POINTS = 100
-_HALVINGS = 40
+ROUNDING = 1e-9
+"""A difference below this is floating-point noise."""
+
+_FULL_MARKS = 100
+_BISECTION_STEPS = 40
 _LARGEST_Z = 37.0
-_ROUNDING = 1e-9
+"""Beyond this, the normal distribution's tail underflows."""
 
 
 @dataclass(frozen=True)
 class Stratum:
-    """The gains on one set of questions, in points. A negative gain is a drop."""
+    """The candidate's gains over the baseline on one set of questions, in points. A negative gain is a drop."""
 
     count: float
+    """The number of questions. It is fractional in a forecast for a larger sample."""
     mean: float
     variance: float
-    """Of one question's gain."""
+    """The variance of one question's gain."""
     worse: float = 0
     better: float = 0
-    test: Test = "t"
+    test: TestName = "t"
     weight: float = 1.0
     bounded: bool = True
-    """False for a scale without ends, such as perplexity's."""
+    """False where scores have no upper limit, as with perplexity."""
 
     @classmethod
     def of(cls, gains: Iterable[float], *, bounded: bool = True) -> "Stratum":
-        """From each question's gain, in hundreds of points: 1 is a wrong answer made right."""
-        every = list(gains)
-        changed = [_POINTS * gain for gain in every if abs(gain) > _ROUNDING]
-        mean = math.fsum(changed) / len(every)
-        variance = max(math.fsum(gain * gain for gain in changed) / len(every) - mean * mean, 0.0)
-        worse = sum(gain < 0 for gain in changed)
-        test: Test = "mcnemar" if bounded and all(abs(gain) == _POINTS for gain in changed) else "t"
-        return cls(len(every), mean, variance, worse, len(changed) - worse, test, bounded=bounded)
+        """Summarize per-question gains, on a scale where 1 is a wrong answer made right."""
+        all_gains = list(gains)
+        count = len(all_gains)
+        changes = [_FULL_MARKS * gain for gain in all_gains if abs(gain) > ROUNDING]
+        mean = math.fsum(changes) / count
+        worse = sum(change < 0 for change in changes)
+        is_right_or_wrong = bounded and all(abs(change) == _FULL_MARKS for change in changes)
+        return cls(
+            count=count,
+            mean=mean,
+            variance=max(math.fsum(change * change for change in changes) / count - mean * mean, 0.0),
+            worse=worse,
+            better=len(changes) - worse,
+            test="mcnemar" if is_right_or_wrong else "t",
+            bounded=bounded,
+        )
 
     @classmethod
-    def unpaired(cls, count: int, gain: float, reaches: Iterable[float]) -> "Stratum":
-        """From two scores that are no means of samples, given how far each one's 95% interval reaches."""
-        error = math.hypot(*reaches) / quantile(ALPHA)
-        return cls(count, gain, error**2 * max(count - 1, 1), test="unpaired", bounded=False)
+    def unpaired(cls, count: int, gain: float, margins: Iterable[float]) -> "Stratum":
+        """Describe the difference of two scores that cannot be paired, given the margin of each one's 95% interval."""
+        standard_error = math.hypot(*margins) / critical_z(ALPHA)
+        variance = standard_error**2 * max(count - 1, 1)
+        return cls(count=count, mean=gain, variance=variance, test="unpaired", bounded=False)
 
     @property
-    def freedom(self) -> float:
+    def degrees_of_freedom(self) -> float:
         return max(self.count - 1, 1)
 
     @property
     def squared_error(self) -> float:
-        return self.weight**2 * self.variance / self.freedom
+        """The stratum's part in the squared standard error of the weighted mean."""
+        return self.weight**2 * self.variance / self.degrees_of_freedom
 
     @property
     def squared_step(self) -> float:
-        """How far one more disagreement would move the result: a whole flip, until smaller ones have been seen."""
+        """The square of how far one more disagreement would move the weighted mean.
+
+        A disagreement is taken to be a whole flip until smaller ones have been seen. An unbounded scale has no whole
+        flip, so there it is like those that were seen.
+        """
         changed = self.worse + self.better
-        squares = self.count * (self.variance + self.mean**2)
-        # A scale without ends has no whole flip, so there the step is like those that were seen.
-        step = (squares + _POINTS**2) / (changed + 1) if self.bounded else squares / max(changed, 1)
-        return (self.weight / self.count) ** 2 * step
+        sum_of_squares = self.count * (self.variance + self.mean**2)
+        if self.bounded:
+            squared_change = (sum_of_squares + _FULL_MARKS**2) / (changed + 1)
+        else:
+            squared_change = sum_of_squares / max(changed, 1)
+        return (self.weight / self.count) ** 2 * squared_change
+
+    def scaled(self, factor: float) -> "Stratum":
+        return replace(self, count=self.count * factor, worse=self.worse * factor, better=self.better * factor)
 
 
 @dataclass(frozen=True)
 class Contrast:
-    """A weighted mean of strata: one dataset, the subsets that a total averages, or a group's datasets."""
+    """The difference between two models, as a weighted mean of strata.
+
+    The strata are one dataset, the subsets that its total averages, or the datasets of a group.
+    """
 
     strata: tuple[Stratum, ...]
     same_model: bool = False
-    """One model stands on both sides, so there is no gain and no doubt of that."""
+    """Both sides are the same model with the same results, so the difference is exactly zero."""
 
     @classmethod
-    def mean_of(cls, parts: Sequence[tuple[float, "Contrast"]]) -> "Contrast":
-        total = sum(weight for weight, _ in parts)
+    def mean_of(cls, weighted_contrasts: Sequence[tuple[float, "Contrast"]]) -> "Contrast":
+        """Return the weighted mean of contrasts that are given as (weight, contrast)."""
+        total_weight = sum(weight for weight, _ in weighted_contrasts)
         strata = tuple(
-            replace(stratum, weight=stratum.weight * weight / total)
-            for weight, part in parts
-            for stratum in part.strata
+            replace(stratum, weight=stratum.weight * weight / total_weight)
+            for weight, contrast in weighted_contrasts
+            for stratum in contrast.strata
         )
-        return cls(strata, same_model=all(part.same_model for _, part in parts))
+        return cls(strata, same_model=all(contrast.same_model for _, contrast in weighted_contrasts))
 
     @property
     def gain(self) -> float:
+        """The points by which the candidate is better. It is negative for a drop, whichever way the metric runs."""
         return math.fsum(stratum.weight * stratum.mean for stratum in self.strata)
 
     @property
@@ -92,89 +120,104 @@ class Contrast:
         return round(sum(stratum.count for stratum in self.strata))
 
     @property
-    def test(self) -> Test:
+    def test(self) -> TestName:
         if any(stratum.test == "unpaired" for stratum in self.strata):
             return "unpaired"
         return self.strata[0].test if len(self.strata) == 1 else "t"
 
+    def drops_by_more_than(self, points: float) -> bool:
+        """Whether the measured drop exceeds `points`, significant or not."""
+        return self.gain < -points - ROUNDING
+
     def scaled(self, factor: float) -> "Contrast":
-        """The same picture on `factor` times as many questions."""
-        return Contrast(
-            tuple(
-                replace(own, count=own.count * factor, worse=own.worse * factor, better=own.better * factor)
-                for own in self.strata
-            )
-        )
+        """Return the contrast that `factor` times as many questions would give, if they went the same way."""
+        return Contrast(tuple(stratum.scaled(factor) for stratum in self.strata))
 
     def p_value(self) -> float:
-        """Two-sided, against no difference: the smallest alpha at which `interval` excludes zero."""
-        if abs(self.gain) < _ROUNDING:
+        """Return the two-sided p-value against no difference: the smallest alpha at which `interval` excludes zero."""
+        if abs(self.gain) < ROUNDING:
             return 1.0
         if self.test == "mcnemar":
-            only = self.strata[0]
-            return _alpha(abs(only.better - only.worse) / math.sqrt(only.better + only.worse))
-        reach = self._reach()
-        excluding, including = 0.0, _LARGEST_Z
-        for _ in range(_HALVINGS):
-            z = (excluding + including) / 2
-            if reach(z) < abs(self.gain):
-                excluding = z
-            else:
-                including = z
-        return _alpha(excluding)
+            [stratum] = self.strata
+            return _two_sided_alpha(abs(stratum.better - stratum.worse) / math.sqrt(stratum.better + stratum.worse))
+        margin_at = self._t_margin()
+        largest_z = _bisect(lambda z: margin_at(z) < abs(self.gain), low=0.0, high=_LARGEST_Z)
+        return _two_sided_alpha(largest_z)
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
+        """Return the confidence interval of the gain, at the level 1 - alpha."""
         if self.same_model:
             return 0.0, 0.0
-        z = quantile(alpha)
+        z = critical_z(alpha)
         if self.test == "mcnemar":
-            only = self.strata[0]
-            low = _tango_low(only.count, only.better, only.worse, z)
-            return _POINTS * low, -_POINTS * _tango_low(only.count, only.worse, only.better, z)
-        reach = self._reach()(z)
-        limit = _POINTS if all(stratum.bounded for stratum in self.strata) else math.inf
-        return max(self.gain - reach, -limit), min(self.gain + reach, limit)
+            [stratum] = self.strata
+            low = _tango_lower_end(stratum.count, better=stratum.better, worse=stratum.worse, z=z)
+            # The upper end is the lower end of the opposite comparison.
+            high = -_tango_lower_end(stratum.count, better=stratum.worse, worse=stratum.better, z=z)
+            return _FULL_MARKS * low, _FULL_MARKS * high
+        margin_at = self._t_margin()
+        margin = margin_at(z)
+        limit = _FULL_MARKS if all(stratum.bounded for stratum in self.strata) else math.inf
+        return max(self.gain - margin, -limit), min(self.gain + margin, limit)
 
-    def _reach(self) -> Callable[[float], float]:
-        """How far Student's interval reaches to each side, as a function of the normal quantile of its level."""
+    def _t_margin(self) -> Callable[[float], float]:
+        """Return the margin of Student's interval, as a function of the critical z of its level."""
         from scipy.special import stdtrit
 
-        freedom, squared_error = self._freedom(), self._squared_error()
+        degrees_of_freedom = self._degrees_of_freedom()
+        squared_error = self._squared_error()
         squared_step = max(stratum.squared_step for stratum in self.strata)
 
-        def reach(z: float) -> float:
-            # Room for disagreements too rare to have been seen, as a score interval has.
-            error = math.sqrt(squared_error + z**2 * squared_step)
-            return abs(float(stdtrit(freedom, _alpha(z) / 2))) * error if error else 0.0
+        def margin_at(z: float) -> float:
+            # Like a score interval, it leaves room for disagreements that are too rare to have been seen.
+            standard_error = math.sqrt(squared_error + z**2 * squared_step)
+            if not standard_error:
+                return 0.0
+            critical_t = abs(float(stdtrit(degrees_of_freedom, _two_sided_alpha(z) / 2)))
+            return critical_t * standard_error
 
-        return reach
+        return margin_at
 
     def _squared_error(self) -> float:
         return sum(stratum.squared_error for stratum in self.strata)
 
-    def _freedom(self) -> float:
-        """Welch and Satterthwaite's degrees of freedom."""
-        spread = sum(stratum.squared_error**2 / stratum.freedom for stratum in self.strata)
-        return self._squared_error() ** 2 / spread if spread else sum(stratum.freedom for stratum in self.strata)
+    def _degrees_of_freedom(self) -> float:
+        """Apply the Welch–Satterthwaite equation."""
+        denominator = sum(stratum.squared_error**2 / stratum.degrees_of_freedom for stratum in self.strata)
+        if not denominator:
+            return sum(stratum.degrees_of_freedom for stratum in self.strata)
+        return self._squared_error() ** 2 / denominator
 
 
-def quantile(alpha: float) -> float:
-    """The z that a normal value exceeds in size with the chance `alpha`."""
+def critical_z(alpha: float) -> float:
+    """Return the size that a standard normal value exceeds with probability `alpha`."""
     return NormalDist().inv_cdf(1 - alpha / 2)
 
 
-def _alpha(z: float) -> float:
+def _two_sided_alpha(z: float) -> float:
     return math.erfc(z / math.sqrt(2))
 
 
-def _tango_low(count: float, better: float, worse: float, z: float) -> float:
-    """The lower end of Tango's score interval for a difference of paired proportions."""
-    low, high = -1.0, (better - worse) / count
-    for _ in range(_HALVINGS):
-        gain = (low + high) / 2
-        linear = (2 * count - better + worse) * gain - better - worse
-        # The likeliest share of questions that got worse, were this the true gain.
-        share = (math.sqrt(max(linear**2 + 8 * count * worse * gain * (1 - gain), 0.0)) - linear) / (4 * count)
-        spread = math.sqrt(max(count * (2 * share + gain * (1 - gain)), 0.0))
-        low, high = (gain, high) if better - worse - count * gain > z * spread else (low, gain)
+def _tango_lower_end(count: float, *, better: float, worse: float, z: float) -> float:
+    """Return the lower end of Tango's score interval for a difference of paired proportions."""
+
+    def is_rejected(gain: float) -> bool:
+        # The maximum-likelihood share of questions that got worse, if this is the true gain, solves a quadratic.
+        linear_term = (2 * count - better + worse) * gain - better - worse
+        discriminant = max(linear_term**2 + 8 * count * worse * gain * (1 - gain), 0.0)
+        worse_share = (math.sqrt(discriminant) - linear_term) / (4 * count)
+        deviation = math.sqrt(max(count * (2 * worse_share + gain * (1 - gain)), 0.0))
+        return better - worse - count * gain > z * deviation
+
+    return _bisect(is_rejected, low=-1.0, high=(better - worse) / count)
+
+
+def _bisect(condition: Callable[[float], bool], *, low: float, high: float) -> float:
+    """Return the largest value at which a condition is true, for one that is true up to a point and false beyond."""
+    for _ in range(_BISECTION_STEPS):
+        middle = (low + high) / 2
+        if condition(middle):
+            low = middle
+        else:
+            high = middle
     return low

@@ -1,4 +1,4 @@
-"""What is noted about a run beside its scores: its origin, its quality findings and every decision."""
+"""What is stored about a run beside its scores: its origin, its quality findings and every decision."""
 
 from typing import Literal, TypeVar
 
@@ -9,12 +9,15 @@ from airflow_compass.store import packs
 from airflow_compass.store.location import Location
 from airflow_compass.store.run_folder import RunFolder
 
-Note = TypeVar("Note", bound=Record)
+Stored = TypeVar("Stored", bound=Record)
 ShardStage = Literal["infer", "eval"]
 
 
 def scores_digest(summary: Summary) -> str:
-    """Of fields that every release writes, so that an upgrade does not disown a decision."""
+    """Return the digest that ties a decision or a review to the scores that it was made on.
+
+    It covers only fields that every release writes, so that a decision still stands after an upgrade.
+    """
     return digest(
         [
             (row.model, row.fingerprint, row.dataset, row.subset, row.protocol, row.metric, row.score, row.failed)
@@ -24,71 +27,116 @@ def scores_digest(summary: Summary) -> str:
 
 
 class RunMetadata:
+    """Reads and writes one run's metadata. An instance reads each quality review once, so each stage makes its own."""
+
     def __init__(self, run: RunFolder) -> None:
-        self._folder, self._run = run, run.location
-        # Outside summary/, which a cleared task empties.
-        self._decisions = run.location / "decisions"
+        self._run = run
+        self._origin_file = run.location / "configs/origin.json"
+        self._dataset_reviews_folder = run.location / "configs/quality"
+        self._reply_review_file = run.location / "summary/quality.json"
+        # It is outside summary/, which a cleared task empties.
+        self._decisions_folder = run.location / "decisions"
+        self._dataset_reviews: dict[str, DatasetReview | None] = {}
+        self._reply_review: ReplyReview | None = None
+
+    # The Airflow tasks behind the run
 
     def write_origin(self, origin: Origin) -> None:
-        _write(self._run / "configs/origin.json", origin)
+        _write(self._origin_file, origin)
 
     def origin(self) -> Origin | None:
-        return _read(self._run / "configs/origin.json", Origin)
+        """Return the task that planned the run, or None for a run from the command line."""
+        return _read(self._origin_file, Origin)
 
     def write_task(self, shard_id: str, stage: ShardStage, origin: Origin) -> None:
-        _write(self._run / f"tasks/{shard_id}.{stage}.json", origin)
+        _write(self._task_file(shard_id, stage), origin)
 
     def task(self, shard_id: str, stage: ShardStage) -> Origin | None:
-        return _read(self._run / f"tasks/{shard_id}.{stage}.json", Origin)
+        """Return the task that ran one stage of a shard, if Airflow ran it."""
+        return _read(self._task_file(shard_id, stage), Origin)
+
+    def _task_file(self, shard_id: str, stage: ShardStage) -> Location:
+        return self._run.location / f"tasks/{shard_id}.{stage}.json"
+
+    # Quality
 
     def write_dataset_review(self, dataset: str, review: DatasetReview) -> None:
-        file = self._run / f"configs/quality/{dataset}.json"
+        """Store a dataset's review. An empty one is not stored, and withdraws that of an earlier plan."""
+        file = self._dataset_reviews_folder / f"{dataset}.json"
         if review.findings or review.suites:
             _write(file, review)
         else:
             file.withdraw()
+        self._dataset_reviews.pop(dataset, None)
 
     def dataset_reviews(self, plan: PlanHeader) -> dict[str, DatasetReview]:
-        folder = self._run / "configs/quality"
-        present = set(folder.names())
-        files = {name: folder / f"{name}.json" for name in plan.datasets if f"{name}.json" in present}
-        return {name: review for name, file in files.items() if (review := _read(file, DatasetReview))}
+        """Return the review of each of the plan's datasets that has one."""
+        # One listing spares an object store a request for each dataset.
+        file_names = set(self._dataset_reviews_folder.names())
+        reviews = {}
+        for dataset in plan.datasets:
+            if f"{dataset}.json" in file_names and (review := self._dataset_review(dataset)):
+                reviews[dataset] = review
+        return reviews
+
+    def _dataset_review(self, dataset: str) -> DatasetReview | None:
+        if dataset not in self._dataset_reviews:
+            self._dataset_reviews[dataset] = _read(self._dataset_reviews_folder / f"{dataset}.json", DatasetReview)
+        return self._dataset_reviews[dataset]
 
     def write_reply_review(self, review: ReplyReview) -> None:
-        _write(self._run / "summary/quality.json", review)
+        _write(self._reply_review_file, review)
+        self._reply_review = review
 
     def reply_review(self) -> ReplyReview | None:
-        return _read(self._run / "summary/quality.json", ReplyReview)
+        if self._reply_review is None:
+            self._reply_review = _read(self._reply_review_file, ReplyReview)
+        return self._reply_review
 
     def findings(self, plan: PlanHeader) -> list[Finding]:
-        reviews = [*self.dataset_reviews(plan).values(), self.reply_review()]
-        return [finding for review in reviews if review for finding in review.findings]
+        """Return the findings on the datasets, and then those on the replies."""
+        findings = [finding for review in self.dataset_reviews(plan).values() for finding in review.findings]
+        if reply_review := self.reply_review():
+            findings += reply_review.findings
+        return findings
 
-    def keep(self, decision: GateDecision) -> None:
-        _write(self._decisions / f"{decision.decided:%Y%m%d_%H%M%S_%f}.json", decision)
+    # Decisions
 
-    def standing_decision(self) -> GateDecision | None:
-        """The newest decision, if it is about the scores that the run has now."""
-        return next(filter(self.stands, self.decisions(most=1)), None)
-
-    def stands(self, decision: GateDecision) -> bool:
-        """A run that was planned again since may hold other weights than those that were decided on."""
-        return self._folder.has_summary() and scores_digest(self._folder.summary()) == decision.scores
+    def archive_decision(self, decision: GateDecision) -> None:
+        """Add a decision to the run's history, which nothing overwrites."""
+        _write(self._decisions_folder / f"{decision.decided:%Y%m%d_%H%M%S_%f}.json", decision)
 
     def decisions(self, most: int | None = None) -> list[GateDecision]:
-        """Newest first."""
-        names = [name for name in reversed(self._decisions.names()) if name.endswith(".json")]
-        return [decision for name in names[:most] if (decision := _read(self._decisions / name, GateDecision))]
+        """Return the run's decisions, newest first."""
+        names = [name for name in reversed(self._decisions_folder.names()) if name.endswith(".json")]
+        decisions = (_read(self._decisions_folder / name, GateDecision) for name in names[:most])
+        return [decision for decision in decisions if decision]
+
+    def latest_decision(self) -> GateDecision | None:
+        return next(iter(self.decisions(most=1)), None)
+
+    def standing_decision(self) -> GateDecision | None:
+        """Return the latest decision, if it is about the scores that the run has now.
+
+        A run that was planned again since may hold other weights than those that were decided on.
+        """
+        decision = self.latest_decision()
+        if decision and self._run.has_summary() and scores_digest(self._run.summary()) == decision.scores:
+            return decision
+        return None
 
 
-def _write(file: Location, note: Record) -> None:
-    file.write(note.model_dump_json(indent=2).encode() + b"\n")
+def _write(file: Location, record: Record) -> None:
+    file.write(record.model_dump_json(indent=2).encode() + b"\n")
 
 
-def _read(file: Location, kind: type[Note]) -> Note | None:
+def _read(file: Location, record_type: type[Stored]) -> Stored | None:
+    """Read a record, or return None if its file is missing or withdrawn."""
     try:
         content = file.read()
     except FileNotFoundError:
         return None
+    if not content:
+        return None
     with packs.decoding(file):
-        return kind.model_validate(packs.parse_versioned(file, content)) if content else None
+        return record_type.model_validate(packs.parse_versioned(file, content))

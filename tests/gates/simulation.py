@@ -2,42 +2,51 @@
 
 import numpy as np
 
-from airflow_compass.stats import Contrast, Stratum, correct
-from airflow_compass.stats.regression import drops_by_more_than
+from airflow_compass.stats import Contrast, Stratum, correct_together
 
 DISAGREEMENT = 0.1
 MAX_DROP = 1.0
 
 
-def table(worse, better, count):
+def contrast_of_counts(worse, better, count):
+    """Return the contrast on `count` right-or-wrong questions, of which some got worse and some better."""
     mean = 100 * (better - worse) / count
-    return Contrast((Stratum(count, mean, 1e4 * (worse + better) / count - mean**2, worse, better, "mcnemar"),))
+    variance = 100**2 * (worse + better) / count - mean**2
+    return Contrast((Stratum(count=count, mean=mean, variance=variance, worse=worse, better=better, test="mcnemar"),))
 
 
-def draw(random, count, drop=0.0):
-    shares = [(DISAGREEMENT + drop / 100) / 2, (DISAGREEMENT - drop / 100) / 2, 1 - DISAGREEMENT]
-    worse, better, _ = random.multinomial(count, shares).tolist()
-    return table(worse, better, count)
+def draw_contrast(rng, count, drop=0.0):
+    """Draw the contrast on `count` questions, for a candidate whose true score is `drop` points lower."""
+    worse_share = (DISAGREEMENT + drop / 100) / 2
+    better_share = (DISAGREEMENT - drop / 100) / 2
+    worse, better, _ = rng.multinomial(count, [worse_share, better_share, 1 - DISAGREEMENT]).tolist()
+    return contrast_of_counts(worse, better, count)
 
 
 def is_held(contrasts, on_inconclusive="auto"):
-    """By one gate on these datasets. tests/gates/test_holding.py shows that real runs are decided in the same way."""
-    verdicts = {corrected.verdict(MAX_DROP) for corrected in correct(contrasts)}
+    """Whether one gate on these datasets holds the model. test_holding.py shows that real runs are decided alike."""
+    verdicts = {corrected.verdict(MAX_DROP) for corrected in correct_together(contrasts)}
     if on_inconclusive == "fail":
         return verdicts != {"pass"}
     mean = Contrast.mean_of([(1, contrast) for contrast in contrasts])
-    return "fail" in verdicts or (on_inconclusive == "auto" and drops_by_more_than(mean, MAX_DROP))
+    return "fail" in verdicts or (on_inconclusive == "auto" and mean.drops_by_more_than(MAX_DROP))
 
 
-def share_held(sizes, drops, trials, on_inconclusive="auto"):
-    random = np.random.default_rng(0)
-    held = sum(
-        is_held([draw(random, *both) for both in zip(sizes, drops, strict=True)], on_inconclusive)
-        for _ in range(trials)
-    )
-    return held / trials
+def hold_rate(sizes, drops, trials, on_inconclusive="auto"):
+    """Return the share of trials in which a gate holds a model with these true drops on datasets of these sizes."""
+    rng = np.random.default_rng(0)
+    holds = 0
+    for _ in range(trials):
+        contrasts = [draw_contrast(rng, size, drop) for size, drop in zip(sizes, drops, strict=True)]
+        holds += is_held(contrasts, on_inconclusive)
+    return holds / trials
 
 
-def coverage(make, truth, trials):
-    random = np.random.default_rng(0)
-    return sum(low <= truth <= high for low, high in (make(random).interval() for _ in range(trials))) / trials
+def coverage(draw, truth, trials):
+    """Return the share of trials in which the interval of `draw(rng)` covers the true gain."""
+    rng = np.random.default_rng(0)
+    covered = 0
+    for _ in range(trials):
+        low, high = draw(rng).interval()
+        covered += low <= truth <= high
+    return covered / trials

@@ -14,7 +14,7 @@ from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.spec import load_spec
 from airflow_compass.store import WorkDir
 from airflow_compass.store.run_metadata import RunMetadata
-from tests.gates.simulation import is_held, table
+from tests.gates.simulation import contrast_of_counts, is_held
 from tests.support import tiny
 from tests.support.quizzes import decision_of, quiz_spec, results, run_quiz
 from tests.support.servers import completion
@@ -71,7 +71,7 @@ def test_real_runs_are_decided_as_the_simulations_decide(project):
             models["new"][f"part{number}"] = "-" * worse + "+" * better + rest
         mode = ("auto", "auto", "pass", "fail")[trial % 4]
         held = run_quiz(project, models, gates=[GATE | {"on_inconclusive": mode}]).status == 3
-        assert held == is_held([table(*count) for count in counts], mode)
+        assert held == is_held([contrast_of_counts(*count) for count in counts], mode)
         outcomes.add(held)
     assert outcomes == {True, False}
 

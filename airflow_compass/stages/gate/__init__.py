@@ -3,59 +3,72 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from airflow_compass.records.decisions import INCOMPLETE_RUN, GateCheck, GateDecision, GateVerdict, Rule
+from airflow_compass.records.decisions import INCOMPLETE_RUN, Finding, GateDecision, GateVerdict, Provenance
 from airflow_compass.report import write_report
 from airflow_compass.report.rulings import Hold, ruling, rulings_of
 from airflow_compass.results.listeners import RunListener
 from airflow_compass.results.pairing import Side
 from airflow_compass.results.reader import RunReader
-from airflow_compass.stages.gate.bounds import bound_checks
+from airflow_compass.stages.gate.bounds import check_bounds
+from airflow_compass.stages.gate.check_results import CheckResults
 from airflow_compass.stages.gate.provenance import provenance_of
-from airflow_compass.stages.gate.regression import Judged, regression_checks
+from airflow_compass.stages.gate.regression import check_regressions
 from airflow_compass.stages.summarize.reply_quality import review_replies
 from airflow_compass.store.run_metadata import RunMetadata, scores_digest
 
 
-def decide_gates(scored: RunReader, listeners: Sequence[RunListener] = ()) -> GateDecision:
-    run, summary = scored.folder, scored.summary
-    plan, notes = scored.plan, RunMetadata(run)
-    review_replies(scored)
-    findings = notes.findings(plan)
+def decide_gates(run: RunReader, listeners: Sequence[RunListener] = ()) -> GateDecision:
+    """Check a summarized run against its gates, store the decision and the report, and tell the listeners."""
+    metadata = RunMetadata(run.folder)
+    # Summarize has normally done this, but it may have died between the summary and the review.
+    review_replies(run, metadata)
+    findings = metadata.findings(run.plan)
 
-    judged = Judged()
-    if summary.blocking_shards:
-        judged.holds.append(Hold("incomplete", INCOMPLETE_RUN))
-    judged.holds += [Hold("quality", str(finding)) for finding in findings if finding.blocks]
-    for gate in plan.gates:
-        if gate.has_bounds:
-            judged.add(Judged(*bound_checks(gate, Side(scored, gate.model))))
-    judged.add(regression_checks(scored, plan.gates))
+    results = CheckResults()
+    if run.summary.blocking_shards:
+        results.holds.append(Hold("incomplete", INCOMPLETE_RUN))
+    results.holds += [Hold("quality", str(finding)) for finding in findings if finding.blocks]
+    results.extend(check_bounds(run))
+    results.extend(check_regressions(run))
+    decision = _decide(run, results, findings)
 
-    doubts = [check for check in judged.checks if check.verdict == "inconclusive"]
-    verdict: GateVerdict = "fail" if judged.holds else "inconclusive" if doubts else "pass"
-    candidates = [Side(scored, check.model) for check in judged.checks]
-    sides = {side.reference: side for side in [*candidates, *judged.baselines]}
-    decision = GateDecision(
-        run=run.name,
-        decided=datetime.now(UTC),
-        scores=scores_digest(summary),
-        verdict=verdict,
-        checks=judged.checks,
-        reasons=list(dict.fromkeys([*(hold.reason for hold in judged.holds), *(check.reason for check in doubts)])),
-        rulings=rulings_of(judged.holds) or [ruling(_why_it_goes_on(doubts, gated=plan.is_gated))],
-        quality_can_block=plan.quality.can_fail_the_gate,
-        findings=findings,
-        provenance=[provenance_of(side) for side in sides.values() or [Side(scored, name) for name in plan.models]],
-    )
-    notes.keep(decision)
-    run.write_gate(decision)
-    write_report(run, summary, decision)
+    metadata.archive_decision(decision)
+    run.folder.write_gate(decision)
+    write_report(run.folder, run.summary, decision)
+    # A new snapshot, which sees the decision.
+    decided_run = run.with_summary(run.summary)
     for listener in listeners:
-        listener.decided(scored.with_summary(summary))
+        listener.decided(decided_run)
     return decision
 
 
-def _why_it_goes_on(doubts: list[GateCheck], *, gated: bool) -> Rule:
-    if doubts:
-        return "drop_not_shown"
-    return "all_passed" if gated else "no_gates"
+def _decide(run: RunReader, results: CheckResults, findings: list[Finding]) -> GateDecision:
+    inconclusive_checks = [check for check in results.checks if check.verdict == "inconclusive"]
+    verdict: GateVerdict
+    if results.holds:
+        verdict, rulings = "fail", rulings_of(results.holds)
+    elif inconclusive_checks:
+        verdict, rulings = "inconclusive", [ruling("drop_not_shown")]
+    else:
+        verdict, rulings = "pass", [ruling("all_passed" if run.plan.is_gated else "no_gates")]
+    reasons = [hold.reason for hold in results.holds] + [check.reason for check in inconclusive_checks]
+    return GateDecision(
+        run=run.folder.name,
+        decided=datetime.now(UTC),
+        scores=scores_digest(run.summary),
+        verdict=verdict,
+        checks=results.checks,
+        reasons=list(dict.fromkeys(reasons)),
+        rulings=rulings,
+        quality_can_block=run.plan.quality.can_fail_the_gate,
+        findings=findings,
+        provenance=_provenance(run, results),
+    )
+
+
+def _provenance(run: RunReader, results: CheckResults) -> list[Provenance]:
+    """Describe each candidate and baseline once. A run without checks describes all of its models."""
+    candidates = [check.model for check in results.checks] if results.checks else list(run.plan.models)
+    sides = [Side(run, model) for model in candidates] + results.baselines
+    distinct_sides = {side.reference: side for side in sides}
+    return [provenance_of(side) for side in distinct_sides.values()]

@@ -1,64 +1,89 @@
-"""Scores that the set-up bent in a way that could flatter the candidate, and the settings behind that."""
+"""Finding scores that the set-up bent in a way that could flatter the candidate, and the settings behind that."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 from airflow_compass.fields import as_text
-from airflow_compass.quality.replies import FLAWS, allowed_flaws, is_empty
+from airflow_compass.quality.replies import allowed_flaws, describe_flaw, is_empty
 from airflow_compass.report.wording import clipped
 from airflow_compass.results.pairing import Side
 from airflow_compass.spec.gates import ReplyShares
 
+Role = Literal["baseline", "candidate"]
+
 _LONGEST_VALUE = 80
 
 
-def flawed_replies(side: Side, role: str, dataset: str, subset: str | None, shares: ReplyShares) -> Iterator[str]:
-    """A clause for cut-off replies and one for empty ones, if they are over their share."""
+def bending_causes(
+    side: Side, *, role: Role, opponent: Side | None, dataset: str, subset: str | None, shares: ReplyShares
+) -> Iterator[str]:
+    """Yield a clause for each thing that bent a model's score: cut-off replies, empty replies and lost examples.
+
+    Args:
+        side: The model whose score is in question.
+        role: What the clauses call it.
+        opponent: The model that it is compared with. Examples that this one lost too do not count.
+        dataset: The dataset of the score.
+        subset: The subset of the score, or None for the total.
+        shares: The shares of cut-off and of empty replies that are tolerated.
+    """
     row = side.row(dataset, subset)
     if row is None:
         return
     replies = row.samples * row.repeats - row.failed
-    counts = {"cut_off": row.cut_off, "empty": 0}
-    # An empty reply is unanswered, except in a conversation. That spares most scores a reading of their replies.
-    if row.unanswered > allowed_flaws(shares.empty, replies) or side.run.plan.datasets[dataset].scorer.turns > 1:
-        for reply, verdict in side.replies(dataset):
-            if verdict.status != "failed" and subset in (None, verdict.name.subset):
-                counts["empty"] += any(map(is_empty, reply.turns))
-    for flaw, count in counts.items():
-        share = getattr(shares, flaw)
-        if count > allowed_flaws(share, replies):
-            yield f"on {dataset}, {count} of the {role}'s {replies} {FLAWS[flaw]} (the limit is {100 * share:g}%)"
+    if row.cut_off > allowed_flaws(shares.cut_off, replies):
+        yield f"on {dataset}, {row.cut_off} of the {role}'s {replies} {describe_flaw('cut_off', shares)}"
 
+    most_empty = allowed_flaws(shares.empty, replies)
+    # An empty reply is unanswered, except in a conversation. So for most scores, the replies need no reading.
+    if row.unanswered > most_empty or side.run.plan.datasets[dataset].scorer.turns > 1:
+        empty = _count_empty_replies(side, dataset, subset)
+        if empty > most_empty:
+            yield f"on {dataset}, {empty} of the {role}'s {replies} {describe_flaw('empty', shares)}"
 
-def lost_examples(side: Side, role: str, other: Side | None, dataset: str, subset: str | None) -> Iterator[str]:
-    """A clause if some of its prompts lost examples that `other` kept, or without one, any at all."""
-    row = side.row(dataset, subset)
-    if row is None or not row.shortened:
-        return
-    theirs = {verdict.name[:3]: verdict.dropped_examples for verdict in other.verdicts(dataset)} if other else {}
-    count = sum(
-        verdict.dropped_examples > theirs.get(verdict.name[:3], 0)
-        for verdict in side.verdicts(dataset)
-        if subset in (None, verdict.name.subset)
-    )
-    if count:
-        kept = " that the other model kept" if other else ""
-        yield f"on {dataset}, {count} of the {role}'s prompts lost examples{kept}"
+    if row.shortened and (shortened := _count_shortened_prompts(side, opponent, dataset, subset)):
+        clause = f"on {dataset}, {shortened} of the {role}'s prompts lost examples"
+        yield f"{clause} that the other model kept" if opponent else clause
 
 
 def setting_differences(baseline: Side, candidate: Side, dataset: str) -> list[str]:
-    theirs, ours = _settings(baseline, dataset), _settings(candidate, dataset)
-    return [
-        f"{name} is {_shown(theirs.get(name))} for the baseline and {_shown(ours.get(name))} for the candidate"
-        for name in theirs | ours
-        if theirs.get(name) != ours.get(name)
-    ]
+    """Return a clause for each setting in which the two models differ on a dataset."""
+    baseline_settings = _settings(baseline, dataset)
+    candidate_settings = _settings(candidate, dataset)
+    differences = []
+    for name in baseline_settings | candidate_settings:
+        before, after = baseline_settings.get(name), candidate_settings.get(name)
+        if before != after:
+            differences.append(f"{name} is {_format(before)} for the baseline and {_format(after)} for the candidate")
+    return differences
+
+
+def _count_empty_replies(side: Side, dataset: str, subset: str | None) -> int:
+    return sum(
+        any(is_empty(turn) for turn in reply.turns)
+        for reply, verdict in side.scored_replies(dataset)
+        if verdict.status != "failed" and subset in (None, verdict.name.subset)
+    )
+
+
+def _count_shortened_prompts(side: Side, opponent: Side | None, dataset: str, subset: str | None) -> int:
+    """Count the prompts that lost more examples than the opponent's prompts for the same question did."""
+    opponent_lost = {}
+    if opponent:
+        for verdict in opponent.verdicts(dataset):
+            opponent_lost[verdict.name.subset, verdict.name.position] = verdict.dropped_examples
+    return sum(
+        verdict.dropped_examples > opponent_lost.get((verdict.name.subset, verdict.name.position), 0)
+        for verdict in side.verdicts(dataset)
+        if subset in (None, verdict.name.subset)
+    )
 
 
 def _settings(side: Side, dataset: str) -> dict[str, Any]:
-    """All but the weights that decides a model's replies to one protocol."""
+    """Return all that decides a model's replies to a dataset, apart from its weights and the dataset's protocol."""
     plan = side.run.plan
-    model, decoding = plan.models[side.model], side.decodings[dataset]
+    model = plan.models[side.model]
+    decoding = side.decodings[dataset]
     return {
         "backend": model.spec.backend,
         "chat": model.spec.chat,
@@ -73,5 +98,5 @@ def _settings(side: Side, dataset: str) -> dict[str, Any]:
     }
 
 
-def _shown(value: Any) -> str:
+def _format(value: Any) -> str:
     return "unset" if value is None else clipped(as_text(value), _LONGEST_VALUE)

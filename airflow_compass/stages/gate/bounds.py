@@ -1,93 +1,112 @@
-"""The checks of min_score and max_score."""
+"""The checks of `min_score` and `max_score`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
-from airflow_compass.records.decisions import GateCheck, GateVerdict
+from airflow_compass.records.decisions import GateCheck, GateVerdict, Rule
 from airflow_compass.report.rulings import Hold
 from airflow_compass.report.wording import subject
 from airflow_compass.results.pairing import Side
+from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import GateSpec
-from airflow_compass.stages.gate.bent_scores import flawed_replies, lost_examples
+from airflow_compass.stages.gate.bent_scores import bending_causes
+from airflow_compass.stages.gate.check_results import CheckResults
+from airflow_compass.stats.paired import ROUNDING
 
-# 57 of 100 must meet a bound of 57, however the sum was rounded.
-_ROUNDING = 1e-9
+
+def check_bounds(run: RunReader) -> CheckResults:
+    """Check each gate that has a bound, on each dataset or group that it covers."""
+    results = CheckResults()
+    for gate in run.plan.gates:
+        if gate.has_bounds:
+            candidate = Side(run, gate.model)
+            for name in gate.checked_names(candidate.datasets):
+                results.extend(_check_bound(gate, candidate, name))
+    return results
 
 
-def bound_checks(gate: GateSpec, side: Side) -> tuple[list[GateCheck], list[Hold]]:
-    """A check for each of the gate's datasets, and what holds the model."""
-    checks, holds = [], []
-    for name in [gate.dataset] if gate.dataset else side.decodings:
-        weights = side.run.plan.members(name)
-        rows = [side.row(dataset, gate.subset, gate.metric) for dataset in weights]
-        metric = "mean" if name not in side.run.plan.datasets else rows[0].metric if rows[0] else gate.metric
-        score, lowest, highest = (
-            _weighted([getattr(row, figure, None) for row in rows], weights)
-            for figure in ("score", "if_failed_wrong", "if_failed_right")
+def _check_bound(gate: GateSpec, candidate: Side, name: str) -> CheckResults:
+    plan = candidate.run.plan
+    weights = plan.members(name)
+    rows = [row for dataset in weights if (row := candidate.row(dataset, gate.subset, gate.metric))]
+    metric = gate.metric
+    if name not in plan.datasets:
+        metric = "mean"
+    elif rows:
+        metric = rows[0].metric
+    score = _weighted_mean([row.score for row in rows], weights)
+    if_failed_wrong = _weighted_mean([row.if_failed_wrong for row in rows], weights)
+    if_failed_right = _weighted_mean([row.if_failed_right for row in rows], weights)
+
+    def conclude(verdict: GateVerdict, rule: Rule | None, explanation: str) -> CheckResults:
+        check = GateCheck(
+            model=gate.model,
+            dataset=name,
+            subset=gate.subset,
+            metric=metric,
+            score=score,
+            min_score=gate.min_score,
+            max_score=gate.max_score,
+            verdict=verdict,
+            blocks=rule is not None,
+            reason=f"{subject(gate.model, name, gate.subset)}: {explanation}.",
         )
-        where = subject(gate.model, name, gate.subset)
-        verdict: GateVerdict = "fail"
-        if None in rows:
-            reason = f"{where}: there is no metric {gate.metric!r}."
-            holds.append(Hold("not_comparable", reason))
-        elif score is None or lowest is None or highest is None:
-            reason = f"{where}: the score is incomplete."
-            holds.append(Hold("incomplete", reason))
-        elif missed := _missed(gate, *sorted((lowest, highest))):
-            failed = sum(row.failed for row in rows if row)
-            counted = f", with the {failed} failed samples counted against it" if failed else ""
-            reason = f"{where}: {metric} {missed}{counted}."
-            holds.append(Hold("bound", reason))
-        elif bends := [bend for dataset in weights for bend in _bends(gate, side, dataset)]:
-            verdict = "inconclusive"
-            reason = f"{where}: {metric} {score:.6g} proves nothing, since {'; '.join(bends)}."
-            holds.append(Hold("bent_score", reason))
-        else:
-            verdict, reason = "pass", f"{where}: {metric} {score:.6g} is {_bounds_in_words(gate)}."
-        checks.append(
-            GateCheck(
-                model=gate.model,
-                dataset=name,
-                subset=gate.subset,
-                metric=metric,
-                score=score,
-                min_score=gate.min_score,
-                max_score=gate.max_score,
-                verdict=verdict,
-                blocks=verdict != "pass",
-                reason=reason,
-            )
-        )
-    return checks, holds
+        return CheckResults(checks=[check], holds=[Hold(rule, check.reason)] if rule else [])
+
+    if len(rows) < len(weights):
+        return conclude("fail", "not_comparable", f"there is no metric {gate.metric!r}")
+    if score is None or if_failed_wrong is None or if_failed_right is None:
+        return conclude("fail", "incomplete", "the score is incomplete")
+    lowest, highest = sorted((if_failed_wrong, if_failed_right))
+    if violation := _describe_violation(gate, lowest, highest):
+        if failed := sum(row.failed for row in rows):
+            violation += f", with the {failed} failed samples counted against it"
+        return conclude("fail", "bound", f"{metric} {violation}")
+    causes = [cause for dataset in weights for cause in _flattering_causes(gate, candidate, dataset)]
+    if causes:
+        return conclude("inconclusive", "bent_score", f"{metric} {score:.6g} proves nothing, since {'; '.join(causes)}")
+    return conclude("pass", None, f"{metric} {score:.6g} is {_describe_bounds(gate)}")
 
 
-def _weighted(figures: list[float | None], weights: Mapping[str, float]) -> float | None:
-    terms = [weight * figure for weight, figure in zip(weights.values(), figures, strict=True) if figure is not None]
-    return sum(terms) / sum(weights.values()) if len(terms) == len(weights) else None
+def _weighted_mean(scores: Sequence[float | None], weights: Mapping[str, float]) -> float | None:
+    """Return the weighted mean of the datasets' scores, or None unless each of them has one."""
+    present = [score for score in scores if score is not None]
+    if len(present) < len(weights):
+        return None
+    return sum(weight * score for weight, score in zip(weights.values(), present, strict=True)) / sum(weights.values())
 
 
-def _missed(gate: GateSpec, lowest: float, highest: float) -> str | None:
-    # Negated, so that a score which is not a number fails.
-    if gate.min_score is not None and not lowest >= gate.min_score - _ROUNDING:
+def _describe_violation(gate: GateSpec, lowest: float, highest: float) -> str | None:
+    # 57 of 100 must meet a bound of 57, however the sum was rounded. The tests are negated so that NaN fails.
+    if gate.min_score is not None and not lowest >= gate.min_score - ROUNDING:
         return f"{lowest:.6g} is below {gate.min_score:g}"
-    if gate.max_score is not None and not highest <= gate.max_score + _ROUNDING:
+    if gate.max_score is not None and not highest <= gate.max_score + ROUNDING:
         return f"{highest:.6g} is above {gate.max_score:g}"
     return None
 
 
-def _bends(gate: GateSpec, side: Side, dataset: str) -> Iterator[str]:
-    planned, shares = side.run.plan.datasets[dataset], side.run.plan.quality.max_share
+def _describe_bounds(gate: GateSpec) -> str:
+    bounds = []
+    if gate.min_score is not None:
+        bounds.append(f"at least {gate.min_score:g}")
+    if gate.max_score is not None:
+        bounds.append(f"at most {gate.max_score:g}")
+    return " and ".join(bounds)
+
+
+def _flattering_causes(gate: GateSpec, candidate: Side, name: str) -> Iterator[str]:
+    """Yield what could have made the candidate's score on a dataset look better than it is."""
+    dataset = candidate.run.plan.datasets[name]
+    shares = candidate.run.plan.quality.max_share
     # A model that says nothing earns 0, which is the best score where lower is better. A user's scorer may measure
     # anything, but a ceiling is set on what should be low.
-    if side.direction(dataset, gate.metric) is False or (gate.max_score is not None and planned.scorer.is_users):
-        yield from flawed_replies(side, "candidate", dataset, gate.subset, shares)
-        yield from lost_examples(side, "candidate", None, dataset, gate.subset)
+    lower_is_better = candidate.higher_is_better(name, gate.metric) is False
+    if lower_is_better or (gate.max_score is not None and dataset.scorer.is_users):
+        yield from bending_causes(
+            candidate, role="candidate", opponent=None, dataset=name, subset=gate.subset, shares=shares
+        )
     # A win rate is earned against another model's replies.
-    if planned.baseline:
-        rival = Side(side.run, planned.baseline)
-        yield from flawed_replies(rival, "baseline", dataset, gate.subset, shares)
-        yield from lost_examples(rival, "baseline", side, dataset, gate.subset)
-
-
-def _bounds_in_words(gate: GateSpec) -> str:
-    bounds = {"at least": gate.min_score, "at most": gate.max_score}
-    return " and ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None)
+    if dataset.baseline:
+        baseline = Side(candidate.run, dataset.baseline)
+        yield from bending_causes(
+            baseline, role="baseline", opponent=candidate, dataset=name, subset=gate.subset, shares=shares
+        )

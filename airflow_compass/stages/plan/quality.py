@@ -1,82 +1,120 @@
-"""Checks of a dataset, while planning."""
+"""The quality checks of a dataset, which run while planning."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections import defaultdict
+from functools import cached_property
+from typing import Any
 
 from airflow_compass.datasets import Dataset
-from airflow_compass.datasets.prompts.layout import expected_columns
 from airflow_compass.datasets.files.readers import read_rows
+from airflow_compass.datasets.prompts.layout import expected_columns
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.quality.findings import CheckedTable
 from airflow_compass.quality.replies import reply_row
-from airflow_compass.quality.samples import SampleScreen, sample_row
-from airflow_compass.quality.suites import Inspection, read_suite
-from airflow_compass.quality.validation import require_columns, validate
-from airflow_compass.records import PlannedDataset, Reply, SampleName, Verdict
+from airflow_compass.quality.samples import SAMPLE_FLAWS, find_flawed_samples, sample_row
+from airflow_compass.quality.suites import read_suite
+from airflow_compass.quality.validation import Suite, require_columns, validate
+from airflow_compass.records import PlannedDataset, Reply, Sample, SampleName, Verdict
 from airflow_compass.records.decisions import DatasetReview, Finding
 from airflow_compass.spec import Spec
-from airflow_compass.spec.gates import SuiteSpec
-from airflow_compass.store import RunFolder
+from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
 
 _ALWAYS_BLOCKING = ("empty_question", "no_such_option")
 
 
+class _SampleSources:
+    """Traces a dataset's samples back to the rows of the user's file. The file is read only if that is needed."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+
+    def name_of(self, position: int) -> str:
+        """Name a sample, with its place in the file if it came from one."""
+        sample = self._dataset.samples[position]
+        name = SampleName(self._dataset.spec.name, sample.subset, sample.index, repeat=0)
+        if not self._dataset.spec.path:
+            return str(name)
+        return f"{name} ({self._source_row(sample).place})"
+
+    def suite_rows(self) -> list[dict[str, Any]]:
+        """Return what a user's suite sees: each sample's fields, and over them the columns of its source row."""
+        rows = []
+        for sample in self._dataset.samples:
+            columns = (
+                self._rows_by_subset[sample.subset][sample.index].values if self._dataset.spec.path else sample.row
+            )
+            rows.append(sample_row(sample) | columns)
+        return rows
+
+    @cached_property
+    def _rows_by_subset(self) -> dict[str | None, list[Row]]:
+        spec = self._dataset.spec
+        assert spec.path
+        rows = read_rows(spec.path, spec.encoding, expected_columns(spec), spec.sheet)
+        if not spec.group_by:
+            return {None: list(rows)}
+        column = Columns(rows, spec.path).require(spec.group_by, "group_by")
+        by_subset: dict[str | None, list[Row]] = defaultdict(list)
+        for row in rows:
+            by_subset[row.text(column).strip()].append(row)
+        return by_subset
+
+
 def inspect_dataset(dataset: Dataset, planned: PlannedDataset, spec: Spec, run: RunFolder) -> list[str]:
-    """Raise if the dataset is unfit. Returns notices."""
-    samples, cache_root = dataset.samples, run.cache_root(spec.cache_dir)
-    sources = cache(lambda: _source_rows(dataset))
+    """Check a dataset's samples, store the findings, and return them as notices.
 
-    def row_name(position: int) -> str:
-        name = SampleName(planned.name, samples[position].subset, samples[position].index, 0)
-        return f"{name} ({sources()[position].place})" if sources() else str(name)
+    The user's suites for replies are checked and stored too, since later stages may not see their files. Raises
+    `InputError` if a finding blocks or a suite is broken.
+    """
+    cache_root = run.cache_root(spec.cache_dir)
+    sources = _SampleSources(dataset)
+    table = CheckedTable(planned.name, model=None, size=len(dataset.samples), row_name=sources.name_of)
+    findings = _built_in_findings(dataset, planned.content, table, spec, cache_root)
 
-    inspection = Inspection(planned.name, None, cache_root, row_name)
-    findings: list[Finding] = []
-    screen = SampleScreen(samples, own_examples=bool(dataset.entry or dataset.spec.examples))
-    if not screen.clean:
-        # A public benchmark's blemishes are part of its published scores, and not the user's to mend.
-        blocking = () if dataset.entry else (*_ALWAYS_BLOCKING, *spec.quality.block)
-        findings += inspection.built_in(screen.checks(blocking), screen.rows())
-    for_replies = {}
-    for given in _suites_for(planned.name, spec):
-        suite = read_suite(given.path)
-        if given.of == "replies":
-            blank = reply_row(Reply(), Verdict(name=SampleName("", None, 0, 0), status="unanswered"))
-            require_columns(given.path, suite, list(blank))
-            validate(given.path, suite, [], cache_root)
-            for_replies[given.path] = suite
+    _require_known_datasets(spec)
+    reply_suites = {}
+    for suite_spec in spec.quality.suites_for(planned.name):
+        suite = read_suite(suite_spec.path)
+        if suite_spec.of == "replies":
+            _check_reply_suite(suite_spec.path, suite, cache_root)
+            reply_suites[suite_spec.path] = suite
         else:
-            own = [row.values for row in sources()] or [sample.row for sample in samples]
-            rows = [sample_row(sample) | values for sample, values in zip(samples, own, strict=True)]
-            findings += inspection.users(given, suite, rows, may_block=True)
-    if unfit := [str(finding) for finding in findings if finding.blocks]:
-        source = dataset.spec.path or "the dataset"
-        raise InputError(
-            "\n".join([*unfit, f"Mend {source}, or let the check only warn, under 'quality' in the spec."])
-        )
-    RunMetadata(run).write_dataset_review(planned.name, DatasetReview(findings=findings, suites=for_replies))
+            findings += table.user_suite_findings(suite_spec, suite, sources.suite_rows(), cache_root, may_block=True)
+
+    blocking = [str(finding) for finding in findings if finding.blocks]
+    if blocking:
+        advice = f"Mend {dataset.spec.path or 'the dataset'}, or let the check only warn, under 'quality' in the spec."
+        raise InputError("\n".join([*blocking, advice]))
+    RunMetadata(run).write_dataset_review(planned.name, DatasetReview(findings=findings, suites=reply_suites))
     return [str(finding) for finding in findings]
 
 
-def _suites_for(dataset: str, spec: Spec) -> list[SuiteSpec]:
-    known = [given.name for given in spec.datasets]
+def _built_in_findings(
+    dataset: Dataset, content: str, table: CheckedTable, spec: Spec, cache_root: Location
+) -> list[Finding]:
+    is_from_catalog = dataset.entry is not None
+    has_separate_examples = is_from_catalog or bool(dataset.spec.examples)
+    flawed_rows = find_flawed_samples(dataset.samples, content, cache_root, has_separate_examples=has_separate_examples)
+    # A public benchmark's flaws are part of its published scores, and not the user's to mend.
+    blocking_checks = () if is_from_catalog else (*_ALWAYS_BLOCKING, *spec.quality.block)
+    return [
+        table.built_in_finding(check, SAMPLE_FLAWS[check], positions, blocks=check in blocking_checks)
+        for check, positions in flawed_rows.items()
+    ]
+
+
+def _require_known_datasets(spec: Spec) -> None:
+    names = [dataset.name for dataset in spec.datasets]
     for position, suite in enumerate(spec.quality.suites):
         for name in suite.datasets or ():
-            if name not in known:
+            if name not in names:
                 place = f"quality.suites[{position}].datasets"
-                raise InputError(f"{place}: {name!r} is no dataset of this spec. {suggest(name, known)}")
-    return [suite for suite in spec.quality.suites if dataset in (suite.datasets or known)]
+                raise InputError(f"{place}: {name!r} is no dataset of this spec. {suggest(name, names)}")
 
 
-def _source_rows(dataset: Dataset) -> Sequence[Row]:
-    """The row of the user's own file behind each sample."""
-    spec = dataset.spec
-    if not spec.path:
-        return []
-    rows = read_rows(spec.path, spec.encoding, expected_columns(spec), spec.sheet)
-    column = Columns(rows, spec.path).require(spec.group_by, "group_by") if spec.group_by else None
-    subsets: dict[str | None, list[Row]] = {}
-    for row in rows:
-        subsets.setdefault(row.text(column).strip() if column else None, []).append(row)
-    return [subsets[sample.subset][sample.index] for sample in dataset.samples]
+def _check_reply_suite(path: str, suite: Suite, cache_root: Location) -> None:
+    """Find a suite's mistakes now, before any reply is paid for."""
+    blank_verdict = Verdict(name=SampleName("", None, 0, 0), status="unanswered")
+    require_columns(path, suite, columns=list(reply_row(Reply(), blank_verdict)))
+    validate(path, suite, rows=[], cache_root=cache_root)

@@ -1,10 +1,10 @@
-"""Whether earlier work may stand for a spec's. `--reuse`, `--mode`, the station and a cleared plan all ask here.
+"""Deciding whether an earlier run's work may count for a spec.
 
-Two rules hold for all of them. Replies count only for the model that gave them. A run that a gate has decided is a
-record, and no later plan is written over it.
+`--reuse`, `--mode`, the results station and a cleared plan task all ask here, and two rules hold for all of them.
+Replies count only for the model that gave them. A run that a gate has decided is a record, and no later plan is
+written over it.
 """
 
-import contextlib
 from typing import Any
 
 from airflow_compass.client.backend_pool import BackendPool
@@ -18,8 +18,14 @@ from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_metadata import RunMetadata
 
-_OF_THE_MACHINE = ("versions", "backend_version")
-_NAME_THE_MODEL = ("backend", "model", "adapter", "tokenizer", "base_url", "add")
+_MACHINE_INGREDIENTS = ("versions", "backend_version")
+"""The parts of a fingerprint that describe the machine that asked the model, and not the model."""
+
+_IDENTIFYING_KEYS = ("backend", "model", "adapter", "tokenizer", "base_url", "add")
+_KEYS_THAT_PLAN_FILLS_IN = ("revision", "chat")
+
+
+# The state of a run
 
 
 def is_decided(run: RunFolder) -> bool:
@@ -28,17 +34,23 @@ def is_decided(run: RunFolder) -> bool:
 
 
 def is_finished(run: RunFolder) -> bool:
+    """Whether the run has come to its end: a gate has decided it, or it has no gate and its summary is complete."""
     if is_decided(run):
         return True
-    with contextlib.suppress(DamagedError):
-        return run.has_summary() and not run.summary().blocking_shards and not run.plan_header()[0].is_gated
-    return False
+    if not run.has_summary():
+        return False
+    reader = RunReader(run)
+    try:
+        return not reader.summary.blocking_shards and not reader.plan.is_gated
+    except DamagedError:
+        return False
 
 
 def needs_revisions(run: RunFolder, spec: Spec) -> bool:
     """Whether the spec may take from the run only the replies of models that are known not to have changed.
 
-    Carrying on an unfinished run makes its first scores, and rescoring without a gate ships nothing.
+    That is not asked of an unfinished run, whose first scores are still being made, nor of a spec without gates,
+    which ships nothing.
     """
     return spec.is_gated and is_finished(run)
 
@@ -48,69 +60,101 @@ def may_plan_again(run: RunFolder, spec: Spec) -> bool:
     return not is_decided(run) and not needs_revisions(run, spec)
 
 
-def objection(given: ModelSpec, now: PlannedModel | None, stored: PlannedModel, *, needs_revision: bool) -> str | None:
-    """Why the replies of `stored` cannot count for the spec's model, as a clause. None if they can.
+def has_nothing_left(run: RunFolder, plan: Plan) -> bool:
+    """Whether doing a decided run's work again could only give the same decision."""
+    if any(model.reuse == "within_run" for model in _models_and_judge(plan)):
+        return False
+    try:
+        if RunMetadata(run).standing_decision() is None:
+            return False
+        summary = run.summary()
+    except DamagedError:
+        return False
+    return summary.complete and not any(row.failed for row in summary.rows)
 
-    `now` is that model as it resolves today. Without it, only what the spec says of it can be compared.
+
+# Whether a model is the same
+
+
+def objection(
+    spec: ModelSpec, current: PlannedModel | None, stored: PlannedModel, *, needs_revision: bool
+) -> str | None:
+    """Return why stored replies cannot count for a model, as a clause, or None if they can.
+
+    Args:
+        spec: The model as the spec names it.
+        current: The model as it resolves today. Without it, only what the spec says can be compared.
+        stored: The model that gave the replies.
+        needs_revision: Whether to refuse a model that could have changed without its name showing it.
     """
-    if now:
-        keys = stored.ingredients | now.ingredients
-        differing = [key for key in keys if stored.ingredients.get(key) != now.ingredients.get(key)]
-        is_pinned = now.reuse != "within_run"
+    if current:
+        keys = stored.ingredients | current.ingredients
+        differences = [key for key in keys if stored.ingredients.get(key) != current.ingredients.get(key)]
+        is_pinned = current.reuse != "within_run"
     else:
-        differing = _written_differences(given, stored.spec)
-        is_pinned = bool(given.revision and stored.spec.revision)
-    if differing:
-        return f"they are those of another model, {stored.source}, which differs in {', '.join(differing)}"
+        differences = _spec_differences(spec, stored.spec)
+        is_pinned = bool(spec.revision and stored.spec.revision)
+    if differences:
+        return f"they are those of another model, {stored.source}, which differs in {', '.join(differences)}"
     if needs_revision and not is_pinned:
         return "nothing shows that the same model gave them. Without a revision, anything may stand behind its name"
     return None
 
 
 def resolved_for_scoring(
-    given: ModelSpec, stored: PlannedModel, backends: BackendPool, cache_root: Location
+    spec: ModelSpec, stored: PlannedModel, backends: BackendPool, cache_root: Location
 ) -> PlannedModel | None:
-    """The model as it is now, but as on the machine that asked it. None if its weights or engine are not here."""
+    """Resolve a model as it is now, but as if on the machine that asked it, so that it compares with `stored`.
+
+    Returns None if its weights or its engine are not on this machine, or if no backend resolved `stored`.
+    """
     if "backend" not in stored.ingredients:
         return None
     try:
-        now = backends.open(_with_dtype_of(stored.spec, given), cache_root).resolve()
+        current = backends.open(_with_stored_dtype(spec, stored.spec), cache_root).resolve()
     except CompassError:
         return None
-    theirs = {key: stored.ingredients[key] for key in _OF_THE_MACHINE if key in stored.ingredients}
-    return now.model_copy(update={"ingredients": now.ingredients | theirs})
+    machine = {key: stored.ingredients[key] for key in _MACHINE_INGREDIENTS if key in stored.ingredients}
+    return current.model_copy(update={"ingredients": current.ingredients | machine})
 
 
-def _with_dtype_of(stored: ModelSpec, given: ModelSpec) -> ModelSpec:
-    """The default dtype depends on whether a machine has a GPU."""
-    if given.backend != stored.backend or "dtype" not in stored.options or given.options.get("dtype", "auto") != "auto":
-        return given
-    return given.model_copy(update={"options": given.options | {"dtype": stored.options["dtype"]}})
+def _with_stored_dtype(spec: ModelSpec, stored: ModelSpec) -> ModelSpec:
+    """Fill in the stored dtype where the spec leaves it open, since the default depends on the machine's GPU."""
+    leaves_dtype_open = spec.options.get("dtype", "auto") == "auto"
+    if leaves_dtype_open and spec.backend == stored.backend and "dtype" in stored.options:
+        return spec.model_copy(update={"options": spec.options | {"dtype": stored.options["dtype"]}})
+    return spec
 
 
-def _written_differences(given: ModelSpec, stored: ModelSpec) -> list[str]:
-    differing = [key for key in _NAME_THE_MODEL if getattr(given, key) != getattr(stored, key)]
-    # Plan fills these in where a spec leaves them out.
-    for key in ("revision", "chat"):
-        if None not in (getattr(given, key), getattr(stored, key)) and getattr(given, key) != getattr(stored, key):
-            differing.append(key)
-    if _with_dtype_of(stored, given).options != stored.options:
-        differing.append("options")
-    return differing
+def _spec_differences(spec: ModelSpec, stored: ModelSpec) -> list[str]:
+    differences = [key for key in _IDENTIFYING_KEYS if getattr(spec, key) != getattr(stored, key)]
+    for key in _KEYS_THAT_PLAN_FILLS_IN:
+        value, stored_value = getattr(spec, key), getattr(stored, key)
+        if value is not None and stored_value is not None and value != stored_value:
+            differences.append(key)
+    if _with_stored_dtype(spec, stored).options != stored.options:
+        differences.append("options")
+    return differences
+
+
+# Whether an evaluation is the same
 
 
 def same_evaluation(run: RunFolder, draft: RunFolder) -> bool:
-    """Whether a draft's plan asks and scores just as the run's does. For a finished run, it must also rule alike."""
+    """Whether a draft's plan asks and scores just as the run's does. For a finished run, it must also decide alike."""
     try:
-        theirs, ours = run.plan(), draft.plan()
+        run_plan, draft_plan = run.plan(), draft.plan()
     except DamagedError:
         return False
-    if _work(theirs) != _work(ours):
+    if _work_settings(run_plan) != _work_settings(draft_plan):
         return False
-    return not is_finished(run) or _rules(run, theirs) == _rules(draft, ours)
+    if not is_finished(run):
+        return True
+    return _decision_settings(run, run_plan) == _decision_settings(draft, draft_plan)
 
 
-def _work(plan: Plan) -> list[Any]:
+def _work_settings(plan: Plan) -> list[Any]:
+    """Return all that decides what is asked and how it is scored."""
     return [
         plan.name,
         plan.seed,
@@ -120,8 +164,10 @@ def _work(plan: Plan) -> list[Any]:
     ]
 
 
-def _rules(run: RunFolder, plan: Plan) -> list[Any]:
+def _decision_settings(run: RunFolder, plan: Plan) -> list[Any]:
+    """Return all that decides how the verdicts are totalled and gated."""
     return [
+        # on_inconclusive means nothing to a gate without a baseline, and its default has changed between releases.
         [gate.model_dump(exclude=None if gate.baseline else {"on_inconclusive"}) for gate in plan.gates],
         plan.quality,
         plan.groups,
@@ -132,34 +178,30 @@ def _rules(run: RunFolder, plan: Plan) -> list[Any]:
     ]
 
 
-def has_nothing_left(run: RunFolder, plan: Plan) -> bool:
-    """Whether doing a decided run's work again could only give the same decision."""
-    if any(model.reuse == "within_run" for model in _models_and_judge(plan)):
-        return False
-    with contextlib.suppress(DamagedError):
-        if RunMetadata(run).standing_decision():
-            summary = run.summary()
-            return summary.complete and not any(row.failed for row in summary.rows)
-    return False
+# Taking replies over
 
 
 def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision: bool) -> None:
-    """Give a new run the replies that only the earlier run's folder may hold."""
-    usable = set()
+    """Give a new run the replies that only the earlier run's folder may hold.
+
+    With `needs_revision`, those of models that have no revision are left behind.
+    """
+    usable_models = set()
     for model in _models_and_judge(plan):
-        if objection(model.spec, model, model, needs_revision=needs_revision):
-            continue
-        usable.add(model.spec.name)
         if model.reuse == "within_run":
+            if needs_revision:
+                continue
             folder = f"replies/{model.fingerprint}"
             (earlier.reply_root(model, None) / folder).copy_to(run.reply_root(model, None) / folder)
-    # A shard's id is the digest of its model and requests, so these hold even if the cache was pruned.
-    stored = RunReader(earlier, plan)
+        usable_models.add(model.spec.name)
+    # A shard's id is the digest of its model and requests, so its replies are valid even if the cache was pruned.
+    earlier_run = RunReader(earlier, plan)
     for shard in plan.shards:
-        if shard.model in usable and stored.is_inferred(shard):
-            replies = (reply for _, reply in stored.shard_replies(shard))
-            run.write_replies(shard, replies, as_cached(stored.require_replies(shard).usage))
+        if shard.model in usable_models and earlier_run.is_inferred(shard):
+            replies = (reply for _, reply in earlier_run.shard_replies(shard))
+            run.write_replies(shard, replies, as_cached(earlier_run.require_replies(shard).usage))
 
 
 def _models_and_judge(plan: Plan) -> list[PlannedModel]:
-    return [*plan.models.values(), plan.judge] if plan.judge else list(plan.models.values())
+    models = list(plan.models.values())
+    return [*models, plan.judge] if plan.judge else models

@@ -1,78 +1,86 @@
-"""Checks of each model's replies, between the summary and the gate."""
+"""The quality checks of each model's replies, which run between the summary and the gate."""
 
 import logging
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from airflow_compass.quality.replies import flaws_of, reply_checks, reply_row
-from airflow_compass.quality.suites import Inspection
-from airflow_compass.records import PlanHeader, SampleName
+from airflow_compass.quality.findings import CheckedTable
+from airflow_compass.quality.replies import ReplyFlaws, describe_flaw, find_flawed_replies, flaws_of, reply_row
+from airflow_compass.records import SampleName
 from airflow_compass.records.decisions import DatasetReview, Finding, ReplyReview
-from airflow_compass.report import write_report
-from airflow_compass.results.reader import RunReader
-from airflow_compass.store import RunFolder
+from airflow_compass.results.reader import RunReader, shards_by_pair
 from airflow_compass.store.run_metadata import RunMetadata, scores_digest
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
-class _Replies:
+class _ReplyTable:
+    """What the checks need of one model's replies to one dataset. Failed samples are left out."""
+
     names: list[SampleName] = field(default_factory=list)
-    flaws: list[dict[str, bool]] = field(default_factory=list)
+    flaws: list[ReplyFlaws] = field(default_factory=list)
     rows: list[dict[str, Any]] = field(default_factory=list)
-    """Only where a user's suite will read them."""
+    """Filled only where a user's suite will read them."""
 
 
-def review_replies(run: RunReader) -> None:
-    """Leave the findings in the store and in the report, unless they are there for these very scores."""
-    plan, summary = run.plan, run.summary
-    notes, scores = RunMetadata(run.folder), scores_digest(summary)
-    if (earlier := notes.reply_review()) and earlier.scores == scores:
-        return
-    reviews = notes.dataset_reviews(plan)
-    findings = [
-        finding
-        for model in plan.models
-        for dataset, replies in _gather(run, model, reviews)
-        for finding in _findings(run.folder, plan, model, dataset, replies, reviews)
-    ]
-    notes.write_reply_review(ReplyReview(scores=scores, findings=findings))
+def review_replies(run: RunReader, metadata: RunMetadata) -> bool:
+    """Check the replies and store the findings, unless that was done for these very scores.
+
+    Returns whether the run's findings have changed.
+    """
+    scores = scores_digest(run.summary)
+    earlier_review = metadata.reply_review()
+    if earlier_review and earlier_review.scores == scores:
+        return False
+    dataset_reviews = metadata.dataset_reviews(run.plan)
+    findings = []
+    for model in run.plan.models:
+        for _, dataset in shards_by_pair(run.shards_of(model)):
+            findings += _check_replies(run, model, dataset, dataset_reviews.get(dataset))
+    metadata.write_reply_review(ReplyReview(scores=scores, findings=findings))
     for finding in findings:
         log.warning("%s", finding)
-    if findings or earlier:
-        write_report(run.folder, summary)
+    earlier_findings = earlier_review.findings if earlier_review else []
+    return findings != earlier_findings
 
 
-def _gather(run: RunReader, model: str, reviews: Mapping[str, DatasetReview]) -> Iterator[tuple[str, _Replies]]:
-    """Yield what the checks need of a model's replies, one dataset at a time."""
-    shared: dict[tuple[bool, ...], dict[str, bool]] = {}
-    for dataset in dict.fromkeys(piece.dataset for shard in run.shards_of(model) for piece in shard.pieces):
-        has_suites = dataset in reviews and bool(reviews[dataset].suites)
-        # Likelihoods cannot be empty, cut off or looping, so they are not worth reading.
-        if run.plan.datasets[dataset].method != "gen" and not has_suites:
+def _check_replies(run: RunReader, model: str, dataset: str, review: DatasetReview | None) -> list[Finding]:
+    plan = run.plan
+    user_suites = review.suites if review else {}
+    # Likelihoods cannot be empty, cut off or looping, so they are not worth reading.
+    if plan.datasets[dataset].method != "gen" and not user_suites:
+        return []
+    replies = _read_replies(run, model, dataset, with_rows=bool(user_suites))
+    if not replies.names:
+        return []
+
+    table = CheckedTable(dataset, model, len(replies.names), row_name=lambda position: str(replies.names[position]))
+    cache_root = run.folder.cache_root(plan.cache_dir)
+    is_gated = any(gate.model == model for gate in plan.gates)
+    may_block = is_gated or not plan.models[model].spec.optional
+    shares = plan.quality.max_share
+    findings = []
+    for check, positions in find_flawed_replies(replies.flaws, shares, cache_root).items():
+        blocks = may_block and check in plan.quality.block
+        findings.append(table.built_in_finding(check, describe_flaw(check, shares), positions, blocks=blocks))
+    for spec in plan.quality.suites_for(dataset):
+        if spec.of == "replies":
+            suite = user_suites[spec.path]
+            findings += table.user_suite_findings(spec, suite, replies.rows, cache_root, may_block=may_block)
+    return findings
+
+
+def _read_replies(run: RunReader, model: str, dataset: str, *, with_rows: bool) -> _ReplyTable:
+    replies = _ReplyTable()
+    # Replies with the same flaws share one dict, which saves most of the memory.
+    distinct_flaws: dict[tuple[bool, ...], ReplyFlaws] = {}
+    for reply, verdict in run.scored_replies(model, dataset):
+        if verdict.status == "failed":
             continue
-        replies = _Replies()
-        for reply, verdict in run.scored_replies(model, dataset):
-            if verdict.status == "failed":
-                continue
-            flaws = flaws_of(reply, verdict)
-            replies.names.append(verdict.name)
-            replies.flaws.append(shared.setdefault(tuple(flaws.values()), flaws))
-            if has_suites:
-                replies.rows.append(reply_row(reply, verdict))
-        if replies.names:
-            yield dataset, replies
-
-
-def _findings(
-    run: RunFolder, plan: PlanHeader, model: str, dataset: str, replies: _Replies, reviews: Mapping[str, DatasetReview]
-) -> Iterator[Finding]:
-    inspection = Inspection(dataset, model, run.cache_root(plan.cache_dir), lambda at: str(replies.names[at]))
-    may_block = not plan.models[model].spec.optional or any(gate.model == model for gate in plan.gates)
-    if checks := reply_checks(replies.flaws, plan.quality.max_share, plan.quality.block if may_block else ()):
-        yield from inspection.built_in(checks, replies.flaws)
-    for given in plan.quality.suites:
-        if given.of == "replies" and dataset in (given.datasets or [dataset]):
-            yield from inspection.users(given, reviews[dataset].suites[given.path], replies.rows, may_block=may_block)
+        flaws = flaws_of(reply, verdict)
+        replies.names.append(verdict.name)
+        replies.flaws.append(distinct_flaws.setdefault(tuple(flaws.values()), flaws))
+        if with_rows:
+            replies.rows.append(reply_row(reply, verdict))
+    return replies

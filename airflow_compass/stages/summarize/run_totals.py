@@ -1,0 +1,136 @@
+"""Adding up the verdicts of all shards into a summary."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from airflow_compass.records import CascadeStatistics, Judgment, SampleName, Shard, ShardProblem, Summary, Verdict
+from airflow_compass.results.reader import RunReader, shards_by_pair
+from airflow_compass.results.requests import describe_failures, questions, shard_names
+from airflow_compass.results.usage import run_usage
+from airflow_compass.stages.summarize.cascades import CascadeCount
+from airflow_compass.stages.summarize.score_rows import Pair, group_rows
+
+
+class _BadVerdictsError(Exception):
+    """A shard's verdicts do not fit the plan, or the verdicts before them."""
+
+
+def add_up_run(run: RunReader) -> Summary:
+    """Return the run's summary. A shard whose verdicts do not fit the plan adds nothing to it, and is named."""
+    try:
+        return _RunTotals(run, check_before_adding=False).summarize()
+    except _BadVerdictsError:
+        # Checking while adding halves the parsing, but by now part of the bad shard is in the totals. So start again.
+        return _RunTotals(run, check_before_adding=True).summarize()
+
+
+class _RunTotals:
+    """The running totals of each model on each of its datasets."""
+
+    def __init__(self, run: RunReader, *, check_before_adding: bool) -> None:
+        self._run = run
+        self._check_before_adding = check_before_adding
+        self._totals: dict[tuple[str, str], Pair] = {}
+        self._cascades: dict[tuple[str, str], CascadeCount] = {}
+        self._judgments: dict[str, Judgment] = {}
+        """By the key of the judge's request, since samples that were judged together were paid for once."""
+        for model, name in shards_by_pair(run.shards):
+            dataset = run.plan.datasets[name]
+            self._totals[model, name] = Pair(run.plan.models[model], dataset, run.plan.tolerated_failures(name))
+            if dataset.scorer.traits.is_cascade:
+                self._cascades[model, name] = CascadeCount(model, dataset)
+
+    def summarize(self) -> Summary:
+        run, plan = self._run, self._run.plan
+        problems = [(shard, self._add_shard(shard)) for shard in run.shards]
+        rows = [row for totals in self._totals.values() for row in totals.rows()]
+        return Summary(
+            run=run.folder.name,
+            name=plan.name,
+            location=str(run.folder.location),
+            complete=all(totals.complete for totals in self._totals.values()),
+            rows=[*rows, *group_rows(plan.groups, rows)],
+            incomplete_shards=self._incomplete_shards(problems),
+            usage=run_usage(run, self._judgments.values()),
+            cascades=self._cascade_statistics(),
+            notices=plan.notices,
+        )
+
+    def _add_shard(self, shard: Shard) -> str | None:
+        """Add what the shard has, and return what is wrong with it, if anything."""
+        run = self._run
+        inference = run.inference(shard)
+        if inference is None:
+            return run.folder.problem(shard) or "It has no replies: its inference did not run to the end."
+        if not run.is_scored(shard):
+            if inference.failed:
+                self._add_failed_replies(shard)
+            stage = "comparison" if run.plan.compares(shard) else "evaluation"
+            return run.folder.problem(shard) or f"Its replies are not scored: its {stage} did not run to the end."
+        if self._check_before_adding:
+            try:
+                for _ in self._checked_verdicts(shard):
+                    pass
+            except _BadVerdictsError as error:
+                return str(error)
+        failures = self._add_verdicts(shard.model, self._checked_verdicts(shard))
+        return describe_failures(failures) if failures else None
+
+    def _add_failed_replies(self, shard: Shard) -> None:
+        for name, reply in self._run.shard_replies(shard):
+            if reply.error is not None:
+                for tally in self._totals[shard.model, name.dataset].tallies(name.subset):
+                    tally.add_unscored_failure()
+
+    def _checked_verdicts(self, shard: Shard) -> Iterator[Verdict]:
+        """Yield the shard's verdicts. Raises unless each request has one, with the same metrics as the others."""
+        planned_names = shard_names(self._run.plan, shard)
+        for name, verdict in itertools.zip_longest(planned_names, self._run.shard_verdicts(shard)):
+            if verdict is None or verdict.name != name:
+                raise _BadVerdictsError(
+                    f"Its verdicts do not match the plan, from {name or verdict.name} on. Run its evaluation again."
+                )
+            totals = self._totals[shard.model, name.dataset]
+            if not totals.metrics:
+                # A user's scorer declares no metrics, so its first scores name them.
+                totals.metrics = list(verdict.scores)
+            if verdict.scores and verdict.scores.keys() != set(totals.metrics):
+                raise _BadVerdictsError(
+                    f"The scorer returned {list(verdict.scores)} for {name}, but {totals.metrics} before. "
+                    "It must return the same keys for each sample."
+                )
+            yield verdict
+
+    def _add_verdicts(self, model: str, verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
+        """Add verdicts that come in the plan's order, and return the name and the error of each that failed."""
+        failures = []
+        by_subset = itertools.groupby(verdicts, key=lambda verdict: (verdict.name.dataset, verdict.name.subset))
+        for (dataset, subset), subset_verdicts in by_subset:
+            totals = self._totals[model, dataset]
+            tallies = totals.tallies(subset)
+            cascade = self._cascades.get((model, dataset))
+            for repeats in questions(subset_verdicts, totals.dataset.repeats):
+                for tally in tallies:
+                    tally.add_question(repeats)
+                for verdict in repeats:
+                    if verdict.error is not None:
+                        failures.append((verdict.name, verdict.error))
+                    if cascade:
+                        cascade.add(verdict)
+                    for judgment in verdict.judgments:
+                        # Only its usage is needed, and the reasoning can be long.
+                        self._judgments[judgment.key] = judgment.model_copy(update={"reasoning": ""})
+        return failures
+
+    def _incomplete_shards(self, problems: Iterable[tuple[Shard, str | None]]) -> list[ShardProblem]:
+        """Return the problems that leave a score incomplete. Failures within `allow_failed` do not."""
+        incomplete = []
+        for shard, problem in problems:
+            if problem and not all(self._totals[shard.model, piece.dataset].complete for piece in shard.pieces):
+                optional = self._run.plan.models[shard.model].spec.optional
+                incomplete.append(ShardProblem(shard=shard.id, label=shard.label, problem=problem, optional=optional))
+        return incomplete
+
+    def _cascade_statistics(self) -> list[CascadeStatistics]:
+        complete = (cascade.statistics() for key, cascade in self._cascades.items() if self._totals[key].complete)
+        return [statistics for statistics in complete if statistics]
