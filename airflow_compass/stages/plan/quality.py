@@ -14,7 +14,7 @@ from airflow_compass.quality.replies import reply_row
 from airflow_compass.quality.samples import SAMPLE_FLAWS, find_flawed_samples, sample_row
 from airflow_compass.quality.suites import read_suite
 from airflow_compass.quality.validation import Suite, require_columns, validate
-from airflow_compass.records import PlannedDataset, Reply, Sample, SampleName, Verdict
+from airflow_compass.records import PlannedDataset, Reply, SampleName, Verdict
 from airflow_compass.records.decisions import DatasetReview, Finding
 from airflow_compass.spec import Spec
 from airflow_compass.store import Location, RunFolder
