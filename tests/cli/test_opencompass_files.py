@@ -226,7 +226,7 @@ def test_likelihoods_are_written_and_read_back():
     )
     sample = Sample(index=0, preamble=request.preamble, question=request.question, reference="A")
     options = [Option(text=" A", logprob=-2.0, tokens=7), Option(text=" B", logprob=-1.0, tokens=7)]
-    record = likelihood_record(sample, Reply(prompt=as_text(request), options=options), "ppl")
+    record, _ = likelihood_record(sample, Reply(prompt=as_text(request), options=options), "ppl")
     assert list(record) == ["in-context examples", "origin_prompt", "label: A", "label: B", "prediction", "gold"]
     assert (record["in-context examples"], record["prediction"]) == ("Q: 1? A\n\n", "B")
     assert record["label: B"] == {"testing input": "Q: 2? B", "prompt": "Q: 2? B", "PPL": 1.0, "BPB": 1.0}

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow_compass.opencompass.export.metrics import g_pass_scores, has_g_pass
-from airflow_compass.opencompass.prediction_files import options_by_label
 from airflow_compass.records import PlannedDataset, Sample, Verdict
 from airflow_compass.stats.repeats import estimators
 
@@ -19,27 +18,29 @@ def details_type(dataset: PlannedDataset) -> str | None:
     return None
 
 
-def reply_details(record: Mapping[str, Any], verdict: Verdict) -> dict[str, Any]:
-    """Return the entry of one reply, where the details have a type. `record` is the reply's prediction."""
-    references = str(record["gold"])
+def generation_details(record: Mapping[str, Any], verdict: Verdict) -> dict[str, Any]:
+    """Return the entry of one reply in details of the type GEN. `record` is the reply's prediction."""
     if "error" in record or verdict.error is not None:
-        return {"references": references, "error": verdict.error}
-    options = options_by_label(record)
-    if not options:
-        return {
-            "prompt": record["origin_prompt"],
-            "origin_prediction": record["prediction"],
-            "predictions": verdict.extracted or "",
-            "references": references,
-        }
-    origin = {key: record[key] for key in ("origin_prompt", "gold") if key in record}
-    for label, option in options.items():
-        origin[label] = option.copy()
-        del origin[label]["testing input"]
+        return _failure_details(record, verdict)
+    return {
+        "prompt": record["origin_prompt"],
+        "origin_prediction": record["prediction"],
+        "predictions": verdict.extracted or "",
+        "references": str(record["gold"]),
+    }
+
+
+def likelihood_details(record: Mapping[str, Any], options: Mapping[str, Any], verdict: Verdict) -> dict[str, Any]:
+    """Return the entry of one reply in details of the type PPL. `record` is the reply's prediction."""
+    if "error" in record or verdict.error is not None:
+        return _failure_details(record, verdict)
+    origin = {"gold": record["gold"], **options}
+    if "origin_prompt" in record:
+        origin = {"origin_prompt": record["origin_prompt"], **origin}
     return {
         "origin_prediction": origin,
         "predictions": record["prediction"],
-        "references": references,
+        "references": str(record["gold"]),
         "correct": _is_correct(verdict),
     }
 
@@ -72,6 +73,10 @@ def rotation_details(
     entry = question_details(dataset, number, [record], [verdict])
     entry["correct"] = [None if verdict.error is not None else _is_correct(verdict)]
     return {"example_abbr": entry["example_abbr"], "question": [sample.question[-1]["content"]], **entry}
+
+
+def _failure_details(record: Mapping[str, Any], verdict: Verdict) -> dict[str, Any]:
+    return {"references": str(record["gold"]), "error": verdict.error}
 
 
 def _question_g_pass(dataset: PlannedDataset, verdicts: Sequence[Verdict]) -> dict[str, float]:

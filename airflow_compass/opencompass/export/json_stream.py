@@ -7,18 +7,26 @@ from typing import IO, Any
 from airflow_compass.opencompass.json_files import encode_json
 from airflow_compass.store import Location
 
-_BATCH_SIZE = 100
+# Few enough for a batch's text to stay in the processor's cache.
+_BATCH_SIZE = 25
 
 
 class JsonStream:
-    """Appends items to the last list or object of a JSON document. In an object, their keys are "0", "1" and so on."""
+    """Appends items to the last list or object of a JSON document. In an object, their keys are "0", "1" and so on.
+
+    Each batch is encoded as the whole document with only those items in it. The text before the items is written
+    only for the first batch, and the closing brackets only after the last.
+    """
 
     def __init__(self, stream: IO[bytes], start: list[Any] | dict[str, Any], fields: Mapping[str, Any] | None) -> None:
         self._stream = stream
         self._fields = fields
         self._batch = start.copy()
         self._count = 0
-        self._closing = b""
+        self._opening_length = self._encode([]).rindex(b"[") + 1
+        self._closing_length = len("\n}") if fields is None else len("\n    }\n}")
+        self._closing: bytes | None = None
+        """The brackets that end the document, once its first batch is written."""
 
     def add(self, item: Any) -> None:
         if isinstance(self._batch, dict):
@@ -30,20 +38,21 @@ class JsonStream:
             self._write_batch()
 
     def finish(self) -> None:
-        if self._batch or not self._closing:
+        if self._closing is None:
+            self._stream.write(self._encode(self._batch))
+            return
+        if self._batch:
             self._write_batch()
         self._stream.write(self._closing)
 
     def _write_batch(self) -> None:
-        """Encode the document with only this batch in it, and write the part that continues the file."""
-        text = self._encode(self._batch)
-        closing_length = len("\n}") if self._fields is None else len("\n    }\n}")
-        start = 0
-        if self._closing:
+        text = memoryview(self._encode(self._batch))
+        if self._closing is None:
+            self._closing = bytes(text[-self._closing_length :])
+        else:
             self._stream.write(b",")
-            start = self._encode([]).rindex(b"[") + 1
-        self._stream.write(memoryview(text)[start:-closing_length])
-        self._closing = text[-closing_length:]
+            text = text[self._opening_length :]
+        self._stream.write(text[: -self._closing_length])
         self._batch.clear()
 
     def _encode(self, items: Any) -> bytes:

@@ -8,6 +8,7 @@ from airflow_compass.backends.prompts import as_messages
 from airflow_compass.opencompass.dialogues import TO_OPENCOMPASS_ROLE
 from airflow_compass.opencompass.prediction_files import LABEL_PREFIX
 from airflow_compass.records import LETTERS, Message, PlanHeader, PlannedModel, Reply, Request, Sample
+from airflow_compass.results.reader import SampleResult
 
 _MIN_RECORDS_PER_PART = 16
 
@@ -49,13 +50,12 @@ def all_turns(sample: Sample, request: Request) -> list[Message]:
     return messages
 
 
-def generation_record(
-    sample: Sample, request: Request, reply: Reply, *, as_turns: bool, with_lengths: bool
-) -> dict[str, Any]:
+def generation_record(result: SampleResult, *, as_turns: bool, with_lengths: bool) -> dict[str, Any]:
     """Return the record of a generated reply.
 
     `as_turns` says that the model took messages, which are then shown without its chat template.
     """
+    sample, request, reply = result.sample, result.request, result.reply
     if sample.later_turns:
         record = _conversation_record(sample, request, reply, with_lengths=with_lengths)
     else:
@@ -101,13 +101,13 @@ def _full_text(reply: Reply) -> str:
     return reply.text if reply.reasoning is None else f"{reply.reasoning}</think>{reply.text}"
 
 
-def likelihood_record(sample: Sample, reply: Reply, method: str) -> dict[str, Any]:
-    """Return the record of a reply that holds each option's likelihood.
+def likelihood_record(sample: Sample, reply: Reply, method: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the record of a reply that holds likelihoods, and each option's text and score by its label.
 
     The examples stand once. Repeating them for each option would make MMLU's files half a gigabyte.
     """
     if reply.error is not None:
-        return {"prediction": "", "gold": sample.reference, "error": reply.error}
+        return {"prediction": "", "gold": sample.reference, "error": reply.error}, {}
     preamble, contexts = sample.preamble, sample.contexts
     prompt = str(reply.prompt)
     first_context = contexts[0] if contexts else sample.question[0]["content"]
@@ -116,6 +116,7 @@ def likelihood_record(sample: Sample, reply: Reply, method: str) -> dict[str, An
 
     record: dict[str, Any] = {"in-context examples": prompt[:question_start]}
     labels = _option_labels(sample)
+    options = {}
     logprobs = []
     for position, option in enumerate(reply.options):
         context = question.replace(first_context, contexts[position]) if contexts else question
@@ -127,14 +128,16 @@ def likelihood_record(sample: Sample, reply: Reply, method: str) -> dict[str, An
                 # Through its bridge, OpenCompass's mean also counts a text's first token, which has no loss.
                 logprob = total_logprob / (option.tokens + 1)
             record.setdefault("origin_prompt", text)
-            entry = {"testing input": text, "prompt": text, "PPL": -logprob, "BPB": -total_logprob / len(text.encode())}
+            entry = {"prompt": text, "PPL": -logprob, "BPB": -total_logprob / len(text.encode())}
         else:
-            entry = {"testing input": text, "prompt": text, "Loglikelihood": logprob}
-        record[f"{LABEL_PREFIX}{labels[position]}"] = entry
+            entry = {"prompt": text, "Loglikelihood": logprob}
+        label = str(labels[position])
+        options[label] = entry
+        record[LABEL_PREFIX + label] = {"testing input": text, **entry}
         logprobs.append(logprob)
     record["prediction"] = labels[logprobs.index(max(logprobs))]
     record["gold"] = sample.reference
-    return record
+    return record, options
 
 
 def _option_labels(sample: Sample) -> Sequence[Any]:

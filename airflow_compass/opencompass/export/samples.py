@@ -1,12 +1,18 @@
 """A model's samples on a dataset, in OpenCompass's shapes and in its order."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from airflow_compass.opencompass.export.details import details_type, question_details, reply_details, rotation_details
+from airflow_compass.opencompass.export.details import (
+    details_type,
+    generation_details,
+    likelihood_details,
+    question_details,
+    rotation_details,
+)
 from airflow_compass.opencompass.export.predictions import generation_record, likelihood_record, takes_turns
-from airflow_compass.records import PlannedDataset
+from airflow_compass.records import PlannedDataset, Verdict
 from airflow_compass.results.reader import Pair, RunReader, SampleResult
 from airflow_compass.results.requests import questions
 from airflow_compass.store.disk_collections import DiskList
@@ -18,47 +24,74 @@ ExportedSample = tuple[dict[str, Any], dict[str, Any] | None]
 def exported_samples(run: RunReader, pair: Pair, *, with_details: bool) -> Iterator[ExportedSample]:
     """Yield each reply's record and details. `with_details` needs the pair's shards to be scored."""
     model, dataset = run.plan.models[pair[0]], run.plan.datasets[pair[1]]
-    as_turns, with_lengths = takes_turns(model), run.plan.outputs.lengths
+    results = run.samples(*pair)
+    if dataset.circular:
+        results = _with_rotations_reversed(results, dataset.repeats)
 
-    def record_of(result: SampleResult) -> dict[str, Any]:
-        if dataset.method != "gen":
-            return likelihood_record(result.sample, result.reply, dataset.method)
-        return generation_record(
-            result.sample, result.request, result.reply, as_turns=as_turns, with_lengths=with_lengths
+    if dataset.method != "gen":
+        samples = _likelihood_samples(results, dataset.method, with_details=with_details)
+    else:
+        as_turns, with_lengths = takes_turns(model), run.plan.outputs.lengths
+        records = (
+            (generation_record(result, as_turns=as_turns, with_lengths=with_lengths), result) for result in results
         )
-
-    def export_question(number: int, results: Sequence[SampleResult]) -> Iterable[ExportedSample]:
-        if dataset.circular:
-            # OpenCompass turns the options the other way round.
-            results = [results[0], *reversed(results[1:])]
-        records = [record_of(result) for result in results]
-        if not with_details:
-            return [(record, None) for record in records]
-        return zip(records, _details(dataset, number, results, records), strict=True)
+        samples = _with_details(records, dataset) if with_details else ((record, None) for record, _ in records)
 
     # OpenCompass lists all questions once for each repeat, but keeps a question's rotations together.
-    later_repeats = [DiskList() for _ in range(dataset.repeats - 1)]
-    for number, results in enumerate(questions(run.samples(*pair), dataset.repeats)):
-        for repeat, sample in enumerate(export_question(number, results)):
-            if repeat == 0 or dataset.circular:
-                yield sample
-            else:
-                later_repeats[repeat - 1].append(pickle.dumps(sample))
-    for samples in later_repeats:
-        yield from map(pickle.loads, samples)
+    if dataset.repeats > 1 and not dataset.circular:
+        return _in_order_of_repeats(samples, dataset.repeats)
+    return samples
 
 
-def _details(
-    dataset: PlannedDataset, number: int, results: Sequence[SampleResult], records: Sequence[dict[str, Any]]
-) -> Sequence[dict[str, Any] | None]:
-    """Return an entry for each repeat of a question. Where one entry covers them all, it goes with the first."""
-    verdicts = [result.verdict for result in results if result.verdict is not None]
+def _with_rotations_reversed(results: Iterable[SampleResult], rotations: int) -> Iterator[SampleResult]:
+    """OpenCompass turns the options the other way round."""
+    for unrotated, *rotated in questions(results, rotations):
+        yield unrotated
+        yield from reversed(rotated)
+
+
+def _likelihood_samples(
+    results: Iterable[SampleResult], method: str, *, with_details: bool
+) -> Iterator[ExportedSample]:
+    for result in results:
+        record, options = likelihood_record(result.sample, result.reply, method)
+        details = likelihood_details(record, options, _verdict(result)) if with_details else None
+        yield record, details
+
+
+def _with_details(
+    records: Iterable[tuple[dict[str, Any], SampleResult]], dataset: PlannedDataset
+) -> Iterator[ExportedSample]:
+    """Add the details of generated replies. Where one entry covers a question's repeats, it goes with the first."""
     if details_type(dataset):
-        return [reply_details(record, verdict) for record, verdict in zip(records, verdicts, strict=True)]
-    if dataset.circular:
-        first = number * dataset.repeats
-        return [
-            rotation_details(dataset, first + turn, sample=result.sample, record=records[turn], verdict=verdicts[turn])
-            for turn, result in enumerate(results)
-        ]
-    return [question_details(dataset, number, records, verdicts), *(None for _ in results[1:])]
+        for record, result in records:
+            yield record, generation_details(record, _verdict(result))
+    elif dataset.circular:
+        for number, (record, result) in enumerate(records):
+            yield (
+                record,
+                rotation_details(dataset, number, sample=result.sample, record=record, verdict=_verdict(result)),
+            )
+    else:
+        for number, question in enumerate(questions(records, dataset.repeats)):
+            repeats = [record for record, _ in question]
+            verdicts = [_verdict(result) for _, result in question]
+            yield repeats[0], question_details(dataset, number, repeats, verdicts)
+            for record in repeats[1:]:
+                yield record, None
+
+
+def _verdict(result: SampleResult) -> Verdict:
+    assert result.verdict is not None, "only a pair with a complete score has details"
+    return result.verdict
+
+
+def _in_order_of_repeats(samples: Iterable[ExportedSample], repeats: int) -> Iterator[ExportedSample]:
+    """Yield the first repeat of every question, then the second, and so on. The later ones wait on disk."""
+    later_repeats = [DiskList() for _ in range(repeats - 1)]
+    for first, *others in questions(samples, repeats):
+        yield first
+        for waiting, sample in zip(later_repeats, others, strict=True):
+            waiting.append(pickle.dumps(sample))
+    for waiting in later_repeats:
+        yield from map(pickle.loads, waiting)
