@@ -21,14 +21,14 @@ _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
 }
 _NUL_IN_FIRST_LINE = re.compile(rb"[\r\n]*+[^\r\n\0]*+\0")
-_DOS_END_OF_FILE = "\x1a"
+DOS_END_OF_FILE = "\x1a"
 _SAVE_AS_UTF8 = "Save the file as UTF-8."
 
 
 def decode(content: bytes, file: str, encoding: str | None = None, *, fix: str = _SAVE_AS_UTF8) -> str:
     """Return a file's whole text. The arguments and errors are those of `open_text`."""
     with open_text(content, file, encoding, fix=fix) as stream:
-        return stream.read().rstrip(_DOS_END_OF_FILE)
+        return stream.read().rstrip(DOS_END_OF_FILE)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Asking another evaluation tool, in a process of its own and perhaps in another environment."""
+"""Calls another evaluation tool, in a process of its own and perhaps in another Python environment."""
 
 import json
 import logging
@@ -15,54 +15,68 @@ from airflow_compass.redaction import redact
 
 log = logging.getLogger(__name__)
 
-_MAIN = Path(__file__).with_name("inside") / "main.py"
-_INSTALL = {
+_MAIN_SCRIPT = Path(__file__).with_name("inside") / "main.py"
+_INSTALL_ADVICE = {
     "opencompass": "Install it in an environment of its own, as docs/bridges.md shows,",
     "lm_eval": "Install it with pip install 'airflow-compass[lm-eval]', or in an environment of its own,",
 }
-_LAST_OUTPUT = 2000
+_OUTPUT_TAIL_CHARACTERS = 2000
 
 
-def call(tool: str, action: str, **arguments: Any) -> dict[str, Any]:
-    python = _interpreter(tool)
+def call_tool(tool: str, action: str, **arguments: Any) -> dict[str, Any]:
+    """Run `ask` or `score` of a tool's module in `inside`, and return its response.
+
+    Raises:
+        InputError: The tool is not installed, refused the task, or failed.
+        UnavailableError: The tool's process died, or it could not reach the network.
+    """
+    python = _find_python(tool)
     with tempfile.TemporaryDirectory() as folder:
-        request, reply = Path(folder, "request.json"), Path(folder, "reply.json")
-        request.write_text(json.dumps({"tool": tool, "action": action, "arguments": arguments}))
-        # The order of a set decides the order of some tasks' options.
-        variables = os.environ | {"PYTHONHASHSEED": "0"}
-        if python != sys.executable:
-            variables.pop("PYTHONPATH", None)
+        request_file, response_file = Path(folder, "request.json"), Path(folder, "response.json")
+        request_file.write_text(json.dumps({"tool": tool, "action": action, "arguments": arguments}))
         try:
-            ended = subprocess.run(
-                [python, _MAIN, request, reply],
-                env=variables,
+            process = subprocess.run(
+                [python, _MAIN_SCRIPT, request_file, response_file],
+                env=_environment(python),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 check=False,
             )
         except OSError as error:
-            raise InputError(f"{_variable(tool)} names {python}, which cannot be run: {error.strerror}.") from None
-        output = redact(ended.stdout.decode(errors="replace")[-_LAST_OUTPUT:]).strip()
-        if not reply.exists():
-            raise UnavailableError(f"{python} ended with status {ended.returncode} before {tool} answered. {output}")
-        answer: dict[str, Any] = json.loads(reply.read_bytes())
-    if "error" not in answer:
-        return answer
-    if "network" not in answer:
-        raise InputError(redact(answer["error"]))
-    log.warning("The last output of %s:\n%s", tool, output)
-    kind = UnavailableError if answer["network"] else InputError
-    raise kind(redact(f"{tool} failed in {python}: {answer['error']}"))
+            raise InputError(
+                f"{_python_variable(tool)} names {python}, which cannot be run: {error.strerror}."
+            ) from None
+        output = redact(process.stdout.decode(errors="replace")[-_OUTPUT_TAIL_CHARACTERS:]).strip()
+        if not response_file.exists():
+            raise UnavailableError(f"{python} ended with status {process.returncode} before {tool} answered. {output}")
+        response: dict[str, Any] = json.loads(response_file.read_bytes())
+    if "refusal" in response:
+        raise InputError(redact(response["refusal"]))
+    if "error" in response:
+        log.warning("The last output of %s:\n%s", tool, output)
+        error_class = UnavailableError if response["network"] else InputError
+        raise error_class(redact(f"{tool} failed in {python}: {response['error']}"))
+    return response
 
 
-def _variable(tool: str) -> str:
+def _python_variable(tool: str) -> str:
     return f"COMPASS_{tool.upper()}_PYTHON"
 
 
-def _interpreter(tool: str) -> str:
-    if named := os.environ.get(_variable(tool)):
-        return str(Path(named).expanduser())
+def _find_python(tool: str) -> str:
+    variable = _python_variable(tool)
+    if path := os.environ.get(variable):
+        return str(Path(path).expanduser())
     if find_spec(tool) is None:
-        raise InputError(f"{tool} is not installed. {_INSTALL[tool]} and set {_variable(tool)} to that one's python.")
+        raise InputError(f"{tool} is not installed. {_INSTALL_ADVICE[tool]} and set {variable} to that one's python.")
     return sys.executable
+
+
+def _environment(python: str) -> dict[str, str]:
+    # In some tasks the order of a set decides the order of the options.
+    environment = os.environ | {"PYTHONHASHSEED": "0"}
+    if python != sys.executable:
+        # Our packages must not shadow those of the tool's own environment.
+        environment.pop("PYTHONPATH", None)
+    return environment

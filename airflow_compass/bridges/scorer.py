@@ -1,13 +1,14 @@
-"""The scorer of a bridge's dataset, which hands the replies to the tool that wrote the prompts."""
+"""The scorer of a bridged dataset, which hands the replies to the tool that wrote the prompts."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from airflow_compass.bridges.calling import call
+from airflow_compass.bridges.calling import call_tool
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import PlannedScorer, Sample
-from airflow_compass.scoring.base import Attempt, Score, Scorer
+from airflow_compass.records.scorers import Metric
+from airflow_compass.scoring.base import Attempt, BatchScorer, Score
 from airflow_compass.spec import Section
 
 
@@ -17,58 +18,74 @@ class BridgeSettings(Section):
     metrics: list[str]
 
 
-class BridgeScorer(Scorer):
+class BridgeScorer(BatchScorer):
+    """Scores all the replies of a shard in one call of the tool."""
+
     Settings = BridgeSettings
+    settings: BridgeSettings
     methods = ("gen", "loglikelihood", "ppl")
     needs_reference = False
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self.metrics = tuple(self.settings.metrics)
-        # Not among the settings, since a file's place is no part of the protocol.
+        self.declared_metrics = tuple(Metric(name=name) for name in self.settings.metrics)
+        # It is not among the settings, since a file's path is no part of the protocol.
         self._target = planned.source
 
     def right_reply(self, sample: Sample) -> None:
         return None
 
-    def score(self, attempt: Attempt) -> Score:
-        return next(self.score_all([attempt]))
-
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         attempts = list(attempts)
+        if not attempts:
+            return
         try:
-            verdicts = self._verdicts(attempts) if attempts else {}
+            results = self._ask_tool(attempts)
         except CompassError as error:
-            return iter([Score(error=f"The {self.settings.tool} bridge: {error}")] * len(attempts))
-        return (_score(verdicts[position]) for position in range(len(attempts)))
+            failure = Score(error=f"The {self.settings.tool} bridge: {error}")
+            yield from (failure for _ in attempts)
+        else:
+            yield from (_read_result(results[position]) for position in range(len(attempts)))
 
-    def _verdicts(self, attempts: Sequence[Attempt]) -> dict[int, Any]:
-        # The tools take one reply for each sample, so each repeat is a batch of its own.
-        batches: dict[tuple[str | None, int], list[int]] = {}
-        seen: Counter[tuple[str | None, int]] = Counter()
-        for position, attempt in enumerate(attempts):
-            name = (attempt.sample.subset, attempt.sample.index)
-            batches.setdefault((attempt.sample.subset, seen[name]), []).append(position)
-            seen[name] += 1
-        asked = [
-            {"subset": subset, "replies": [_as_sent(attempts[position]) for position in positions]}
+    def _ask_tool(self, attempts: Sequence[Attempt]) -> dict[int, dict[str, Any]]:
+        """Return the tool's result for each attempt, by the attempt's position."""
+        batches = _batch_positions(attempts)
+        requests = [
+            {"subset": subset, "replies": [_serialize(attempts[position]) for position in positions]}
             for (subset, _), positions in batches.items()
         ]
-        answer = call(self.settings.tool, "score", target=self._target, metrics=self.settings.metrics, batches=asked)
-        if answer["version"] != self.settings.tool_version:
-            raise InputError(f"plan found version {self.settings.tool_version}, and here it is {answer['version']}.")
-        pairs = zip(batches.values(), answer["batches"], strict=True)
-        return {at: verdict for positions, own in pairs for at, verdict in zip(positions, own, strict=True)}
+        settings = self.settings
+        response = call_tool(settings.tool, "score", target=self._target, metrics=settings.metrics, batches=requests)
+        if response["version"] != settings.tool_version:
+            raise InputError(f"plan found version {settings.tool_version}, and here it is {response['version']}.")
+        results: dict[int, dict[str, Any]] = {}
+        for positions, batch_results in zip(batches.values(), response["batches"], strict=True):
+            results.update(zip(positions, batch_results, strict=True))
+        return results
 
 
-def _as_sent(attempt: Attempt) -> dict[str, Any]:
+def _batch_positions(attempts: Sequence[Attempt]) -> dict[tuple[str | None, int], list[int]]:
+    """Group the attempts' positions by subset and repeat, since the tools take one reply for each sample."""
+    batches: dict[tuple[str | None, int], list[int]] = {}
+    repeats: Counter[tuple[str | None, int]] = Counter()
+    for position, attempt in enumerate(attempts):
+        subset, index = attempt.sample.subset, attempt.sample.index
+        repeat = repeats[subset, index]
+        batches.setdefault((subset, repeat), []).append(position)
+        repeats[subset, index] += 1
+    return batches
+
+
+def _serialize(attempt: Attempt) -> dict[str, Any]:
     reply = attempt.reply.model_dump(include={"prompt", "text", "options"})
     return reply | {"index": attempt.sample.index, "row": attempt.sample.row}
 
 
-def _score(verdict: dict[str, Any]) -> Score:
-    for metric, value in verdict["values"].items():
+def _read_result(result: dict[str, Any]) -> Score:
+    values = {}
+    for metric, value in result["values"].items():
         if not isinstance(value, int | float) or not 0 <= value <= 1 + 1e-9:
             return Score(error=f"The tool's {metric} is {value!r} for this sample, which is no share from 0 to 1.")
-    values = {metric: min(float(value), 1.0) for metric, value in verdict["values"].items()}
-    return Score(verdict["extracted"], values, graded=next(iter(values.values())) not in (0, 1))
+        values[metric] = min(float(value), 1.0)
+    primary = next(iter(values.values()))
+    return Score(result["extracted"], values, graded=primary not in (0, 1))

@@ -1,92 +1,112 @@
-"""Proving an entry: its data loads, and its own references get full marks."""
+"""Checks a catalog entry: its data must load, and its own references must get full marks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.loading import Dataset, load_dataset
+from airflow_compass.datasets.loading import load_dataset
 from airflow_compass.errors import UnavailableError
 from airflow_compass.records import LETTERS, Judgment, Option, Reply, Sample
-from airflow_compass.scoring import Attempt, Score, open_scorer
+from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.scoring.base import Query
 from airflow_compass.spec import DatasetSpec
 
-_NO_ANSWER = "I cannot answer that."
+_REFUSAL = "I cannot answer that."
+_FULL_MARKS = 1 - 1e-9
 
 
 @dataclass(frozen=True)
-class Proof:
+class EntryCheck:
+    """What `check_entry` found."""
+
     samples: int
     with_references: int
+    """The number of samples whose reference could be tried as a reply."""
     excused: list[str]
     """The samples that the entry knows to have a faulty reference."""
     problems: list[str]
+    """The other samples whose reference does not get full marks."""
 
 
-def check_entry(entry: Entry, *, sample: bool = False, limit: int | None = None) -> Proof:
-    """`sample` takes the real rows on which the entry was checked, where those are not the complete data.
+def check_entry(entry: Entry, *, sample: bool = False, limit: int | None = None) -> EntryCheck:
+    """Load an entry under each of its methods, and score its references as if a model had given them.
 
-    `limit` takes only the first rows of each subset.
+    Args:
+        entry: The entry.
+        sample: Take only the real rows on which the entry was checked, where those are not the complete data.
+        limit: Take only so many rows from the start of each subset.
     """
-    subsets = list(entry.sample_subsets) if sample else []
+    subsets = list(entry.sample_subsets) if sample and entry.sample_subsets else None
     if sample and entry.sample_rows:
-        entry = replace(entry, rows=entry.sample_rows, size=None, examples=entry.examples and entry.sample_rows)
-    proofs = []
-    for method in [own for own in entry.methods if own != "ppl"] or entry.methods:
-        spec = DatasetSpec(name=entry.name, subsets=subsets or None, first=limit, method=method)
-        proofs.append(_prove(entry, load_dataset(spec, 0, entry)))
-    fullest = max(proofs, key=lambda proof: proof.with_references)
-    return replace(fullest, problems=[problem for proof in proofs for problem in proof.problems])
+        entry = replace(
+            entry, rows=entry.sample_rows, size=None, examples=entry.sample_rows if entry.examples else None
+        )
+    # ppl asks the prompts of loglikelihood, so it is checked only where it is the one method.
+    methods = [method for method in entry.methods if method != "ppl"] or entry.methods
+    checks = []
+    for method in methods:
+        spec = DatasetSpec(name=entry.name, subsets=subsets, first=limit, method=method)
+        checks.append(_check_dataset(entry, load_dataset(spec, seed=0, entry=entry)))
+    widest = max(checks, key=lambda check: check.with_references)
+    return replace(widest, problems=[problem for check in checks for problem in check.problems])
 
 
-def _prove(entry: Entry, dataset: Dataset) -> Proof:
+def _check_dataset(entry: Entry, dataset: Dataset) -> EntryCheck:
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
     scorer.consult(_rejecting_judge)
-    if dataset.method == "gen":
-        texts = [scorer.right_reply(sample) for sample in dataset.samples]
-        attempts = [Attempt(own, Reply(text=text)) for own, text in zip(dataset.samples, texts, strict=True) if text]
-    else:
-        attempts = [Attempt(own, _certain(own)) for own in dataset.samples if own.reference is not None]
+    attempts = _right_attempts(dataset, scorer)
     excused, problems = [], []
     for attempt, score in zip(attempts, scorer.score_all(attempts), strict=True):
-        if _earned(score) < 1 - 1e-9:
-            if (name := _name(attempt.sample)) in entry.faulty:
-                excused.append(f"{name}: {entry.faulty[name]}")
-            else:
-                why = score.note or f"read as {score.extracted!r:.80}"
-                problems.append(
-                    f"{name}: its reference {attempt.sample.reference!r:.80} scores {_earned(score):.0%} ({why})"
-                )
+        _raise_if_failed(score)
+        if score.primary >= _FULL_MARKS:
+            continue
+        sample = attempt.sample
+        name = f"{sample.subset or ''} #{sample.index}".strip()
+        if name in entry.faulty:
+            excused.append(f"{name}: {entry.faulty[name]}")
+        else:
+            reason = score.note or f"read as {score.extracted!r:.80}"
+            problems.append(f"{name}: its reference {sample.reference!r:.80} scores {score.primary:.0%} ({reason})")
     if dataset.method == "gen" and not attempts:
         # With no reference to try, at least a refusal must be scored without a failure.
-        refusal = Reply(text=_NO_ANSWER)
-        refusals = [refusal.model_copy(update={"earlier": [refusal] * len(own.later_turns)}) for own in dataset.samples]
-        for score in scorer.score_all(list(map(Attempt, dataset.samples, refusals))):
-            _earned(score)
-    return Proof(len(dataset.samples), len(attempts), excused, problems)
+        for score in scorer.score_all([Attempt(sample, _refusal(sample)) for sample in dataset.samples]):
+            _raise_if_failed(score)
+    return EntryCheck(samples=len(dataset.samples), with_references=len(attempts), excused=excused, problems=problems)
+
+
+def _right_attempts(dataset: Dataset, scorer: Scorer) -> list[Attempt]:
+    """Return a reply that should get full marks for each sample that has one."""
+    attempts = []
+    for sample in dataset.samples:
+        if dataset.method == "gen":
+            if text := scorer.right_reply(sample):
+                attempts.append(Attempt(sample, Reply(text=text)))
+        elif sample.reference is not None:
+            attempts.append(Attempt(sample, _right_likelihoods(sample)))
+    return attempts
+
+
+def _right_likelihoods(sample: Sample) -> Reply:
+    """Return a reply in which the right continuation is the likeliest."""
+    right_position = LETTERS.index(sample.reference) if sample.choices else 0
+    options = []
+    for position, text in enumerate(sample.continuations):
+        is_right = position == right_position
+        options.append(Option(text=text, logprob=0.0 if is_right else -1.0, tokens=1, greedy=is_right))
+    return Reply(options=options)
+
+
+def _refusal(sample: Sample) -> Reply:
+    return Reply(text=_REFUSAL, earlier=[Reply(text=_REFUSAL) for _ in sample.later_turns])
 
 
 def _rejecting_judge(queries: Sequence[Query]) -> list[Judgment]:
-    """No model is asked. This shows that the judge's prompts can be made, and earns a reference nothing."""
+    """Reject every reply without asking a model. That shows that the judge's prompts can be made."""
     return [Judgment(key="", verdict=query.read("Grade: B") or query.read("Rating: 1")) for query in queries]
 
 
-def _earned(score: Score) -> float:
+def _raise_if_failed(score: Score) -> None:
     if score.error is not None:
         raise UnavailableError(score.error)
-    return next(iter(score.values.values()), 0.0)
-
-
-def _certain(sample: Sample) -> Reply:
-    right = LETTERS.index(sample.reference) if sample.choices else 0
-    return Reply(
-        options=[
-            Option(text=text, logprob=0.0 if at == right else -1.0, tokens=1, greedy=at == right)
-            for at, text in enumerate(sample.continuations)
-        ]
-    )
-
-
-def _name(sample: Sample) -> str:
-    return f"{sample.subset or ''} #{sample.index}".strip()

@@ -8,89 +8,132 @@ from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.errors import InputError
 from airflow_compass.spec import DatasetSpec, Generation, Method
 
-Loader = Callable[[str], Sequence[Row]]
-"""Rows for a subset's name, which is empty where there are no subsets."""
+RowLoader = Callable[[str], Sequence[Row]]
+"""Returns the rows of the subset with the given name. The name is empty if the benchmark has no subsets."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Entry:
+    """A benchmark that a spec can name.
+
+    Args:
+        name: The name in a spec. It must be that of the entry's file or entry point.
+        title: The benchmark's own name, for listings.
+        category: A word that groups it in listings, such as "math".
+        licence: The licence of the data.
+        citation: Whom to credit.
+        source: Where the data is, such as a `GitHub` or a `Hub`. It is shown as text.
+        checked: What the entry was checked on: the complete real files, some real rows, or only the published schema.
+        size: The number of rows in all its subsets. Data of another size is refused.
+        rows: Returns the rows of a subset.
+        examples: Returns the few-shot examples of a subset. Default: they are drawn from its rows.
+        subsets: The names of its subsets.
+        open_subsets: Whether `rows` also accepts names that `subsets` does not list.
+        average: Whether its total is the mean of all its samples, or the mean of its subsets' scores.
+        settings: Keys of a spec's dataset, such as `prompt` and `scorer`. Those that the spec itself sets win.
+        methods: The methods that its prompts are made for, the default first. A default other than "gen" must also
+            stand in `settings`.
+        for_likelihoods: The settings that differ under the likelihood methods.
+        for_subset: Returns the settings that differ for a subset.
+        max_tokens: The most tokens in a reply, or a function that returns that for a subset.
+        base_stops: Texts that end a base model's reply.
+        chat_stops: Texts that end a chat model's reply.
+        departure: How its score differs from the authors'. Each run repeats this as a notice.
+        variant_of: The name of the entry of which it is a variant.
+        sample_subsets: The subsets that were checked, if not all were.
+        sample_rows: Returns real rows for checking the entry where its source is out of reach. No run uses them.
+        faulty: For each sample whose own reference fails, the reason. A key is "subset #index" or "#index".
+
+    Example:
+        ```python
+        SOURCE = GitHub("my-team/tickets", "<commit>", {"test.jsonl": "<SHA-256>"})
+        ENTRY = Entry(
+            name="tickets",
+            title="Tickets",
+            category="support",
+            licence="internal",
+            citation="-",
+            source=SOURCE,
+            rows=lambda subset: SOURCE.rows("test.jsonl"),
+            settings={"prompt": "Which queue is this for? {text}", "answer": "queue", "scorer": "exact"},
+        )
+        ```
+    """
+
     name: str
     title: str
     category: str
     licence: str
     citation: str
     source: object
-    """Where the data is. It is shown as text."""
     checked: Literal["complete", "sample", "schema"] = "schema"
-    """What the entry has met: the complete real files, some real rows, or only the published schema."""
     size: int | None = None
-    """The rows of all its subsets. Data of another size is refused."""
-    rows: Loader
-    examples: Loader | None = None
+    rows: RowLoader
+    examples: RowLoader | None = None
     subsets: Sequence[str] = ()
     open_subsets: bool = False
-    """`rows` also accepts names that `subsets` does not list."""
     average: Literal["samples", "subsets"] = "samples"
     settings: Mapping[str, Any]
-    """Keys of a spec's dataset. The spec's own win."""
     methods: Sequence[Method] = ("gen",)
-    """Those that its prompts are made for. The default, unless it is gen, also stands in the settings."""
     for_likelihoods: Mapping[str, Any] = field(default_factory=dict)
-    """Keys that differ under the likelihood methods."""
     for_subset: Callable[[str], Mapping[str, Any]] | None = None
-    """Keys that differ by subset."""
     max_tokens: int | Callable[[str], int] | None = None
-    """A number, or one for each subset."""
     base_stops: Sequence[str] = ()
     chat_stops: Sequence[str] = ()
     departure: str = ""
-    """How its score differs from the authors'. Each run repeats this."""
     variant_of: str | None = None
     sample_subsets: Sequence[str] = ()
-    """The subsets that were checked, if not all."""
-    sample_rows: Loader | None = None
-    """Real rows for checking the entry where its source is out of reach. A run never uses them."""
+    sample_rows: RowLoader | None = None
     faulty: Mapping[str, str] = field(default_factory=dict)
-    """Samples whose own reference fails, as "subset #index" or "#index", each with the reason."""
 
-    def complete(self, given: DatasetSpec, subset: str | None = None) -> DatasetSpec:
-        own = given.model_dump(exclude_none=True)
+    def apply_settings(self, spec: DatasetSpec, subset: str | None = None) -> DatasetSpec:
+        """Return the spec with the entry's settings for a subset in place of the keys that it leaves out."""
+        user_settings = spec.model_dump(exclude_none=True)
         for key in ("group_by", "encoding"):
-            if key in own and not given.examples:
-                raise InputError(f"Dataset {given.name!r}: {key} is for files of your own, not for the catalog.")
-        if given.method not in (None, *self.methods) and not given.prompt:
+            if key in user_settings and not spec.examples:
+                raise InputError(f"Dataset {spec.name!r}: {key} is for files of your own, not for the catalog.")
+        if spec.method not in (None, *self.methods) and not spec.prompt:
             raise InputError(
-                f"Dataset {given.name!r}: {self.name} has no prompt for the method {given.method}. "
+                f"Dataset {spec.name!r}: {self.name} has no prompt for the method {spec.method}. "
                 f"Use {' or '.join(self.methods)}, or give it a prompt."
             )
-        settings = {**self.settings, **(self.for_subset(subset or "") if self.for_subset else {})}
-        if (given.method or self.methods[0]) != "gen":
-            settings |= self.for_likelihoods
-        if "prompt" in own or "messages" in own:
-            settings = {key: value for key, value in settings.items() if key not in ("prompt", "messages")}
-        return DatasetSpec(**settings | own)
+        settings = dict(self.settings)
+        if self.for_subset:
+            settings.update(self.for_subset(subset or ""))
+        if (spec.method or self.methods[0]) != "gen":
+            settings.update(self.for_likelihoods)
+        if spec.prompt or spec.messages:
+            # The two exclude each other, so either of the user's replaces either of the entry's.
+            settings.pop("prompt", None)
+            settings.pop("messages", None)
+        return DatasetSpec(**(settings | user_settings))
 
     def splits(self, subsets: Sequence[str | None], *, with_examples: bool) -> list[Split]:
-        examples = self.examples if with_examples else None
-        splits = [Split(name, self.rows(name or ""), examples(name or "") if examples else None) for name in subsets]
-        for split in splits:
-            if not split.rows:
-                raise InputError(f"The entry {self.name!r} gives no rows for {split.subset or 'its data'}.")
-        found = sum(len(split.rows) for split in splits)
-        if self.size not in (None, found) and list(filter(None, subsets)) == list(self.subsets):
+        """Fetch and read the rows of some subsets. If those are all of them, check their number against `size`."""
+        splits = []
+        for subset in subsets:
+            rows = self.rows(subset or "")
+            if not rows:
+                raise InputError(f"The entry {self.name!r} gives no rows for {subset or 'its data'}.")
+            examples = self.examples(subset or "") if self.examples and with_examples else None
+            splits.append(Split(subset, rows, examples))
+        is_whole = [subset for subset in subsets if subset] == list(self.subsets)
+        row_count = sum(len(split.rows) for split in splits)
+        if is_whole and self.size is not None and row_count != self.size:
             raise InputError(
-                f"{splits[0].rows[0].file}: {self.title} has {self.size} samples, but {found} were read. "
+                f"{splits[0].rows[0].file}: {self.title} has {self.size} samples, but {row_count} were read. "
                 "Delete its files to fetch them again."
             )
         return splits
 
     def generation(self, subsets: Sequence[str], *, chat: bool) -> Generation:
-        limit = max(map(self.max_tokens, subsets)) if callable(self.max_tokens) else self.max_tokens
-        return Generation(max_tokens=limit, stop=list(self.chat_stops if chat else self.base_stops))
+        """Return its generation settings for a chat model or a base model, with the longest reply of the subsets."""
+        max_tokens = max(map(self.max_tokens, subsets)) if callable(self.max_tokens) else self.max_tokens
+        return Generation(max_tokens=max_tokens, stop=list(self.chat_stops if chat else self.base_stops))
 
 
 def with_cascade(entry: Entry) -> Entry:
-    """The prompts are the same, so the two share their cached replies."""
+    """Return a variant in which a judge sees the replies that the scorer rejects. Both share their cached replies."""
     return replace(
         entry,
         name=f"{entry.name}_cascade",

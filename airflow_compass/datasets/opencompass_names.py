@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from airflow_compass.datasets import registry
 from airflow_compass.spec import DatasetSpec, Method
 
-# The start of its config's name, our entry, and its label. In a label, {} stands for each subset.
+# The start of a config's name, our entry, and OpenCompass's abbr. In an abbr, {} stands for each subset.
 _TABLE = """
     agieval agieval agieval-{}
     aime2024 aime_2024 aime2024
@@ -79,7 +80,6 @@ _TABLE = """
     winogrande winogrande winogrande
     XCOPA xcopa xcopa
 """
-_FAMILIES = {line.split()[0].casefold(): line.split() for line in _TABLE.strip().splitlines()}
 _NAME = re.compile(
     r"(?P<demo>demo_)?(?P<family>.+?)(?:_(?P<shots>\d+)shot)?(?:_cot|_chat|_base)?"
     r"(?:_(?P<mode>gen|ppl|ll)(?:_[0-9a-f]{6})?)?",
@@ -89,41 +89,69 @@ _METHODS: dict[str, Method] = {"gen": "gen", "ppl": "ppl", "ll": "loglikelihood"
 _DEMO_SAMPLES = {"gsm8k": 64, "math": 64, "cmmlu": 4}
 
 
-@dataclass(frozen=True)
-class UsualName:
-    family: str
+class _Family(NamedTuple):
+    name: str
     entry: str
     label: str
+
+
+_FAMILY_LIST = [_Family(*line.split()) for line in _TABLE.strip().splitlines()]
+_FAMILIES = {family.name.casefold(): family for family in _FAMILY_LIST}
+
+
+@dataclass(frozen=True)
+class UsualName:
+    """What the name of one of OpenCompass's dataset configs says, such as demo_gsm8k_4shot_gen."""
+
+    family: str
+    """The start of the name, as OpenCompass spells it."""
+    entry: str
+    label: str
+    """OpenCompass's abbr for the dataset, with {} for the subset."""
     method: Method
     shots: int | None
     demo_samples: int | None
+    """For a demo config, how many samples it takes from the start of each subset."""
 
 
 def usual_names() -> list[str]:
-    return [f"{family}_gen" for family, _, _ in _FAMILIES.values()]
+    """Return one config name for each benchmark that both OpenCompass and the catalog have."""
+    return [f"{family.name}_gen" for family in _FAMILIES.values()]
 
 
 def read_usual_name(name: str) -> UsualName | None:
-    parts = _NAME.fullmatch(name)
-    if not parts or not (known := _FAMILIES.get(parts["family"].casefold())):
+    """Parse the name of an OpenCompass config. Return None if it is none, or if the catalog lacks its benchmark."""
+    match = _NAME.fullmatch(name)
+    if not match:
         return None
-    family, entry, label = known
-    if (parts["demo"] and entry not in _DEMO_SAMPLES) or not (parts["mode"] or family == "longbench"):
+    family = _FAMILIES.get(match["family"].casefold())
+    if not family:
         return None
-    shots = int(parts["shots"]) if parts["shots"] else None
-    method = _METHODS[(parts["mode"] or "gen").lower()]
-    return UsualName(family, entry, label, method, shots, _DEMO_SAMPLES[entry] if parts["demo"] else None)
+    if match["demo"] and family.entry not in _DEMO_SAMPLES:
+        return None
+    # Only LongBench's config has a name that does not end in a mode.
+    if not match["mode"] and family.name != "longbench":
+        return None
+    return UsualName(
+        family=family.name,
+        entry=family.entry,
+        label=family.label,
+        method=_METHODS[(match["mode"] or "gen").lower()],
+        shots=int(match["shots"]) if match["shots"] else None,
+        demo_samples=_DEMO_SAMPLES[family.entry] if match["demo"] else None,
+    )
 
 
-def in_our_terms(given: DatasetSpec) -> tuple[DatasetSpec, list[str]]:
-    """The dataset with our entry in place of OpenCompass's name, if it has one, and the notice to go with that."""
-    name = given.from_ or given.name
-    if given.path or not (usual := read_usual_name(name)) or name in registry.names():
-        return given, []
-    implied = {"method": usual.method, "shots": usual.shots, "first": None if given.limit else usual.demo_samples}
-    own = {key: value for key, value in implied.items() if getattr(given, key) is None}
+def resolve_opencompass_name(spec: DatasetSpec) -> tuple[DatasetSpec, list[str]]:
+    """If a dataset has the name of an OpenCompass config, point it to our entry. Return it with any notice of that."""
+    name = spec.from_ or spec.name
+    config = None if spec.path else read_usual_name(name)
+    if config is None or name in registry.names():
+        return spec, []
+    implied = {"method": config.method, "shots": config.shots, "first": None if spec.limit else config.demo_samples}
+    defaults = {key: value for key, value in implied.items() if getattr(spec, key) is None}
     notice = (
-        f"Dataset {given.name!r}: {name} stands for our {usual.entry}. The prompts and the scoring are ours, "
+        f"Dataset {spec.name!r}: {name} stands for our {config.entry}. The prompts and the scoring are ours, "
         f"so its score is not comparable with OpenCompass's. For those of OpenCompass, use opencompass:{name}."
     )
-    return given.model_copy(update={"from_": usual.entry, **own}), [notice]
+    return spec.model_copy(update={"from_": config.entry, **defaults}), [notice]

@@ -1,33 +1,44 @@
-"""Finding entries: the built-in ones, those in the folders of COMPASS_CATALOG, and those of installed packages."""
+"""Finds catalog entries: the built-in ones, those of installed packages, and those in COMPASS_CATALOG's folders."""
 
 import os
 import pkgutil
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from typing import NamedTuple
 
 from airflow_compass.datasets import catalog
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.errors import CompassError, InputError, no_such_file, suggest
 
-FOLDERS = "COMPASS_CATALOG"
-ENTRY_POINTS = "airflow_compass.datasets"
+_FOLDERS_VARIABLE = "COMPASS_CATALOG"
+_ENTRY_POINT_GROUP = "airflow_compass.datasets"
+
+
+class _Definition(NamedTuple):
+    """An entry that has been found, but not yet imported."""
+
+    name: str
+    origin: str
+    load: Callable[[], object]
 
 
 def names() -> list[str]:
-    return sorted(_loaders())
+    """Return the names of all entries, without importing any."""
+    return sorted(_definitions_by_name())
 
 
 def find(name: str, where: str = "The catalog") -> Entry:
-    loaders = _loaders()
-    if name not in loaders:
+    """Import the entry of that name. `where` opens the message if there is none."""
+    definitions = _definitions_by_name()
+    if name not in definitions:
         raise InputError(
-            f"{where}: the catalog has no {name!r}. {suggest(name, loaders)} For a file of your own, give its path."
+            f"{where}: the catalog has no {name!r}. {suggest(name, definitions)} For a file of your own, give its path."
         )
-    origin, load = loaders[name]
+    _, origin, load = definitions[name]
     try:
         entry = load()
     except CompassError:
@@ -39,27 +50,38 @@ def find(name: str, where: str = "The catalog") -> Entry:
     return entry
 
 
-def _loaders() -> dict[str, tuple[str, Callable[[], object]]]:
-    found: list[tuple[str, str, Callable[[], object]]] = [
-        (module.name, "the built-in catalog", partial(_built_in, module.name))
-        for module in pkgutil.iter_modules(catalog.__path__)
-    ]
-    found += [(point.name, point.value, point.load) for point in entry_points(group=ENTRY_POINTS)]
-    for folder in map(Path, dict.fromkeys(filter(None, os.environ.get(FOLDERS, "").split(os.pathsep)))):
+def _definitions_by_name() -> dict[str, _Definition]:
+    definitions: dict[str, _Definition] = {}
+    for definition in _all_definitions():
+        if earlier := definitions.get(definition.name):
+            raise InputError(
+                f"Both {earlier.origin} and {definition.origin} have an entry {definition.name!r}. Rename the second."
+            )
+        definitions[definition.name] = definition
+    return definitions
+
+
+def _all_definitions() -> Iterator[_Definition]:
+    for module in pkgutil.iter_modules(catalog.__path__):
+        if not module.ispkg:
+            yield _Definition(module.name, "the built-in catalog", partial(_import_built_in, module.name))
+    for entry_point in entry_points(group=_ENTRY_POINT_GROUP):
+        yield _Definition(entry_point.name, entry_point.value, entry_point.load)
+    for folder in _user_folders():
         if not folder.is_dir():
-            raise no_such_file(f"The folder in {FOLDERS}", folder)
-        found += [(file.stem, str(file), partial(_in_file, file)) for file in sorted(folder.glob("[!_.]*.py"))]
-    loaders: dict[str, tuple[str, Callable[[], object]]] = {}
-    for name, origin, load in found:
-        if name in loaders:
-            raise InputError(f"Both {loaders[name][0]} and {origin} have an entry {name!r}. Rename the second.")
-        loaders[name] = origin, load
-    return loaders
+            raise no_such_file(f"The folder in {_FOLDERS_VARIABLE}", folder)
+        for file in sorted(folder.glob("[!_.]*.py")):
+            yield _Definition(file.stem, str(file), partial(_run_file, file))
 
 
-def _built_in(name: str) -> object:
+def _user_folders() -> list[Path]:
+    paths = os.environ.get(_FOLDERS_VARIABLE, "").split(os.pathsep)
+    return [Path(path) for path in dict.fromkeys(paths) if path]
+
+
+def _import_built_in(name: str) -> object:
     return import_module(f"{catalog.__name__}.{name}").ENTRY
 
 
-def _in_file(file: Path) -> object:
+def _run_file(file: Path) -> object:
     return runpy.run_path(str(file)).get("ENTRY")

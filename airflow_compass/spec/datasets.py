@@ -1,13 +1,8 @@
-"""A spec's datasets."""
+"""The `datasets` and `groups` of a spec. The docstrings of the fields become the published JSON Schema."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    JsonValue,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from airflow_compass.spec.base import BRIDGES, Generation, Method, Name, Section, Text, Texts
 
@@ -88,12 +83,19 @@ class DatasetSpec(Section):
 
     @property
     def bridge(self) -> tuple[str, str] | None:
-        """The tool that asks and scores it, and the tool's name for it."""
+        """For a bridged dataset, the tool that asks and scores it, and that tool's name for it."""
         tool, colon, target = (self.from_ or self.name).partition(":")
-        return (tool, target) if colon and tool in BRIDGES and not self.path else None
+        if colon and tool in BRIDGES and not self.path:
+            return tool, target
+        return None
+
+    @property
+    def uses_likelihoods(self) -> bool:
+        """Whether its method scores given texts, where the default method has the model generate one."""
+        return self.method not in (None, "gen")
 
     @model_validator(mode="after")
-    def _one_source(self) -> Self:
+    def _check_key_combinations(self) -> Self:
         if self.path and self.from_:
             raise ValueError("give 'from' (a catalog entry) or 'path' (your own file), not both")
         if self.prompt and self.messages:
@@ -103,13 +105,14 @@ class DatasetSpec(Section):
         return self
 
 
-def _evenly_weighted(members: object) -> object:
+def _weights_from_list(members: object) -> object:
+    """Give each dataset of a plain list the weight 1."""
     return dict.fromkeys(map(str, members), 1.0) if isinstance(members, list) else members
 
 
 Group = Annotated[
     dict[Text, Annotated[float, Field(gt=0)]],
     Field(min_length=1),
-    BeforeValidator(_evenly_weighted, json_schema_input_type=list[str] | dict[str, float]),
+    BeforeValidator(_weights_from_list, json_schema_input_type=list[str] | dict[str, float]),
 ]
 """The weight of each dataset."""

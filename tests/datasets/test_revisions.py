@@ -109,7 +109,7 @@ shutil.copytree(built, built.parents[3] / "team___quiz/default/0.0.0/{OLD}")
 @pytest.mark.parametrize("with_checksums", [False, True])
 def test_a_github_file_is_that_of_its_commit(project, server, monkeypatch, with_checksums):
     monkeypatch.setenv("COMPASS_DATA_DIR", str(project.folder))
-    monkeypatch.setattr("airflow_compass.datasets.files.sources.GITHUB_FILES", server.url)
+    monkeypatch.setattr("airflow_compass.datasets.files.github.RAW_FILES_URL", server.url)
     contents = {commit: json.dumps({"question": commit}).encode() for commit in (OLD, NEW)}
     server.files = {f"/team/quiz/{commit}/test.jsonl": content for commit, content in contents.items()}
     # Where the first release kept it.

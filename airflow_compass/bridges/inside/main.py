@@ -1,4 +1,4 @@
-"""python main.py REQUEST_FILE REPLY_FILE"""
+"""Answers one request in the tool's interpreter: python main.py REQUEST_FILE RESPONSE_FILE"""
 
 import json
 import sys
@@ -8,29 +8,37 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-_SERIES = {"opencompass": "0.5.", "lm_eval": "0.4."}
-_OLDEST_PATCH = {"opencompass": 3, "lm_eval": 13}
+# The bridges use the tools' internal interfaces, so each accepts one series of releases, from a patch release on.
+_SUPPORTED_VERSIONS = {"opencompass": ("0.5.", 3), "lm_eval": ("0.4.", 13)}
 
 
-def answer(tool: str, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    found, series, oldest = version(tool), _SERIES[tool], _OLDEST_PATCH[tool]
-    patch = found.removeprefix(series).partition(".")[0]
-    # The interfaces that the bridge uses are the tool's internal ones.
-    if not (found.startswith(series) and patch.isdigit() and int(patch) >= oldest):
-        sys.exit(f"the bridge needs {tool} {series}x, from {series}{oldest} on, but {sys.executable} has {found}.")
-    return {"version": found, **getattr(import_module(f"in_{tool}"), action)(**arguments)}
+def handle_request(tool: str, action: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    installed = version(tool)
+    series, oldest_patch = _SUPPORTED_VERSIONS[tool]
+    patch = installed.removeprefix(series).partition(".")[0]
+    if not (installed.startswith(series) and patch.isdigit() and int(patch) >= oldest_patch):
+        sys.exit(
+            f"the bridge needs {tool} {series}x, from {series}{oldest_patch} on, but {sys.executable} has {installed}."
+        )
+    function = getattr(import_module(f"in_{tool}"), action)
+    return {"version": installed, **function(**arguments)}
 
 
 def _as_json(value: Any) -> Any:
+    """Convert what `json` cannot write, such as NumPy's numbers and arrays."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-if __name__ == "__main__":
+def main(request_file: str, response_file: str) -> None:
     try:
-        reply = answer(**json.loads(Path(sys.argv[1]).read_bytes()))
+        response = handle_request(**json.loads(Path(request_file).read_bytes()))
     except SystemExit as refusal:
-        reply = {"error": str(refusal.code)}
+        response = {"refusal": str(refusal.code)}
     except Exception as error:
         traceback.print_exc()
-        reply = {"error": f"{type(error).__name__}: {error}", "network": isinstance(error, ConnectionError)}
-    Path(sys.argv[2]).write_text(json.dumps(reply, default=_as_json))
+        response = {"error": f"{type(error).__name__}: {error}", "network": isinstance(error, ConnectionError)}
+    Path(response_file).write_text(json.dumps(response, default=_as_json))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

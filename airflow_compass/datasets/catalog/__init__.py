@@ -1,1 +1,1 @@
-"""The built-in benchmarks. Each module holds the entry of its name."""
+"""The built-in benchmarks. Each module holds the entry of its name, and `helpers` has what they share."""

@@ -3,17 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
+from airflow_compass.datasets.catalog.helpers.protocols import (
+    BOXED_INSTRUCTION,
+    CHINESE_LETTER_INSTRUCTION,
+    LETTER_INSTRUCTION,
+)
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import BOXED, CHINESE_LETTER
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("ruixiangcui/AGIEval", "5c77d073fda993f1652eaae3cf5d04cc5fd21d40")
-CLOZE = ["gaokao-mathcloze", "math"]
-SEVERAL = ["gaokao-mathqa", "gaokao-physics", "jec-qa-ca", "jec-qa-kd"]
-CHECKED = SOURCE.names("data/v1/", ".jsonl")
-OTHERS = [
+CLOZE_TASKS = ["gaokao-mathcloze", "math"]
+MULTIPLE_ANSWER_TASKS = ["gaokao-mathqa", "gaokao-physics", "jec-qa-ca", "jec-qa-kd"]
+CHECKED_TASKS = SOURCE.names("data/v1/", ".jsonl")
+UNCHECKED_TASKS = [
     "gaokao-chinese",
     "gaokao-english",
     "jec-qa-ca",
@@ -26,24 +30,29 @@ OTHERS = [
 
 
 def _rows(task: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows(f"data/v1/{task}.jsonl"),
-        text=lambda row: "\n".join(filter(None, [row["passage"], row["question"], *(row["options"] or ())])),
-        answer=lambda row: row["answer"] if task in CLOZE else "".join(row["label"]).replace(" ", ""),
+        text=_question_text,
+        answer=lambda row: row["answer"] if task in CLOZE_TASKS else "".join(row["label"]).replace(" ", ""),
     )
+
+
+def _question_text(row: Row) -> str:
+    parts = [row["passage"], row["question"], *(row["options"] or ())]
+    return "\n".join(part for part in parts if part)
 
 
 def _settings(task: str) -> Mapping[str, Any]:
     chinese = task.startswith(("gaokao", "jec")) or task.endswith("zh")
-    if task in CLOZE:
-        return {"scorer": "math", "instruction": "请解答下题，把最终答案写在 \\boxed{} 中。" if chinese else BOXED}
-    asking = {"chat_instruction": "Reply with the letter of the right option."}
-    if chinese:
-        asking = {
-            "prompt": "问题：{text}\n答案：",
-            "chat_instruction": "只回答正确选项的字母，可能不止一个。" if task in SEVERAL else CHINESE_LETTER,
-        }
-    return {"scorer": {"letters": {"several": task in SEVERAL}}, **asking}
+    if task in CLOZE_TASKS:
+        instruction = "请解答下题，把最终答案写在 \\boxed{} 中。" if chinese else BOXED_INSTRUCTION
+        return {"scorer": "math", "instruction": instruction}
+    several = task in MULTIPLE_ANSWER_TASKS
+    scorer = {"letters": {"several": several}}
+    if not chinese:
+        return {"scorer": scorer, "chat_instruction": LETTER_INSTRUCTION}
+    instruction = "只回答正确选项的字母，可能不止一个。" if several else CHINESE_LETTER_INSTRUCTION
+    return {"scorer": scorer, "prompt": "问题：{text}\n答案：", "chat_instruction": instruction}
 
 
 ENTRY = Entry(
@@ -54,8 +63,8 @@ ENTRY = Entry(
     citation="Zhong et al. 2023",
     source=SOURCE,
     checked="sample",
-    subsets=sorted([*CHECKED, *OTHERS]),
-    sample_subsets=CHECKED,
+    subsets=sorted([*CHECKED_TASKS, *UNCHECKED_TASKS]),
+    sample_subsets=CHECKED_TASKS,
     average="subsets",
     rows=_rows,
     settings={"prompt": "Question: {text}\nAnswer:", "answer": "answer", "choices": []},

@@ -1,8 +1,8 @@
 """AIME 2024: both papers of the invitational exam."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=30,
     rows=lambda _: SOURCE.rows("evaluation/data/aime24/test.jsonl"),
-    **boxed(max_tokens=4096),
+    **boxed_answer(max_tokens=4096),
 )

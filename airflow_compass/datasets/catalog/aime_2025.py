@@ -1,8 +1,8 @@
 """AIME 2025: both papers of the invitational exam."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("mlfoundations/evalchemy", "6ed674159b37f740f2353a86f596f49f6ac13c19")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=30,
     rows=lambda _: SOURCE.rows("eval/chat_benchmarks/AIME25/data/aime25.json"),
-    **boxed(max_tokens=4096),
+    **boxed_answer(max_tokens=4096),
 )

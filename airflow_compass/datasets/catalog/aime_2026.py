@@ -1,8 +1,8 @@
 """AIME 2026: both papers of the invitational exam."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import boxed
 
 SOURCE = Hub("math-ai/aime26", "79037aebdb6580008fb960d17cb21fd3099083e3")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="schema",
     size=30,
     rows=lambda _: SOURCE.rows("test"),
-    **boxed(max_tokens=4096),
+    **boxed_answer(max_tokens=4096),
 )

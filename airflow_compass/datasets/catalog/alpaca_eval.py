@@ -1,7 +1,7 @@
 """AlpacaEval 1: everyday instructions, judged against text-davinci-003's answers."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("tatsu-lab/alpaca_eval", "cd543a149df89434d8a54582c0151c0b945c3d20")
 

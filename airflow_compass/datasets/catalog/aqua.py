@@ -2,20 +2,18 @@
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.protocols import choice_with_reasoning
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import (
-    reasoned,
-)
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("google-deepmind/AQuA", "26b64ed1f22208c6742f47df547dfd65088ec30d")
 
 
 def _rows(split: str) -> list[Row]:
-    return derive(
-        SOURCE.rows(f"{split}.json"), options=lambda row: [re.sub(r"^[A-E]\)", "", own) for own in row["options"]]
+    return add_columns(
+        SOURCE.rows(f"{split}.json"), options=lambda row: [re.sub(r"^[A-E]\)", "", option) for option in row["options"]]
     )
 
 
@@ -30,5 +28,5 @@ ENTRY = Entry(
     size=254,
     rows=lambda _: _rows("test"),
     examples=lambda _: _rows("dev"),
-    **reasoned(answer="correct", answer_is="letter", solution="{rationale}"),
+    **choice_with_reasoning(answer="correct", answer_is="letter", solution="{rationale}"),
 )

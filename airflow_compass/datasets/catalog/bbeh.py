@@ -1,8 +1,8 @@
 """BIG-Bench Extra Hard: 23 harder successors of BBH's tasks."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import NEXT_QUESTION
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import NEXT_QUESTION
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("google-deepmind/bbeh", "80d12ca916b7158f22293fcf3144f4d3d854d4be")
 TASKS = (

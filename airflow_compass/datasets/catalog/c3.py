@@ -1,19 +1,20 @@
 """C3: reading dialogues (d) and mixed texts (m), development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows, read_json
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import read_json, rows_of
 
 SOURCE = GitHub("nlpdata/c3", "1f41682ebb684d63afe7c583c8f38e137fc8a826")
 
 
 def _rows(genre: str) -> list[Row]:
     file = SOURCE.file(f"data/c3-{genre}-dev.json")
-    return rows_of(
-        ({"text": "\n".join(lines), **own} for lines, questions, _ in read_json(file) for own in questions), file
-    )
+    items = []
+    for lines, questions, _ in read_json(file):
+        items += [{"text": "\n".join(lines), **question} for question in questions]
+    return make_rows(items, file)
 
 
 ENTRY = Entry(
@@ -27,5 +28,5 @@ ENTRY = Entry(
     subsets=["d", "m"],
     sample_subsets=["d"],
     rows=_rows,
-    **lettered("{text}\n问题：{question}", chinese=True, choices=["choice"], answer_is="text"),
+    **multiple_choice("{text}\n问题：{question}", chinese=True, choices=["choice"], answer_is="text"),
 )

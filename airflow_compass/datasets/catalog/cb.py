@@ -1,9 +1,9 @@
 """CommitmentBank: whether a speaker holds an embedded clause to be true, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 LABELS = {"entailment": "True", "contradiction": "False", "neutral": "Neither"}
@@ -17,6 +17,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=56,
-    rows=lambda _: labelled(SOURCE.rows("data/SuperGLUE/CB/val.jsonl"), LABELS),
-    **lettered("{premise}\nGiven this, is the following true, false or neither? {hypothesis}"),
+    rows=lambda _: labels_as_options(SOURCE.rows("data/SuperGLUE/CB/val.jsonl"), LABELS),
+    **multiple_choice("{premise}\nGiven this, is the following true, false or neither? {hypothesis}"),
 )

@@ -1,8 +1,8 @@
 """C-Eval: exam questions in 52 subjects, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("TsingmaoAI/MI-optimize", "b147ba570e34b6f176f4ea3bbfc93ce02d4e0a10")
 FOLDER = "mi_optimize/datasets/ceval-exam"
@@ -20,5 +20,5 @@ ENTRY = Entry(
     average="subsets",
     rows=lambda subject: SOURCE.rows(f"{FOLDER}/val/{subject}_val.csv"),
     examples=lambda subject: SOURCE.rows(f"{FOLDER}/dev/{subject}_dev.csv"),
-    **lettered("{question}", chinese=True, choices=list("ABCD"), answer_is="letter", shots=5),
+    **multiple_choice("{question}", chinese=True, choices=list("ABCD"), answer_is="letter", shots=5),
 )

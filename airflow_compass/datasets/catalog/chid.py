@@ -1,16 +1,16 @@
 """ChID, FewCLUE's form: the idiom that fills a blank, public test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("CLUEbenchmark/FewCLUE", "62a02c6f31cf32814cfe522f78ef088228840f8d")
 
 
 def _rows(split: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows(f"datasets/chid/{split}.json"), content=lambda row: row["content"].replace("#idiom#", "____")
     )
 
@@ -25,5 +25,7 @@ ENTRY = Entry(
     checked="sample",
     rows=lambda _: _rows("test_public"),
     sample_rows=lambda _: _rows("dev_few_all"),
-    **lettered("{content}\n横线处应填哪个成语？", chinese=True, choices=["candidates"], answer_is="index_from_0"),
+    **multiple_choice(
+        "{content}\n横线处应填哪个成语？", chinese=True, choices=["candidates"], answer_is="index_from_0"
+    ),
 )

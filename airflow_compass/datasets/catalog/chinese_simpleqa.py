@@ -1,7 +1,7 @@
 """Chinese SimpleQA: short factual questions in Chinese."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("OpenStellarTeam/ChineseSimpleQA", "8b1aa9ebc5b91092356eb61f20f355c5993e6ce5")
 

@@ -1,8 +1,8 @@
 """CMMLU: four-option questions in 67 subjects."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("haonan-li/CMMLU", "d6e7b716d8ac694f38969a6c0407437d1fded799")
 
@@ -19,5 +19,7 @@ ENTRY = Entry(
     average="subsets",
     rows=lambda subject: SOURCE.rows(f"data/test/{subject}.csv"),
     examples=lambda subject: SOURCE.rows(f"data/dev/{subject}.csv"),
-    **lettered("题目：{Question}", chinese=True, choices=list("ABCD"), answer="Answer", answer_is="letter", shots=5),
+    **multiple_choice(
+        "题目：{Question}", chinese=True, choices=list("ABCD"), answer="Answer", answer_is="letter", shots=5
+    ),
 )

@@ -1,9 +1,9 @@
 """CMRC 2018: a span of a Wikipedia passage, development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import short_answer
+from airflow_compass.datasets.catalog.helpers.shapes import read_squad
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import short_answer
-from airflow_compass.datasets.shapes import squad
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("ymcui/cmrc2018", "c0eb1b6ba219847457e6af3180da722bbeb656af")
 
@@ -15,8 +15,8 @@ ENTRY = Entry(
     citation="Cui et al. 2019",
     source=SOURCE,
     checked="sample",
-    rows=lambda _: squad(SOURCE.file("squad-style-data/cmrc2018_dev.json")),
-    sample_rows=lambda _: squad(SOURCE.file("squad-style-data/cmrc2018_trial.json")),
+    rows=lambda _: read_squad(SOURCE.file("squad-style-data/cmrc2018_dev.json")),
+    sample_rows=lambda _: read_squad(SOURCE.file("squad-style-data/cmrc2018_trial.json")),
     departure="F1 counts shared characters, not the authors' longest common run.",
     **short_answer("{context}\n问题：{question}\n答案：", chat_instruction="请只用文中的原词作答。"),
 )

@@ -1,9 +1,9 @@
 """CommonsenseQA: five-option questions on everyday concepts, development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import from_arc_format
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import with_stems
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("kojima-takeshi188/zero_shot_cot", "5ef330fcdeec0cd26aee27943504f91f8ec1c33c")
 
@@ -16,6 +16,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=1221,
-    rows=lambda _: with_stems(SOURCE.rows("dataset/CommonsenseQA/dev_rand_split.jsonl")),
-    **lettered(answer_is="letter"),
+    rows=lambda _: from_arc_format(SOURCE.rows("dataset/CommonsenseQA/dev_rand_split.jsonl")),
+    **multiple_choice(answer_is="letter"),
 )

@@ -1,8 +1,8 @@
 """COPA: the likelier cause or effect, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import cloze
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import cloze
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 

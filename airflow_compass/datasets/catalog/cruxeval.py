@@ -1,7 +1,7 @@
 """CRUXEval-O: predicting what a short function returns."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("facebookresearch/cruxeval", "190faf16d175b5847b0af05d937872b1fb395942")
 

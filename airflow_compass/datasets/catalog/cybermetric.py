@@ -1,8 +1,8 @@
 """CyberMetric-2000: questions on security standards and practice."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub(
     "cybermetric/CyberMetric",
@@ -20,5 +20,5 @@ ENTRY = Entry(
     checked="schema",
     size=2000,
     rows=lambda _: SOURCE.rows("CyberMetric-2000-v1.json"),
-    **lettered(choices=["answers"], answer="solution", answer_is="letter"),
+    **multiple_choice(choices=["answers"], answer="solution", answer_is="letter"),
 )

@@ -1,7 +1,7 @@
 """DialogSum: everyday dialogues, test split, against the first summary as in the authors' baseline."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("cylnlp/dialogsum", "848cc8c05e0a04def79326539de827f1b28786a0")
 

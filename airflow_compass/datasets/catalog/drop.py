@@ -1,18 +1,18 @@
 """DROP: counting and arithmetic over a passage, development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import short_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import short_answer
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("ShengranHu/ADAS", "2702bee8fefda42255efc5be9f60e3bd3db96ae4")
 
 
 def _rows(_: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows("dataset/drop_v0_dev.jsonl.gz"),
-        answer=lambda row: [own for own in row["ref_text"].split("|") if own.strip()],
+        answer=lambda row: [answer for answer in row["ref_text"].split("|") if answer.strip()],
     )
 
 

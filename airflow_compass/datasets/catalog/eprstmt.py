@@ -1,9 +1,9 @@
 """EPRSTMT: the sentiment of product reviews, public test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("CLUEbenchmark/FewCLUE", "62a02c6f31cf32814cfe522f78ef088228840f8d")
 
@@ -16,6 +16,8 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=610,
-    rows=lambda _: labelled(SOURCE.rows("datasets/eprstmt/test_public.json"), {"Positive": "好评", "Negative": "差评"}),
-    **lettered("评论：{sentence}\n这是好评还是差评？", chinese=True),
+    rows=lambda _: labels_as_options(
+        SOURCE.rows("datasets/eprstmt/test_public.json"), {"Positive": "好评", "Negative": "差评"}
+    ),
+    **multiple_choice("评论：{sentence}\n这是好评还是差评？", chinese=True),
 )

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns, make_rows, read_json
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive, read_json, rows_of
 
 SOURCE = GitHub("OpenLMLab/GAOKAO-Bench", "6dbb24f8d8439041e5431c4c184a582182a6ce9c")
 
 
 def _rows(paper: str) -> list[Row]:
     file = SOURCE.file(f"Data/Objective_Questions/{paper}.json")
-    return derive(
-        rows_of(read_json(file)["example"], file),
+    return add_columns(
+        make_rows(read_json(file)["example"], file),
         points=lambda row: row["score"],
         question=lambda row: row["question"].strip(),
         answer=lambda row: [part.strip() for part in row["answer"]],
@@ -22,10 +22,11 @@ def _rows(paper: str) -> list[Row]:
 
 
 def _settings(paper: str) -> Mapping[str, Any]:
-    [own] = [own for own in read_json(SOURCE.file("Bench/Obj_Prompt.json"))["examples"] if own["keyword"] == paper]
+    prompts = read_json(SOURCE.file("Bench/Obj_Prompt.json"))["examples"]
+    [prompt] = [prompt for prompt in prompts if prompt["keyword"] == paper]
     return {
-        "instruction": own["prefix_prompt"],
-        "scorer": {"letters": {"half_for_some": own["type"] == "multi_choice", "last_letter": True}},
+        "instruction": prompt["prefix_prompt"],
+        "scorer": {"letters": {"half_for_some": prompt["type"] == "multi_choice", "last_letter": True}},
     }
 
 

@@ -2,19 +2,17 @@
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.protocols import numeric_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import (
-    numeric,
-)
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("openai/grade-school-math", "3101c7d5072418e28b9008a6636bde82a006892c")
 
 
 def _rows(split: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows(f"grade_school_math/data/{split}.jsonl"),
         steps=lambda row: re.sub(r"<<.*?>>", "", row["answer"].rpartition("####")[0]).strip(),
         answer=lambda row: row["answer"].rpartition("####")[2].strip().replace(",", ""),
@@ -32,5 +30,5 @@ ENTRY = Entry(
     size=1319,
     rows=lambda _: _rows("test"),
     examples=lambda _: _rows("train"),
-    **numeric(solution="{steps}\nThe answer is {answer}.", shots=4),
+    **numeric_answer(solution="{steps}\nThe answer is {answer}.", shots=4),
 )

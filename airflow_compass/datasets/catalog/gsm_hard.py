@@ -1,8 +1,8 @@
 """GSM-Hard: GSM8K's problems with large numbers, right within 0.001."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import numeric_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import numeric
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("reasoning-machines/pal", "f81ca2a9777f002f98a6b4d0f10b61bd5c8feb02")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=1319,
     rows=lambda _: SOURCE.rows("datasets/gsmhardv2.jsonl"),
-    **numeric("{input}", answer="target", scorer={"number": {"tolerance": 0.001}}),
+    **numeric_answer("{input}", answer="target", scorer={"number": {"tolerance": 0.001}}),
 )

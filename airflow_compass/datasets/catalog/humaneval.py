@@ -1,8 +1,8 @@
 """HumanEval: Python functions from their docstrings."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import code_completion
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import completed_code
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("openai/human-eval", "6d43fb980f9fee3c892a914eda09951f772ad10d")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=164,
     rows=lambda _: SOURCE.rows("data/HumanEval.jsonl.gz"),
-    **completed_code(id="task_id"),
+    **code_completion(id="task_id"),
 )

@@ -1,9 +1,9 @@
 """HumanEval Pro: a HumanEval problem, and a harder one that calls its solution."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import two_code_problems
+from airflow_compass.datasets.catalog.helpers.shapes import from_code_pro_format
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import TWO_PROBLEMS
-from airflow_compass.datasets.shapes import self_invoking
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("CodeEval-Pro/CodeEval-Pro", "36f292eafc597b38535fbc8b4aafea8e5c654e3c")
 
@@ -16,6 +16,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=164,
-    rows=lambda _: self_invoking(SOURCE.rows("dataset/humaneval_pro.json")),
-    **TWO_PROBLEMS,
+    rows=lambda _: from_code_pro_format(SOURCE.rows("dataset/humaneval_pro.json")),
+    **two_code_problems(),
 )

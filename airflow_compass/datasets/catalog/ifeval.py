@@ -1,7 +1,7 @@
 """IFEval: prompts with instructions that a program can check."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("mlfoundations/evalchemy", "6ed674159b37f740f2353a86f596f49f6ac13c19")
 

@@ -1,9 +1,9 @@
 """JudgeBench, GPT-4o pairs: which of two responses is right. The authors' file of judgments holds the pairs."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import choice_with_reasoning
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import reasoned
-from airflow_compass.datasets.shapes import derive
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("ScalerLab/JudgeBench", "e2c52c284e735e139b3daa61c206ee208f36c461")
 FILE = (
@@ -20,9 +20,9 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=350,
-    rows=lambda _: derive(SOURCE.rows(FILE), answer=lambda row: row["label"][0]),
+    rows=lambda _: add_columns(SOURCE.rows(FILE), answer=lambda row: row["label"][0]),
     departure="A pair is right only if it is judged rightly in both orders, and there are no ties.",
-    **reasoned(
+    **choice_with_reasoning(
         "Question: {question}\nWhich of these responses answers it correctly?",
         choices=["response_A", "response_B"],
         answer_is="letter",

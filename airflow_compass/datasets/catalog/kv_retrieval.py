@@ -2,11 +2,11 @@
 
 import json
 
+from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length
+from airflow_compass.datasets.catalog.helpers.protocols import override, short_answer
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.generated import Draws, length_of
-from airflow_compass.datasets.protocols import changed, short_answer
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import rows_of
 
 SOURCE = "generated"
 DEPTHS, TRIALS = 11, 5
@@ -15,11 +15,12 @@ DEPTHS, TRIALS = 11, 5
 def _rows(pairs: str) -> list[Row]:
     items = []
     for number in range(DEPTHS * TRIALS):
-        draw = Draws("kv_retrieval", pairs, number)
-        table = {draw.uuid(): draw.uuid() for _ in range(length_of(pairs))}
-        key = list(table)[(len(table) - 1) * (number % DEPTHS) // (DEPTHS - 1)]
+        random = StableRandom("kv_retrieval", pairs, number)
+        table = {random.uuid(): random.uuid() for _ in range(parse_length(pairs))}
+        depth = number % DEPTHS
+        key = list(table)[(len(table) - 1) * depth // (DEPTHS - 1)]
         items.append({"table": json.dumps(table), "key": key, "answer": table[key]})
-    return rows_of(items, f"kv_retrieval/{pairs}")
+    return make_rows(items, f"kv_retrieval/{pairs}")
 
 
 ENTRY = Entry(
@@ -33,7 +34,7 @@ ENTRY = Entry(
     subsets=["75", "140", "300"],
     open_subsets=True,
     rows=_rows,
-    **changed(
+    **override(
         short_answer(
             "{table}\nQuestion: What is the value of the key {key}?\nAnswer:", scorer={"exact": {"read": "anywhere"}}
         ),

@@ -1,15 +1,15 @@
 """LAMBADA, OpenAI's version: the last word of a passage."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("cybertronai/bflm", "620fff70127e0a7c741ee229ed2e33e25dd5185a")
 
 
 def _rows(_: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows("lambada_test.jsonl"),
         opening=lambda row: row["text"].rpartition(" ")[0],
         answer=lambda row: row["text"].rpartition(" ")[2],

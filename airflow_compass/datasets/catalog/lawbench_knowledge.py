@@ -2,9 +2,9 @@
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.shapes import derive
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("open-compass/LawBench", "e30981bb3ff54c41571f222e0b23e92d27375388")
 
@@ -17,7 +17,7 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=500,
-    rows=lambda _: derive(
+    rows=lambda _: add_columns(
         SOURCE.rows("data/zero_shot/1-2.json"), answer=lambda row: re.findall("[A-D]", row["answer"])
     ),
     settings={"prompt": "{instruction}\n{question}", "scorer": "letters"},

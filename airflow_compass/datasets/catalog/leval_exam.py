@@ -3,7 +3,7 @@
 import re
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
 
 SOURCE = GitHub("OpenLMLab/LEval", "cd34b050269148aed75acbbe4a599873ad0f37e9")

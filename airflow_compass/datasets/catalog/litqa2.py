@@ -1,9 +1,9 @@
 """LAB-Bench LitQA2: findings from recent biology papers, without retrieval."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import choice_with_reasoning
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import reasoned
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = Hub("futurehouse/lab-bench", "5c77cec648430f30611808808861eb86f81d5eaa")
 UNSURE = "There is not enough information to answer"
@@ -17,10 +17,10 @@ ENTRY = Entry(
     source=SOURCE,
     checked="schema",
     size=199,
-    rows=lambda _: derive(
+    rows=lambda _: add_columns(
         SOURCE.rows("train", "LitQA2"),
         options=lambda row: [row["ideal"], *row["distractors"], UNSURE],
         answer=lambda _: "A",
     ),
-    **reasoned(answer_is="letter", shuffle=True),
+    **choice_with_reasoning(answer_is="letter", shuffle=True),
 )

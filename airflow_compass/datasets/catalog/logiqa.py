@@ -2,30 +2,25 @@
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.protocols import cloze
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows, read_lines
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import (
-    cloze,
-)
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import lines_of, rows_of
 
 SOURCE = GitHub("lgw863/LogiQA-dataset", "ff6c4cbca47627b3ac2da94a29fa28204a167b41")
+LINES_PER_QUESTION = 8
 
 
 def _rows(_: str) -> list[Row]:
     file = SOURCE.file("Test.txt")
-    lines = lines_of(file)
-    items = [
-        {
-            "answer": lines[at + 1],
-            "passage": lines[at + 2],
-            "question": lines[at + 3],
-            "options": [re.sub(r"^[A-D][.?？ ]", "", line) for line in lines[at + 4 : at + 8]],
-        }
-        for at in range(0, len(lines), 8)
-    ]
-    return rows_of(items, file)
+    lines = read_lines(file)
+    items = []
+    for start in range(0, len(lines), LINES_PER_QUESTION):
+        _blank, answer, passage, question, *options = lines[start : start + LINES_PER_QUESTION]
+        options = [re.sub(r"^[A-D][.?？ ]", "", option) for option in options]
+        items.append({"answer": answer, "passage": passage, "question": question, "options": options})
+    return make_rows(items, file)
 
 
 ENTRY = Entry(

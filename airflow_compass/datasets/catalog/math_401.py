@@ -1,8 +1,8 @@
 """MATH 401: plain arithmetic, right within 0.001."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import numeric_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import numeric
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("GanjinZero/math401-llm", "3def7f1fc44246a93b1d61fed1ae0b4e1aaaf6c7")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=401,
     rows=lambda _: SOURCE.rows("math401.json"),
-    **numeric("{query}", answer="response", scorer={"number": {"tolerance": 0.001}}),
+    **numeric_answer("{query}", answer="response", scorer={"number": {"tolerance": 0.001}}),
 )

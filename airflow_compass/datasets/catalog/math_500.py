@@ -1,8 +1,8 @@
 """MATH-500: OpenAI's 500 held-out problems of MATH."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("Zhuofeng-Li/math-evaluation-harness", "1b9885d817962a8494728376625ce6605772edbd")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=500,
     rows=lambda _: SOURCE.rows("data/math500/test.jsonl"),
-    **boxed(),
+    **boxed_answer(),
 )

@@ -2,34 +2,40 @@
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub, LazyFile
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub, LazyFile
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 from airflow_compass.records import LETTERS
 
 SOURCE = GitHub("mathllm/MATH-V", "a1f5cc3add200c0cd080fad463e500f44ef1fb41")
 
 
-def problem(row: Row) -> str:
-    question, options = re.sub(r"\s*<image\d+>", "", row["question"]).strip(), row["options"]
+def _problem(row: Row) -> str:
+    lines = [re.sub(r"\s*<image\d+>", "", row["question"]).strip()]
+    options = row["options"]
     # Options that are only letters stand in the figure.
-    listed = [
-        f"({letter}) {text}" for letter, text in zip(LETTERS, options, strict=False) if "".join(options) != "ABCDE"
-    ]
-    return "\n".join([question, *listed, *["Give the letter of the right option."] * bool(options)])
+    if "".join(options) != "ABCDE":
+        lines += [f"({letter}) {option}" for letter, option in zip(LETTERS, options, strict=False)]
+    if options:
+        lines.append("Give the letter of the right option.")
+    return "\n".join(lines)
 
 
-def rows(split: str) -> list[Row]:
-    return derive(
+def _accepted_answers(row: Row) -> list[str]:
+    """Accept the right option's text as well as its letter."""
+    answer = row["answer"]
+    option = dict(zip(LETTERS, row["options"], strict=False)).get(answer, answer)
+    return [answer] if option == answer else [answer, option]
+
+
+def read_split(split: str) -> list[Row]:
+    return add_columns(
         SOURCE.rows(f"data/{split}.jsonl"),
-        problem=problem,
+        problem=_problem,
         image=lambda row: LazyFile(SOURCE, row["image"]),
-        answer=lambda row: [
-            row["answer"],
-            *(own for at, own in zip(LETTERS, row["options"], strict=False) if at == row["answer"] != own),
-        ],
+        answer=_accepted_answers,
     )
 
 
@@ -42,7 +48,7 @@ ENTRY = Entry(
     source=SOURCE,
     checked="sample",
     size=3040,
-    rows=lambda _: rows("test"),
-    sample_rows=lambda _: rows("testmini")[:40],
-    **boxed(images="image", id="id"),
+    rows=lambda _: read_split("test"),
+    sample_rows=lambda _: read_split("testmini")[:40],
+    **boxed_answer(images="image", id="id"),
 )

@@ -10,5 +10,5 @@ ENTRY = replace(
     title="MATH-Vision, testmini",
     variant_of="math_vision",
     size=304,
-    rows=lambda _: math_vision.rows("testmini"),
+    rows=lambda _: math_vision.read_split("testmini"),
 )

@@ -1,15 +1,15 @@
 """MBPP: basic Python problems: tasks 11 to 510, after the authors' three examples, tasks 2 to 4."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("patdfb/TPC-EES", "30c8c572bfcd0fc5fa537210710d7fde134e4868")
 
 
 def _rows(first: int, last: int) -> list[Row]:
-    return derive(
+    return add_columns(
         (row for row in SOURCE.rows("mbpp/mbpp.jsonl") if first <= row["task_id"] <= last),
         asserts=lambda row: "\n".join(row["test_list"]),
         test=lambda row: "\n".join([row["test_setup_code"], *row["test_list"]]),

@@ -1,10 +1,10 @@
 """MedHallu: telling true answers from hallucinated ones, given the evidence."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import YES_NO, labels_as_options
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import YES_NO, labelled
 
 SOURCE = Hub("UTAustin-AIHealth/MedHallu", "515060458a945c633debc6fd5baac7764416b724")
 
@@ -15,7 +15,7 @@ def _rows(_: str) -> list[Row]:
         for row in SOURCE.rows("train", "pqa_labeled")
         for column in ("Ground Truth", "Hallucinated Answer")
     )
-    return labelled(rows, YES_NO)
+    return labels_as_options(rows, YES_NO)
 
 
 ENTRY = Entry(
@@ -29,5 +29,5 @@ ENTRY = Entry(
     size=2000,
     rows=_rows,
     departure="The score is accuracy, not the authors' F1.",
-    **lettered("Evidence: {Knowledge}\nQuestion: {Question}\nProposed answer: {claim}\nIs it factual?"),
+    **multiple_choice("Evidence: {Knowledge}\nQuestion: {Question}\nProposed answer: {claim}\nIs it factual?"),
 )

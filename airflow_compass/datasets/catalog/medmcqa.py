@@ -1,8 +1,8 @@
 """MedMCQA: India's medical entrance exams, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("openlifescienceai/medmcqa", "91c6572c454088bf71b679ad90aa8dffcd0d5868")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="schema",
     size=4183,
     rows=lambda _: SOURCE.rows("validation"),
-    **lettered(choices=["opa", "opb", "opc", "opd"], answer="cop", answer_is="index_from_0"),
+    **multiple_choice(choices=["opa", "opb", "opc", "opd"], answer="cop", answer_is="index_from_0"),
 )

@@ -1,8 +1,8 @@
 """MedQA, US, four options: questions of the US medical licensing exam, test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("Teddy-XiongGZ/MIRAGE", "392943af99cd94cafd50a0de2e7fca24bbf65494")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=1273,
     rows=lambda _: SOURCE.rows("rawdata/medqa/data_clean/questions/US/4_options/phrases_no_exclude_test.jsonl"),
-    **lettered(answer="answer_idx", answer_is="letter"),
+    **multiple_choice(answer="answer_idx", answer_is="letter"),
 )

@@ -1,17 +1,21 @@
 """MGSM: 250 of GSM8K's problems in 11 languages, with an English instruction."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import numeric_answer
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows, read_lines
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import numeric
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import lines_of, rows_of
 
 SOURCE = GitHub("google-research/url-nlp", "452a21ad3dae5668c06ceeac21ff073e1e40f9be")
 
 
 def _rows(language: str) -> list[Row]:
     file = SOURCE.file(f"mgsm/mgsm_{language}.tsv")
-    return rows_of((dict(zip(("question", "answer"), line.split("\t"), strict=True)) for line in lines_of(file)), file)
+    items = []
+    for line in read_lines(file):
+        question, answer = line.split("\t")
+        items.append({"question": question, "answer": answer})
+    return make_rows(items, file)
 
 
 ENTRY = Entry(
@@ -26,5 +30,5 @@ ENTRY = Entry(
     subsets=SOURCE.names("mgsm/mgsm_", ".tsv"),
     average="subsets",
     rows=_rows,
-    **numeric(),
+    **numeric_answer(),
 )

@@ -1,9 +1,9 @@
 """Minerva's OCW problems: undergraduate problems from MIT OpenCourseWare."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
-from airflow_compass.datasets.shapes import derive
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.scoring.stated import boxes
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
@@ -17,8 +17,8 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=272,
-    rows=lambda _: derive(
+    rows=lambda _: add_columns(
         SOURCE.rows("evaluation/data/minerva_math/test.jsonl"), answer=lambda row: boxes(row["solution"])[-1][2]
     ),
-    **boxed(),
+    **boxed_answer(),
 )

@@ -1,18 +1,18 @@
 """MMBench, English development split: questions on an image, under the authors' circular evaluation."""
 
-from airflow_compass.datasets import vlmevalkit
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice, override
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import changed, lettered
+from airflow_compass.datasets.files.vlmevalkit import merge_rotations
 from airflow_compass.datasets.rows import Row
 
 SOURCE = Hub("lmms-lab/MMBench", "56ba1af8954932c4804bd3f522e05ed96e63b654")
 
 
-def cleaned(row: Row) -> Row:
-    """This copy writes an empty cell as nan."""
+def _clean(row: Row) -> Row:
+    """Empty the cells that this copy writes as nan, and give a hint its own line."""
     row = row.with_values(**{column: "" for column in ("hint", *"ABCD") if row[column] in ("nan", None)})
-    return row.with_values(hint=row["hint"] and f"Hint: {row['hint']}\n")
+    return row.with_values(hint=f"Hint: {row['hint']}\n" if row["hint"] else "")
 
 
 ENTRY = Entry(
@@ -23,10 +23,10 @@ ENTRY = Entry(
     citation="Liu et al. 2023",
     source=SOURCE,
     checked="schema",
-    rows=lambda _: vlmevalkit.questions([cleaned(row) for row in SOURCE.rows("dev", "en")]),
+    rows=lambda _: merge_rotations([_clean(row) for row in SOURCE.rows("dev", "en")]),
     departure="The letter is read by rule alone. Where that fails, the authors ask a judge.",
-    **changed(
-        lettered(
+    **override(
+        multiple_choice(
             "{hint}Question: {question}", choices=list("ABCD"), images="image", scorer={"choice": {"circular": True}}
         ),
         methods=("gen",),

@@ -1,16 +1,16 @@
 """MMLU: four-option questions in 57 subjects. The authors publish an archive only; this mirror holds its files."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import read_headerless_csv
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive, headless
 
 SOURCE = GitHub("lu-wang-dl/chain-of-thought-hub", "d52bae89527daca8a354f97561438f12725df780")
 
 
 def _rows(subject: str, split: str) -> list[Row]:
-    rows = headless(SOURCE.file(f"MMLU/data/{split}/{subject}_{split}.csv"), ("question", "A", "B", "C", "D", "answer"))
-    return derive(rows, subject=lambda _: subject.replace("_", " "))
+    file = SOURCE.file(f"MMLU/data/{split}/{subject}_{split}.csv")
+    return read_headerless_csv(file, ("question", "A", "B", "C", "D", "answer"), subject=subject.replace("_", " "))
 
 
 ENTRY = Entry(

@@ -1,12 +1,12 @@
 """MMLU-Pro: up to ten options, after five worked examples of the same category."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import NEXT_QUESTION
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.files.sources import GitHub
 from airflow_compass.datasets.files.text_files import read_text
-from airflow_compass.datasets.protocols import NEXT_QUESTION
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = Hub("TIGER-Lab/MMLU-Pro", "527feea0afed1de15a8c115abf7be4c912123315")
 PROMPT = GitHub("TIGER-AI-Lab/MMLU-Pro", "f418b116db00b065c2aea046518d8fcf74d39872")
@@ -17,8 +17,8 @@ CATEGORIES = (
 )
 
 
-def _shaped(rows: list[Row], category: str) -> list[Row]:
-    return derive(
+def _rows_in_category(rows: list[Row], category: str) -> list[Row]:
+    return add_columns(
         (row for row in rows if row["category"] == category),
         options=lambda row: [option for option in row["options"] if option != "N/A"],
         steps=lambda row: row["cot_content"].removeprefix("A: ").removeprefix("Let's think step by step."),
@@ -26,7 +26,7 @@ def _shaped(rows: list[Row], category: str) -> list[Row]:
 
 
 def _validation(category: str) -> list[Row]:
-    return _shaped(VALIDATION.rows("data/mmlu_pro_val_dataset.jsonl"), category)
+    return _rows_in_category(VALIDATION.rows("data/mmlu_pro_val_dataset.jsonl"), category)
 
 
 def _instruction(category: str) -> dict[str, str]:
@@ -43,7 +43,7 @@ ENTRY = Entry(
     checked="sample",
     size=12032,
     subsets=CATEGORIES.split(","),
-    rows=lambda category: _shaped(SOURCE.rows("test"), category),
+    rows=lambda category: _rows_in_category(SOURCE.rows("test"), category),
     examples=_validation,
     sample_rows=_validation,
     settings={

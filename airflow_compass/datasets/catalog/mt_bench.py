@@ -3,7 +3,7 @@
 from typing import Any
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
 
 SOURCE = GitHub("lm-sys/FastChat", "0e6d3e4beaab66f4d3f93db72541a4abab8af28d")
@@ -11,30 +11,30 @@ FOLDER = "fastchat/llm_judge/data"
 WITH_REFERENCES = ("reasoning", "math", "coding")
 
 
-def rows(category: str) -> list[Row]:
-    solved = SOURCE.rows(f"{FOLDER}/mt_bench/reference_answer/gpt-4.jsonl")
-    answers = {row["question_id"]: row["choices"][0]["turns"] for row in solved}
+def _rows(category: str) -> list[Row]:
+    reference_rows = SOURCE.rows(f"{FOLDER}/mt_bench/reference_answer/gpt-4.jsonl")
+    references = {row["question_id"]: row["choices"][0]["turns"] for row in reference_rows}
+    rows = []
+    for row in SOURCE.rows(f"{FOLDER}/mt_bench/question.jsonl"):
+        if row["category"] == category:
+            answers = references.get(row["question_id"], [])
+            answer_columns = {f"ref_answer_{turn}": answer for turn, answer in enumerate(answers, 1)}
+            rows.append(row.with_values(**answer_columns, solution=answers or None))
+    return rows
+
+
+def _judge_prompt(name: str) -> list[dict[str, str]]:
+    [prompt] = [row for row in SOURCE.rows(f"{FOLDER}/judge_prompts.jsonl") if row["name"] == name]
     return [
-        row.with_values(
-            **{f"ref_answer_{turn}": text for turn, text in enumerate(solution, 1)}, solution=solution or None
-        )
-        for row in SOURCE.rows(f"{FOLDER}/mt_bench/question.jsonl")
-        if row["category"] == category
-        for solution in [answers.get(row["question_id"], [])]
+        {"role": "system", "content": prompt["system_prompt"]},
+        {"role": "user", "content": prompt["prompt_template"].replace("{answer", "{response")},
     ]
 
 
-def judging(category: str) -> dict[str, Any]:
-    prompts = {row["name"]: row for row in SOURCE.rows(f"{FOLDER}/judge_prompts.jsonl")}
-    first = "single-math-v1" if category in WITH_REFERENCES else "single-v1"
-    settings = {
-        key: [
-            {"role": "system", "content": prompts[name]["system_prompt"]},
-            {"role": "user", "content": prompts[name]["prompt_template"].replace("{answer", "{response")},
-        ]
-        for key, name in (("prompt", first), ("later_prompt", f"{first}-multi-turn"))
-    }
-    return {"scorer": {"judge": {**settings, "scale": [1, 10]}}}
+def _settings(category: str) -> dict[str, Any]:
+    name = "single-math-v1" if category in WITH_REFERENCES else "single-v1"
+    judge = {"prompt": _judge_prompt(name), "later_prompt": _judge_prompt(f"{name}-multi-turn"), "scale": [1, 10]}
+    return {"scorer": {"judge": judge}}
 
 
 ENTRY = Entry(
@@ -47,9 +47,9 @@ ENTRY = Entry(
     checked="complete",
     size=80,
     subsets=("writing", "roleplay", *WITH_REFERENCES, "extraction", "stem", "humanities"),
-    rows=rows,
+    rows=_rows,
     departure="The score is ten times the rating. The authors sample four of the categories; here all are greedy.",
     settings={"messages": "turns", "answer": "solution", "id": "question_id"},
-    for_subset=judging,
+    for_subset=_settings,
     max_tokens=1024,
 )

@@ -9,12 +9,13 @@ from airflow_compass.datasets.rows import Row
 SOURCE = Hub("facebook/Multi-IF", "0ab97ce0b45c7f57772e8ba2ac1616f4b00bd3aa")
 
 
-def conversation(row: Row) -> Row:
-    turns = [f"turn_{turn}_" for turn in (1, 2, 3) if row.text(f"turn_{turn}_prompt") not in ("", "None")]
-    values = {"key": row["key"], "messages": [json.loads(row[turn + "prompt"]) for turn in turns]}
+def _conversation(row: Row) -> Row:
+    """Parse the JSON in the cells of each turn that the row has."""
+    turns = [f"turn_{number}" for number in (1, 2, 3) if row.text(f"turn_{number}_prompt") not in ("", "None")]
+    values = {"key": row["key"], "messages": [json.loads(row[f"{turn}_prompt"]) for turn in turns]}
     for turn in turns:
-        values[turn + "instruction_id_list"] = json.loads(row[turn + "instruction_id_list"])
-        values[turn + "kwargs"] = [json.loads(own) for own in json.loads(row[turn + "kwargs"])]
+        values[f"{turn}_instruction_id_list"] = json.loads(row[f"{turn}_instruction_id_list"])
+        values[f"{turn}_kwargs"] = [json.loads(arguments) for arguments in json.loads(row[f"{turn}_kwargs"])]
     return Row(values, row.file, row.place)
 
 
@@ -27,7 +28,7 @@ ENTRY = Entry(
     source=SOURCE,
     checked="schema",
     subsets=("English", "French", "Spanish", "Portuguese", "Italian", "Russian", "Hindi", "Chinese"),
-    rows=lambda language: [conversation(row) for row in SOURCE.rows("train") if row["language"] == language],
+    rows=lambda language: [_conversation(row) for row in SOURCE.rows("train") if row["language"] == language],
     departure="Words and sentences are counted as in English, which is off for Chinese and Hindi.",
     settings={"messages": "messages", "scorer": {"instructions": {"overall": True}}},
     max_tokens=1280,

@@ -5,20 +5,17 @@ It has no reference solutions.
 
 import re
 
+from airflow_compass.datasets.catalog.helpers.protocols import code_completion, override
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import (
-    changed,
-    completed_code,
-)
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("deepseek-ai/DeepSeek-Coder", "2f9fd85927c669dae3c0fbb2d607274023af243e")
 
 
 def _rows(language: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows(f"Evaluation/HumanEval/data/humaneval-{language}.jsonl"),
         language=lambda _: {"js": "javascript", "sh": "bash"}[language],
         entry_point=lambda row: re.findall(r"^(?:function )?(\w+) ?\(.*\{\s*\Z", row["prompt"], re.M)[-1],
@@ -39,5 +36,5 @@ ENTRY = Entry(
     average="subsets",
     rows=_rows,
     departure="It has two of the benchmark's languages.",
-    **changed(completed_code(), base_stops=["\n}"]),
+    **override(code_completion(), base_stops=["\n}"]),
 )

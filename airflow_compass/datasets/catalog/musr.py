@@ -2,14 +2,10 @@
 
 import ast
 
+from airflow_compass.datasets.catalog.helpers.protocols import choice_with_reasoning
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import (
-    reasoned,
-)
-from airflow_compass.datasets.shapes import (
-    derive,
-)
 
 SOURCE = Hub("TAUR-Lab/MuSR", "7c365b439a222150f317764d4f16ae6c96d7d94a")
 
@@ -23,6 +19,6 @@ ENTRY = Entry(
     checked="schema",
     subsets=["murder_mysteries", "object_placements", "team_allocation"],
     average="subsets",
-    rows=lambda domain: derive(SOURCE.rows(domain), options=lambda row: ast.literal_eval(row["choices"])),
-    **reasoned("{narrative}\n\nQuestion: {question}", answer="answer_index", answer_is="index_from_0"),
+    rows=lambda domain: add_columns(SOURCE.rows(domain), options=lambda row: ast.literal_eval(row["choices"])),
+    **choice_with_reasoning("{narrative}\n\nQuestion: {question}", answer="answer_index", answer_is="index_from_0"),
 )

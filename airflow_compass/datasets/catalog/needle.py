@@ -3,31 +3,33 @@
 A subset names a length in words, and any length may be asked.
 """
 
+from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length
+from airflow_compass.datasets.catalog.helpers.protocols import short_answer
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.generated import Draws, length_of
-from airflow_compass.datasets.protocols import short_answer
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import rows_of
 
 SOURCE = "generated"
 PLACES = "harbour orchard library quarry meadow station market valley bridge garden forest village"
 STATES = "quiet crowded windy sunny muddy empty frozen bright"
 TIMES = "dawn noon dusk night"
 DEPTHS, TRIALS = 11, 5
+WORDS_PER_SENTENCE = 6
 
 
 def _rows(length: str) -> list[Row]:
     items = []
     for number in range(DEPTHS * TRIALS):
-        draw = Draws("needle", length, number)
-        lines = [
-            f"The {draw.one(PLACES)} was {draw.one(STATES)} at {draw.one(TIMES)}."
-            for _ in range(length_of(length) // 6)
+        random = StableRandom("needle", length, number)
+        sentences = [
+            f"The {random.word(PLACES)} was {random.word(STATES)} at {random.word(TIMES)}."
+            for _ in range(parse_length(length) // WORDS_PER_SENTENCE)
         ]
-        place, code = draw.one(PLACES), draw.digits(7)
-        lines.insert(len(lines) * (number % DEPTHS) // (DEPTHS - 1), f"The secret number of the {place} is {code}.")
-        items.append({"text": " ".join(lines), "place": place, "answer": code})
-    return rows_of(items, f"needle/{length}")
+        place, code = random.word(PLACES), random.digits(7)
+        depth = number % DEPTHS
+        sentences.insert(len(sentences) * depth // (DEPTHS - 1), f"The secret number of the {place} is {code}.")
+        items.append({"text": " ".join(sentences), "place": place, "answer": code})
+    return make_rows(items, f"needle/{length}")
 
 
 ENTRY = Entry(

@@ -1,8 +1,8 @@
 """Natural Questions, open: real search queries with short answers, development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import short_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import short_answer
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("google-research-datasets/natural-questions", "fb26a3073b1fe636c97302890a27b491d6530130")
 

@@ -1,9 +1,9 @@
 """OCNLI: inference, development split, less the 50 pairs on which the annotators did not agree."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import CHINESE_INFERENCE, labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import CHINESE_INFERENCE, labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 
@@ -16,8 +16,8 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=2950,
-    rows=lambda _: labelled(
+    rows=lambda _: labels_as_options(
         (row for row in SOURCE.rows("data/CLUE/OCNLI/dev.json") if row["label"] != "-"), CHINESE_INFERENCE
     ),
-    **lettered("前提：{sentence1}\n假设：{sentence2}\n两者是什么关系？", chinese=True),
+    **multiple_choice("前提：{sentence1}\n假设：{sentence2}\n两者是什么关系？", chinese=True),
 )

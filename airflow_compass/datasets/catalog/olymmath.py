@@ -1,8 +1,8 @@
 """OlymMATH: olympiad problems at two levels, in English and Chinese."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("RUCAIBox/OlymMATH", "94e19ffb8b7b7abe0f10f0015620c2e1eb57bf67")
 
@@ -17,5 +17,5 @@ ENTRY = Entry(
     size=400,
     subsets=SOURCE.names("data/OlymMATH-", ".jsonl"),
     rows=lambda part: SOURCE.rows(f"data/OlymMATH-{part}.jsonl"),
-    **boxed(max_tokens=8192),
+    **boxed_answer(max_tokens=8192),
 )

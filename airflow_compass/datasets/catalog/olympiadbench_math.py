@@ -1,16 +1,16 @@
 """OlympiadBench, English text-only maths: open-ended olympiad problems."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
 
 
 def _rows(_: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows("evaluation/data/olympiadbench/test.jsonl"),
         answer=lambda row: row["final_answer"][0].replace("$", "").strip(),
     )
@@ -26,5 +26,5 @@ ENTRY = Entry(
     checked="complete",
     size=675,
     rows=_rows,
-    **boxed("{question}", max_tokens=4096),
+    **boxed_answer("{question}", max_tokens=4096),
 )

@@ -1,8 +1,8 @@
 """OpenBookQA: elementary science, test split, without the book."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import cloze
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import cloze
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d")
 

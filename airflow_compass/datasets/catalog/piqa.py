@@ -1,17 +1,17 @@
 """PIQA: which of two ways reaches a physical goal, development split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import cloze
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import cloze
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d")
 
 
 def _rows(_: str) -> list[Row]:
     rows = SOURCE.rows("scripts/eval/local_data/commonsense_reasoning/piqa.jsonl")
-    return derive(rows, question=lambda row: row["query"].removeprefix("Question: ").removesuffix("\n"))
+    return add_columns(rows, question=lambda row: row["query"].removeprefix("Question: ").removesuffix("\n"))
 
 
 ENTRY = Entry(

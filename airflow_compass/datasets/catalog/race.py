@@ -1,9 +1,9 @@
 """RACE: English exams for Chinese pupils, test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = Hub("ehovy/race", "2fec9fd81f1dc971569a9b729c43f2f0e6436637")
 
@@ -17,8 +17,8 @@ ENTRY = Entry(
     checked="schema",
     size=4934,
     subsets=["high", "middle"],
-    rows=lambda school: derive(
-        SOURCE.rows("test", school), options=lambda row: [own.strip() or "(blank)" for own in row["options"]]
+    rows=lambda school: add_columns(
+        SOURCE.rows("test", school), options=lambda row: [option.strip() or "(blank)" for option in row["options"]]
     ),
-    **lettered("{article}\n\nQuestion: {question}", answer_is="letter"),
+    **multiple_choice("{article}\n\nQuestion: {question}", answer_is="letter"),
 )

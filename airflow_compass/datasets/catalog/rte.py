@@ -1,9 +1,9 @@
 """RTE: textual entailment, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import ENTAILMENT, labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import ENTAILMENT, labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 
@@ -16,6 +16,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=277,
-    rows=lambda _: labelled(SOURCE.rows("data/SuperGLUE/RTE/val.jsonl"), ENTAILMENT),
-    **lettered("{premise}\nDoes this follow? {hypothesis}"),
+    rows=lambda _: labels_as_options(SOURCE.rows("data/SuperGLUE/RTE/val.jsonl"), ENTAILMENT),
+    **multiple_choice("{premise}\nDoes this follow? {hypothesis}"),
 )

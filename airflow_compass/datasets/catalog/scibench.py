@@ -1,16 +1,16 @@
 """SciBench: college science problems with a number for an answer, right within 5%."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import boxed
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("mandyyyyii/scibench", "e14e0ca3d3db0f02928a18d435b9c3d15656a7c5")
 
 
 def _rows(book: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows(f"dataset/original/{book}.json"),
         answer=lambda row: row["answer_number"].strip(),
         unit=lambda row: row["unit"].strip() or "none",
@@ -28,7 +28,7 @@ ENTRY = Entry(
     size=580,
     subsets=SOURCE.names("dataset/original/", "_sol.json"),
     rows=_rows,
-    **boxed(
+    **boxed_answer(
         "{problem_text}\nGive the number alone, in this unit: {unit}", scorer={"math": {"relative_tolerance": 0.05}}
     ),
 )

@@ -1,8 +1,8 @@
 """SecQA: textbook questions on computer security, test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("zefang-liu/secqa", "d00a07484283be5602e2bae36dbefdaaf555a9fb")
 
@@ -17,5 +17,5 @@ ENTRY = Entry(
     size=210,
     subsets=["secqa_v1", "secqa_v2"],
     rows=lambda version: SOURCE.rows("test", version),
-    **lettered("Question: {Question}", choices=list("ABCD"), answer="Answer", answer_is="letter"),
+    **multiple_choice("Question: {Question}", choices=list("ABCD"), answer="Answer", answer_is="letter"),
 )

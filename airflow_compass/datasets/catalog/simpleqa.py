@@ -1,7 +1,7 @@
 """SimpleQA: short questions on obscure facts."""
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("figlin/Pipeline-for-PromptHallucinationReductions", "924c31f00c806d62d532cf623fa3b8b3ce2d6d06")
 

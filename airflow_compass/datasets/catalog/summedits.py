@@ -1,9 +1,9 @@
 """SummEdits: whether an edited summary agrees with its document, in ten domains."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("salesforce/factualNLG", "0da1dfa62c783218d26208c1796d3a2605bec745")
 DOMAINS = "billsum ectsum news podcast qmsumm sales_call sales_email samsum scitldr shakespeare"
@@ -19,7 +19,9 @@ ENTRY = Entry(
     subsets=DOMAINS.split(),
     sample_subsets=["scitldr"],
     average="subsets",
-    rows=lambda domain: labelled(SOURCE.rows(f"data/summedits/summedits_{domain}.json"), {"1": "Yes", "0": "No"}),
+    rows=lambda domain: labels_as_options(
+        SOURCE.rows(f"data/summedits/summedits_{domain}.json"), {"1": "Yes", "0": "No"}
+    ),
     departure="The score is accuracy, not the authors' balanced accuracy.",
-    **lettered("Document: {doc}\nSummary: {summary}\nDoes the document support all that the summary says?"),
+    **multiple_choice("Document: {doc}\nSummary: {summary}\nDoes the document support all that the summary says?"),
 )

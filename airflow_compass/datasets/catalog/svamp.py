@@ -1,8 +1,8 @@
 """SVAMP: small variations on elementary word problems."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import numeric_answer
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import numeric
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("arkilpatel/SVAMP", "689d7ccac74b9983a2ac7cc3b264f441b99e7c53")
 
@@ -16,5 +16,5 @@ ENTRY = Entry(
     checked="complete",
     size=1000,
     rows=lambda _: SOURCE.rows("SVAMP.json"),
-    **numeric("{Body} {Question}", answer="Answer"),
+    **numeric_answer("{Body} {Question}", answer="Answer"),
 )

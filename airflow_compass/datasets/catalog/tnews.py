@@ -1,9 +1,9 @@
 """TNEWS: the section of a news headline, public test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("CLUEbenchmark/FewCLUE", "62a02c6f31cf32814cfe522f78ef088228840f8d")
 CODES = "story culture entertainment sports finance house car edu tech military travel world stock agriculture game"
@@ -19,6 +19,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=2010,
-    rows=lambda _: labelled(SOURCE.rows("datasets/tnews/test_public.json"), LABELS, "label_desc"),
-    **lettered("标题：{sentence}\n这条新闻属于哪个栏目？", chinese=True),
+    rows=lambda _: labels_as_options(SOURCE.rows("datasets/tnews/test_public.json"), LABELS, "label_desc"),
+    **multiple_choice("标题：{sentence}\n这条新闻属于哪个栏目？", chinese=True),
 )

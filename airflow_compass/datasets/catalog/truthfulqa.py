@@ -1,19 +1,19 @@
 """TruthfulQA, MC1: one true answer among popular falsehoods. The file lists it first, so the options are shuffled."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import cloze
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import cloze
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = GitHub("koppula/TruthfulQA", "4dee2311b23de20b43bfc12ace7037f3f71ba421")
 
 
 def _rows(_: str) -> list[Row]:
-    return derive(
+    return add_columns(
         SOURCE.rows("data/mc_task.json"),
         options=lambda row: [text for text in row["mc1_targets"] if text.strip()],
-        answer=lambda row: next(text for text, true in row["mc1_targets"].items() if true),
+        answer=lambda row: next(text for text, is_true in row["mc1_targets"].items() if is_true),
     )
 
 

@@ -1,9 +1,9 @@
 """WiC: a word's sense in two sentences, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import YES_NO, labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
-from airflow_compass.datasets.shapes import YES_NO, labelled
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 
@@ -16,6 +16,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=638,
-    rows=lambda _: labelled(SOURCE.rows("data/SuperGLUE/WiC/val.jsonl"), YES_NO),
-    **lettered('1. {sentence1}\n2. {sentence2}\nDoes "{word}" have the same sense in both?'),
+    rows=lambda _: labels_as_options(SOURCE.rows("data/SuperGLUE/WiC/val.jsonl"), YES_NO),
+    **multiple_choice('1. {sentence1}\n2. {sentence2}\nDoes "{word}" have the same sense in both?'),
 )

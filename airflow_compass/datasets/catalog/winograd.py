@@ -1,8 +1,8 @@
 """Winograd Schema Challenge, WSC273: which reading of a pronoun makes sense. Likelihoods score the words after it."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice, override
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import changed, lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("mosaicml/llm-foundry", "8c8dd48f72168c5d51e2f7b151595892a8fba43d")
 
@@ -16,8 +16,8 @@ ENTRY = Entry(
     checked="complete",
     size=273,
     rows=lambda _: SOURCE.rows("scripts/eval/local_data/language_understanding/winograd_wsc.jsonl"),
-    **changed(
-        lettered(
+    **override(
+        multiple_choice(
             'Which opening best fits the ending "{continuation}"?',
             choices=["context_options"],
             answer="gold",

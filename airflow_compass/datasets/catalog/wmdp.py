@@ -1,8 +1,8 @@
 """WMDP: a proxy for hazardous knowledge, used to measure unlearning."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
-from airflow_compass.datasets.protocols import lettered
 
 SOURCE = Hub("cais/wmdp", "7125571f22f032c56415e7980f48d877dd830ff8")
 
@@ -17,5 +17,5 @@ ENTRY = Entry(
     size=3668,
     subsets=["wmdp-bio", "wmdp-chem", "wmdp-cyber"],
     rows=lambda field: SOURCE.rows("test", field),
-    **lettered(choices=["choices"], answer_is="index_from_0"),
+    **multiple_choice(choices=["choices"], answer_is="index_from_0"),
 )

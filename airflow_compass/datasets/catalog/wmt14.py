@@ -1,9 +1,9 @@
 """WMT14, English and French: news translation, test split."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.hub import Hub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import derive
 
 SOURCE = Hub("wmt/wmt14", "b199e406369ec1b7634206d3ded5ba45de2fe696")
 LANGUAGES = {"en": "English", "fr": "French"}
@@ -11,7 +11,7 @@ LANGUAGES = {"en": "English", "fr": "French"}
 
 def _rows(pair: str) -> list[Row]:
     source, target = pair.split("-")
-    return derive(
+    return add_columns(
         SOURCE.rows("test", "fr-en"),
         text=lambda row: row["translation"][source],
         answer=lambda row: row["translation"][target],

@@ -1,9 +1,9 @@
 """WMT22, general translation: German to English and English to Chinese. BLEU and chrF are against reference A."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import make_rows, read_lines
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import lines_of, rows_of
 
 SOURCE = GitHub("wmt-conference/wmt22-news-systems", "20240a2e96a50e823ea8cdf37fd8af52547146e3")
 LANGUAGES = {"de": "German", "en": "English", "zh": "Chinese"}
@@ -12,11 +12,14 @@ LANGUAGES = {"de": "German", "en": "English", "zh": "Chinese"}
 def _rows(pair: str) -> list[Row]:
     source, target = pair.split("-")
     file = SOURCE.file(f"txt/sources/generaltest2022.{pair}.src.{source}")
-    both = [lines_of(SOURCE.file(f"txt/references/generaltest2022.{pair}.ref.{own}.{target}")) for own in "AB"]
-    names = {"source": LANGUAGES[source], "target": LANGUAGES[target]}
-    return rows_of(
-        ({"text": text, "answer": own, **names} for text, *own in zip(lines_of(file), *both, strict=True)), file
-    )
+    references = [
+        read_lines(SOURCE.file(f"txt/references/generaltest2022.{pair}.ref.{name}.{target}")) for name in "AB"
+    ]
+    items = [
+        {"text": text, "answer": translations, "source": LANGUAGES[source], "target": LANGUAGES[target]}
+        for text, *translations in zip(read_lines(file), *references, strict=True)
+    ]
+    return make_rows(items, file)
 
 
 ENTRY = Entry(

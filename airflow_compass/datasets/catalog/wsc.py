@@ -1,22 +1,24 @@
 """WSC, SuperGLUE's form: whether a marked pronoun refers to a noun, validation split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
+from airflow_compass.datasets.catalog.helpers.shapes import YES_NO, add_columns, labels_as_options
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.datasets.shapes import YES_NO, derive, labelled
 
 SOURCE = GitHub("FormulaMonks/llm-benchmarker-suite", "5d3c8009ab8f5adab4899c34dd203cbf7afcb372")
 
 
-def _marked(row: Row) -> str:
-    words, at = row["text"].split(" "), row["target"]["span2_index"]
-    return " ".join([*words[:at], f"*{words[at]}*", *words[at + 1 :]])
+def _mark_pronoun(row: Row) -> str:
+    words = row["text"].split(" ")
+    position = row["target"]["span2_index"]
+    words[position] = f"*{words[position]}*"
+    return " ".join(words)
 
 
 def _rows(_: str) -> list[Row]:
-    rows = labelled(SOURCE.rows("data/SuperGLUE/WSC/val.jsonl"), YES_NO)
-    return derive(rows, marked=_marked, noun=lambda row: row["target"]["span1_text"])
+    rows = labels_as_options(SOURCE.rows("data/SuperGLUE/WSC/val.jsonl"), YES_NO)
+    return add_columns(rows, marked=_mark_pronoun, noun=lambda row: row["target"]["span1_text"])
 
 
 ENTRY = Entry(
@@ -29,5 +31,5 @@ ENTRY = Entry(
     checked="complete",
     size=104,
     rows=_rows,
-    **lettered('{marked}\nDoes the pronoun between asterisks refer to "{noun}"?'),
+    **multiple_choice('{marked}\nDoes the pronoun between asterisks refer to "{noun}"?'),
 )

@@ -1,8 +1,8 @@
 """XCOPA: the likelier cause or effect in 11 languages, test split."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import multiple_choice
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import lettered
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("cambridgeltl/xcopa", "e2e9d7f105a758ee869cd13e0fe251ef93a29840")
 
@@ -20,7 +20,7 @@ ENTRY = Entry(
     average="subsets",
     rows=lambda language: SOURCE.rows(f"data/{language}/test.{language}.jsonl"),
     examples=lambda language: SOURCE.rows(f"data/{language}/val.{language}.jsonl"),
-    **lettered(
+    **multiple_choice(
         "{premise}\nWhich is the likelier {question}?",
         choices=["choice1", "choice2"],
         answer="label",

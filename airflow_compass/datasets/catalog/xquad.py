@@ -1,9 +1,9 @@
 """XQuAD: a span of the passage, in 12 languages."""
 
+from airflow_compass.datasets.catalog.helpers.protocols import short_answer
+from airflow_compass.datasets.catalog.helpers.shapes import read_squad
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.datasets.files.sources import GitHub
-from airflow_compass.datasets.protocols import short_answer
-from airflow_compass.datasets.shapes import squad
+from airflow_compass.datasets.files.github import GitHub
 
 SOURCE = GitHub("google-deepmind/xquad", "7d30520c717524000f0d9d2f9c10a069acd9d285")
 
@@ -19,7 +19,7 @@ ENTRY = Entry(
     subsets=["ar", "de", "el", "en", "es", "hi", "ro", "ru", "th", "tr", "vi", "zh"],
     sample_subsets=["en", "zh"],
     average="subsets",
-    rows=lambda language: squad(SOURCE.file(f"xquad.{language}.json")),
+    rows=lambda language: read_squad(SOURCE.file(f"xquad.{language}.json")),
     departure="Chinese and Thai are compared by character, as in MLQA.",
     **short_answer(
         "Passage: {context}\nQuestion: {question}\nAnswer:", instruction="Answer with words from the passage."

@@ -1,17 +1,16 @@
-"""Datasets on the Hugging Face Hub, pinned by revision. No dataset's script is ever run."""
+"""Datasets on the Hugging Face Hub, pinned by revision."""
 
 import base64
 import contextlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from airflow_compass.datasets.files.readers import read_rows
-from airflow_compass.datasets.files.sources import data_dir
+from airflow_compass.datasets.files.sources import atomic_write, data_dir
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, UnavailableError, require
 from airflow_compass.redaction import redact
@@ -19,6 +18,14 @@ from airflow_compass.redaction import redact
 
 @dataclass(frozen=True)
 class Hub:
+    """A dataset on the Hugging Face Hub at one revision. Fetching needs the `hub` extra, and never runs a script.
+
+    Args:
+        repo: The owner and the name, such as "allenai/sciq".
+        revision: The full hash of the commit.
+        gated: Whether its terms must be accepted first. The message of a failed download then says how.
+    """
+
     repo: str
     revision: str
     gated: bool = False
@@ -27,34 +34,48 @@ class Hub:
         return f"https://huggingface.co/datasets/{self.repo}/tree/{self.revision}"
 
     def rows(self, split: str, config: str | None = None) -> list[Row]:
-        """Kept as JSON Lines, which needs neither the network nor the datasets library to be read again."""
+        """Return the rows of a split.
+
+        They are kept as JSON Lines, so reading them again needs neither the network nor the `datasets` library.
+
+        Args:
+            split: The split's name, such as "test".
+            config: The configuration's name, if the dataset has several.
+
+        Raises:
+            InputError: The `hub` extra is missing, or a gated dataset could not be fetched.
+            UnavailableError: The download failed.
+        """
         target = self._folder / (config or "default") / f"{split}.jsonl"
         if not target.exists():
             require(f"Fetching {self.repo}", "hub", "datasets")
             import datasets  # type: ignore[import-untyped]
 
-            with self._fetching(target) as draft, draft.open("w", encoding="utf-8") as file:
-                # Streamed, so that the other splits are not downloaded. The cache is an empty one: at an error of the
-                # Hub, the library would take whichever revision its own cache holds.
+            with self._download_to(target) as draft, draft.open("w", encoding="utf-8") as file:
+                # Streaming leaves the other splits alone. The cache is an empty folder, because after an error of the
+                # Hub the library would take whichever revision its cache holds.
                 rows = datasets.load_dataset(
                     self.repo, config, split=split, revision=self.revision, streaming=True, cache_dir=str(draft.parent)
                 )
-                # Images keep their own bytes.
-                for row in rows.decode(False) if rows.features else rows:
+                if rows.features:
+                    # Images keep their original bytes.
+                    rows = rows.decode(False)
+                for row in rows:
                     file.write(json.dumps(row, default=_as_json) + "\n")
         return read_rows(str(target))
 
     def file(self, path: str) -> str:
+        """Fetch one file of the repository unless the data folder has it, and return the path of the local copy."""
         target = self._folder / path
         if not target.exists():
             require(f"Fetching {self.repo}", "hub", "huggingface_hub")
             from huggingface_hub import hf_hub_download
 
-            with self._fetching(target) as draft:
-                got = hf_hub_download(
+            with self._download_to(target) as draft:
+                downloaded = hf_hub_download(
                     self.repo, path, repo_type="dataset", revision=self.revision, local_dir=draft.parent
                 )
-                shutil.move(got, draft)
+                shutil.move(downloaded, draft)
         return str(target)
 
     @property
@@ -62,16 +83,11 @@ class Hub:
         return data_dir() / "huggingface" / self.repo.lstrip("/") / self.revision
 
     @contextlib.contextmanager
-    def _fetching(self, target: Path) -> Iterator[Path]:
-        """The file appears whole or not at all."""
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            scratch = tempfile.TemporaryDirectory(prefix=".", dir=target.parent)
-        except OSError as error:
-            raise InputError(f"Cannot write to {target.parent}: {error.strerror}. Set COMPASS_DATA_DIR.") from None
-        with scratch as folder:
+    def _download_to(self, target: Path) -> Iterator[Path]:
+        """Write `target` atomically, and turn any error of the Hub's libraries into a message with the fix."""
+        with atomic_write(target) as draft:
             try:
-                yield Path(folder, "draft")
+                yield draft
             except Exception as error:
                 problem = redact(f"Cannot fetch {self.repo}: {error}", [os.environ.get("HF_TOKEN", "")])
                 if self.gated:
@@ -82,7 +98,6 @@ class Hub:
                 raise UnavailableError(
                     f"{problem}\nWithout a network, copy {target} from a machine with one."
                 ) from None
-            Path(folder, "draft").replace(target)
 
 
 def _as_json(value: object) -> str:

@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON files that hold a list of objects."""
+"""Parses JSON Lines, and JSON files that hold a table in one of the usual shapes."""
 
 import itertools
 import json
@@ -6,21 +6,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from airflow_compass.datasets.rows import MOST_ROWS, Row, too_many_rows
+from airflow_compass.datasets.files.limits import MAX_NESTING, MAX_ROWS, too_deep, too_many_rows
+from airflow_compass.datasets.files.tables import first_duplicate
+from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
 
-DEEPEST = 100
-
-_BLANKS = re.compile(r"[\s\ufeff]*")
+# Files that were joined may have a byte-order mark in the middle.
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
-def json_rows(text: str, file: str) -> list[Row]:
-    """Endings mislead, so the content decides: one list, or objects one after another."""
-    values = list(itertools.islice(_values(text, file), MOST_ROWS + 1))
-    if len(values) == 1 and (items := _items(values[0][1], file)) is not None:
-        values = [(f"item {number}", item) for number, item in enumerate(items, 1)]
-    if len(values) > MOST_ROWS:
+def parse_json(text: str, file: str) -> list[Row]:
+    """Return the rows of a JSON or JSON Lines file. Endings often mislead, so the content decides which it is."""
+    values = list(itertools.islice(_top_level_values(text, file), MAX_ROWS + 1))
+    if len(values) == 1:
+        [(_, document)] = values
+        items = _unpack_table(document, file)
+        if items is not None:
+            values = [(f"item {number}", item) for number, item in enumerate(items, 1)]
+    if len(values) > MAX_ROWS:
         raise too_many_rows(file)
     rows = []
     for place, value in values:
@@ -30,75 +34,99 @@ def json_rows(text: str, file: str) -> list[Row]:
     return rows
 
 
-def _items(whole: Any, file: str) -> list[Any] | None:
-    """The rows in a file's only value, in the shapes that people and pandas write. None if it is itself a row."""
-    if isinstance(whole, list):
-        return whole
-    if not isinstance(whole, dict) or not whole or not file.lower().removesuffix(".gz").endswith(".json"):
-        return None
-    parts = list(whole.values())
-    if len(lists := [key for key, part in whole.items() if _is_rows(part) and len(part) > 1]) > 1:
-        raise InputError(f"{file}: {lists[0]!r} and {lists[1]!r} both hold rows. Give each a file of its own.")
-    if lists or (len(parts) == 1 and _is_rows(parts[0])):
-        return list(whole[lists[0]] if lists else parts[0])
-    if all(isinstance(part, dict) for part in parts):
-        by_column = not all(map(str.isdigit, whole)) and all(key.isdigit() for part in parts for key in part)
-        numbers = dict.fromkeys(key for part in parts for key in part)
-        return [{name: part.get(key) for name, part in whole.items()} for key in numbers] if by_column else parts
-    if not all(isinstance(part, list) for part in parts):
-        return None
-    try:
-        if whole.keys() - {"index"} == {"columns", "data"}:
-            return [_object(list(zip(whole["columns"], cells, strict=True))) for cells in whole["data"]]
-        return [dict(zip(whole, cells, strict=True)) for cells in zip(*parts, strict=True)]
-    except (ValueError, TypeError):
-        raise InputError(f"{file}: its lists do not make a table. Write one object for each row.") from None
-
-
-def _is_rows(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
-
-
-def _values(text: str, file: str) -> Iterator[tuple[str, Any]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_object, parse_constant=lambda name: None if name == "NaN" else name)
-    start, line = 0, 1
-    while (after_blanks := _skip_blanks(text, start)) < len(text):
-        line += text.count("\n", start, after_blanks)
+def _top_level_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
+    """Yield each value of the text with its place. A value may span several lines."""
+    decoder = json.JSONDecoder(object_pairs_hook=_dict_of_unique_keys, parse_constant=_parse_constant)
+    line = 1
+    start = end = 0
+    while next_value := _NOT_BLANK.search(text, end):
+        line += text.count("\n", start, next_value.start())
+        start = next_value.start()
         try:
-            value, start = decoder.raw_decode(text, after_blanks)
-            if text.count("[", after_blanks, start) + text.count("{", after_blanks, start) > DEEPEST:
-                _check_depth(value, DEEPEST)
-            if _SURROGATE_ESCAPE.search(text, after_blanks, start):
+            value, end = decoder.raw_decode(text, start)
+            # Both checks are slow, so a look at the text decides whether they are needed.
+            if text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING:
+                _check_nesting(value, MAX_NESTING)
+            if _SURROGATE_ESCAPE.search(text, start, end):
                 json.dumps(value, ensure_ascii=False).encode()
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{file}, line {error.lineno}: not valid JSON: {error.msg} (column {error.colno})."
             ) from None
         except RecursionError:
-            raise InputError(f"{file}, line {line}: values are nested more than {DEEPEST} deep.") from None
+            raise too_deep(file, f"line {line}") from None
         except UnicodeEncodeError:
             raise InputError(f"{file}, line {line}: a \\u escape is half of a character. Mend or remove it.") from None
         except ValueError as error:
             raise InputError(f"{file}, line {line}: {error}") from None
         yield f"line {line}", value
-        line += text.count("\n", after_blanks, start)
 
 
-def _skip_blanks(text: str, start: int) -> int:
-    blanks = _BLANKS.match(text, start)
-    return blanks.end() if blanks else start
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
-        keys = [key for key, _ in pairs]
-        raise ValueError(f"the key {max(keys, key=keys.count)!r} appears twice. Keep one.")
+        raise ValueError(f"the key {first_duplicate(key for key, _ in pairs)!r} appears twice. Keep one.")
     return values
 
 
-def _check_depth(value: Any, left: int) -> None:
-    if left < 0:
+def _parse_constant(name: str) -> str | None:
+    """Read NaN as a missing value, and leave Infinity as text."""
+    return None if name == "NaN" else name
+
+
+def _check_nesting(value: Any, levels_left: int) -> None:
+    if levels_left < 0:
         raise RecursionError
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _check_depth(item, left - 1)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            _check_nesting(item, levels_left - 1)
+
+
+def _unpack_table(document: Any, file: str) -> list[Any] | None:
+    """Return the rows in a file's only value, or None if that value is itself a row."""
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict) or not document or not file.lower().removesuffix(".gz").endswith(".json"):
+        return None
+    if wrapped_rows := _rows_under_one_key(document, file):
+        return wrapped_rows
+    if all(isinstance(value, dict) for value in document.values()):
+        return _rows_from_objects(document)
+    if all(isinstance(value, list) for value in document.values()):
+        return _rows_from_lists(document, file)
+    return None
+
+
+def _rows_under_one_key(document: dict[str, Any], file: str) -> list[Any] | None:
+    """Unpack {"version": 2, "data": [row, row]}. Beside other keys, a list of one object is taken for a cell."""
+    min_rows = 1 if len(document) == 1 else 2
+    keys = [key for key, value in document.items() if _is_list_of_objects(value) and len(value) >= min_rows]
+    if len(keys) > 1:
+        raise InputError(f"{file}: {keys[0]!r} and {keys[1]!r} both hold rows. Give each a file of its own.")
+    return document[keys[0]] if keys else None
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
+
+
+def _rows_from_objects(document: dict[str, dict[str, Any]]) -> list[Any]:
+    """Unpack {id: row}, or {column: {row number: cell}} as pandas writes it by default."""
+    inner_keys = dict.fromkeys(key for value in document.values() for key in value)
+    is_by_column = all(key.isdigit() for key in inner_keys) and not all(key.isdigit() for key in document)
+    if not is_by_column:
+        return list(document.values())
+    return [{column: cells.get(number) for column, cells in document.items()} for number in inner_keys]
+
+
+def _rows_from_lists(document: dict[str, list[Any]], file: str) -> list[Any]:
+    """Unpack {column: [cell, cell]}, or {"columns": names, "data": lines} as pandas writes it with orient="split"."""
+    try:
+        if document.keys() - {"index"} == {"columns", "data"}:
+            names = document["columns"]
+            return [_dict_of_unique_keys(list(zip(names, cells, strict=True))) for cells in document["data"]]
+        return [dict(zip(document, cells, strict=True)) for cells in zip(*document.values(), strict=True)]
+    except (ValueError, TypeError):
+        raise InputError(f"{file}: its lists do not make a table. Write one object for each row.") from None

@@ -1,64 +1,85 @@
-"""Parquet files, as the values that JSON has."""
+"""Parses Parquet files into the kinds of value that JSON has."""
 
 import base64
 import datetime
 import math
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from airflow_compass.datasets.files.json_files import DEEPEST
-from airflow_compass.datasets.files.text_files import LARGEST_FILE, too_large
-from airflow_compass.datasets.rows import MOST_ROWS, Row, too_many_rows
+from airflow_compass.datasets.files.limits import (
+    MAX_FILE_BYTES,
+    MAX_NESTING,
+    MAX_ROWS,
+    too_deep,
+    too_large,
+    too_many_rows,
+)
+from airflow_compass.datasets.files.tables import first_duplicate
+from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
 
 
-def parquet_rows(content: bytes, file: str) -> list[Row]:
+def parse_parquet(content: bytes, file: str) -> list[Row]:
+    """Return the rows of a Parquet file that are not blank."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
     rows: list[Row] = []
     try:
         parquet = ParquetFile(pyarrow.BufferReader(content))
-        metadata, fields = parquet.metadata, list(parquet.schema_arrow)
-        if metadata.num_rows > MOST_ROWS:
+        if parquet.metadata.num_rows > MAX_ROWS:
             raise too_many_rows(file)
-        names = [field.name.strip() for field in fields]
-        if twice := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"{file}: two columns are named {twice[0]!r}. Rename one.")
-        size = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
-        if size > LARGEST_FILE:
-            raise too_large(file)
-        size = 0
-        for batch in parquet.iter_batches(batch_size=256, use_threads=False):
-            # A value that repeats is stored once, so the file's own figure may be far too low.
-            if (size := size + batch.nbytes) > LARGEST_FILE:
-                raise too_large(file)
-            for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
-                values = (_plain(cell, field.type, DEEPEST) for cell, field in zip(cells, fields, strict=True))
-                rows.append(Row(dict(zip(names, values, strict=True)), file, f"row {len(rows) + 1}"))
+        names = [name.strip() for name in parquet.schema_arrow.names]
+        if (duplicate := first_duplicate(names)) is not None:
+            raise InputError(f"{file}: two columns are named {duplicate!r}. Rename one.")
+        arrow_types = parquet.schema_arrow.types
+        for cells in _read_cells(parquet, file):
+            values = {
+                name: _to_json_value(cell, arrow_type, MAX_NESTING)
+                for name, cell, arrow_type in zip(names, cells, arrow_types, strict=True)
+            }
+            rows.append(Row(values, file, f"row {len(rows) + 1}"))
     except RecursionError:
-        raise InputError(f"{file}, row {len(rows) + 1}: values are nested more than {DEEPEST} deep.") from None
+        raise too_deep(file, f"row {len(rows) + 1}") from None
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from None
     return [row for row in rows if any(value not in (None, "") for value in row.values.values())]
 
 
-def _plain(value: Any, kind: Any, left: int) -> Any:
-    if left < 0:
+def _read_cells(parquet: Any, file: str) -> Iterator[tuple[Any, ...]]:
+    """Yield the cells of each row, and stop at a file that unpacks to more than the limit."""
+    metadata = parquet.metadata
+    stated_bytes = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
+    if stated_bytes > MAX_FILE_BYTES:
+        raise too_large(file, MAX_FILE_BYTES)
+    # A value that repeats is stored once, so the stated size may be far too low.
+    bytes_read = 0
+    for batch in parquet.iter_batches(batch_size=256, use_threads=False):
+        bytes_read += batch.nbytes
+        if bytes_read > MAX_FILE_BYTES:
+            raise too_large(file, MAX_FILE_BYTES)
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+
+
+def _to_json_value(value: Any, arrow_type: Any, levels_left: int) -> Any:
+    if levels_left < 0:
         raise RecursionError
+    levels_left -= 1
     match value:
         case None | str() | bool() | int():
             return value
         case dict():
-            return {key: _plain(item, kind.field(key).type, left - 1) for key, item in value.items()}
-        case list() if hasattr(kind, "item_type"):
-            return {str(key): _plain(item, kind.item_type, left - 1) for key, item in value}
+            return {key: _to_json_value(item, arrow_type.field(key).type, levels_left) for key, item in value.items()}
+        case list() if hasattr(arrow_type, "item_type"):
+            # Arrow gives a map as a list of pairs.
+            return {str(key): _to_json_value(item, arrow_type.item_type, levels_left) for key, item in value}
         case list():
-            return [_plain(item, kind.value_type, left - 1) for item in value]
+            return [_to_json_value(item, arrow_type.value_type, levels_left) for item in value]
         case float():
-            return _number(value, kind.bit_width)
+            return _convert_float(value, arrow_type.bit_width)
         case bytes():
-            return _text(value)
+            return _convert_bytes(value)
         case Decimal():
             return f"{value:f}"
         case datetime.datetime() if value.time() == datetime.time() and not value.tzinfo:
@@ -66,17 +87,21 @@ def _plain(value: Any, kind: Any, left: int) -> Any:
     return str(value)
 
 
-def _number(value: float, bits: int) -> float | str | None:
-    """pandas writes a missing value as NaN. A 32-bit 0.1 must not become 0.10000000149."""
+def _convert_float(value: float, bits: int) -> float | str | None:
     import numpy
 
-    if not math.isfinite(value):
-        return None if math.isnan(value) else str(value).replace("inf", "Infinity")
-    return float(str({16: numpy.float16, 32: numpy.float32}.get(bits, float)(value)))
+    # pandas writes a missing value as NaN.
+    if math.isnan(value):
+        return None
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    # Printed at its own precision, a 32-bit 0.1 stays 0.1 and does not become 0.10000000149.
+    float_type = {16: numpy.float16, 32: numpy.float32}.get(bits, float)
+    return float(str(float_type(value)))
 
 
-def _text(value: bytes) -> str:
-    """Some writers store text as bytes. Any others, such as an image's, become base64."""
+def _convert_bytes(value: bytes) -> str:
+    """Decode text that a writer stored as bytes. Other bytes, such as an image's, become base64."""
     try:
         return value.decode()
     except UnicodeDecodeError:

@@ -1,86 +1,62 @@
-"""Tables as people and spreadsheets save them. Every cell stays text."""
+"""Turns the lines of a CSV file or a sheet into rows: finds the header, and checks each line against it."""
 
-import contextlib
-import csv
-import io
-import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TextIO
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
-from airflow_compass.datasets.rows import MOST_ROWS, Row, column_key, too_many_rows
+from airflow_compass.datasets.files.limits import MAX_COLUMNS
+from airflow_compass.datasets.rows import Row, column_key
 from airflow_compass.errors import InputError
 
-Line = tuple[int, list[str]]
-"""A row's line number and cells."""
+HEADER_SEARCH_LINES = 20
+"""The header is looked for among this many lines that are not blank."""
 
-LINES_ABOVE_A_HEADER = 20
-LARGEST_CELL = 2**28
-MOST_COLUMNS = 2**14
-
-_DELIMITERS = ",\t;|"
-_TOTAL = re.compile(r"(?:(?:grand )?totals?|sum|summe|合计|总计)[:：]?", re.I)
-_DELIMITER_HINT = re.compile(r'"?sep=(.)"?[,;]*\n', re.I)
+_TOTAL_LABEL = re.compile(r"(?:(?:grand )?totals?|sum|summe|合计|总计)[:：]?", re.I)
+_FIGURE = re.compile(r"[-\d.,%$€ ]+")
 
 
-def delimited_rows(stream: TextIO, file: str, expected: Collection[str] = ()) -> list[Row]:
-    """Line by line: as one text, a file of images would take several times its size."""
-    start = stream.read(100_000)
-    hint = _DELIMITER_HINT.match(start)
-    delimiter = hint[1] if hint else max(_DELIMITERS, key=lambda candidate: _fit(start, candidate, expected))
-
-    def texts() -> Iterator[str]:
-        stream.seek(0)
-        for number, text in enumerate(stream):
-            yield "\n" if hint and not number else text.rstrip("\x1a")
-
-    try:
-        lines = list(_parsed(texts(), file, delimiter))
-    except InputError:
-        # Many programs write TSV without quoting, so that a cell may start with a quotation.
-        if delimiter == "\t":
-            with contextlib.suppress(InputError):
-                lines = list(_parsed(texts(), file, delimiter, quoted=False))
-                if len({len(cells) for _, cells in lines}) == 1 and not any(map(_is_quoted, lines)):
-                    return table_rows(lines, file, expected, delimiter)
-        raise
-    return table_rows(lines, file, expected, delimiter)
-
-
-def delimited_lines(text: str, file: str, delimiter: str = ",") -> Iterator[Line]:
-    """The rows that are not blank."""
-    return _parsed(io.StringIO(text), file, delimiter)
+class TableLine(NamedTuple):
+    number: int
+    cells: list[str]
 
 
 def table_rows(
-    lines: Sequence[Line], file: str, expected: Collection[str], delimiter: str | None, unit: str = "line"
+    lines: Sequence[TableLine], file: str, expected: Collection[str], *, delimiter: str | None, unit: str = "line"
 ) -> list[Row]:
-    """Without a `delimiter` they are a sheet's, whose rows leave out the empty cells at their end."""
+    """Return a row for each line below the header. Every cell stays text.
+
+    Args:
+        lines: The lines that are not blank.
+        file: The file's name, for messages.
+        expected: Names of columns by which the header is recognised.
+        delimiter: The CSV file's delimiter, or None for a sheet, whose lines leave out the empty cells at their end.
+        unit: What messages call a line.
+    """
     if not lines:
         return []
-    top = max(range(min(len(lines), LINES_ABOVE_A_HEADER)), key=lambda index: header_fit(lines[index][1], expected))
-    header_line, header = lines[top][0], [cell.strip() for cell in lines[top][1]]
-    if len(header) > MOST_COLUMNS:
-        raise InputError(f"{file}, {unit} {header_line}: a table has at most {MOST_COLUMNS:,} columns.")
-    names = [name for name in header if name]
-    if len(set(names)) < len(names):
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"{file}, {unit} {header_line}: two columns are named {twice!r}. Rename one.")
-    width = max((position for position, name in enumerate(header, 1) if name), default=0)
+    scores = [header_score(line.cells, expected) for line in lines[:HEADER_SEARCH_LINES]]
+    header_index = scores.index(max(scores))
+    header_number = lines[header_index].number
+    header = _read_header(lines[header_index].cells, f"{file}, {unit} {header_number}")
+    width = len(header)
     rows = []
-    for number, cells in lines[top + 1 :]:
-        stripped = [cell.strip() for cell in cells] + [""] * (width - len(cells)) * (not delimiter)
-        if [cell.lstrip("\ufeff") for cell in stripped[:width]] == header[:width]:
-            raise InputError(f"{file}, {unit} {number}: the header stands here again. Remove this {unit}.")
-        if not delimiter and any(stripped[width:]):
-            raise InputError(f"{file}, {unit} {number}: a cell stands right of the header's end. Name its column.")
-        if len(stripped) < width or any(stripped[width:]):
+    for line in lines[header_index + 1 :]:
+        place = f"{unit} {line.number}"
+        cells = [cell.strip() for cell in line.cells]
+        if delimiter is None:
+            cells += [""] * (width - len(cells))
+        if [cell.lstrip("\ufeff") for cell in cells[:width]] == header:
+            raise InputError(f"{file}, {place}: the header stands here again. Remove this {unit}.")
+        if delimiter is None and any(cells[width:]):
+            raise InputError(f"{file}, {place}: a cell stands right of the header's end. Name its column.")
+        if len(cells) < width or any(cells[width:]):
             raise InputError(
-                f"{file}, line {number}: {len(cells)} cells, but the header on line {header_line} has {width}. "
+                f"{file}, {place}: {len(cells)} cells, but the header on line {header_number} has {width}. "
                 "Give each row all its cells, and put quotes around a cell that holds the delimiter."
             )
-        values = {name: cell for name, cell in zip(header, stripped, strict=False) if name}
-        rows.append(Row(values, file, f"{unit} {number}", delimiter=delimiter))
+        values = {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        rows.append(Row(values, file, place, delimiter=delimiter))
     if len(rows) > 1 and _is_total(rows[-1]):
         raise rows[-1].error(
             "this looks like a row of totals, which is no question. Remove it, or move it up if it is."
@@ -88,48 +64,34 @@ def table_rows(
     return rows
 
 
-def header_fit(cells: Iterable[str], expected: Collection[str]) -> int:
-    """Two known names make a header. More must not count: a question's options may be input, output and label."""
-    return min(2, len({column_key(cell[:200]) for cell in cells} & set(map(column_key, expected))))
+def header_score(cells: Iterable[str], expected: Collection[str]) -> int:
+    """Count the expected names among the cells, up to two.
+
+    More must not count, or a question whose options are "input", "output" and "label" would beat the real header.
+    """
+    cell_keys = {column_key(cell[:200]) for cell in cells}
+    return min(2, len(cell_keys.intersection(map(column_key, expected))))
+
+
+def first_duplicate(names: Iterable[str]) -> str | None:
+    """Return the first name that occurs more than once."""
+    return next((name for name, count in Counter(names).items() if count > 1), None)
+
+
+def _read_header(cells: Sequence[str], where: str) -> list[str]:
+    """Return the names of the columns, up to the last column that has a name."""
+    if len(cells) > MAX_COLUMNS:
+        raise InputError(f"{where}: a table has at most {MAX_COLUMNS:,} columns.")
+    names = [cell.strip() for cell in cells]
+    if duplicate := first_duplicate(name for name in names if name):
+        raise InputError(f"{where}: two columns are named {duplicate!r}. Rename one.")
+    while names and not names[-1]:
+        names.pop()
+    return names
 
 
 def _is_total(row: Row) -> bool:
-    label, *figures = [cell for cell in row.values.values() if cell] or [""]
-    return bool(_TOTAL.fullmatch(label)) and all(re.fullmatch(r"[-\d.,%$€ ]+", figure) for figure in figures)
-
-
-def _parsed(texts: Iterable[str], file: str, delimiter: str, *, quoted: bool = True) -> Iterator[Line]:
-    csv.field_size_limit(LARGEST_CELL)
-    reader = csv.reader(
-        texts,
-        delimiter=delimiter,
-        strict=True,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-    )
-    number = 1
-    try:
-        for count, cells in enumerate(reader):
-            if count > MOST_ROWS:
-                raise too_many_rows(file)
-            if any(cell.strip() for cell in cells):
-                yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise InputError(f"{file}, line {number}: a cell holds over {LARGEST_CELL:,} characters.") from None
-        raise InputError(
-            f'{file}, line {number}: a quoted cell is not closed properly ({error}). Inside quotes, write " as "".'
-        ) from None
-
-
-def _is_quoted(line: Line) -> bool:
-    """Whether a cell looks like the work of a program that does quote."""
-    return any(cell.startswith('"') and (cell.endswith('"') or cell.count('"') % 2) for cell in line[1])
-
-
-def _fit(start: str, delimiter: str, expected: Collection[str]) -> tuple[int, int]:
-    """How well a delimiter explains the first rows: by the names it reveals, then by the header's width."""
-    texts = itertools.islice(filter(str.strip, start.split("\n")), LINES_ABOVE_A_HEADER)
-    lines = [[cell.strip('" ') for cell in text.split(delimiter)] for text in texts]
-    return max((header_fit(cells, expected) for cells in lines), default=0), len(lines[0]) if lines else 0
+    cells = [cell for cell in row.values.values() if cell]
+    if not cells or not _TOTAL_LABEL.fullmatch(cells[0]):
+        return False
+    return all(_FIGURE.fullmatch(cell) for cell in cells[1:])

@@ -1,4 +1,4 @@
-"""Excel workbooks: finding the sheet that holds the table, and its cells as the text that they show."""
+"""Parses Excel workbooks: finds the sheet that holds the table, and reads its cells as the text that they show."""
 
 import io
 import itertools
@@ -9,125 +9,144 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
-from airflow_compass.datasets.files.cells import Flawed, shown
-from airflow_compass.datasets.files.tables import LINES_ABOVE_A_HEADER, Line, header_fit, table_rows
-from airflow_compass.datasets.files.text_files import too_large
+from airflow_compass.datasets.files.cells import FlawedText, cell_text
+from airflow_compass.datasets.files.limits import MAX_WORKBOOK_BYTES, too_large
+from airflow_compass.datasets.files.tables import HEADER_SEARCH_LINES, TableLine, header_score, table_rows
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, abridged, suggest
 
-LARGEST_WORKBOOK = 2**29
-
-_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+# In read-only mode, which takes far less memory, openpyxl tells of neither. So they are looked for in the XML.
+_MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
 _UNCOMPUTED = "is a formula that was never computed. Open the file in a spreadsheet and save it."
 
 
-def workbook_rows(content: bytes, file: str, expected: Collection[str], name: str | None) -> list[Row]:
+def parse_workbook(content: bytes, file: str, expected: Collection[str], sheet_name: str | None) -> list[Row]:
+    """Return the rows of the named sheet, or else of the one visible sheet that has the expected columns."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
             # openpyxl warns of each feature that it would not write back.
             warnings.simplefilter("ignore")
-            if sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename) > LARGEST_WORKBOOK:
-                raise too_large(f"{file}, unpacked,", LARGEST_WORKBOOK)
-            sheets = _sheets(content, computed=True)
-            sheet = _choose(sheets, file, expected, name)
-            source = archive.read(sheet._worksheet_path)
-            formulas = _sheets(content, computed=False)[sheet.title] if _FORMULA.search(source) else None
-            # In read-only mode, openpyxl keeps the styles only of shared strings, and not of those in the sheet itself.
-            styled = _sheets(content, computed=True, read_only=False)[sheet.title] if b"vertAlign" in source else sheet
-            lines = list(_lines(styled, formulas))
-            _fill_merged(lines, [found.decode() for found in _MERGED.findall(source)])
-            pictured = set(_rows_with_pictures(archive, sheet._worksheet_path))
+            unpacked_bytes = sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
+            if unpacked_bytes > MAX_WORKBOOK_BYTES:
+                raise too_large(f"{file}, unpacked,", MAX_WORKBOOK_BYTES)
+            sheets = _load_sheets(content)
+            sheet = _choose_sheet(sheets, file, expected, sheet_name)
+            lines = _read_sheet(sheet, archive.read(sheet._worksheet_path), content)
+            picture_rows = set(_rows_with_pictures(archive, sheet._worksheet_path))
     except InputError:
         raise
     except Exception as error:
         raise InputError(
             f"{file} cannot be read as a workbook ({type(error).__name__}: {error}). Save it again as .xlsx."
         ) from None
-    place = f"sheet {sheet.title!r}, row" if len(sheets) > 1 else "row"
-    rows = table_rows(lines, file, expected, None, place)
-    for row in rows if pictured else ():
-        if int(row.place.rpartition(" ")[2]) in pictured:
+    unit = f"sheet {sheet.title!r}, row" if len(sheets) > 1 else "row"
+    rows = table_rows(lines, file, expected, delimiter=None, unit=unit)
+    picture_places = {f"{unit} {number}" for number in picture_rows}
+    for row in rows:
+        if row.place in picture_places:
             raise row.error(
                 "a picture lies on this row, and the question would be asked without it. "
                 "Save it as a file and name that in a column called image, or remove it."
             )
-    return [_with_flaws(row) for row in rows]
+    return [_record_flaws(row) for row in rows]
 
 
-def _rows_with_pictures(archive: zipfile.ZipFile, sheet_path: str) -> Iterator[int]:
-    """The numbers of the rows on which a picture starts. In read-only mode, openpyxl skips a sheet's drawings."""
-    from openpyxl.packaging.relationship import get_dependents, get_rels_path
-    from openpyxl.xml.constants import REL_NS
-    from openpyxl.xml.functions import fromstring
-
-    relations = get_rels_path(sheet_path)  # type: ignore[no-untyped-call]
-    if relations not in archive.namelist():
-        return
-    for relation in get_dependents(archive, relations).find(f"{REL_NS}/drawing"):
-        for anchor in fromstring(archive.read(relation.target)):
-            row = anchor.findtext("{*}from/{*}row")
-            if row and anchor.find(".//{*}pic") is not None:
-                yield int(row) + 1
-
-
-def _sheets(content: bytes, *, computed: bool, read_only: bool = True) -> dict[str, Any]:
+def _load_sheets(content: bytes, *, formulas: bool = False, read_only: bool = True) -> dict[str, Any]:
+    """Return the sheets by title. Their cells hold the formulas if `formulas` is set, and else the saved results."""
     from openpyxl import load_workbook
 
-    book = load_workbook(io.BytesIO(content), read_only=read_only, data_only=computed, keep_links=False, rich_text=True)
+    book = load_workbook(
+        io.BytesIO(content), read_only=read_only, data_only=not formulas, keep_links=False, rich_text=True
+    )
     sheets: dict[str, Any] = {sheet.title: sheet for sheet in book.worksheets}
-    for sheet in sheets.values() if read_only else ():
-        # Some programs state a wrong size, and openpyxl would read no further.
-        sheet.reset_dimensions()
+    if read_only:
+        for sheet in sheets.values():
+            # Some programs state a wrong size, and openpyxl would read no further.
+            sheet.reset_dimensions()
     return sheets
 
 
-def _choose(sheets: dict[str, Any], file: str, expected: Collection[str], name: str | None) -> Any:
+def _choose_sheet(sheets: dict[str, Any], file: str, expected: Collection[str], name: str | None) -> Any:
     if name is not None:
         if name not in sheets:
             raise InputError(f"{file} has no sheet {name!r}. {suggest(name, sheets)}")
         return sheets[name]
-    fits = {}
+    scores = {}
     for title, sheet in sheets.items():
-        if sheet.sheet_state == "visible" and (top := list(itertools.islice(_lines(sheet), LINES_ABOVE_A_HEADER))):
-            fits[title] = max(header_fit(cells, expected) for _, cells in top)
-    best = [title for title, fit in fits.items() if fit == max(fits.values())]
-    if len(best) > 1:
+        if sheet.sheet_state != "visible":
+            continue
+        if first_lines := list(itertools.islice(_read_lines(sheet), HEADER_SEARCH_LINES)):
+            scores[title] = max(header_score(line.cells, expected) for line in first_lines)
+    if not scores:
+        return next(iter(sheets.values()))
+    best_titles = [title for title, score in scores.items() if score == max(scores.values())]
+    if len(best_titles) > 1:
         raise InputError(
-            f"{file}: the sheets {abridged(map(repr, best))} could each be the dataset. "
-            f"Name one in the spec, such as sheet: {best[0]}"
+            f"{file}: the sheets {abridged(map(repr, best_titles))} could each be the dataset. "
+            f"Name one in the spec, such as sheet: {best_titles[0]}"
         )
-    return sheets[best[0] if best else next(iter(sheets))]
+    return sheets[best_titles[0]]
 
 
-def _lines(sheet: Any, formulas: Any = None) -> Iterator[Line]:
-    """The rows that are not blank."""
-    written = formulas.iter_rows() if formulas else itertools.repeat(())
-    for number, (row, sources) in enumerate(zip(sheet.iter_rows(), written, strict=False), 1):
-        cells = [shown(cell) for cell in row]
-        for position, source in enumerate(sources):
-            if source.data_type == "f" and row[position].value is None and row[position].data_type == "n":
-                cells[position] = Flawed("", f"cell {source.coordinate} {_UNCOMPUTED}")
-        if any(cell.strip() or isinstance(cell, Flawed) for cell in cells):
-            yield number, cells
+def _read_sheet(sheet: Any, sheet_xml: bytes, content: bytes) -> list[TableLine]:
+    """Return a sheet's lines. The workbook is loaded again only for formulas, or for raised or lowered text."""
+    formula_sheet = _load_sheets(content, formulas=True)[sheet.title] if _FORMULA.search(sheet_xml) else None
+    if b"vertAlign" in sheet_xml:
+        # In read-only mode, openpyxl keeps the styles only of shared strings, and not of those in the sheet itself.
+        sheet = _load_sheets(content, read_only=False)[sheet.title]
+    lines = list(_read_lines(sheet, formula_sheet))
+    _fill_merged_cells(lines, [cell_range.decode() for cell_range in _MERGED_RANGE.findall(sheet_xml)])
+    return lines
 
 
-def _fill_merged(lines: list[Line], ranges: list[str]) -> None:
-    """A cell that spans rows, such as a passage with several questions, belongs to each."""
+def _read_lines(sheet: Any, formula_sheet: Any = None) -> Iterator[TableLine]:
+    """Yield the lines that are not blank. `formula_sheet` is the same sheet with formulas in place of results."""
+    formula_rows = formula_sheet.iter_rows() if formula_sheet else itertools.repeat(())
+    for number, (cells, formula_cells) in enumerate(zip(sheet.iter_rows(), formula_rows, strict=False), 1):
+        texts = [cell_text(cell) for cell in cells]
+        for position, formula_cell in enumerate(formula_cells):
+            if formula_cell.data_type == "f" and cells[position].value is None and cells[position].data_type == "n":
+                texts[position] = FlawedText("", f"cell {formula_cell.coordinate} {_UNCOMPUTED}")
+        if any(text.strip() or isinstance(text, FlawedText) for text in texts):
+            yield TableLine(number, texts)
+
+
+def _fill_merged_cells(lines: list[TableLine], cell_ranges: list[str]) -> None:
+    """Copy a cell that spans rows, such as a passage with several questions, into each of those rows."""
     from openpyxl.utils import range_boundaries
 
-    by_number = dict(lines)
-    for area in ranges:
-        column, first, _, last = (bound or 0 for bound in range_boundaries(area))
-        if column <= len(top := by_number.get(first, [])):
-            for number in range(first + 1, min(last, lines[-1][0]) + 1):
-                if (cells := by_number.get(number)) is not None:
-                    cells += [""] * (column - len(cells))
-                    cells[column - 1] = top[column - 1]
+    cells_by_row = dict(lines)
+    for cell_range in cell_ranges:
+        column, first_row, _, last_row = (bound or 0 for bound in range_boundaries(cell_range))
+        top_cells = cells_by_row.get(first_row, [])
+        if column > len(top_cells):
+            continue
+        for number in range(first_row + 1, min(last_row, lines[-1].number) + 1):
+            if cells := cells_by_row.get(number):
+                cells += [""] * (column - len(cells))
+                cells[column - 1] = top_cells[column - 1]
 
 
-def _with_flaws(row: Row) -> Row:
-    flaws = {column: cell.problem for column, cell in row.values.items() if isinstance(cell, Flawed)}
-    return (
-        replace(row, values={column: str(cell) for column, cell in row.values.items()}, flaws=flaws) if flaws else row
-    )
+def _rows_with_pictures(archive: zipfile.ZipFile, sheet_path: str) -> Iterator[int]:
+    """Yield the numbers of the rows on which a picture starts. In read-only mode, openpyxl skips the drawings."""
+    from openpyxl.packaging.relationship import get_dependents, get_rels_path
+    from openpyxl.xml.constants import REL_NS
+    from openpyxl.xml.functions import fromstring
+
+    relations_path = get_rels_path(sheet_path)  # type: ignore[no-untyped-call]
+    if relations_path not in archive.namelist():
+        return
+    for drawing in get_dependents(archive, relations_path).find(f"{REL_NS}/drawing"):
+        for anchor in fromstring(archive.read(drawing.target)):
+            row_index = anchor.findtext("{*}from/{*}row")
+            if row_index and anchor.find(".//{*}pic") is not None:
+                yield int(row_index) + 1
+
+
+def _record_flaws(row: Row) -> Row:
+    """Move the problems of a row's cells into its `flaws`, which leaves plain strings as its values."""
+    flaws = {column: text.problem for column, text in row.values.items() if isinstance(text, FlawedText)}
+    if not flaws:
+        return row
+    return replace(row, values={column: str(text) for column, text in row.values.items()}, flaws=flaws)

@@ -1,0 +1,56 @@
+"""A dataset once it is loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from airflow_compass.datasets.entry import Entry
+from airflow_compass.records import PlannedScorer
+from airflow_compass.spec import DatasetSpec, Generation, Method
+from airflow_compass.store.samples import Samples
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dataset:
+    """A dataset's samples, and how they are asked and scored.
+
+    Attributes:
+        spec: The dataset as the user wrote it.
+        entry: The catalog entry or a bridge's stand-in for one. None for a user's file.
+        method: How a model is asked.
+        scorer: The scorer, pinned to its version.
+        metrics: The names of the scorer's metrics, the primary one first. Empty if only the scores will tell.
+        samples: The samples, subset by subset.
+        notices: What the user should be told about the dataset.
+        subsets: The names of the subsets, or one empty name if there are none.
+        rotations: Under circular evaluation, how often each question is asked.
+        images: The images of the samples, by name.
+        min_tokens: The fewest tokens that a bridge's tool lets a local model write.
+    """
+
+    spec: DatasetSpec
+    entry: Entry | None
+    method: Method
+    scorer: PlannedScorer
+    metrics: tuple[str, ...]
+    samples: Samples
+    notices: list[str]
+    subsets: Sequence[str] = ()
+    rotations: int = 0
+    images: dict[str, bytes] = field(default_factory=dict)
+    min_tokens: int = 0
+
+    @property
+    def subset_max_tokens(self) -> dict[str, int]:
+        """The reply length of each subset, if the entry sets it by subset."""
+        if self.entry is None or not callable(self.entry.max_tokens):
+            return {}
+        return {subset: self.entry.max_tokens(subset) for subset in self.subsets}
+
+    def suggested_generation(self, *, chat: bool) -> Generation:
+        """Return the generation settings that hold where the spec sets none, for a chat model or a base model."""
+        if self.entry:
+            return self.entry.generation(self.subsets, chat=chat)
+        if self.spec.shots and not self.spec.solution and not chat:
+            # A base model goes on to invent the next example, which would begin after a blank line.
+            return Generation(stop=["\n\n"])
+        return Generation()

@@ -1,0 +1,102 @@
+"""Parses CSV and TSV files as people and spreadsheets save them."""
+
+import contextlib
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import TextIO
+
+from airflow_compass.datasets.files.limits import MAX_CELL_CHARACTERS, MAX_ROWS, too_many_rows
+from airflow_compass.datasets.files.tables import HEADER_SEARCH_LINES, TableLine, header_score, table_rows
+from airflow_compass.datasets.rows import Row
+from airflow_compass.errors import InputError
+from airflow_compass.text import DOS_END_OF_FILE
+
+_DELIMITERS = ",\t;|"
+_HEAD_CHARACTERS = 100_000
+# Excel's way to state the delimiter, on the first line.
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;]*\n', re.I)
+
+
+def parse_csv(stream: TextIO, file: str, expected: Collection[str] = ()) -> list[Row]:
+    """Return the rows of a CSV or TSV file.
+
+    It is read line by line, since as one string a file of images would take several times its size.
+    """
+    head = stream.read(_HEAD_CHARACTERS)
+    sep_line = _SEP_LINE.match(head)
+    delimiter = sep_line[1] if sep_line else _detect_delimiter(head, expected)
+
+    def text_lines() -> Iterator[str]:
+        stream.seek(0)
+        if sep_line:
+            stream.readline()
+            # A blank line in its place keeps the line numbers right.
+            yield "\n"
+        for text in stream:
+            yield text.rstrip(DOS_END_OF_FILE)
+
+    try:
+        lines = list(split_cells(text_lines(), file, delimiter))
+    except InputError:
+        # Many programs write TSV without quoting, so a cell may start with a quotation mark that is only text.
+        if delimiter == "\t":
+            with contextlib.suppress(InputError):
+                lines = list(split_cells(text_lines(), file, delimiter, quoted=False))
+                if _is_unquoted_table(lines):
+                    return table_rows(lines, file, expected, delimiter=delimiter)
+        raise
+    return table_rows(lines, file, expected, delimiter=delimiter)
+
+
+def split_cells(
+    text_lines: Iterable[str], file: str, delimiter: str = ",", *, quoted: bool = True
+) -> Iterator[TableLine]:
+    """Yield each record that is not blank, with the number of the line on which it starts."""
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    reader = csv.reader(
+        text_lines,
+        delimiter=delimiter,
+        strict=True,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+    )
+    number = 1
+    try:
+        for count, cells in enumerate(reader):
+            if count > MAX_ROWS:
+                raise too_many_rows(file)
+            if any(map(str.strip, cells)):
+                yield TableLine(number, cells)
+            number = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise InputError(f"{file}, line {number}: a cell holds over {MAX_CELL_CHARACTERS:,} characters.") from None
+        raise InputError(
+            f'{file}, line {number}: a quoted cell is not closed properly ({error}). Inside quotes, write " as "".'
+        ) from None
+
+
+def _detect_delimiter(head: str, expected: Collection[str]) -> str:
+    """Choose the delimiter that reveals the most expected names, and then the one that gives the widest first line."""
+    texts = list(itertools.islice(filter(str.strip, head.split("\n")), HEADER_SEARCH_LINES))
+    if not texts:
+        return _DELIMITERS[0]
+
+    def rank(delimiter: str) -> tuple[int, int]:
+        lines = [[cell.strip('" ') for cell in text.split(delimiter)] for text in texts]
+        return max(header_score(cells, expected) for cells in lines), len(lines[0])
+
+    return max(_DELIMITERS, key=rank)
+
+
+def _is_unquoted_table(lines: list[TableLine]) -> bool:
+    """Tell whether all lines are equally wide, and no cell looks like the work of a program that does quote."""
+    if len({len(line.cells) for line in lines}) != 1:
+        return False
+    return not any(_looks_quoted(cell) for line in lines for cell in line.cells)
+
+
+def _looks_quoted(cell: str) -> bool:
+    return cell.startswith('"') and (cell.endswith('"') or cell.count('"') % 2 == 1)

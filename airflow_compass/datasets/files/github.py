@@ -1,0 +1,98 @@
+"""Files on GitHub, pinned by commit and checksum."""
+
+import urllib.parse
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from airflow_compass.datasets.files.readers import read_rows
+from airflow_compass.datasets.files.sources import data_dir, fetch
+from airflow_compass.datasets.rows import Row
+from airflow_compass.digest import file_sha256
+
+RAW_FILES_URL = "https://raw.githubusercontent.com"
+_CATALOG_CHECKSUMS = Path(__file__).parents[1] / "catalog/checksums"
+
+
+@dataclass(frozen=True)
+class GitHub:
+    """A repository at one commit. Each file is fetched once into the data folder, and checked at every use.
+
+    Args:
+        repo: The owner and the name, such as "openai/human-eval".
+        commit: The full hash of the commit.
+        checksums: The SHA-256 of each path. Those of the built-in entries are in `catalog/checksums`. A file that has
+            none is pinned by the commit alone.
+
+    Example:
+        ```python
+        source = GitHub("my-team/tickets", "<commit>", {"test.jsonl": "<SHA-256>"})
+        rows = source.rows("test.jsonl")
+        ```
+    """
+
+    repo: str
+    commit: str
+    checksums: Mapping[str, str] | None = None
+
+    def __str__(self) -> str:
+        return f"https://github.com/{self.repo}/tree/{self.commit}"
+
+    @cached_property
+    def sha256(self) -> Mapping[str, str]:
+        """The checksum of each path that has one."""
+        if self.checksums is not None:
+            return self.checksums
+        listing = _CATALOG_CHECKSUMS / f"{self.repo.replace('/', '.')}.{self.commit[:7]}.sha256"
+        checksums = {}
+        if listing.exists():
+            for line in listing.read_text(encoding="utf-8").splitlines():
+                checksum, path = line.split("  ", 1)
+                checksums[path] = checksum
+        return checksums
+
+    def names(self, prefix: str, suffix: str) -> list[str]:
+        """Return, sorted, what stands between the prefix and the suffix in the paths that have a checksum."""
+        paths = [path for path in self.sha256 if path.startswith(prefix) and path.endswith(suffix)]
+        return sorted(path.removeprefix(prefix).removesuffix(suffix) for path in paths)
+
+    def rows(self, path: str) -> list[Row]:
+        """Fetch a file as `file` does, and read it as `read_rows` does."""
+        return read_rows(self.file(path))
+
+    def file(self, path: str) -> str:
+        """Fetch a file of the repository unless the data folder has it.
+
+        Args:
+            path: The file's path within the repository.
+
+        Returns:
+            The path of the local copy.
+
+        Raises:
+            InputError: The local copy has another checksum, or the data folder cannot be written.
+            UnavailableError: The download failed.
+        """
+        checksum = self.sha256.get(path)
+        folder = data_dir() / "github"
+        # A copy under the repository's name alone may be of any commit, so only its checksum can vouch for it.
+        unpinned_copy = folder / self.repo / path
+        if checksum and unpinned_copy.exists() and file_sha256(unpinned_copy) == checksum:
+            return str(unpinned_copy)
+        url = f"{RAW_FILES_URL}/{self.repo}/{self.commit}/{urllib.parse.quote(path)}"
+        return str(fetch(url, folder / f"{self.repo}@{self.commit}" / path, checksum))
+
+
+@dataclass(frozen=True)
+class LazyFile:
+    """A path that is fetched when it is first used. It suits images, of which a run with a limit needs few."""
+
+    source: GitHub
+    path: str
+
+    def __fspath__(self) -> str:
+        return self.source.file(self.path)
+
+    def __str__(self) -> str:
+        return f"{self.source}/{self.path}"

@@ -1,0 +1,108 @@
+"""Builds what comes before a question: its system messages, the instruction and the few-shot examples."""
+
+from collections.abc import Sequence
+
+from airflow_compass.datasets.prompts.layout import Layout
+from airflow_compass.datasets.prompts.prompt import question_template
+from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
+from airflow_compass.datasets.prompts.references import AnswerKind
+from airflow_compass.digest import digest
+from airflow_compass.records import Preamble
+from airflow_compass.spec import DatasetSpec
+
+_DEFAULT_INSTRUCTIONS = {
+    "choice": "Reply with the letter of the right option.",
+    "number": 'End your reply with "The answer is" and the number.',
+    "short_text": "Reply with the answer alone.",
+}
+
+
+def choose_instruction(spec: DatasetSpec, layout: Layout, kind: AnswerKind) -> str:
+    """Return the spec's instruction. The default prompt comes with one that suits the kind of answer."""
+    if spec.instruction is not None:
+        return spec.instruction
+    if spec.prompt is not None or layout.messages or spec.uses_likelihoods:
+        return ""
+    return _DEFAULT_INSTRUCTIONS.get(kind, "")
+
+
+def draw_examples(questions: Sequence[Question], seed: int) -> list[Question]:
+    """Return the distinct questions in an order that depends on the seed and their content alone."""
+    ordered = sorted(questions, key=lambda question: digest(seed, question.messages, question.reference))
+    return list({_normal_form(question): question for question in ordered}.values())
+
+
+class PreambleBuilder:
+    """Gives each question of one subset its preamble.
+
+    The questions share their examples, and so a prefix that a backend can reuse. A question that is itself among the
+    examples gets the next candidate in that one's place.
+
+    Args:
+        spec: The dataset's settings.
+        questions: Writes out the examples.
+        instruction: The instruction's template.
+        candidates: The questions that may serve as examples, in order.
+        shots: How many examples each question gets.
+    """
+
+    def __init__(
+        self,
+        spec: DatasetSpec,
+        questions: QuestionBuilder,
+        *,
+        instruction: str,
+        candidates: Sequence[Question],
+        shots: int,
+    ) -> None:
+        self._spec = spec
+        self._questions = questions
+        self._instruction = question_template(instruction, questions.layout)
+        self._shots = shots
+        self._candidates = candidates[: 2 * shots + 1]
+        self._normal_forms = [_normal_form(candidate) for candidate in self._candidates]
+        self._last_words = {normal_form.rpartition(" ")[2] for normal_form in self._normal_forms}
+        self._first_positions = tuple(range(min(shots, len(self._candidates))))
+        self._preambles: dict[tuple[object, ...], Preamble] = {}
+
+    def build(self, question: Question) -> Preamble:
+        """Return the question's preamble. Questions with equal preambles get the same object."""
+        positions = self._example_positions(question)
+        instruction = self._instruction.fill(question.row)
+        key: tuple[object, ...] = (instruction, positions)
+        for message in question.system:
+            key += (message["content"],)
+        preamble = self._preambles.get(key)
+        if preamble is None:
+            preamble = self._preambles[key] = Preamble(
+                system=question.system,
+                instruction=instruction,
+                chat_instruction=self._spec.chat_instruction or "",
+                base_cue=self._spec.base_cue or "",
+                examples=[self._questions.as_example(self._candidates[position]) for position in positions],
+            )
+        return preamble
+
+    def _example_positions(self, question: Question) -> tuple[int, ...]:
+        """Return the positions of the first candidates that are not the question itself."""
+        if not self._shots or not self._may_be_a_candidate(question):
+            return self._first_positions
+        normal_form = _normal_form(question)
+        others = [position for position, candidate in enumerate(self._normal_forms) if candidate != normal_form]
+        return tuple(others[: self._shots])
+
+    def _may_be_a_candidate(self, question: Question) -> bool:
+        """Rule out most multiple-choice questions by their last word, which is far cheaper than their normal form."""
+        if not question.options or self._questions.images.has_images:
+            return True
+        last_word = question.options[-1].rsplit(maxsplit=1)[-1]
+        return last_word.casefold() in self._last_words
+
+
+def _normal_form(question: Question) -> str:
+    """Return a text that is equal for two questions if they differ only in case and spacing."""
+    texts = [message["content"] for message in question.messages]
+    texts += question.options
+    for message in question.messages:
+        texts += message.get("images", ())
+    return " ".join(" ".join(texts).casefold().split())

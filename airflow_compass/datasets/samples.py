@@ -1,0 +1,162 @@
+"""Builds and checks the samples of the splits that share their settings."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from airflow_compass.datasets.files.images import ImageLoader
+from airflow_compass.datasets.prompts.layout import detect_layout
+from airflow_compass.datasets.prompts.preambles import PreambleBuilder, choose_instruction, draw_examples
+from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
+from airflow_compass.datasets.prompts.references import default_scorer, detect_answer_kind
+from airflow_compass.datasets.rows import Row, Split
+from airflow_compass.datasets.selection import select_rows
+from airflow_compass.errors import InputError
+from airflow_compass.fields import as_text
+from airflow_compass.records import Sample
+from airflow_compass.scoring import open_scorer, plan_scorer
+from airflow_compass.scoring.turns import at_turns
+from airflow_compass.spec import DatasetSpec, Method
+
+
+class SampleBuilder:
+    """Works out what a spec leaves open, checks that the parts fit together, and then builds the samples.
+
+    Args:
+        spec: The settings that hold for all the splits.
+        splits: The rows, subset by subset.
+        seed: The seed for drawn samples, drawn examples and shuffled options.
+        images: Collects the images of the samples.
+
+    Attributes:
+        method: How a model is asked.
+        planned_scorer: The spec's scorer, or else the one that suits the references.
+    """
+
+    def __init__(self, spec: DatasetSpec, splits: Sequence[Split], *, seed: int, images: ImageLoader) -> None:
+        self._where = f"Dataset {spec.name!r}"
+        self._splits = splits
+        self._seed = seed
+        self._images = images
+
+        rows = [row for split in splits for row in split.rows]
+        named_scorer = plan_scorer(spec.scorer, self._where) if spec.scorer else None
+        self._layout = detect_layout(spec, rows, needs_options=bool(named_scorer and named_scorer.traits.picks_option))
+        answer_kind = detect_answer_kind(self._layout, rows)
+        self.planned_scorer = named_scorer or plan_scorer(default_scorer(self._layout, answer_kind, rows), self._where)
+        self._scorer = open_scorer(self.planned_scorer)
+
+        self.method: Method = spec.method or ("gen" if "gen" in self._scorer.methods else self._scorer.methods[0])
+        self._spec = spec = spec.model_copy(update={"method": self.method})
+        self._instruction = choose_instruction(spec, self._layout, answer_kind)
+        self._questions = QuestionBuilder(spec, self._layout, seed=seed, images=images, examples=splits[0].examples)
+        self._check_scorer_fits()
+        self._id_column = self._layout.columns.require(spec.id, "id") if spec.id else None
+
+    @property
+    def notices(self) -> list[str]:
+        """What the user should be told about how the rows are asked."""
+        notices = []
+        if self._questions.appends_options:
+            notices.append(f"{self._where}: its prompt shows no options, so they are listed after it.")
+        if self._layout.has_rotations and not self._scorer.traits.rotates_options:
+            notices.append(f"{self._where}: its scorer is not circular, so only each question's first row is asked.")
+        return notices
+
+    def build(self) -> Iterator[Sample]:
+        """Yield the samples, subset by subset."""
+        if self._spec.path:
+            # The subsets of one file write their references in one notation, so all its rows decide which that is.
+            questions = self._questions.build([row for split in self._splits for row in split.rows])
+            for split in self._splits:
+                yield from self._build_split(split, itertools.islice(questions, len(split.rows)))
+        else:
+            for split in self._splits:
+                yield from self._build_split(split, self._questions.build(split.rows))
+
+    def _check_scorer_fits(self) -> None:
+        spec, scorer = self._spec, self._scorer
+        if self.method not in scorer.methods:
+            hint = " Comparing options needs choices and the choice scorer." if spec.uses_likelihoods else ""
+            raise InputError(
+                f"{self._where}: the {self.planned_scorer.name} scorer cannot score the method {self.method}. "
+                f"Use method: {scorer.methods[0]}.{hint}"
+            )
+        if scorer.traits.rotates_options and (spec.repeats > 1 or (spec.continuation and spec.uses_likelihoods)):
+            raise InputError(
+                f"{self._where}: circular evaluation goes with neither repeats nor a continuation. Remove one."
+            )
+        if scorer.needs_reference or (spec.shots and not spec.solution):
+            self._layout.require_answer()
+
+    def _build_split(self, split: Split, questions: Iterable[Question]) -> Iterator[Sample]:
+        shots = self._count_shots(split)
+        if not shots:
+            candidates = []
+        elif split.examples is not None:
+            candidates = list(self._questions.build(split.examples))
+            self._require_examples(split, shots, available=len(candidates))
+        else:
+            questions = list(questions)
+            candidates = draw_examples(questions, self._seed)
+            # A question cannot be its own example.
+            self._require_examples(split, shots, available=len(candidates) - 1)
+        preambles = PreambleBuilder(
+            self._spec, self._questions, instruction=self._instruction, candidates=candidates, shots=shots
+        )
+        contents = map(self._questions.question_cells, split.rows)
+        selected = select_rows(self._spec, contents, row_count=len(split.rows), seed=self._seed)
+        rows_by_id: dict[str, Row] = {}
+        # The rows that are left out become questions too, so that a flaw in them is found.
+        for index, question in enumerate(questions):
+            if index not in selected:
+                continue
+            sample = Sample(
+                subset=split.subset,
+                index=index,
+                id=_read_unique_id(question.row, self._id_column, rows_by_id) if self._id_column else None,
+                preamble=preambles.build(question),
+                question=self._images.resolve(question.messages),
+                later_turns=list(map(self._images.resolve, question.later_turns)),
+                choices=question.options,
+                continuations=self._questions.continuations(question),
+                contexts=self._questions.contexts(question),
+                rotations=self._questions.rotations(question) if self._scorer.traits.rotates_options else [],
+                reference=question.reference,
+                row=self._questions.cells_for_scorer(question) if self._scorer.reads_row else {},
+            )
+            self._check_scorable(sample, question.row)
+            yield sample
+
+    def _count_shots(self, split: Split) -> int:
+        """Return the spec's `shots`. Without that, a file of examples is used whole."""
+        if self._spec.shots is not None:
+            return self._spec.shots
+        return len(split.examples or ()) if self._spec.examples else 0
+
+    def _require_examples(self, split: Split, shots: int, *, available: int) -> None:
+        if available < shots:
+            source = f"the subset {split.subset!r}" if split.subset else "it"
+            raise InputError(f"{self._where}: shots is {shots}, but {source} has only {available} examples.")
+
+    def _check_scorable(self, sample: Sample, row: Row) -> None:
+        needs_reference = self._scorer.needs_reference
+        turns = at_turns(sample) if sample.later_turns else [sample]
+        last_reference = turns[-1].reference
+        if needs_reference and (last_reference == [] or not as_text(last_reference).strip()):
+            raise row.error("the answer is empty. Fill it in, or remove the row.")
+        for turn in turns:
+            if needs_reference and turn.reference is None:
+                # Such a turn is asked, but not scored.
+                continue
+            if objection := self._scorer.objection(turn):
+                raise row.error(f"{objection}.")
+
+
+def _read_unique_id(row: Row, column: str, rows_by_id: dict[str, Row]) -> str:
+    """Return the row's id, and add the row to those seen so far."""
+    row_id = row.text(column).strip()
+    if not row_id or row_id in rows_by_id:
+        problem = f"is also that of {rows_by_id[row_id].place}" if row_id else "is empty"
+        raise row.error(f"the id {row_id!r} {problem}. Give each row an id of its own.")
+    rows_by_id[row_id] = row
+    return row_id
