@@ -14,13 +14,14 @@ class Metric(Record):
 
     Example:
         ```python
-        Metric(name="word_error_rate", higher_is_better=False, total="ratio")
+        Metric(name="missed_keywords", higher_is_better=False, total="ratio")
         ```
 
     Attributes:
         name: The name under which summaries show it and gates refer to it.
         higher_is_better: Whether a rise is an improvement. Regression gates and rankings follow it.
-        bounded: Whether the total lies from 0 to 100. An unbounded metric cannot be part of a group.
+        bounded: Whether the total lies from 0 to 100, as all but perplexity and bits per byte do. An unbounded metric
+            cannot be part of a group.
         total: How a dataset's score is made from its samples. `mean` is the mean of their values. `ratio` is the sum
             of what they earned over the sum of their weights, which the scorer gives in `Score.counts`. The others
             are the corpus formulas of those names, also made from sums of `Score.counts`.
@@ -34,9 +35,12 @@ class Metric(Record):
     total: Total = "mean"
 
     @model_validator(mode="after")
-    def _require_bounded_mean(self) -> Self:
-        if self.total == "mean" and not self.bounded:
-            raise ValueError("a mean of values from 0 to 1 is always bounded")
+    def _check_scale(self) -> Self:
+        is_loss = self.total in ("perplexity", "bits_per_byte")
+        if is_loss and (self.bounded or self.higher_is_better):
+            raise ValueError(f"a total of {self.total} needs bounded=False and higher_is_better=False")
+        if not is_loss and not self.bounded:
+            raise ValueError(f"a total of {self.total} lies from 0 to 100, so it is always bounded")
         return self
 
 

@@ -15,22 +15,27 @@ class Judgment(Record):
     """A judge's answer to one question about a reply."""
 
     key: str
-    """Of the request. Samples with the same one were judged together."""
+    """The key of the judge's request. Samples with the same key shared one call."""
     verdict: str | None
+    """The grade, rating or preference that was read from the judge's reply. None if the judgment failed."""
     reasoning: str = ""
     error: str | None = None
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     seconds: float | None = None
     run: str | None = None
+    """The run that paid for it."""
 
 
 class Verdict(Record):
+    """The stored result of scoring one reply."""
+
     name: SampleName
     status: Status
     scores: dict[str, float] = Field(default_factory=dict)
-    """By metric, from 0 to 1, the primary one first. Empty for an unanswered sample, which earns 0 in each."""
+    """Each metric's value from 0 to 1, the primary one first. Empty for an unanswered sample, which earns 0 in each."""
     extracted: str | None = None
+    """The answer that was read from the reply."""
     cut_off: bool = False
     dropped_examples: int = 0
     error: str | None = None
@@ -44,6 +49,8 @@ class Verdict(Record):
 
 
 class ScoreRow(Record):
+    """One model's score in one metric, on a dataset, a subset or a group."""
+
     model: str
     fingerprint: str
     chat: bool | None
@@ -55,36 +62,42 @@ class ScoreRow(Record):
     primary: bool
     higher_is_better: bool = True
     score: float | None
+    """None where replies are missing, or more have failed than `allow_failed` permits."""
     low: float | None
+    """The lower end of the 95% interval."""
     high: float | None
+    """The upper end of the 95% interval."""
     samples: int
     repeats: int
     unanswered: int
     cut_off: int
     failed: int
     missing: int
-    """Neither scored nor known to have failed: their shard did not get that far."""
+    """Replies that are neither scored nor known to have failed, since their shard did not get that far."""
     shortened: int
-    """Asked with fewer examples than planned, to fit the model's window."""
+    """Replies to prompts with fewer examples than planned, to fit the model's window."""
     flagged: bool
-    """Published under `allow_failed`, although samples failed."""
+    """Whether the score is published under `allow_failed`, although samples failed."""
     if_failed_wrong: float | None
     if_failed_right: float | None
     standard_error: float | None = None
-    """Where the score is a plain mean of two or more questions."""
+    """Given where the score is a plain mean of two or more questions."""
     group: bool = False
-    """`dataset` names a group, and the score is the weighted mean of its datasets' primary scores."""
+    """Whether `dataset` names a group, whose score is the weighted mean of its datasets' primary scores."""
 
 
 class ShardProblem(Record):
+    """A shard that is not done, and why."""
+
     shard: str
     label: str
     problem: str
     optional: bool = False
+    """Whether its model is optional, so that the run can do without it."""
 
 
 class Usage(Record):
-    """One model's. Tokens and cost are those of the replies that this run paid for."""
+    """What one model or the judge used. Tokens and cost are those of the replies that this run paid for."""
 
     model: str
     replies: int
@@ -98,7 +111,7 @@ class Usage(Record):
 
 
 class CascadeStatistics(Record):
-    """For one model on one dataset, under OpenCompass's names. The rules are the steps that call no judge."""
+    """What a cascade's steps accepted, under OpenCompass's names. The rules are the steps that call no judge."""
 
     model: str
     dataset: str
@@ -115,6 +128,8 @@ class CascadeStatistics(Record):
 
 
 class Summary(Record):
+    """A run's scores, usage and problems, as `summary.json` holds them."""
+
     format: int = FORMAT
     run: str
     name: str

@@ -1,53 +1,74 @@
 """Each question's share in a score: values whose mean is the score, and which a paired test can compare."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from statistics import fmean
 
 from airflow_compass.records import PlannedDataset, ScoreRow, Verdict
+from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.pooled import pooled_value
 from airflow_compass.stats.repeats import estimators
 
 Question = tuple[str | None, int]
-"""Subset and index. Equal protocols hold the same content at each of these."""
+"""A question's subset and index. Datasets with equal protocols hold the same content at each of these."""
 Answers = Mapping[Question, Sequence[Verdict]]
-"""A question's repeats stay together, since they are not independent."""
+"""The verdicts on each question. Its repeats stay together, since they are not independent."""
 
 
 def is_pooled(answers: Answers, metric: str) -> bool:
-    return any(metric in verdict.counts for repeats in answers.values() for verdict in repeats)
+    """Whether the metric is computed from sums over the samples, as BLEU is, and is no plain mean."""
+    return any(metric in verdict.counts for verdict in _all_verdicts(answers))
 
 
 def earned(answers: Answers, row: ScoreRow, dataset: PlannedDataset, *, if_failed: int) -> dict[Question, float]:
-    """What each question's replies earned, from 0 to 1."""
-    scored = next((verdict.scores for repeats in answers.values() for verdict in repeats if verdict.scores), {})
-    if row.metric not in scored and (estimate := estimators(row.repeats, dataset.k).get(row.metric)):
-        right = ("correct", "failed") if if_failed else ("correct",)
-        return {key: estimate(row.repeats, sum(one.status in right for one in own)) for key, own in answers.items()}
-    metric = row.metric if row.metric in scored else next(iter(scored), "")
-    return {
-        question: fmean(if_failed if one.status == "failed" else one.scores.get(metric, 0.0) for one in repeats)
-        for question, repeats in answers.items()
-    }
+    """Return what each question earned in the row's metric, from 0 to 1. A failed reply earns `if_failed`, 0 or 1."""
+    scorer_metrics = next((list(verdict.scores) for verdict in _all_verdicts(answers) if verdict.scores), [])
+    metric = row.metric
+    if metric not in scorer_metrics:
+        if estimator := estimators(row.repeats, dataset.k).get(metric):
+            right_statuses = ("correct", "failed") if if_failed else ("correct",)
+            return {
+                question: estimator(row.repeats, sum(verdict.status in right_statuses for verdict in verdicts))
+                for question, verdicts in answers.items()
+            }
+        # What is left is avg@n, which is another name for the primary metric.
+        metric = scorer_metrics[0] if scorer_metrics else ""
+
+    def value(verdict: Verdict) -> float:
+        return if_failed if verdict.status == "failed" else verdict.scores.get(metric, 0.0)
+
+    return {question: fmean(map(value, verdicts)) for question, verdicts in answers.items()}
 
 
 def pseudo_values(answers: Answers, metric: str, dataset: PlannedDataset) -> dict[Question, float] | None:
-    """The jackknife's, for a metric of sums such as BLEU, in hundreds of points. None if a sample failed."""
-    if any(one.status == "failed" or metric not in one.counts for repeats in answers.values() for one in repeats):
+    """Return the jackknife's pseudo-values for a pooled metric, in hundreds of points, or None if a sample failed."""
+    if any(verdict.status == "failed" or metric not in verdict.counts for verdict in _all_verdicts(answers)):
         return None
     values: dict[Question, float] = {}
-    for _, part in groupby(answers, key=lambda question: question[0] if dataset.average == "subsets" else None):
-        counts = {question: _summed([one.counts[metric] for one in answers[question]]) for question in part}
-        totals, others = _summed(list(counts.values())), len(counts) - 1
-        without = {
-            question: pooled_value(metric, [a - b for a, b in zip(totals, own, strict=True)]) if others else 0.0
-            for question, own in counts.items()
+    # Where the score is a mean of subsets, each subset is pooled by itself.
+    for _, questions in groupby(answers, key=lambda question: question[0] if dataset.average == "subsets" else None):
+        counts = {
+            question: _column_sums(verdict.counts[metric] for verdict in answers[question]) for question in questions
         }
-        score, centre = pooled_value(metric, totals), fmean(without.values())
-        values |= {question: (score + others * (centre - value)) / 100 for question, value in without.items()}
+        values |= _jackknife(dataset.metric(metric), counts)
     return values
 
 
-def _summed(counts: Sequence[Sequence[float]]) -> list[float]:
+def _jackknife(metric: Metric, counts: Mapping[Question, Sequence[float]]) -> dict[Question, float]:
+    """Value each question by how the score changes without it. The values are centred on the score."""
+    totals, others = _column_sums(counts.values()), len(counts) - 1
+    score_without = {}
+    for question, question_counts in counts.items():
+        rest = [total - count for total, count in zip(totals, question_counts, strict=True)]
+        score_without[question] = pooled_value(metric, rest) if others else 0.0
+    score, centre = pooled_value(metric, totals), fmean(score_without.values())
+    return {question: (score + others * (centre - value)) / 100 for question, value in score_without.items()}
+
+
+def _all_verdicts(answers: Answers) -> Iterator[Verdict]:
+    return chain.from_iterable(answers.values())
+
+
+def _column_sums(counts: Iterable[Sequence[float]]) -> list[float]:
     return [math.fsum(column) for column in zip(*counts, strict=True)]

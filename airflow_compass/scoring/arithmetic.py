@@ -6,15 +6,15 @@ import re
 from fractions import Fraction
 
 from airflow_compass.records import Sample
-from airflow_compass.scoring import prose
+from airflow_compass.scoring.answers.expressions import extract_arithmetic
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy
-from airflow_compass.scoring.stated import bare, stated_answer
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
-_SIGNS = {r"\\times|\\cdot|[×x]": "*", r"\\div|÷": "/", "−": "-", r"\\left|\\right": ""}
 
 
 class ArithmeticScorer(Scorer):
+    """Works the reply's expression out in exact fractions."""
+
     reads_row = True
 
     def objection(self, sample: Sample) -> str | None:
@@ -24,23 +24,25 @@ class ArithmeticScorer(Scorer):
         return None
 
     def score(self, attempt: Attempt) -> Score:
-        text = prose.own_part(attempt.reply.text).strip()
-        expression = bare((stated_answer(text) or bare(text.rpartition("\n")[2])).partition("=")[0])
-        for sign, plain in _SIGNS.items():
-            expression = re.sub(sign, plain, expression)
-        if not re.fullmatch(r"[\d\s()+*/-]{1,200}", expression):
+        expression = extract_arithmetic(attempt.reply.text)
+        if expression is None:
             return Score()
-        used, given = (sorted(re.findall(r"\d+", str(own))) for own in (expression, attempt.sample.row["numbers"]))
+        if _sorted_numbers(expression) != _sorted_numbers(str(attempt.sample.row["numbers"])):
+            return accuracy(expression, correct=False)
         try:
-            value = _value(ast.parse(expression.strip(), mode="eval").body)
+            value = _evaluate(ast.parse(expression.strip(), mode="eval").body)
         except (SyntaxError, ValueError, ZeroDivisionError):
             value = None
-        return accuracy(expression, correct=used == given and value == Fraction(attempt.sample.reference))
+        return accuracy(expression, correct=value == Fraction(attempt.sample.reference))
 
 
-def _value(node: ast.expr) -> Fraction:
+def _sorted_numbers(text: str) -> list[str]:
+    return sorted(re.findall(r"\d+", text))
+
+
+def _evaluate(node: ast.expr) -> Fraction:
     if isinstance(node, ast.Constant) and isinstance(node.value, int):
         return Fraction(node.value)
     if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
-        return Fraction(_OPERATORS[type(node.op)](_value(node.left), _value(node.right)))
-    raise ValueError
+        return Fraction(_OPERATORS[type(node.op)](_evaluate(node.left), _evaluate(node.right)))
+    raise ValueError("Only whole numbers and the four operations are allowed.")

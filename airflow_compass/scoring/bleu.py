@@ -8,9 +8,11 @@ from sacrebleu.metrics.chrf import CHRF
 
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
-from airflow_compass.scoring.base import Attempt, Score, Scorer, references
-from airflow_compass.scoring.words import is_chinese
+from airflow_compass.scoring.answers.words import is_chinese
+from airflow_compass.scoring.base import Attempt, Counts, Score, Scorer, references
 from airflow_compass.spec import Section
+
+_ALL_REFERENCES = "bleu_all_references"
 
 
 class BleuSettings(Section):
@@ -21,19 +23,24 @@ class BleuSettings(Section):
 
 
 class BleuScorer(Scorer):
+    """Counts each reply's n-grams, from whose sums the corpus scores are made."""
+
     Settings = BleuSettings
+    settings: BleuSettings
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
         self.declared_metrics = (Metric(name="bleu", total="bleu"), Metric(name="chrf", total="chrf"))
-        if self.settings.first_reference:
-            self.declared_metrics += (Metric(name="bleu_all_references", total="bleu"),)
         bleu = BLEU(tokenize=self.settings.tokenize, effective_order=True)
-        self._measures: dict[str, Any] = {name: CHRF() if name == "chrf" else bleu for name in self.metrics}
+        self._measures: dict[str, Any] = {"bleu": bleu, "chrf": CHRF()}
+        if self.settings.first_reference:
+            self.declared_metrics += (Metric(name=_ALL_REFERENCES, total="bleu"),)
+            self._measures[_ALL_REFERENCES] = bleu
 
     def objection(self, sample: Sample) -> str | None:
-        unspaced = self.settings.tokenize == "13a" and is_chinese(str(references(sample)[0]))
-        return "the reference is Chinese, so set scorer: {bleu: {tokenize: zh}}" if unspaced else None
+        if self.settings.tokenize == "13a" and is_chinese(str(references(sample)[0])):
+            return "the reference is Chinese, so set scorer: {bleu: {tokenize: zh}}"
+        return None
 
     def score(self, attempt: Attempt) -> Score:
         text = " ".join(attempt.reply.text.split())
@@ -44,19 +51,21 @@ class BleuScorer(Scorer):
         }
         return Score(text, values, graded=True, counts=counts)
 
-    def counts_without_answer(self, sample: Sample) -> dict[str, list[float]]:
+    def counts_without_answer(self, sample: Sample) -> Counts:
         return self._counts("", sample)
 
-    def _counts(self, text: str, sample: Sample) -> dict[str, list[float]]:
-        every = [[str(reference)] for reference in references(sample)]
-        own = every[:1] if self.settings.first_reference else every
-        # sacreBLEU has no public way to a sentence's statistics; its own significance tests take this one.
-        return {
-            name: measure._extract_corpus_statistics([text], every if name.endswith("references") else own)[0]
-            for name, measure in self._measures.items()
-        }
+    def _counts(self, text: str, sample: Sample) -> Counts:
+        all_references = [[str(reference)] for reference in references(sample)]
+        counts = {}
+        for name, measure in self._measures.items():
+            first_only = self.settings.first_reference and name != _ALL_REFERENCES
+            compared = all_references[:1] if first_only else all_references
+            # sacreBLEU has no public way to a sentence's statistics; its own significance tests take this one.
+            [counts[name]] = measure._extract_corpus_statistics([text], compared)
+        return counts
 
 
-def corpus_score(metric: str, totals: Sequence[float]) -> float:
-    measure = CHRF() if metric == "chrf" else BLEU()
-    return min(float(measure._compute_score_from_stats([round(total) for total in totals]).score), 100.0)
+def corpus_score(metric: Metric, sums: Sequence[float]) -> float:
+    """Return corpus BLEU or chrF, from 0 to 100, given the sums of the samples' counts."""
+    measure = CHRF() if metric.total == "chrf" else BLEU()
+    return min(float(measure._compute_score_from_stats([round(total) for total in sums]).score), 100.0)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring import open_scorer
-from airflow_compass.scoring.base import Attempt, Score, Scorer
+from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
+from airflow_compass.scoring.registry import open_scorer
 from airflow_compass.spec import Section
 
 
@@ -15,39 +15,40 @@ class BySubsetSettings(Section):
     scorers: dict[str, PlannedScorer]
 
 
-class BySubsetScorer(Scorer):
+class BySubsetScorer(BatchScorer):
     """Scorers with the same metrics keep them. Otherwise each gives its primary one, as `score`."""
 
     Settings = BySubsetSettings
+    settings: BySubsetSettings
     traits = ScorerTraits(per_subset=True)
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self._scorers = {subset: open_scorer(own) for subset, own in self.settings.scorers.items()}
-        kinds = {scorer.declared_metrics for scorer in self._scorers.values()}
-        self._alike = len(kinds) == 1
-        self.declared_metrics = kinds.pop() if self._alike else (Metric(name="score"),)
+        self._scorers: dict[str | None, Scorer] = {
+            subset: open_scorer(scorer) for subset, scorer in self.settings.scorers.items()
+        }
+        declarations = {scorer.declared_metrics for scorer in self.parts()}
+        self._share_metrics = len(declarations) == 1
+        self.declared_metrics = declarations.pop() if self._share_metrics else (Metric(name="score"),)
         self.needs_reference = all(scorer.needs_reference for scorer in self.parts())
 
     def parts(self) -> Sequence[Scorer]:
         return list(self._scorers.values())
 
     def require_tools(self, samples: Sequence[Sample]) -> None:
-        for subset, own in itertools.groupby(samples, key=lambda sample: sample.subset):
-            self._scorers[subset].require_tools(list(own))
+        for subset, subset_samples in itertools.groupby(samples, key=lambda sample: sample.subset):
+            self._scorers[subset].require_tools(list(subset_samples))
 
-    def counts_without_answer(self, sample: Sample) -> dict[str, list[float]]:
-        return self._scorers[sample.subset].counts_without_answer(sample) if self._alike else {}
+    def counts_without_answer(self, sample: Sample) -> Counts:
+        return self._scorers[sample.subset].counts_without_answer(sample) if self._share_metrics else {}
 
     def right_reply(self, sample: Sample) -> str | None:
         return self._scorers[sample.subset].right_reply(sample)
 
-    def score(self, attempt: Attempt) -> Score:
-        return next(self.score_all([attempt]))
-
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
-        for subset, own in itertools.groupby(attempts, key=lambda attempt: attempt.sample.subset):
-            for score in self._scorers[subset].score_all(own):
-                if score.values and not self._alike:
-                    score = replace(score, values={"score": next(iter(score.values.values()))}, counts={})
-                yield score
+        for subset, subset_attempts in itertools.groupby(attempts, key=lambda attempt: attempt.sample.subset):
+            for score in self._scorers[subset].score_all(subset_attempts):
+                if score.values and not self._share_metrics:
+                    yield replace(score, values={"score": score.primary}, counts={})
+                else:
+                    yield score

@@ -1,13 +1,15 @@
 """Scorers in order. A reply is right if any of them gives it full marks."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from pydantic import Field, field_validator
 
+from airflow_compass.errors import InputError
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring import open_scorer
-from airflow_compass.scoring.base import Attempt, Score, Scorer
+from airflow_compass.scoring.base import Attempt, BatchScorer, Score, Scorer
+from airflow_compass.scoring.registry import open_scorer, plan_scorer
 from airflow_compass.spec import Section
 
 
@@ -18,15 +20,20 @@ class CascadeSettings(Section):
 
     @field_validator("steps")
     @classmethod
-    def _accept_or_not(cls, steps: list[PlannedScorer]) -> list[PlannedScorer]:
+    def _require_usable_steps(cls, steps: list[PlannedScorer]) -> list[PlannedScorer]:
         for step in steps:
             if not step.traits.can_be_step:
                 raise ValueError(f"{step.name} does not accept or reject one reply by itself, so it cannot be a step")
+            if step.metrics and not step.metrics[0].higher_is_better:
+                raise ValueError(f"lower is better for {step.name}, so full marks from it cannot accept a reply")
         return steps
 
 
-class CascadeScorer(Scorer):
+class CascadeScorer(BatchScorer):
+    """Hands each step the replies that no earlier one has accepted."""
+
     Settings = CascadeSettings
+    settings: CascadeSettings
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
@@ -35,11 +42,26 @@ class CascadeScorer(Scorer):
         self.reads_row = any(step.reads_row for step in self._steps)
         self.needs_reference = any(step.needs_reference for step in self._steps)
 
+    @classmethod
+    def expand_settings(cls, settings: Any, where: str) -> dict[str, Any]:
+        """Take a bare list as the steps, and plan each step."""
+        if not isinstance(settings, dict):
+            settings = {"steps": settings}
+        steps = settings.get("steps")
+        if not isinstance(steps, list) or not all(isinstance(step, str | dict) for step in steps):
+            raise InputError(
+                f"{where}: write a cascade as {{cascade: [math, judge]}}, or as {{cascade: {{steps: [...]}}}}."
+            )
+        return {**settings, "steps": [plan_scorer(step, where) for step in steps]}
+
     def parts(self) -> Sequence[Scorer]:
         return self._steps
 
     def objection(self, sample: Sample) -> str | None:
-        return next(filter(None, (step.objection(sample) for step in self._steps)), None)
+        for step in self._steps:
+            if objection := step.objection(sample):
+                return objection
+        return None
 
     def require_tools(self, samples: Sequence[Sample]) -> None:
         for step in self._steps:
@@ -48,32 +70,34 @@ class CascadeScorer(Scorer):
     def right_reply(self, sample: Sample) -> str | None:
         return self._steps[0].right_reply(sample)
 
-    def score(self, attempt: Attempt) -> Score:
-        return next(self.score_all([attempt]))
-
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         attempts = list(attempts)
-        seen: list[list[Score]] = [[] for _ in attempts]
+        step_scores: list[list[Score]] = [[] for _ in attempts]
         for step in self._steps:
-            open_ = [at for at, scores in enumerate(seen) if not any(map(self._settles, scores))]
-            for at, score in zip(open_, step.score_all([attempts[at] for at in open_]), strict=True):
-                seen[at].append(score)
-        return map(self._combined, seen)
+            unsettled = [index for index, scores in enumerate(step_scores) if not any(map(self._settles, scores))]
+            for index, score in zip(unsettled, step.score_all([attempts[index] for index in unsettled]), strict=True):
+                step_scores[index].append(score)
+        return map(self._combine, step_scores)
 
     def _settles(self, score: Score) -> bool:
+        """Whether the later steps need not see a reply that got this score."""
         return score.error is not None or (_accepts(score) and not self.settings.parallel)
 
-    def _combined(self, scores: list[Score]) -> Score:
+    def _combine(self, scores: Sequence[Score]) -> Score:
+        """Make one score of those that the steps gave a reply."""
         judgments = [judgment for score in scores for judgment in score.judgments]
         if scores[-1].error is not None:
             return Score(error=scores[-1].error, judgments=judgments)
         accepted = [_accepts(score) for score in scores]
+        skipped = [None] * (len(self._steps) - len(scores))
+        is_answered = any(score.values for score in scores)
+        first_note = next((score.note for score in scores if score.note), None)
         return Score(
             extracted=next((score.extracted for score in scores if score.extracted is not None), None),
-            values={"accuracy": float(any(accepted))} if any(score.values for score in scores) else {},
-            note=None if any(accepted) else next(filter(None, (score.note for score in scores)), None),
+            values={"accuracy": float(any(accepted))} if is_answered else {},
+            note=None if any(accepted) else first_note,
             judgments=judgments,
-            steps=[[*accepted, *[None] * (len(self._steps) - len(scores))]],
+            steps=[[*accepted, *skipped]],
         )
 
 

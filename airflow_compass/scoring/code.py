@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import get_args
 
 from pydantic import Field
@@ -11,9 +12,11 @@ from airflow_compass.errors import CompassError
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.sandbox import Language, Limits, Program, require_sandbox, run_program
-from airflow_compass.scoring.base import Attempt, Score, Scorer, references
-from airflow_compass.scoring.programs import program_for
+from airflow_compass.scoring.answers.programs import Solution, extract_solution
+from airflow_compass.scoring.base import Attempt, BatchScorer, Score, references
 from airflow_compass.spec import Section
+
+PASSED = "pass@1"
 
 _MOST_AT_ONCE = 8
 
@@ -24,9 +27,12 @@ class CodeSettings(Section):
     memory_mb: int = Field(1024, ge=256)
 
 
-class CodeScorer(Scorer):
+class CodeScorer(BatchScorer):
+    """Runs the replies' programs side by side. Equal programs run once."""
+
     Settings = CodeSettings
-    declared_metrics = (Metric(name="pass@1"),)
+    settings: CodeSettings
+    declared_metrics = (Metric(name=PASSED),)
     reads_row = True
     needs_reference = False
 
@@ -42,38 +48,38 @@ class CodeScorer(Scorer):
     def right_reply(self, sample: Sample) -> str | None:
         return sample.row.get("canonical_solution")
 
-    def prepare(self, attempt: Attempt) -> tuple[str, Program] | Score:
-        """What was read from the reply and the program that judges it, or the score if none need run."""
-        return program_for(attempt.reply.text, attempt.sample.row, _tests(attempt.sample)) or Score()
-
-    def score(self, attempt: Attempt) -> Score:
-        return next(self.score_all([attempt]))
+    def prepare(self, attempt: Attempt) -> Solution | Score:
+        """Return the solution to run, or the score if it is settled without running anything."""
+        return extract_solution(attempt.reply.text, attempt.sample.row, _tests(attempt.sample)) or Score()
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         prepared = [self.prepare(attempt) for attempt in attempts]
-        programs = list(dict.fromkeys(own[1] for own in prepared if isinstance(own, tuple)))
+        programs = list(dict.fromkeys(item.program for item in prepared if isinstance(item, Solution)))
+        scores = self._run_all(programs)
+        for item in prepared:
+            if isinstance(item, Score):
+                yield item
+            else:
+                score = scores[item.program]
+                yield score if score.error is not None else replace(score, extracted=item.code)
+
+    def _run_all(self, programs: Sequence[Program]) -> dict[Program, Score]:
         try:
             for language in dict.fromkeys(program.language for program in programs):
                 require_sandbox(language)
         except CompassError as error:
-            outcomes: dict[Program, CompassError | str | None] = dict.fromkeys(programs, error)
-        else:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-            with ThreadPoolExecutor(min(cores, _MOST_AT_ONCE)) as pool:
-                outcomes = dict(zip(programs, pool.map(self._run, programs), strict=True))
-        for own in prepared:
-            if isinstance(own, Score):
-                yield own
-            elif isinstance(outcome := outcomes[own[1]], CompassError):
-                yield Score(error=str(outcome))
-            else:
-                yield Score(own[0], {"pass@1": float(outcome is None)}, note=outcome)
+            return dict.fromkeys(programs, Score(error=str(error)))
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+        with ThreadPoolExecutor(min(cores, _MOST_AT_ONCE)) as pool:
+            return dict(zip(programs, pool.map(self._run, programs), strict=True))
 
-    def _run(self, program: Program) -> CompassError | str | None:
+    def _run(self, program: Program) -> Score:
+        limits = Limits(seconds=self.settings.timeout, memory=self.settings.memory_mb * 2**20)
         try:
-            return run_program(program, Limits(seconds=self.settings.timeout, memory=self.settings.memory_mb * 2**20))
+            problem = run_program(program, limits)
         except CompassError as error:
-            return error
+            return Score(error=str(error))
+        return Score(values={PASSED: float(problem is None)}, note=problem)
 
 
 def _language(sample: Sample) -> Language:
@@ -81,5 +87,6 @@ def _language(sample: Sample) -> Language:
 
 
 def _tests(sample: Sample) -> str:
-    tests = sample.row.get("test") or sample.row.get("tests") or sample.row.get("test_list") or references(sample)
-    return tests if isinstance(tests, str) else "\n".join(own for own in tests if isinstance(own, str))
+    columns = (sample.row.get(name) for name in ("test", "tests", "test_list"))
+    tests = next(filter(None, columns), references(sample))
+    return tests if isinstance(tests, str) else "\n".join(test for test in tests if isinstance(test, str))

@@ -2,19 +2,22 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from typing import Literal
 
 from airflow_compass.records import LETTERS, Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring import prose
+from airflow_compass.scoring.answers import prose
+from airflow_compass.scoring.answers.choices import extract_choice
+from airflow_compass.scoring.answers.stated import stated_answer, strip_markup
+from airflow_compass.scoring.answers.words import split_words, without_punctuation
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
-from airflow_compass.scoring.choice import extract_choice
-from airflow_compass.scoring.stated import bare, stated_answer
-from airflow_compass.scoring.words import split_words, without_punctuation
 from airflow_compass.spec import Section
 
 _OPTION = re.compile(r"\(([A-Z])\)")
 _LISTED_OPTION = re.compile(r"^\(([A-Z])\) *(.*)$", re.M)
+# Any punctuation but a number's sign, decimal point and thousands separator.
+_WORD_BREAK = re.compile(r"[^\w\s.,-]|[.,-](?!\w)|(?<=\D)[.,]|(?<=\w)-")
 
 
 class ExactSettings(Section):
@@ -25,7 +28,10 @@ class ExactSettings(Section):
 
 
 class ExactScorer(Scorer):
+    """Compares text with the reference, character by character."""
+
     Settings = ExactSettings
+    settings: ExactSettings
     traits = ScorerTraits(quick=True, matches_text=True)
 
     def right_reply(self, sample: Sample) -> str:
@@ -33,32 +39,48 @@ class ExactScorer(Scorer):
         return f"So the answer is {reference}." if self.settings.read == "stated" else reference
 
     def score(self, attempt: Attempt) -> Score:
-        answer, accepted = attempt.reply.text.strip(), [str(reference) for reference in references(attempt.sample)]
+        accepted = [str(reference) for reference in references(attempt.sample)]
         if self.settings.read == "stated":
-            return self._stated(attempt, accepted)
+            return self._score_stated_answer(attempt, accepted)
+        reply = attempt.reply.text.strip()
         if self.settings.read == "anywhere":
-            words = self._spaced(prose.own_part(answer))
-            return accuracy(answer, correct=any(own.strip() and own in words for own in map(self._spaced, accepted)))
-        return accuracy(answer, correct=self._normal(answer) in map(self._normal, accepted))
+            return accuracy(reply, correct=self._contains_any(reply, accepted))
+        return accuracy(reply, correct=self._normalise(reply) in map(self._normalise, accepted))
 
-    def _stated(self, attempt: Attempt, accepted: list[str]) -> Score:
+    def _score_stated_answer(self, attempt: Attempt, accepted: Sequence[str]) -> Score:
         answer = prose.final_answer(attempt.reply.text, stated_answer)
-        if answer and (option := _OPTION.fullmatch(accepted[0])):
-            listed = dict(_LISTED_OPTION.findall(attempt.sample.question[-1]["content"]))
-            choices = [listed.get(letter) or f"option {letter}" for letter in LETTERS]
-            letter = extract_choice(f"The answer is {answer}", choices)
-            return accuracy(letter and f"({letter})", correct=letter == option[1])
-        return accuracy(answer, correct=self._tight(answer or "") in (self._tight(bare(own)) for own in accepted))
+        if not answer:
+            return Score()
+        if _OPTION.fullmatch(accepted[0]):
+            option = _named_option(answer, question=attempt.sample.question[-1]["content"])
+            return accuracy(option, correct=option == accepted[0])
+        accepted = [self._normalise_spacing(strip_markup(reference)) for reference in accepted]
+        return accuracy(answer, correct=self._normalise_spacing(answer) in accepted)
 
-    def _tight(self, text: str) -> str:
-        return " ".join(self._normal(text).replace(", ", ",").split())
+    def _contains_any(self, reply: str, accepted: Sequence[str]) -> bool:
+        words = self._spaced_words(prose.before_next_question(reply))
+        return any(phrase.strip() and phrase in words for phrase in map(self._spaced_words, accepted))
 
-    def _spaced(self, text: str) -> str:
-        words = split_words(re.sub(r"[^\w\s.,-]|[.,-](?!\w)|(?<=\D)[.,]|(?<=\w)-", " ", text))
-        return f" {self._normal(' '.join(words))} "
+    def _spaced_words(self, text: str) -> str:
+        """Put one space around each word, so that a search for a phrase finds only whole words."""
+        words = split_words(_WORD_BREAK.sub(" ", text))
+        return f" {self._normalise(' '.join(words))} "
 
-    def _normal(self, text: str) -> str:
+    def _normalise_spacing(self, text: str) -> str:
+        return " ".join(self._normalise(text).replace(", ", ",").split())
+
+    def _normalise(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text).replace("\r\n", "\n")
         if self.settings.ignore_punctuation:
             text = without_punctuation(text)
-        return (text.casefold() if self.settings.ignore_case else text).strip()
+        if self.settings.ignore_case:
+            text = text.casefold()
+        return text.strip()
+
+
+def _named_option(answer: str, question: str) -> str | None:
+    """Return the option, as "(B)", that an answer names by letter or by text, where the question lists them so."""
+    listed = dict(_LISTED_OPTION.findall(question))
+    choices = [listed.get(letter) or f"option {letter}" for letter in LETTERS]
+    letter = extract_choice(f"The answer is {answer}", choices)
+    return f"({letter})" if letter else None

@@ -1,17 +1,15 @@
 """Predicting a run of the function f in the row's `code`: its `output`, or an `input` that leads to it."""
 
 import ast
-import re
-import warnings
+import contextlib
 from typing import Literal
 
 from airflow_compass.records import Sample
 from airflow_compass.sandbox import Program
+from airflow_compass.scoring.answers.predictions import extract_prediction
+from airflow_compass.scoring.answers.programs import Solution
 from airflow_compass.scoring.base import Attempt, Score
-from airflow_compass.scoring.code import CodeScorer, CodeSettings
-from airflow_compass.scoring.stated import last_statement
-
-_LONGEST = 5000
+from airflow_compass.scoring.code import PASSED, CodeScorer, CodeSettings
 
 
 class ExecutionSettings(CodeSettings):
@@ -19,53 +17,35 @@ class ExecutionSettings(CodeSettings):
 
 
 class ExecutionScorer(CodeScorer):
+    """Checks a prediction by running it in the sandbox, unless it is a literal that can simply be compared."""
+
     Settings = ExecutionSettings
+    settings: ExecutionSettings
 
     def objection(self, sample: Sample) -> str | None:
-        lacking = {"code", "input", "output"} - sample.row.keys()
-        return f"the execution scorer needs the column {min(lacking)!r}" if lacking else None
+        missing = {"code", "input", "output"} - sample.row.keys()
+        return f"the execution scorer needs the column {min(missing)!r}" if missing else None
 
     def right_reply(self, sample: Sample) -> str:
         return f"assert f({sample.row['input']}) == {sample.row['output']}"
 
-    def prepare(self, attempt: Attempt) -> tuple[str, Program] | Score:
-        row, wants_output = attempt.sample.row, self.settings.predict == "output"
-        expression = _expression(attempt.reply.text, wants_output=wants_output)
-        if expression is None:
+    def prepare(self, attempt: Attempt) -> Solution | Score:
+        row, of_output = attempt.sample.row, self.settings.predict == "output"
+        prediction = extract_prediction(attempt.reply.text, of_output=of_output)
+        if prediction is None:
             return Score()
-        answer = ast.unparse(expression)
-        calls = [node for node in ast.walk(expression) if isinstance(node, ast.Call) and ast.unparse(node.func) == "f"]
-        # Calling f would compute the output, and naming the output would skip the input.
-        if bool(calls) if wants_output else expression not in calls:
-            return Score(answer, {"pass@1": 0.0})
-        if wants_output:
-            try:
-                return Score(answer, {"pass@1": float(ast.literal_eval(expression) == ast.literal_eval(row["output"]))})
-            except (ValueError, TypeError, SyntaxError):
-                pass
-        return answer, Program("python", (row["code"], f"assert ({row['output']}) == ({answer})"))
+        answer = ast.unparse(prediction)
+        if of_output:
+            # Calling f would compute the output in place of predicting it.
+            if any(map(_is_call_of_f, ast.walk(prediction))):
+                return Score(answer, {PASSED: 0.0})
+            with contextlib.suppress(ValueError, TypeError, SyntaxError):
+                return Score(answer, {PASSED: float(ast.literal_eval(prediction) == ast.literal_eval(row["output"]))})
+        elif not _is_call_of_f(prediction):
+            # Naming the output would pass without giving any input.
+            return Score(answer, {PASSED: 0.0})
+        return Solution(answer, Program("python", (row["code"], f"assert ({row['output']}) == ({answer})")))
 
 
-def _expression(reply: str, *, wants_output: bool) -> ast.expr | None:
-    tagged = re.findall(r"\[ANSWER\](.*?)(?:\[/ANSWER\]|\Z)", reply, re.S)
-    text = (tagged[-1] if tagged else reply.partition("[/ANSWER]")[0]).strip()
-    asserted = re.findall(r"\bassert (f\(.*)", text)
-    stated = last_statement(text)
-    lines = [line for line in text.split("\n") if line.strip() and not line.startswith("```")]
-    for candidate in (*asserted[-1:], *(stated or ())[1:], "\n".join(lines), *lines[:1]):
-        node = _parsed(candidate.strip().strip("`")) or _parsed(candidate.strip("`*. "))
-        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq) and isinstance(node.left, ast.Call):
-            return node.comparators[0] if wants_output else node.left
-        if node:
-            return node
-    return None
-
-
-def _parsed(text: str) -> ast.expr | None:
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            node = ast.parse(text[:_LONGEST], mode="eval").body
-            ast.unparse(node)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
-    return node
+def _is_call_of_f(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) == "f"

@@ -1,20 +1,16 @@
 """Short answers: the overlap of words and exact match, normalised as SQuAD does, against the best reference."""
 
 import re
-import string
 from collections import Counter
 from collections.abc import Sequence
 
 from airflow_compass.records import PlannedScorer
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring import prose
+from airflow_compass.scoring.answers.stated import short_answer
+from airflow_compass.scoring.answers.words import normal_words
 from airflow_compass.scoring.base import Attempt, Score, Scorer, references
-from airflow_compass.scoring.words import split_words
 from airflow_compass.spec import Section
 
-_PUNCTUATION = str.maketrans("", "", string.punctuation + "，。、；：？！（）《》〈〉「」『』【】…·～«»¿¡।؟،")
-_ARTICLE = re.compile(r"\b(?:a|an|the)\b")
-_LEAD = re.compile(r"^[\s*#]*(?:(?:the )?(?:final )?answer(?: is\b[*:]*|\**:)|答案(?:是|为)?[:：]|答案[是为])", re.I)
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
@@ -26,7 +22,10 @@ class F1Settings(Section):
 
 
 class F1Scorer(Scorer):
+    """Reports the F1 of the answer's words, and whether they match exactly."""
+
     Settings = F1Settings
+    settings: F1Settings
     traits = ScorerTraits(quick=True)
 
     def __init__(self, planned: PlannedScorer) -> None:
@@ -35,37 +34,38 @@ class F1Scorer(Scorer):
         self.declared_metrics = tuple(Metric(name=name) for name in names)
 
     def score(self, attempt: Attempt) -> Score:
-        answer = _LEAD.sub("", prose.own_part(attempt.reply.text)).strip()
+        answer = short_answer(attempt.reply.text)
+        accepted = [str(reference) for reference in references(attempt.sample)]
         split = _words_and_numbers if self.settings.numbers else normal_words
-        words, accepted = split(answer), [split(str(reference)) for reference in references(attempt.sample)]
+        words, accepted_words = split(answer), [split(reference) for reference in accepted]
         # A reference such as "A+" has no words left, and must not be met by just any wordless reply.
-        exact = (
-            words in accepted
-            if words
-            else answer.casefold() in (str(own).casefold() for own in references(attempt.sample))
-        )
+        is_exact = words in accepted_words if words else answer.casefold() in map(str.casefold, accepted)
         if self.settings.numbers:
-            accepted = [own for own in accepted if not _numbers(own) or _numbers(own) & _numbers(words)]
-        values = {"exact_match": float(exact), "f1": max([float(exact), *(overlap(words, own) for own in accepted)])}
-        return Score(answer, {name: values[name] for name in self.metrics or ()}, graded=not self.settings.exact_first)
+            accepted_words = [reference for reference in accepted_words if _numbers_agree(words, reference)]
+        best_f1 = max((word_f1(words, reference) for reference in accepted_words), default=0.0)
+        values = {"exact_match": float(is_exact), "f1": 1.0 if is_exact else best_f1}
+        return Score(answer, {name: values[name] for name in self.metrics}, graded=not self.settings.exact_first)
 
 
-def normal_words(text: str) -> list[str]:
-    return split_words(_ARTICLE.sub(" ", text.lower().translate(_PUNCTUATION)))
-
-
-def overlap(words: Sequence[str], reference: Sequence[str]) -> float:
+def word_f1(words: Sequence[str], reference: Sequence[str]) -> float:
+    """Return the harmonic mean of the words' precision and recall."""
     shared = (Counter(words) & Counter(reference)).total()
     return 2 * shared / (len(words) + len(reference)) if shared else 0.0
 
 
 def _words_and_numbers(text: str) -> list[str]:
+    """Split into normal words, but write each number in one form, so that 1,200 equals 1200.0."""
     words = []
     for part in re.split(r"\s+|(?<=\w)-", text):
         number = part.strip("*$%()").rstrip(".,%*").replace(",", "")
-        words += [repr(float(number))] if _NUMBER.fullmatch(number) else normal_words(part)
+        if _NUMBER.fullmatch(number):
+            words.append(repr(float(number)))
+        else:
+            words += normal_words(part)
     return words
 
 
-def _numbers(words: Sequence[str]) -> set[str]:
-    return set(filter(_NUMBER.fullmatch, words))
+def _numbers_agree(words: Sequence[str], reference: Sequence[str]) -> bool:
+    """Whether the words hold one of the reference's numbers, if it has any."""
+    numbers = set(filter(_NUMBER.fullmatch, reference))
+    return not numbers or not numbers.isdisjoint(words)

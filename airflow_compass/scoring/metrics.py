@@ -1,60 +1,82 @@
-"""Which way each metric runs, and whether its scale has an end."""
+"""A dataset's metrics as the stages need them: what its scorer declares, with what the spec adds."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
-from airflow_compass.datasets import Dataset
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.records import PlannedDataset, Reply
-from airflow_compass.scoring import Attempt, open_scorer
+from airflow_compass.records import PlannedDataset, PlannedScorer, Reply, Sample
+from airflow_compass.scoring.base import Attempt
 from airflow_compass.scoring.function import DEFAULT_METRIC
-from airflow_compass.scoring.pooled import UNBOUNDED, without_turn
+from airflow_compass.scoring.registry import open_scorer
 from airflow_compass.scoring.turns import at_turns
+from airflow_compass.spec import DatasetSpec
 from airflow_compass.stats.repeats import estimators
 
 
+class LoadedDataset(Protocol):
+    """The parts of a dataset that `plan` has loaded which bear on its metrics."""
+
+    @property
+    def spec(self) -> DatasetSpec: ...
+
+    @property
+    def scorer(self) -> PlannedScorer: ...
+
+    @property
+    def samples(self) -> Sequence[Sample]: ...
+
+
 def is_unbounded(dataset: PlannedDataset, metric: str) -> bool:
-    """A user's metric runs from 0 to 100, whatever it is called."""
+    """Whether the metric's scale has no end. That of a user's function runs from 0 to 100, whatever it is called."""
     return not dataset.metric(metric).bounded
 
 
 def repeat_metrics(dataset: PlannedDataset) -> list[str]:
-    """The metrics that are made from the primary one's repeats."""
-    return [f"avg@{dataset.repeats}", *estimators(dataset.repeats, dataset.k)] if dataset.repeats > 1 else []
+    """Return the names of the metrics that are made from the primary one's repeats, such as pass@8."""
+    if dataset.repeats == 1:
+        return []
+    return [f"avg@{dataset.repeats}", *estimators(dataset.repeats, dataset.k)]
 
 
 def higher_is_better(dataset: PlannedDataset, metric: str, primary: str) -> bool | None:
-    """None for a key of a user's dict of which the spec says nothing."""
+    """Return the metric's direction: the spec's, or else the scorer's.
+
+    A metric of the repeats follows the primary metric, and one of a turn follows that of the whole conversation.
+    The direction is None, for unknown, for a key of a user's dict of which the spec says nothing.
+    """
     if metric in dataset.directions:
         return dataset.directions[metric]
     if metric != primary and metric in repeat_metrics(dataset):
         return higher_is_better(dataset, primary, primary)
-    if dataset.scorer.turns > 1 and without_turn(metric) != metric:
-        return higher_is_better(dataset, without_turn(metric), primary)
+    if dataset.without_turn(metric) != metric:
+        return higher_is_better(dataset, dataset.without_turn(metric), primary)
     if dataset.scorer.is_users:
         return True if metric == DEFAULT_METRIC and not dataset.directions else None
     return dataset.metric(metric).higher_is_better
 
 
 def direction_advice(dataset: str, metric: str) -> str:
+    """Return the sentence that tells a user how to give a metric its direction."""
     entry = f"metrics: {{{metric}: {{higher_is_better: true}}}}"
     return f"Add {entry} to the dataset {dataset!r}, or false if lower is better."
 
 
-def tried_metrics(dataset: Dataset) -> list[str]:
-    """The metrics of a user's scorer, found by giving it a sample's reference as the reply. Empty if that fails."""
+def tried_metrics(dataset: LoadedDataset) -> list[str]:
+    """Learn the metrics of a user's function by giving it a sample's reference as the reply. Empty if that fails."""
     scorer = open_scorer(dataset.scorer.model_copy(update={"turns": 1}))
     sample = at_turns(dataset.samples[0])[-1]
     return list(scorer.score(Attempt(sample, Reply(text=scorer.right_reply(sample) or ""))).values)
 
 
-def declared_directions(dataset: Dataset, metrics: Sequence[str]) -> dict[str, bool]:
-    """The spec's `metrics`, checked against those that the scorer is known to give."""
+def declared_directions(dataset: LoadedDataset, metrics: Sequence[str]) -> dict[str, bool]:
+    """Return the directions in the spec's `metrics`, checked against those that the scorer is known to give."""
     where = f"Dataset {dataset.spec.name!r}, metrics"
-    directions = {name: given.higher_is_better for name, given in dataset.spec.metrics.items()}
-    for name, higher in directions.items():
+    directions = {name: metric.higher_is_better for name, metric in dataset.spec.metrics.items()}
+    unbounded = [metric.name for metric in dataset.scorer.metrics if not metric.bounded]
+    for name, is_higher_better in directions.items():
         if metrics and name not in metrics:
             raise InputError(f"{where}: its scorer gives no metric {name!r}. {suggest(name, metrics)}")
-        if higher and name in UNBOUNDED and not dataset.scorer.is_users:
+        if is_higher_better and name in unbounded:
             raise InputError(f"{where}: a lower {name} is always better. Remove it.")
     if directions and dataset.scorer.is_users and dataset.scorer.turns > 1:
         # In a conversation only the first metric is kept, under the default name.

@@ -1,17 +1,14 @@
-"""How well a model predicts given text: all of it, or its last words."""
+"""Perplexity: how well a model predicts a whole text."""
 
 import math
-import re
 
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring import prose
-from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
-from airflow_compass.scoring.words import without_punctuation
+from airflow_compass.scoring.base import Attempt, Score, Scorer
 
 
 class PerplexityScorer(Scorer):
-    """A sample's scores are the geometric-mean probability of a token and of a byte, which lie from 0 to 1."""
+    """Sums the loss. A sample's values are the geometric-mean probability of a token and of a byte, from 0 to 1."""
 
     declared_metrics = (
         Metric(name="perplexity", higher_is_better=False, bounded=False, total="perplexity"),
@@ -26,29 +23,10 @@ class PerplexityScorer(Scorer):
 
     def score(self, attempt: Attempt) -> Score:
         [text] = attempt.reply.options
-        loss, size = -text.logprob * text.tokens, len(str(attempt.reply.prompt).encode())
-        counts = {"perplexity": [loss, text.tokens], "bits_per_byte": [loss, size]}
+        loss = -text.logprob * text.tokens
+        lengths = {"perplexity": text.tokens, "bits_per_byte": len(str(attempt.reply.prompt).encode())}
         return Score(
-            values={name: math.exp(-loss / own[1]) for name, own in counts.items()}, graded=True, counts=counts
+            values={name: math.exp(-loss / length) for name, length in lengths.items()},
+            graded=True,
+            counts={name: [loss, length] for name, length in lengths.items()},
         )
-
-
-class NextWordsScorer(Scorer):
-    """Right if the reference is what the model would write next."""
-
-    traits = ScorerTraits(needs_greedy=True)
-    methods = ("gen", "loglikelihood")
-
-    def score(self, attempt: Attempt) -> Score:
-        if not attempt.reply.options:
-            expected = _words(str(references(attempt.sample)[0]))
-            written = _words(prose.plain(attempt.reply.text))[: len(expected)]
-            return accuracy(" ".join(written) or None, correct=written == expected)
-        [option] = attempt.reply.options
-        if option.greedy is None:
-            return Score(error="The backend did not say whether the continuation is the greedy one.")
-        return Score(values={"accuracy": float(option.greedy)})
-
-
-def _words(text: str) -> list[str]:
-    return without_punctuation(re.sub(r"['’]s\b|[-—\n]", " ", text)).split()

@@ -1,27 +1,24 @@
 """Metrics that are computed from sums over samples, and so are exact however the samples were sharded."""
 
 import math
-import re
 from collections.abc import Sequence
 
-UNBOUNDED = ("perplexity", "bits_per_byte")
-"""Lower is better, and the scale has no end."""
+from airflow_compass.records.scorers import Metric
 
+# Beyond this, the exponential overflows.
 _LARGEST_LOSS = 700
 
 
-def without_turn(metric: str) -> str:
-    """The scorer's own name for a metric of one turn: bleu for turn_2_bleu."""
-    return re.sub(r"^turn_\d+_", "", metric)
-
-
-def pooled_value(metric: str, totals: Sequence[float]) -> float:
-    metric = without_turn(metric)
-    if metric.startswith(("bleu", "chrf")):
+def pooled_value(metric: Metric, sums: Sequence[float]) -> float:
+    """Return the metric's score, given the sums of the samples' counts."""
+    if metric.total in ("bleu", "chrf"):
+        # sacreBLEU is slow to import.
         from airflow_compass.scoring.bleu import corpus_score
 
-        return corpus_score(metric, totals)
-    ratio = totals[0] / totals[1] if totals[1] else 0.0
-    if metric == "perplexity":
+        return corpus_score(metric, sums)
+    ratio = sums[0] / sums[1] if sums[1] else 0.0
+    if metric.total == "perplexity":
         return math.exp(min(ratio, _LARGEST_LOSS))
-    return ratio / math.log(2) if metric == "bits_per_byte" else 100 * ratio
+    if metric.total == "bits_per_byte":
+        return ratio / math.log(2)
+    return 100 * ratio

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_compass.scoring.choice import extract_choice
-from airflow_compass.scoring.number import extract_number, parse_number
+from airflow_compass.scoring.answers.choices import extract_choice
+from airflow_compass.scoring.answers.numbers import extract_number, parse_number
 
 LINES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/answers.jsonl").read_text().splitlines()]
 CITIES = ["Sydney", "Canberra", "Perth", "New Melbourne"]

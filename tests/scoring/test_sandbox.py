@@ -114,6 +114,6 @@ def test_without_a_sandbox_plan_refuses_unless_the_user_opts_in(quiz, monkeypatc
 
 def test_a_broken_sandbox_is_a_failure_and_no_wrong_answer(quiz, monkeypatch):
     monkeypatch.setattr("airflow_compass.scoring.code.require_sandbox", lambda language: None)
-    monkeypatch.setattr(sandbox, "_readable", lambda: ["/a/folder/that/is/gone"])
+    monkeypatch.setattr(sandbox, "_readable_paths", lambda: ["/a/folder/that/is/gone"])
     result = quiz()
     assert (result.status, result.row()["failed"], result.row()["score"]) == (1, 1, None)

@@ -16,7 +16,7 @@ def _compare(count: int, relation: str, limit: int) -> bool:
 
 
 @cache
-def _detectors() -> Any:
+def _detector_factory() -> Any:
     from langdetect import PROFILES_DIRECTORY, DetectorFactory  # type: ignore[import-untyped]
 
     factory = DetectorFactory()
@@ -26,10 +26,10 @@ def _detectors() -> Any:
     return factory
 
 
-def _is_in(text: str, language: str) -> bool:
+def _is_in_language(text: str, language: str) -> bool:
     from langdetect import LangDetectException
 
-    detector = _detectors().create()
+    detector = _detector_factory().create()
     detector.append(text)
     try:
         return bool(detector.detect() == language)
@@ -38,27 +38,29 @@ def _is_in(text: str, language: str) -> bool:
         return True
 
 
-def _sentences(text: str, num_sentences: int, relation: str) -> bool:
+def _has_sentences(text: str, num_sentences: int, relation: str) -> bool:
     ends = [
         end.end()
         for end in _SENTENCE_END.finditer(text)
         if end[0] != "." or not _ABBREVIATION.search(text, max(end.start() - 12, 0), end.start())
     ]
-    return _compare(len(ends) + bool(text[ends[-1] if ends else 0 :].strip()), relation, num_sentences)
+    unfinished = text[ends[-1] :] if ends else text
+    count = len(ends) + 1 if unfinished.strip() else len(ends)
+    return _compare(count, relation, num_sentences)
 
 
-def _parts(text: str, divider: str) -> list[str]:
-    """Empty if a part between two dividers is blank."""
+def _split_at(text: str, divider: str) -> list[str]:
+    """Return the parts between the dividers, or none if a part between two dividers is blank."""
     parts = [part.strip() for part in text.split(divider)]
     return [] if "" in parts[1:-1] else list(filter(None, parts))
 
 
-def _two_responses(text: str) -> bool:
-    parts = _parts(text, "******")
+def _has_two_responses(text: str) -> bool:
+    parts = _split_at(text, "******")
     return len(parts) == 2 and parts[0] != parts[1]
 
 
-def _paragraph_opening(text: str, num_paragraphs: int, nth_paragraph: int, first_word: str) -> bool:
+def _paragraph_opens_with(text: str, num_paragraphs: int, nth_paragraph: int, first_word: str) -> bool:
     paragraphs = [paragraph.split() for paragraph in text.split("\n\n")]
     if sum(map(bool, paragraphs)) != num_paragraphs or nth_paragraph > num_paragraphs:
         return False
@@ -66,12 +68,12 @@ def _paragraph_opening(text: str, num_paragraphs: int, nth_paragraph: int, first
     return re.split(r"""[.,?!'"]""", word)[0].lower() == first_word.lower()
 
 
-def _postscript(text: str, postscript_marker: str) -> bool:
+def _has_postscript(text: str, postscript_marker: str) -> bool:
     marker = {"P.P.S": r"p\.\s?p\.\s?s", "P.S.": r"p\.\s?s\."}.get(postscript_marker, re.escape(postscript_marker))
     return bool(re.search(marker, text, re.I))
 
 
-def _highlights(text: str, num_highlights: int) -> bool:
+def _has_highlights(text: str, num_highlights: int) -> bool:
     spans = re.findall(r"\*([^\n*]*)\*", text) + re.findall(r"\*\*([^\n*]*)\*\*", text)
     return sum(bool(span.strip()) for span in spans) >= num_highlights
 
@@ -99,28 +101,28 @@ CHECKS: dict[str, Callable[..., bool]] = {
     "keywords:letter_frequency": lambda text, letter, let_frequency, let_relation: _compare(
         text.lower().count(letter.lower()), let_relation, let_frequency
     ),
-    "language:response_language": _is_in,
-    "length_constraints:number_sentences": _sentences,
-    "length_constraints:number_paragraphs": lambda text, num_paragraphs: len(_parts(text, "***")) == num_paragraphs,
+    "language:response_language": _is_in_language,
+    "length_constraints:number_sentences": _has_sentences,
+    "length_constraints:number_paragraphs": lambda text, num_paragraphs: len(_split_at(text, "***")) == num_paragraphs,
     "length_constraints:number_words": lambda text, num_words, relation: _compare(
         _occurrences(r"\w+", text), relation, num_words
     ),
-    "length_constraints:nth_paragraph_first_word": _paragraph_opening,
+    "length_constraints:nth_paragraph_first_word": _paragraph_opens_with,
     "detectable_content:number_placeholders": lambda text, num_placeholders: (
         _occurrences(r"\[.*?\]", text) >= num_placeholders
     ),
-    "detectable_content:postscript": _postscript,
+    "detectable_content:postscript": _has_postscript,
     "detectable_format:number_bullet_lists": lambda text, num_bullets: (
         _occurrences(r"(?m)^[^\S\n]*(?:\*[^*]|-)", text) == num_bullets
     ),
     "detectable_format:constrained_response": lambda text: bool(re.search(r"My answer is (?:yes|no|maybe)\.", text)),
-    "detectable_format:number_highlighted_sections": _highlights,
+    "detectable_format:number_highlighted_sections": _has_highlights,
     "detectable_format:multiple_sections": lambda text, section_spliter, num_sections: (
         len(re.findall(rf"{re.escape(section_spliter.strip())}\s?\d+", text)) >= num_sections
     ),
     "detectable_format:json_format": _is_json,
     "detectable_format:title": lambda text: any(title.strip("<>").strip() for title in re.findall(r"<<.+>>", text)),
-    "combination:two_responses": _two_responses,
+    "combination:two_responses": _has_two_responses,
     "combination:repeat_prompt": lambda text, prompt_to_repeat: (
         text.strip().lower().startswith(prompt_to_repeat.strip().lower())
     ),
@@ -131,7 +133,7 @@ CHECKS: dict[str, Callable[..., bool]] = {
     "change_case:capital_word_frequency": lambda text, capital_frequency, capital_relation: _compare(
         sum(map(str.isupper, _WORD.findall(text))), capital_relation, capital_frequency
     ),
-    "change_case:english_capital": lambda text: text.isupper() and _is_in(text, "en"),
-    "change_case:english_lowercase": lambda text: text.islower() and _is_in(text, "en"),
+    "change_case:english_capital": lambda text: text.isupper() and _is_in_language(text, "en"),
+    "change_case:english_lowercase": lambda text: text.islower() and _is_in_language(text, "en"),
     "punctuation:no_comma": lambda text: "," not in text,
 }

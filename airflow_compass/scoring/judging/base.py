@@ -8,24 +8,37 @@ from dataclasses import replace
 
 from airflow_compass.errors import InputError
 from airflow_compass.records import Judgment, Sample
-from airflow_compass.scoring.base import Attempt, Judge, Query, Score, Scorer
-from airflow_compass.scoring.judging.prompting import Prompt
+from airflow_compass.scoring.base import Attempt, BatchScorer, Judge, Query, Score
+from airflow_compass.scoring.judging.prompting import JudgePrompt
 from airflow_compass.spec import Section
 from airflow_compass.spec.base import Text
+
+PATTERN_REMINDER = "End in the form that was asked for."
+"""The reminder for a judge whose verdict a user's `pattern` reads, since we cannot describe that form."""
 
 
 class JudgingSettings(Section):
     rubric: Text | None = None
     """What a good reply is, with {column} fields."""
-    prompt: Prompt | None = None
+    prompt: JudgePrompt | None = None
     """In place of the built-in prompt."""
     pattern: re.Pattern[str] | None = None
     """Marks the verdict by its last match's first group, where the prompt asks for another form."""
 
 
-class JudgingScorer(Scorer):
+class JudgingScorer(BatchScorer):
+    """A scorer that sends all its queries to the judge at once. A query without a verdict fails its sample."""
+
     reads_row = True
     _judge: Judge | None = None
+
+    @abstractmethod
+    def queries(self, attempt: Attempt) -> list[Query]:
+        """Return what the judge is to be asked about a reply, which may be nothing."""
+
+    @abstractmethod
+    def score_from(self, attempt: Attempt, verdicts: list[str]) -> Score:
+        """Score a reply, given the judge's verdict on each of its queries."""
 
     @property
     def uses_judge(self) -> bool:
@@ -37,25 +50,20 @@ class JudgingScorer(Scorer):
     def right_reply(self, sample: Sample) -> None:
         return None
 
-    @abstractmethod
-    def queries(self, attempt: Attempt) -> list[Query]: ...
-
-    @abstractmethod
-    def score_from(self, attempt: Attempt, verdicts: list[str]) -> Score: ...
-
-    def score(self, attempt: Attempt) -> Score:
-        return next(self.score_all([attempt]))
-
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         attempts = list(attempts)
-        asked = [self.queries(attempt) for attempt in attempts]
-        if self._judge is None and any(asked):
+        queries_by_attempt = [self.queries(attempt) for attempt in attempts]
+        all_queries = list(itertools.chain.from_iterable(queries_by_attempt))
+        if all_queries and self._judge is None:
             raise InputError("This scorer needs a judge. Add one to the spec: judge: {backend: ..., model: ...}.")
-        judgments = iter(self._judge([query for queries in asked for query in queries]) if self._judge else ())
-        for attempt, queries in zip(attempts, asked, strict=True):
+        judgments = iter(self._judge(all_queries) if self._judge else ())
+        for attempt, queries in zip(attempts, queries_by_attempt, strict=True):
             yield self._score(attempt, list(itertools.islice(judgments, len(queries))))
 
     def _score(self, attempt: Attempt, judgments: list[Judgment]) -> Score:
-        if failed := [own for own in judgments if own.verdict is None]:
-            return Score(error=failed[0].error, judgments=judgments)
-        return replace(self.score_from(attempt, [own.verdict or "" for own in judgments]), judgments=judgments)
+        verdicts = []
+        for judgment in judgments:
+            if judgment.verdict is None:
+                return Score(error=judgment.error, judgments=judgments)
+            verdicts.append(judgment.verdict)
+        return replace(self.score_from(attempt, verdicts), judgments=judgments)

@@ -3,29 +3,31 @@
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from airflow_compass.records import Message, PlannedScorer, Sample
+from airflow_compass.records import Message, PlannedScorer, Reply, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring.base import Attempt, Query, Score
+from airflow_compass.scoring.base import Attempt, Counts, Query, Score
 from airflow_compass.scoring.judging import prompting
-from airflow_compass.scoring.judging.base import JudgingScorer, JudgingSettings
+from airflow_compass.scoring.judging.base import PATTERN_REMINDER, JudgingScorer, JudgingSettings
 from airflow_compass.scoring.judging.reading import read_verdict
 from airflow_compass.spec.base import Text
 
 FIRST_ANSWER_WINS = "first_answer_wins"
+"""The metric that shows the judge's position bias."""
 
 _TIE = "A=B"
-_FIRSTS_SHARE = {"A>>B": 1.0, "A>B": 1.0, _TIE: 0.5, "B>A": 0.0, "B>>A": 0.0}
+_SHARE_OF_FIRST = {"A>>B": 1.0, "A>B": 1.0, _TIE: 0.5, "B>A": 0.0, "B>>A": 0.0}
 _SPELLINGS = {"A": "A>B", "B": "B>A", "A<B": "B>A", "B<A": "A>B", "A<<B": "B>>A", "B<<A": "A>>B"}
 _SPELLINGS |= dict.fromkeys(("TIE", "C", "B=A"), _TIE)
 _TASK = "Two assistants answered the same user. Decide whose reply is better, by this rubric:\n{}"
 _USUAL_RUBRIC = "It is correct, does what the user asked, and is clear. Neither its length nor its place counts."
 _ENDING = 'End with the line "Verdict: A" if reply A is better, "Verdict: B" if reply B is, or "Verdict: tie".'
-_STRONGLY = ' If one is far better, write "Verdict: A>>B" or "Verdict: B>>A".'
-_SHOWN = ({"response_a", "prediction"}, {"response_b", "prediction2"})
+_STRONG_ENDING = ' If one is far better, write "Verdict: A>>B" or "Verdict: B>>A".'
+# A prompt must name one field of each set. The second names are OpenCompass's.
+_REPLY_FIELDS = ({"response_a", "prediction"}, {"response_b", "prediction2"})
 
 
 class PairwiseSettings(JudgingSettings):
@@ -35,17 +37,19 @@ class PairwiseSettings(JudgingSettings):
     """How many games a verdict of A>>B or B>>A counts as."""
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.prompt and self.rubric:
             raise ValueError("a rubric is for the built-in prompt. Write it into your prompt")
         if self.pattern and not self.prompt:
             raise ValueError("a pattern goes with a prompt of your own")
-        if self.prompt and any(names.isdisjoint(prompting.named_fields(self.prompt)) for names in _SHOWN):
+        if self.prompt and any(names.isdisjoint(prompting.named_fields(self.prompt)) for names in _REPLY_FIELDS):
             raise ValueError("the prompt must show the judge {response_a} and {response_b}")
         return self
 
 
 class PairwiseScorer(JudgingScorer):
+    """Plays two games for each reply. The judge is shown the model's reply first in one, and second in the other."""
+
     Settings = PairwiseSettings
     settings: PairwiseSettings
     traits = ScorerTraits(can_be_step=False)
@@ -54,82 +58,111 @@ class PairwiseScorer(JudgingScorer):
         super().__init__(planned)
         self.needs_reference = self.settings.baseline is None
         self._weighted = self.settings.strong_weight > 1
+        self._ending = _ENDING + _STRONG_ENDING if self._weighted else _ENDING
         self.declared_metrics = (
             Metric(name="win_rate", total="ratio" if self._weighted else "mean"),
             Metric(name="won"),
             Metric(name=FIRST_ANSWER_WINS, total="ratio"),
             Metric(name="orders_agree", total="ratio"),
         )
-        self._ending = _ENDING + _STRONGLY * self._weighted
 
     @property
     def baseline(self) -> str | None:
         return self.settings.baseline
 
     def objection(self, sample: Sample) -> str | None:
-        return prompting.unknown_field(self.settings.prompt or self.settings.rubric or "", _fields(sample, "", ""))
+        template = self.settings.prompt or self.settings.rubric or ""
+        return prompting.unknown_field_problem(template, _fields(sample, "", ""))
 
-    def counts_without_answer(self, sample: Sample) -> dict[str, list[float]]:
-        counts: dict[str, list[float]] = {FIRST_ANSWER_WINS: [0, 0], "orders_agree": [0, 0]}
-        return counts | {"win_rate": [0.0, 2.0]} if self._weighted else counts
+    def counts_without_answer(self, sample: Sample) -> Counts:
+        counts: Counts = {FIRST_ANSWER_WINS: [0, 0], "orders_agree": [0, 0]}
+        if self._weighted:
+            counts["win_rate"] = [0.0, 2.0]
+        return counts
 
     def queries(self, attempt: Attempt) -> list[Query]:
-        rival = attempt.rival
-        if self.baseline and (rival is None or rival.error is not None):
+        if self._lacks_rival(attempt):
             return []
-        ours, theirs = attempt.reply.text, rival.text if rival else prompting.reference_text(attempt.sample)
-        histories = [[own.text for own in reply.earlier] for reply in (attempt.reply, rival or attempt.reply)]
-        if ours.strip() == theirs.strip() and histories[0] == histories[1]:
-            return []
-        sample = attempt.sample
-        if histories[0] != histories[1]:
+        reply, rival = attempt.reply, attempt.rival
+        if rival and _earlier_texts(reply) != _earlier_texts(rival):
             # Each reply belongs to its own conversation, so the judge gets the two whole.
-            ours, theirs = (_conversation(*own) for own in zip(histories, (ours, theirs), strict=True))
-            sample = sample.model_copy(update={"question": [own for own in sample.question if own["role"] == "user"]})
-        first = 2 * attempt.turn - 1
+            model_text, baseline_text = _all_replies(reply), _all_replies(rival)
+            user_messages = [message for message in attempt.sample.question if message["role"] == "user"]
+            attempt = replace(attempt, sample=attempt.sample.model_copy(update={"question": user_messages}))
+        else:
+            model_text, baseline_text = reply.text, rival.text if rival else prompting.reference_text(attempt.sample)
+            if model_text.strip() == baseline_text.strip():
+                return []
         return [
-            self._query(replace(attempt, sample=sample), *own)
-            for own in ((first, ours, theirs), (first + 1, theirs, ours))
+            self._query(attempt, number=2 * attempt.turn - 1, first=model_text, second=baseline_text),
+            self._query(attempt, number=2 * attempt.turn, first=baseline_text, second=model_text),
         ]
 
     def score_from(self, attempt: Attempt, verdicts: list[str]) -> Score:
-        if self.baseline and (attempt.rival is None or attempt.rival.error is not None):
+        if self._lacks_rival(attempt):
             return Score(error=f"The baseline {self.baseline!r} has no reply to compare with. Mend its shard first.")
-        firsts = [_FIRSTS_SHARE[verdict] for verdict in verdicts or (_TIE, _TIE)]
-        shares, judged = [firsts[0], 1 - firsts[1]], float(bool(verdicts))
-        weights = [self.settings.strong_weight if ">>" in verdict else 1 for verdict in verdicts or (_TIE, _TIE)]
-        earned = sum(share * weight for share, weight in zip(shares, weights, strict=True))
-        of_the_judge = {FIRST_ANSWER_WINS: fmean(firsts), "orders_agree": float(shares[0] == shares[1])}
-        counts = {name: [value * judged, judged] for name, value in of_the_judge.items()}
+        games = verdicts or [_TIE, _TIE]
+        shares_of_first = [_SHARE_OF_FIRST[verdict] for verdict in games]
+        model_shares = [shares_of_first[0], 1 - shares_of_first[1]]
+        weights = [self.settings.strong_weight if ">>" in verdict else 1 for verdict in games]
+        earned = sum(share * weight for share, weight in zip(model_shares, weights, strict=True))
+        about_judge = {
+            FIRST_ANSWER_WINS: fmean(shares_of_first),
+            "orders_agree": float(model_shares[0] == model_shares[1]),
+        }
+        # Equal replies, which the judge never saw, say nothing about it.
+        counts: Counts = {name: [value, 1.0] if verdicts else [0.0, 0.0] for name, value in about_judge.items()}
+        if self._weighted:
+            counts["win_rate"] = [earned, sum(weights)]
         return Score(
-            values={"win_rate": earned / sum(weights), "won": float(fmean(shares) > 0.5), **of_the_judge},
+            values={"win_rate": earned / sum(weights), "won": float(fmean(model_shares) > 0.5), **about_judge},
             graded=True,
-            counts=counts | ({"win_rate": [earned, sum(weights)]} if self._weighted else {}),
+            counts=counts,
             note=None if verdicts else "The two replies are the same.",
         )
 
-    def _query(self, attempt: Attempt, number: int, first: str, second: str) -> Query:
-        own, fields = self.settings, _fields(attempt.sample, first, second)
-        read = partial(read_verdict, meaning=_meaning, quoted=[first, second], pattern=own.pattern)
-        if own.prompt:
-            reminder = "End in the form that was asked for." if own.pattern else self._ending
-            return Query(attempt.name, number, prompting.filled(own.prompt, fields), read, reminder)
-        [rubric] = prompting.filled(own.rubric or _USUAL_RUBRIC, _fields(attempt.sample, "reply A", "reply B"))
-        material = prompting.quoted(question=prompting.transcript(attempt.sample), reply_A=first, reply_B=second)
-        parts = (_TASK.format(rubric["content"]), prompting.QUOTING, material, f"Explain briefly. {self._ending}")
-        verdicts = {"type": "string", "enum": ["A", "B", "tie", *["A>>B", "B>>A"] * self._weighted]}
-        messages = [Message(role="user", content="\n\n".join(parts))]
-        return Query(attempt.name, number, messages, read, self._ending, prompting.schema_for(verdicts))
+    def _lacks_rival(self, attempt: Attempt) -> bool:
+        return bool(self.baseline) and (attempt.rival is None or attempt.rival.error is not None)
+
+    def _query(self, attempt: Attempt, *, number: int, first: str, second: str) -> Query:
+        prompt, pattern = self.settings.prompt, self.settings.pattern
+        if prompt:
+            messages, schema = prompting.fill(prompt, _fields(attempt.sample, first, second)), None
+        else:
+            messages, schema = self._built_in_prompt(attempt.sample, first, second), self._schema()
+        return Query(
+            about=attempt.name,
+            number=number,
+            messages=messages,
+            read=partial(read_verdict, parse=_parse_verdict, judged_replies=[first, second], pattern=pattern),
+            reminder=PATTERN_REMINDER if pattern else self._ending,
+            schema=schema,
+        )
+
+    def _built_in_prompt(self, sample: Sample, first: str, second: str) -> list[Message]:
+        rubric = prompting.fill_text(self.settings.rubric or _USUAL_RUBRIC, _fields(sample, "reply A", "reply B"))
+        texts = {"question": prompting.transcript(sample), "reply_A": first, "reply_B": second}
+        return prompting.built_in_prompt(_TASK.format(rubric), texts, self._ending)
+
+    def _schema(self) -> dict[str, Any]:
+        verdicts = ["A", "B", "tie"]
+        if self._weighted:
+            verdicts += ["A>>B", "B>>A"]
+        return prompting.reply_schema({"type": "string", "enum": verdicts})
 
 
-def _meaning(token: str) -> str | None:
+def _parse_verdict(token: str) -> str | None:
     verdict = _SPELLINGS.get(token.upper(), token.upper())
-    return verdict if verdict in _FIRSTS_SHARE else None
+    return verdict if verdict in _SHARE_OF_FIRST else None
 
 
 def _fields(sample: Sample, first: str, second: str) -> dict[str, str]:
-    return prompting.fields_of(sample, response_a=first, response_b=second, prediction=first, prediction2=second)
+    return prompting.template_fields(sample, response_a=first, response_b=second, prediction=first, prediction2=second)
 
 
-def _conversation(earlier: list[str], last: str) -> str:
-    return "\n\n".join(f"[reply to turn {turn}]\n{text}" for turn, text in enumerate([*earlier, last], 1))
+def _earlier_texts(reply: Reply) -> list[str]:
+    return [earlier.text for earlier in reply.earlier]
+
+
+def _all_replies(reply: Reply) -> str:
+    return "\n\n".join(f"[reply to turn {number}]\n{turn.text}" for number, turn in enumerate(reply.turns, 1))

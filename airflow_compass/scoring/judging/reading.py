@@ -1,12 +1,13 @@
 """Finding a judge's verdict. It has a fixed place, so that no word of the prose is taken for it."""
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
 
-Meaning = Callable[[str], str | None]
-"""The verdict that a token stands for, if any."""
+from airflow_compass.scoring.answers.prose import last_marked
+
+ParseVerdict = Callable[[str], str | None]
+"""Returns the verdict that a word stands for, if any."""
 
 VERDICT_KEY = "verdict"
 
@@ -21,37 +22,53 @@ _FENCE = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.S)
 
 
 def read_verdict(
-    text: str, meaning: Meaning, quoted: Sequence[str] = (), pattern: re.Pattern[str] | None = None
+    text: str, parse: ParseVerdict, judged_replies: Sequence[str] = (), pattern: re.Pattern[str] | None = None
 ) -> str | None:
-    """`quoted` are the replies under judgment. What the judge may only be repeating from them counts for nothing."""
+    """Return the verdict in a judge's reply: by `pattern`, or else from its JSON, its last line or its [[tags]].
+
+    What the judge may only be repeating from `judged_replies` counts for nothing.
+    """
     text = text.strip()
     if pattern:
-        marked = list(pattern.finditer(text))
-        return meaning((marked[-1][min(1, pattern.groups)] or "").strip()) if marked else None
-    if (field := _json_field(text)) is not None:
-        return meaning(field)
-    lines = [line for line in re.sub(r"[*`#]", "", text).splitlines() if line.strip()]
-    last = " ".join(lines[-1].split()) if lines else ""
-    if last and not _repeats(text, last, quoted):
-        for found in filter(None, (_ALONE.fullmatch(last), _LABELLED.search(last))):
-            if verdict := meaning(found["token"]):
-                return verdict
-    tags = [tag for tag in _TAG.finditer(text) if meaning(tag[1])]
-    own = {meaning(tag[1]) for tag in tags if not any(tag[0] in reply for reply in quoted)}
-    return own.pop() if len(own) == 1 else None
-
-
-def _repeats(text: str, last: str, quoted: Sequence[str]) -> bool:
-    """Whether the judge ends on a quotation: a marked one, or the whole of a reply that is more than its last line."""
-    replies = [reply.strip() for reply in quoted]
-    return last.startswith(">") or any(text.endswith(reply) and len(reply) > len(last) for reply in replies)
+        return parse((last_marked(text, pattern) or "").strip())
+    field = _json_field(text)
+    if field is not None:
+        return parse(field)
+    return _verdict_on_last_line(text, parse, judged_replies) or _verdict_in_tags(text, parse, judged_replies)
 
 
 def _json_field(text: str) -> str | None:
     fenced = _FENCE.fullmatch(text)
-    with contextlib.suppress(ValueError, RecursionError):
+    try:
         data = json.loads(fenced[1] if fenced else text)
-        for key, value in data.items() if isinstance(data, dict) else ():
-            if re.fullmatch(_LABELS, key, re.I):
-                return str(value).strip()
+    except (ValueError, RecursionError):
+        return None
+    if not isinstance(data, dict):
+        return None
+    return next((str(value).strip() for key, value in data.items() if re.fullmatch(_LABELS, key, re.I)), None)
+
+
+def _verdict_on_last_line(text: str, parse: ParseVerdict, judged_replies: Sequence[str]) -> str | None:
+    lines = [line for line in re.sub(r"[*`#]", "", text).splitlines() if line.strip()]
+    if not lines:
+        return None
+    last_line = " ".join(lines[-1].split())
+    if _ends_on_quotation(text, last_line, judged_replies):
+        return None
+    for match in (_ALONE.fullmatch(last_line), _LABELLED.search(last_line)):
+        if match and (verdict := parse(match["token"])):
+            return verdict
     return None
+
+
+def _ends_on_quotation(text: str, last_line: str, judged_replies: Sequence[str]) -> bool:
+    """Whether the judge ends on a marked quotation, or on the whole of a reply that is more than its last line."""
+    replies = [reply.strip() for reply in judged_replies]
+    return last_line.startswith(">") or any(text.endswith(reply) and len(reply) > len(last_line) for reply in replies)
+
+
+def _verdict_in_tags(text: str, parse: ParseVerdict, judged_replies: Sequence[str]) -> str | None:
+    """Return the verdict on which all tags agree, leaving out those that a judged reply holds too."""
+    verdicts = {parse(tag[1]) for tag in _TAG.finditer(text) if not any(tag[0] in reply for reply in judged_replies)}
+    verdicts.discard(None)
+    return verdicts.pop() if len(verdicts) == 1 else None

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from pydantic import Field
 
 from airflow_compass.errors import UnavailableError
-from airflow_compass.records import Sample
-from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
+from airflow_compass.records import Reply, Sample
+from airflow_compass.scoring.answers import prose
+from airflow_compass.scoring.answers.expressions import extract_expression
+from airflow_compass.scoring.answers.numbers import parse_number
+from airflow_compass.scoring.base import Attempt, BatchScorer, Score, accuracy, references
 from airflow_compass.scoring.maths.comparer import Comparer
-from airflow_compass.scoring.maths.extraction import extract_expression
-from airflow_compass.scoring.number import parse_number
 from airflow_compass.spec import Section
 
 
@@ -24,15 +25,14 @@ class MathSettings(Section):
     """Marks the answer by its last match's first group, where the prompt asks for another form than a box."""
 
 
-class MathScorer(Scorer):
+class MathScorer(BatchScorer):
+    """Compares expressions by their meaning. A batch of replies shares one comparing process."""
+
     Settings = MathSettings
+    settings: MathSettings
 
     def right_reply(self, sample: Sample) -> str:
         return f"The answer is \\boxed{{{references(sample)[0]}}}."
-
-    def score(self, attempt: Attempt) -> Score:
-        [score] = self.score_all([attempt])
-        return score
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         with contextlib.closing(Comparer(self.settings.timeout, self.settings.relative_tolerance)) as comparer:
@@ -40,25 +40,28 @@ class MathScorer(Scorer):
                 yield self._score(attempt, comparer)
 
     def _score(self, attempt: Attempt, comparer: Comparer) -> Score:
-        marked = list(self.settings.pattern.finditer(attempt.reply.text)) if self.settings.pattern else []
-        answer = (
-            marked[-1][min(1, marked[-1].re.groups)]
-            if marked
-            else extract_expression(attempt.reply.text, cut_off=attempt.reply.cut_off)
-        )
+        answer = self._read(attempt.reply)
         if answer is None:
             return Score()
+        accepted = [str(reference).strip() for reference in references(attempt.sample)]
         try:
-            correct = any(self._equal(answer, str(own).strip(), comparer) for own in references(attempt.sample))
+            correct = any(self._equal(answer, reference, comparer) for reference in accepted)
         except TimeoutError:
             return Score(answer, {"accuracy": 0.0}, note=f"The comparison timed out after {self.settings.timeout} s.")
         except UnavailableError as error:
             return Score(error=str(error))
         return accuracy(answer, correct=correct)
 
+    def _read(self, reply: Reply) -> str | None:
+        if self.settings.pattern and self.settings.pattern.search(reply.text):
+            return prose.last_marked(reply.text, self.settings.pattern)
+        return extract_expression(reply.text, cut_off=reply.cut_off)
+
     def _equal(self, answer: str, reference: str, comparer: Comparer) -> bool:
+        # Equal texts and whole numbers need no comparing process, which is slow to start.
         if answer.split() == reference.split():
             return True
         if answer.isdecimal() and reference.isdecimal() and not self.settings.relative_tolerance:
-            return parse_number(answer) is not None and parse_number(answer) == parse_number(reference)
+            value = parse_number(answer)
+            return value is not None and value == parse_number(reference)
         return comparer.equal(answer, reference)

@@ -1,5 +1,6 @@
 """Symbolic comparison in a process of its own, which can be ended from any thread."""
 
+import contextlib
 import json
 import selectors
 import signal
@@ -16,21 +17,26 @@ _CLOCK_FACTOR = 30
 
 
 class Comparer:
+    """Talks to the worker process, which it starts when first needed and again after a timeout."""
+
     def __init__(self, seconds: int, relative_tolerance: float) -> None:
         self._seconds, self._tolerance = seconds, relative_tolerance
         self._process: subprocess.Popen[bytes] | None = None
-        self._known: dict[tuple[str, str], bool] = {}
+        self._results: dict[tuple[str, str], bool] = {}
 
     def equal(self, answer: str, reference: str) -> bool:
-        """Raises TimeoutError at the limit, and UnavailableError if the process fails."""
-        if (answer, reference) not in self._known:
+        """Whether the two expressions mean the same.
+
+        Raises:
+            TimeoutError: If the comparison reaches the limit on processor time.
+            UnavailableError: If the process fails.
+        """
+        if (answer, reference) not in self._results:
             if self._process is None:
-                command = [sys.executable, "-P", str(_WORKER), str(self._seconds), str(self._tolerance)]
-                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
-                self._exchange(b"", _START_SECONDS)
+                self._start()
             question = json.dumps([answer, reference]).encode() + b"\n"
-            self._known[answer, reference] = self._exchange(question, _CLOCK_FACTOR * self._seconds)
-        return self._known[answer, reference]
+            self._results[answer, reference] = self._exchange(question, _CLOCK_FACTOR * self._seconds)
+        return self._results[answer, reference]
 
     def close(self) -> None:
         if self._process:
@@ -38,17 +44,21 @@ class Comparer:
             with process:
                 process.kill()
 
+    def _start(self) -> None:
+        command = [sys.executable, "-P", str(_WORKER), str(self._seconds), str(self._tolerance)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        # The worker writes one byte when it is ready.
+        self._exchange(b"", _START_SECONDS)
+
     def _exchange(self, question: bytes, seconds: float) -> bool:
         process = self._process
         assert process and process.stdin and process.stdout  # noqa: PT018
         reply = b""
-        with selectors.DefaultSelector() as selector:
+        with selectors.DefaultSelector() as selector, contextlib.suppress(BrokenPipeError):
             selector.register(process.stdout, selectors.EVENT_READ)
-            try:
-                process.stdin.write(question)
-                reply = process.stdout.read(1) if selector.select(seconds) else b""
-            except BrokenPipeError:
-                pass
+            process.stdin.write(question)
+            if selector.select(seconds):
+                reply = process.stdout.read(1)
         if reply in (b"0", b"1"):
             return reply == b"1"
         self.close()

@@ -14,6 +14,7 @@ from math_verify import LatexExtractionConfig, parse, verify  # type: ignore[imp
 _MEMORY = 2**32
 # Math-Verify rounds to six decimals, which makes all tiny numbers equal.
 _ROUNDING = 1e-5
+# Ways of writing that Math-Verify does not read, each with its LaTeX.
 _NOTATION = {
     r"(?<![\w.])(\d+(?:\.\d+)?)e\+?(-?)0*(\d+)\b": r"\1 \\times 10^{\2\3}",
     r"(?<!\\)sqrt\(([^()]*)\)|√\(([^()]*)\)|√(\d+|[a-z])": r"\\sqrt{\1\2\3}",
@@ -27,53 +28,61 @@ _NOTATION = {
 
 
 def equal(answer: str, reference: str, tolerance: float) -> bool:
-    given, expected = _parsed(answer), _parsed(reference)
-    if not given or not expected:
+    """Whether Math-Verify finds the two equal and their numbers bear that out, or they are within the tolerance."""
+    parsed_answer, parsed_reference = _parse(answer), _parse(reference)
+    if not parsed_answer or not parsed_reference:
         return False
-    ours, theirs = _numbers(given[0]), _numbers(expected[0])
-    comparable = bool(ours) and len(ours) == len(theirs)
-    if tolerance and comparable and all(_close(*pair, tolerance) for pair in zip(ours, theirs, strict=True)):
+    values, expected_values = _real_numbers(parsed_answer[0]), _real_numbers(parsed_reference[0])
+    are_numeric = bool(values) and len(values) == len(expected_values)
+    if (
+        tolerance
+        and are_numeric
+        and all(_is_close(*pair, tolerance) for pair in zip(values, expected_values, strict=True))
+    ):
         return True
-    if not verify(expected, given, timeout_seconds=None):
+    if not verify(parsed_reference, parsed_answer, timeout_seconds=None):
         return False
-    if not comparable or "%" in answer + reference:
+    if not are_numeric or "%" in answer + reference:
         return True
     # A bare list of solutions has no order, but a point in brackets has.
-    ordered = re.match(r"\s*(?:\\left)?[(\[]", reference)
-    pairs = zip(ours, theirs, strict=True) if ordered else zip(sorted(ours), sorted(theirs), strict=True)
-    return all(_close(a, b, _ROUNDING if a.has(sympy.Float) or b.has(sympy.Float) else 1e-40) for a, b in pairs)
+    if not re.match(r"\s*(?:\\left)?[(\[]", reference):
+        values, expected_values = sorted(values), sorted(expected_values)
+    return all(map(_equal_but_for_rounding, values, expected_values))
 
 
-def _parsed(text: str) -> list[Any]:
+def _parse(text: str) -> list[Any]:
     for pattern, replacement in _NOTATION.items():
         text = re.sub(pattern, replacement, text)
-    found: list[Any] = parse(
+    readings: list[Any] = parse(
         f"$\\boxed{{{text}}}$", [LatexExtractionConfig(boxed_match_priority=0)], parsing_timeout=None
     )
-    return found
+    return readings
 
 
-def _numbers(value: Any) -> list[Any]:
-    """The real numbers that a value consists of. Empty if it holds anything else."""
+def _real_numbers(value: Any) -> list[Any]:
+    """Return the real numbers that a value consists of, or none if it holds anything else."""
     if isinstance(value, sympy.Eq):
-        return _numbers(value.rhs)
+        return _real_numbers(value.rhs)
     if isinstance(value, sympy.FiniteSet):
         items = getattr(value, "_unsorted_args", value.args)
+    elif isinstance(value, sympy.Tuple):
+        items = value.args
+    elif isinstance(value, sympy.Interval):
+        items = value.args[:2]
     else:
-        items = (
-            value.args
-            if isinstance(value, sympy.Tuple)
-            else value.args[:2]
-            if isinstance(value, sympy.Interval)
-            else [value]
-        )
-    numeric = all(isinstance(item, sympy.Expr) and item.is_number and item.is_real for item in items)
-    return list(items) if numeric else []
+        items = [value]
+    are_real = all(isinstance(item, sympy.Expr) and item.is_number and item.is_real for item in items)
+    return list(items) if are_real else []
 
 
-def _close(given: Any, expected: Any, tolerance: float) -> bool:
-    given, expected = given.doit().evalf(60, chop=False), expected.doit().evalf(60, chop=False)
-    return bool(abs(given - expected) <= tolerance * abs(expected)) or (expected == 0 and abs(given) < 1e-100)
+def _equal_but_for_rounding(value: Any, expected: Any) -> bool:
+    has_decimals = value.has(sympy.Float) or expected.has(sympy.Float)
+    return _is_close(value, expected, _ROUNDING if has_decimals else 1e-40)
+
+
+def _is_close(value: Any, expected: Any, tolerance: float) -> bool:
+    value, expected = value.doit().evalf(60, chop=False), expected.doit().evalf(60, chop=False)
+    return bool(abs(value - expected) <= tolerance * abs(expected)) or (expected == 0 and abs(value) < 1e-100)
 
 
 def main() -> None:
@@ -81,20 +90,21 @@ def main() -> None:
     logging.disable(logging.CRITICAL)
     if sys.platform == "linux" and resource.getrlimit(resource.RLIMIT_DATA)[1] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
-    replies, sys.stdout = sys.stdout, sys.stderr
+    # What a library prints must not be taken for a result.
+    results, sys.stdout = sys.stdout, sys.stderr
     # A broken installation must end here, where it counts as a failure and not as wrong answers.
     if not equal(r"\sqrt{8}", r"2\sqrt{2}", 0):
         sys.exit("Math-Verify does not work. Install it again.")
-    print(1, end="", file=replies, flush=True)
+    print(1, end="", file=results, flush=True)
     for line in sys.stdin:
         signal.setitimer(signal.ITIMER_PROF, seconds)
         try:
             answer, reference = json.loads(line)
-            verdict = equal(answer, reference, tolerance)
+            is_equal = equal(answer, reference, tolerance)
         except Exception:
-            verdict = False
+            is_equal = False
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(int(verdict), end="", file=replies, flush=True)
+        print(int(is_equal), end="", file=results, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,47 @@
 """What each step of a cascade contributed."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from airflow_compass.records import CascadeStatistics, PlannedDataset, Verdict
 
 
 class CascadeCount:
+    """Counts, for one model on one dataset, the replies that a cascade's rules and its judge accepted."""
+
     def __init__(self, model: str, dataset: PlannedDataset) -> None:
         self._model, self._dataset = model, dataset
-        self._judges = [step["name"] == "judge" for step in dataset.scorer.settings["steps"]]
+        self._step_is_judge = dataset.scorer.traits.cascade_judges
         self._counts: Counter[str] = Counter()
 
     def add(self, verdict: Verdict) -> None:
-        # An empty reply reaches no step, and saves no call that a judge alone would have made.
-        for accepted in verdict.steps or ([[None] * len(self._judges)] if verdict.status != "failed" else []):
-            steps = list(zip(self._judges, accepted, strict=True))
-            judged = [own for is_judge, own in steps if is_judge and own is not None]
-            self._counts.update(
-                total_samples=1,
-                rule_correct=int(any(own for is_judge, own in steps if not is_judge)),
-                llm_evaluated=int(bool(judged)),
-                llm_correct=int(any(judged)),
-                final_correct=int(any(accepted)),
-                judge_calls_saved=sum(self._judges) - len(judged) if any(accepted) else 0,
-            )
+        """Count a reply, or each scored turn of a conversation."""
+        for accepted in verdict.steps:
+            self._add_turn(accepted)
+        if not verdict.steps and verdict.status != "failed":
+            # An empty reply reaches no step, and saves no call that a judge alone would have made.
+            self._add_turn([None] * len(self._step_is_judge))
+
+    def _add_turn(self, accepted: Sequence[bool | None]) -> None:
+        by_rules, by_judges = [], []
+        for is_judge, outcome in zip(self._step_is_judge, accepted, strict=True):
+            if is_judge:
+                by_judges.append(outcome)
+            else:
+                by_rules.append(outcome)
+        self._counts.update(
+            total_samples=1,
+            rule_correct=int(any(by_rules)),
+            llm_evaluated=int(any(outcome is not None for outcome in by_judges)),
+            llm_correct=int(any(by_judges)),
+            final_correct=int(any(accepted)),
+            judge_calls_saved=by_judges.count(None) if any(accepted) else 0,
+        )
 
     def statistics(self) -> CascadeStatistics | None:
-        counts, total = self._counts, self._counts["total_samples"]
+        """Return the counts with their percentages, or None if no reply was counted."""
+        counts = self._counts
+        total, judged = counts["total_samples"], counts["llm_evaluated"]
         if not total:
             return None
         return CascadeStatistics(
@@ -34,7 +49,7 @@ class CascadeCount:
             dataset=self._dataset.name,
             **counts,
             rule_accuracy=100 * counts["rule_correct"] / total,
-            llm_accuracy=100 * counts["llm_correct"] / counts["llm_evaluated"] if counts["llm_evaluated"] else None,
+            llm_accuracy=100 * counts["llm_correct"] / judged if judged else None,
             final_accuracy=100 * counts["final_correct"] / total,
             parallel_mode=bool(self._dataset.scorer.settings.get("parallel")),
         )

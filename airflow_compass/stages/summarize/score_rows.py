@@ -1,42 +1,49 @@
 """A summary's rows: for each subset, each dataset and each group."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import Any
 
 from airflow_compass.digest import digest
 from airflow_compass.records import PlannedDataset, PlannedModel, ScoreRow
 from airflow_compass.scoring.function import DEFAULT_METRIC
-from airflow_compass.scoring.metrics import higher_is_better, is_unbounded
-from airflow_compass.stages.summarize.tally import COUNTS, SCORES, Tally
+from airflow_compass.scoring.metrics import higher_is_better
+from airflow_compass.stages.summarize.tally import Coverage, Measure, ScoreEstimate, Tally
 from airflow_compass.stats.intervals import reach_of_mean
-from airflow_compass.stats.repeats import Estimator, estimators
+from airflow_compass.stats.repeats import estimators
+
+_NO_SCORE = dict.fromkeys(["score", "low", "high", "if_failed_wrong", "if_failed_right", "standard_error"])
 
 
 class Pair:
-    """One model on one dataset."""
+    """The tallies of one model on one dataset and its subsets, from which its rows are made."""
 
     def __init__(self, model: PlannedModel, dataset: PlannedDataset, tolerated: int) -> None:
-        self.model, self.dataset, self._tolerated = model, dataset, tolerated
+        self.model, self.dataset, self._tolerated_failures = model, dataset, tolerated
         self.metrics = list(dataset.metrics)
-        self.total = Tally(dataset.samples, dataset.repeats)
-        self.subsets = {
-            subset.name: Tally(subset.samples, dataset.repeats) for subset in dataset.subsets if subset.name
-        }
+        """The names of the scorer's metrics. For a user's function, they are set from its first verdict."""
+        self._total = Tally(dataset, dataset.samples)
+        self._subsets = {subset.name: Tally(dataset, subset.samples) for subset in dataset.subsets if subset.name}
 
     @property
     def complete(self) -> bool:
-        return not self.total.missing and self.total.failed <= self._tolerated
+        """Whether no reply is missing, and no more have failed than `allow_failed` permits."""
+        return not self._total.missing and self._total.failed <= self._tolerated_failures
 
     def tallies(self, subset: str | None) -> list[Tally]:
-        return [self.total, self.subsets[subset]] if subset else [self.total]
+        """Return the tallies in which a sample of this subset counts."""
+        return [self._total, self._subsets[subset]] if subset else [self._total]
 
     def rows(self) -> Iterator[ScoreRow]:
-        parts = [(subset.name, subset.protocol) for subset in self.dataset.subsets if subset.name]
+        """Yield a row for each metric, the primary one first: for the whole dataset, and then for each subset."""
+        protocols: dict[str | None, str] = {None: self.dataset.protocol}
+        protocols |= {subset.name: subset.protocol for subset in self.dataset.subsets if subset.name}
         measures = self._measures()
         primary = next(iter(measures))
-        for subset, protocol in [(None, self.dataset.protocol), *parts]:
-            for position, (metric, measure) in enumerate(measures.items()):
-                if position and self.tallies(subset)[-1].measures_nothing(measure):
+        for subset, protocol in protocols.items():
+            tally = self._subsets[subset] if subset else self._total
+            for metric, measure in measures.items():
+                if metric != primary and tally.measures_nothing(measure):
                     continue
                 yield ScoreRow(
                     model=self.model.spec.name,
@@ -47,64 +54,98 @@ class Pair:
                     protocol=protocol,
                     method=self.dataset.method,
                     metric=metric,
-                    primary=position == 0,
+                    primary=metric == primary,
                     higher_is_better=higher_is_better(self.dataset, metric, primary) is not False,
-                    **self._figures(subset, measure),
+                    **self._figures(tally, measure),
                 )
 
-    def _measures(self) -> dict[str, str | Estimator]:
-        # A user's scorer that met no reply has named no metric.
-        names, repeats = self.metrics or list(self.dataset.directions) or [DEFAULT_METRIC], self.dataset.repeats
-        measures: dict[str, str | Estimator] = {name: name for name in names}
-        if repeats > 1 and not self.dataset.circular and not is_unbounded(self.dataset, names[0]):
-            measures[f"avg@{repeats}"] = names[0]
-            if not self.total.graded:
-                measures |= {
-                    name: own for name, own in estimators(repeats, self.dataset.k).items() if name not in names
-                }
+    def _measures(self) -> dict[str, Measure]:
+        """Return what the rows report, by the name of each row's metric."""
+        dataset = self.dataset
+        # A user's function that met no reply has named no metric.
+        names = self.metrics or list(dataset.directions) or [DEFAULT_METRIC]
+        measures: dict[str, Measure] = {name: name for name in names}
+        if dataset.repeats == 1 or dataset.circular or not dataset.metric(names[0]).bounded:
+            return measures
+        measures[f"avg@{dataset.repeats}"] = names[0]
+        if not self._total.graded:
+            for name, estimator in estimators(dataset.repeats, dataset.k).items():
+                measures.setdefault(name, estimator)
         return measures
 
-    def _figures(self, subset: str | None, measure: str | Estimator) -> dict[str, Any]:
-        if subset or self.dataset.average == "samples" or len(self.subsets) < 2:
-            return self.tallies(subset)[-1].figures(measure, tolerate_failures=self.complete)
-        tallies = [tally for tally in self.subsets.values() if not tally.measures_nothing(measure)]
-        parts = [tally.figures(measure, tolerate_failures=self.complete) for tally in tallies or self.subsets.values()]
-        return _averaged(parts, [1.0] * len(parts))
+    def _figures(self, tally: Tally, measure: Measure) -> dict[str, Any]:
+        if tally is self._total and self.dataset.average == "subsets" and len(self._subsets) > 1:
+            return self._mean_of_subsets(measure)
+        return _row_fields(tally.coverage(), tally.estimate(measure, tolerate_failures=self.complete))
+
+    def _mean_of_subsets(self, measure: Measure) -> dict[str, Any]:
+        tallies = [tally for tally in self._subsets.values() if not tally.measures_nothing(measure)]
+        tallies = tallies or list(self._subsets.values())
+        estimates = [tally.estimate(measure, tolerate_failures=self.complete) for tally in tallies]
+        coverage = _total_coverage([tally.coverage() for tally in tallies])
+        return _row_fields(coverage, _weighted_mean(estimates, [1.0] * len(estimates)))
 
 
 def group_rows(groups: Mapping[str, Mapping[str, float]], rows: Sequence[ScoreRow]) -> Iterator[ScoreRow]:
-    """A model gets a group's row only if it was to run all of its datasets."""
+    """Yield each group's row for each model that was to run all of the group's datasets."""
     totals = {(row.model, row.dataset): row for row in rows if row.primary and row.subset is None}
     for model in dict.fromkeys(row.model for row in rows):
         for name, weights in groups.items():
-            members = [totals[model, dataset] for dataset in weights if (model, dataset) in totals]
-            if len(members) == len(weights):
-                shares = [weights[row.dataset] / sum(weights.values()) for row in members]
-                own = {
-                    "dataset": name,
-                    "protocol": digest(sorted(zip((row.protocol for row in members), shares, strict=True))),
-                    "metric": "average" if len(set(shares)) == 1 else "weighted_average",
-                    "group": True,
-                }
-                figures = _averaged([row.model_dump() for row in members], shares)
-                if len({row.higher_is_better for row in members}) > 1:
-                    # A mean of scores that run in both directions says nothing.
-                    figures |= dict.fromkeys(SCORES)
-                yield members[0].model_copy(update=own | figures)
+            if all((model, dataset) in totals for dataset in weights):
+                yield _group_row(name, [totals[model, dataset] for dataset in weights], list(weights.values()))
 
 
-def _averaged(parts: Sequence[Mapping[str, Any]], weights: Sequence[float]) -> dict[str, Any]:
-    """One part without a score leaves the whole without one."""
-    figures = {key: sum(part[key] for part in parts) for key in ("samples", *COUNTS)}
-    figures |= {"repeats": min(part["repeats"] for part in parts), "flagged": False}
-    figures |= dict.fromkeys((*SCORES, "standard_error"))
-    if any(part["score"] is None for part in parts):
-        return figures
-    score, worst, best = (
-        sum(weight * part[key] for weight, part in zip(weights, parts, strict=True)) / sum(weights)
-        for key in ("score", "if_failed_wrong", "if_failed_right")
+def _group_row(name: str, members: Sequence[ScoreRow], weights: Sequence[float]) -> ScoreRow:
+    shares = [weight / sum(weights) for weight in weights]
+    identity = {
+        "dataset": name,
+        "protocol": digest(sorted(zip((row.protocol for row in members), shares, strict=True))),
+        "metric": "average" if len(set(shares)) == 1 else "weighted_average",
+        "group": True,
+    }
+    figures = _row_fields(_total_coverage(members), _weighted_mean([_estimate_in(row) for row in members], shares))
+    if len({row.higher_is_better for row in members}) > 1:
+        # A mean of scores that run in both directions says nothing.
+        figures |= _NO_SCORE
+    return members[0].model_copy(update=identity | figures)
+
+
+def _row_fields(coverage: Coverage, estimate: ScoreEstimate | None) -> dict[str, Any]:
+    if estimate is None:
+        return {**vars(coverage), **_NO_SCORE, "flagged": False}
+    return {**vars(coverage), **vars(estimate)}
+
+
+def _estimate_in(row: ScoreRow) -> ScoreEstimate | None:
+    if row.score is None:
+        return None
+    return ScoreEstimate(**{field.name: getattr(row, field.name) for field in fields(ScoreEstimate)})
+
+
+def _total_coverage(parts: Sequence[Coverage | ScoreRow]) -> Coverage:
+    sums = Coverage(**{field.name: sum(getattr(part, field.name) for part in parts) for field in fields(Coverage)})
+    return replace(sums, repeats=min(part.repeats for part in parts))
+
+
+def _weighted_mean(estimates: Sequence[ScoreEstimate | None], weights: Sequence[float]) -> ScoreEstimate | None:
+    """Average scores whose errors are independent. One part without a score leaves the whole without one."""
+    parts = [estimate for estimate in estimates if estimate]
+    if len(parts) < len(estimates):
+        return None
+
+    def mean(values: Iterable[float]) -> float:
+        return sum(weight * value for weight, value in zip(weights, values, strict=True)) / sum(weights)
+
+    score = mean(part.score for part in parts)
+    worst = mean(part.if_failed_wrong for part in parts)
+    best = mean(part.if_failed_right for part in parts)
+    low = worst - reach_of_mean(weights, [part.if_failed_wrong - part.low for part in parts])
+    high = best + reach_of_mean(weights, [part.high - part.if_failed_right for part in parts])
+    return ScoreEstimate(
+        score=score,
+        low=min(low, score),
+        high=max(high, score),
+        if_failed_wrong=worst,
+        if_failed_right=best,
+        flagged=any(part.flagged for part in parts),
     )
-    low = worst - reach_of_mean(weights, [part["if_failed_wrong"] - part["low"] for part in parts])
-    high = best + reach_of_mean(weights, [part["high"] - part["if_failed_right"] for part in parts])
-    scores = dict(zip(SCORES, (score, min(low, score), max(high, score), worst, best), strict=True))
-    return figures | scores | {"flagged": any(part["flagged"] for part in parts)}

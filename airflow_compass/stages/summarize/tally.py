@@ -1,127 +1,236 @@
 """Adding up verdicts. Figures come from samples, never from averages of shards."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from airflow_compass.records import Verdict
-from airflow_compass.scoring.pooled import UNBOUNDED, pooled_value
+from airflow_compass.records import PlannedDataset, Verdict
+from airflow_compass.scoring.pooled import pooled_value
 from airflow_compass.stats import Mean
 from airflow_compass.stats.jackknife import Sums
 from airflow_compass.stats.repeats import Estimator
 
-COUNTS = ("unanswered", "cut_off", "failed", "missing", "shortened")
-SCORES = ("score", "low", "high", "if_failed_wrong", "if_failed_right")
+Measure = str | Estimator
+"""What a row reports: the name of one of the scorer's metrics, or an estimator over the repeats, such as pass@8."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many samples a score is about, and what became of their replies. The fields are those of `ScoreRow`."""
+
+    samples: int
+    repeats: int
+    unanswered: int
+    cut_off: int
+    failed: int
+    missing: int
+    shortened: int
+
+
+@dataclass(frozen=True)
+class ScoreEstimate:
+    """A score with its interval, and what it would be if its failed samples were all wrong or all right."""
+
+    score: float
+    low: float
+    high: float
+    if_failed_wrong: float
+    if_failed_right: float
+    flagged: bool
+    standard_error: float | None = None
 
 
 @dataclass
-class _Metric:
-    scored: Mean = field(default_factory=Mean)
-    if_failed_wrong: Mean = field(default_factory=Mean)
-    if_failed_right: Mean = field(default_factory=Mean)
+class _Means:
+    """A metric's mean over the scored replies, and with the failed ones counted as wrong and as right."""
 
-    def add(self, earned: float, repeats: int, failed: int, questions: int = 1) -> None:
-        if failed < repeats:
-            self.scored.add(earned / (repeats - failed), questions)
-        self.if_failed_wrong.add(earned / repeats, questions)
-        self.if_failed_right.add((earned + failed) / repeats, questions)
+    scored: Mean = field(default_factory=Mean)
+    _with_failures: tuple[Mean, Mean] | None = None
+    """None while nothing has failed, since all three means are the same until then."""
+
+    def add(self, value: float, questions: int = 1) -> None:
+        """Add questions of which no reply failed."""
+        self.scored.add(value, questions)
+        if self._with_failures:
+            for mean in self._with_failures:
+                mean.add(value, questions)
+
+    def add_with_failures(self, scored: float | None, *, if_wrong: float, if_right: float, questions: int) -> None:
+        """Add questions with failed replies. `scored` is None if they have no others."""
+        if self._with_failures is None:
+            self._with_failures = replace(self.scored), replace(self.scored)
+        if scored is not None:
+            self.scored.add(scored, questions)
+        worst, best = self._with_failures
+        worst.add(if_wrong, questions)
+        best.add(if_right, questions)
+
+    def estimate(self, *, flagged: bool) -> ScoreEstimate:
+        worst, best = self._with_failures or (self.scored, self.scored)
+        score = self.scored.percent
+        return ScoreEstimate(
+            score=score,
+            low=min(worst.interval()[0], score),
+            high=max(best.interval()[1], score),
+            if_failed_wrong=worst.percent,
+            if_failed_right=best.percent,
+            flagged=flagged,
+            standard_error=self.scored.standard_error,
+        )
 
 
 class Tally:
-    """One model on one dataset or subset."""
+    """The running totals of one model on a dataset, or on one of its subsets."""
 
-    def __init__(self, samples: int, repeats: int) -> None:
-        self.samples, self.repeats = samples, repeats
-        self.seen = self.unanswered = self.cut_off = self.failed = self.shortened = 0
-        self._metrics: dict[str, _Metric] = {}
-        # Questions that earned nothing, by their number of failures. They count in metrics not yet heard of, too.
-        self._blank: Counter[int] = Counter()
+    def __init__(self, dataset: PlannedDataset, samples: int) -> None:
+        self._dataset, self._samples, self._repeats = dataset, samples, dataset.repeats
+        self._seen = self._unanswered = self._cut_off = self._shortened = self.failed = 0
         self.graded = False
-        self._outcomes: Counter[tuple[int, int]] = Counter()
-        """Questions, by their numbers of right and of failed repeats."""
-        self._sums: dict[str, Sums] = {}
-        self._failed_weight: dict[str, float] = {}
+        """Whether any reply got a degree, and not just right or wrong."""
+        self._means: dict[str, _Means] = {}
+        # Questions without any value, by their number of failures. They also count in metrics that turn up later.
+        self._valueless: Counter[int] = Counter()
+        # Questions by their numbers of right and of failed replies, from which pass@k and the like are made.
+        self._outcomes: defaultdict[tuple[int, int], int] = defaultdict(int)
+        self._sums: defaultdict[str, Sums] = defaultdict(Sums)
+        self._failed_weight: defaultdict[str, float] = defaultdict(float)
 
     @property
     def missing(self) -> int:
-        return self.samples * self.repeats - self.seen
+        """The number of replies that are neither scored nor known to have failed."""
+        return self._samples * self._repeats - self._seen
 
     def add_question(self, verdicts: Sequence[Verdict]) -> None:
-        failed = sum(verdict.status == "failed" for verdict in verdicts)
-        self.seen += len(verdicts)
-        self.failed += failed
+        """Add the verdicts on all the repeats of one question."""
+        right = failed = 0
+        values = []
         for verdict in verdicts:
-            self.unanswered += verdict.status == "unanswered"
-            self.cut_off += verdict.cut_off
-            self.shortened += verdict.dropped_examples > 0
-            self.graded |= verdict.status == "scored"
-        self._outcomes[sum(verdict.status == "correct" for verdict in verdicts), failed] += 1
-        for name in verdicts[0].counts:
-            if scored := [verdict.counts[name] for verdict in verdicts if verdict.status != "failed"]:
-                self._sums.setdefault(name, Sums()).add([sum(column) for column in zip(*scored, strict=True)])
-            lost = sum(verdict.counts.get(name, (0, 0))[1] for verdict in verdicts if verdict.status == "failed")
-            self._failed_weight[name] = self._failed_weight.get(name, 0) + lost
-        scores = [verdict.scores for verdict in verdicts if verdict.scores]
-        for name in scores[0] if scores else ():
-            if name not in self._metrics:
-                self._metrics[name] = self._blank_metric()
-            self._metrics[name].add(sum(own[name] for own in scores), self.repeats, failed)
-        if not scores:
-            self._blank[failed] += 1
-            for metric in self._metrics.values():
-                metric.add(0, self.repeats, failed)
+            status = verdict.status
+            if status == "correct":
+                right += 1
+            elif status == "failed":
+                failed += 1
+            elif status == "unanswered":
+                self._unanswered += 1
+            elif status == "scored":
+                self.graded = True
+            if verdict.cut_off:
+                self._cut_off += 1
+            if verdict.dropped_examples:
+                self._shortened += 1
+            if verdict.scores:
+                values.append(verdict.scores)
+        self._seen += len(verdicts)
+        self.failed += failed
+        self._outcomes[right, failed] += 1
+        self._add_values(values, failed)
+        if verdicts[0].counts:
+            self._add_counts(verdicts)
 
     def add_unscored_failure(self) -> None:
-        self.seen += 1
+        """Add a request that failed, in a shard that has no verdicts."""
+        self._seen += 1
         self.failed += 1
 
-    def figures(self, of: str | Estimator, *, tolerate_failures: bool) -> dict[str, Any]:
-        """A summary row's numbers, for a scorer's metric or for a measure of the repeats."""
-        figures = {key: getattr(self, key) for key in ("samples", "repeats", *COUNTS)} | {"flagged": False}
-        figures |= dict.fromkeys(SCORES)
-        metric = (self._metrics.get(of) or self._blank_metric()) if isinstance(of, str) else self._estimated(of)
-        if self.missing or (self.failed and not tolerate_failures) or not metric.scored.count:
-            return figures
-        if isinstance(of, str) and of in self._sums:
-            return figures | self._pooled(of)
-        return figures | {
-            "standard_error": metric.scored.standard_error,
-            "score": metric.scored.percent,
-            "low": min(metric.if_failed_wrong.interval()[0], metric.scored.percent),
-            "high": max(metric.if_failed_right.interval()[1], metric.scored.percent),
-            "if_failed_wrong": metric.if_failed_wrong.percent,
-            "if_failed_right": metric.if_failed_right.percent,
-            "flagged": self.failed > 0,
-        }
+    def coverage(self) -> Coverage:
+        return Coverage(
+            samples=self._samples,
+            repeats=self._repeats,
+            unanswered=self._unanswered,
+            cut_off=self._cut_off,
+            failed=self.failed,
+            missing=self.missing,
+            shortened=self._shortened,
+        )
 
-    def measures_nothing(self, of: str | Estimator) -> bool:
+    def estimate(self, measure: Measure, *, tolerate_failures: bool) -> ScoreEstimate | None:
+        """Return the score, or None if replies are missing, have failed beyond what is tolerated, or all failed."""
+        if self.missing or (self.failed and not tolerate_failures):
+            return None
+        if isinstance(measure, str):
+            means = self._means.get(measure) or self._means_of_valueless()
+        else:
+            means = self._means_of_estimator(measure)
+        if not means.scored.count:
+            return None
+        if isinstance(measure, str) and measure in self._sums:
+            return self._estimate_from_sums(measure)
+        return means.estimate(flagged=self.failed > 0)
+
+    def measures_nothing(self, measure: Measure) -> bool:
         """Whether no sample bears on a metric, as on that of a turn that no conversation has."""
-        return isinstance(of, str) and of in self._sums and self._sums[of].is_empty and not self.missing
+        return isinstance(measure, str) and measure in self._sums and self._sums[measure].is_empty and not self.missing
 
-    def _estimated(self, estimate: Estimator) -> _Metric:
-        metric = _Metric()
+    def _add_values(self, values: Sequence[dict[str, float]], failed: int) -> None:
+        """Add the values of a question's answered replies to each metric's mean."""
+        if not values:
+            self._valueless[failed] += 1
+            for means in self._means.values():
+                self._add_earned(means, 0, failed)
+            return
+        for name, first_value in values[0].items():
+            if name not in self._means:
+                self._means[name] = self._means_of_valueless()
+            earned = first_value if len(values) == 1 else sum(reply_values[name] for reply_values in values)
+            self._add_earned(self._means[name], earned, failed)
+
+    def _add_earned(self, means: _Means, earned: float, failed: int, questions: int = 1) -> None:
+        repeats = self._repeats
+        if not failed:
+            means.add(earned / repeats, questions)
+            return
+        means.add_with_failures(
+            earned / (repeats - failed) if failed < repeats else None,
+            if_wrong=earned / repeats,
+            if_right=(earned + failed) / repeats,
+            questions=questions,
+        )
+
+    def _add_counts(self, verdicts: Sequence[Verdict]) -> None:
+        """Add a question's share to the sums of each metric that is no plain mean."""
+        for name in verdicts[0].counts:
+            scored = [verdict.counts[name] for verdict in verdicts if verdict.status != "failed"]
+            if scored:
+                self._sums[name].add([sum(column) for column in zip(*scored, strict=True)])
+            self._failed_weight[name] += sum(
+                verdict.counts[name][1] for verdict in verdicts if verdict.status == "failed" and name in verdict.counts
+            )
+
+    def _means_of_valueless(self) -> _Means:
+        means = _Means()
+        for failed, questions in self._valueless.items():
+            self._add_earned(means, 0, failed, questions)
+        return means
+
+    def _means_of_estimator(self, estimator: Estimator) -> _Means:
+        means, repeats = _Means(), self._repeats
         for (right, failed), questions in sorted(self._outcomes.items()):
-            if failed < self.repeats:
-                metric.scored.add(estimate(self.repeats - failed, right), questions)
-            metric.if_failed_wrong.add(estimate(self.repeats, right), questions)
-            metric.if_failed_right.add(estimate(self.repeats, right + failed), questions)
-        return metric
+            if not failed:
+                means.add(estimator(repeats, right), questions)
+                continue
+            means.add_with_failures(
+                estimator(repeats - failed, right) if failed < repeats else None,
+                if_wrong=estimator(repeats, right),
+                if_right=estimator(repeats, right + failed),
+                questions=questions,
+            )
+        return means
 
-    def _pooled(self, name: str) -> dict[str, Any]:
-        sums, bounded = self._sums[name], name not in UNBOUNDED
-        if self.failed and not bounded:
+    def _estimate_from_sums(self, name: str) -> ScoreEstimate | None:
+        metric, sums = self._dataset.metric(name), self._sums[name]
+        if self.failed and not metric.bounded:
             # A text that was not scored could have any loss, so nothing bounds the whole.
-            return {}
-        score, low, high = sums.estimate(lambda totals: pooled_value(name, totals), bounded=bounded)
-        failed = self._failed_weight[name]
-        lost = failed / (failed + sums.totals[1]) if failed else 0
-        kept = 1 - lost
-        bounds = (low * kept, high * kept + 100 * lost, score * kept, score * kept + 100 * lost)
-        return dict(zip(SCORES, (score, *bounds), strict=True)) | {"flagged": self.failed > 0}
-
-    def _blank_metric(self) -> _Metric:
-        metric = _Metric()
-        for failed, questions in self._blank.items():
-            metric.add(0, self.repeats, failed, questions)
-        return metric
+            return None
+        score, low, high = sums.estimate(partial(pooled_value, metric), bounded=metric.bounded)
+        failed_weight = self._failed_weight[name]
+        failed_share = failed_weight / (failed_weight + sums.totals[1]) if failed_weight else 0
+        scored_share = 1 - failed_share
+        return ScoreEstimate(
+            score=score,
+            low=low * scored_share,
+            high=high * scored_share + 100 * failed_share,
+            if_failed_wrong=score * scored_share,
+            if_failed_right=score * scored_share + 100 * failed_share,
+            flagged=self.failed > 0,
+        )
