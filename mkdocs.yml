@@ -1,0 +1,95 @@
+site_name: airflow-compass
+site_description: Evaluate language models on many datasets, as an Apache Airflow provider.
+site_dir: build/docs
+# Links end in .html, so that the pages also open from a folder, without a server.
+use_directory_urls: false
+hooks: [scripts/docs_hooks.py]
+watch: [airflow_compass, CHANGELOG.md]
+
+theme:
+  name: material
+  # The system's fonts, so that a page loads nothing from the network.
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+
+# `make docs` builds with --strict, which turns each of these warnings into a failure.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+  - sane_lists
+  - tables
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            docstring_style: google
+            docstring_section_style: list
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_full_path: true
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            filters: ["!^_"]
+
+nav:
+  - Overview: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guides/gate-a-release.md
+      - guides/use-your-own-data.md
+      - guides/mend-a-failed-shard.md
+      - guides/run-on-gpus.md
+      - guides/add-a-backend.md
+      - guides/add-a-scorer.md
+      - guides/add-a-runner.md
+  - What to evaluate:
+      - spec.md
+      - models.md
+      - datasets.md
+      - catalog.md
+      - conversations.md
+  - Scores and decisions:
+      - scoring.md
+      - judges.md
+      - sandbox.md
+      - gates.md
+      - quality.md
+      - leaderboard.md
+  - Running:
+      - cli.md
+      - airflow.md
+      - kubernetes.md
+      - clusters.md
+      - store.md
+  - Other tools:
+      - migration.md
+      - opencompass-files.md
+      - bridges.md
+  - API reference:
+      - api/python.md
+      - api/airflow.md
+      - api/extensions.md
+  - The project:
+      - architecture.md
+      - performance.md
+      - oracles.md
+      - development.md
+      - Changelog: changelog.md
