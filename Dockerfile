@@ -1,4 +1,4 @@
-# The image of the pods: docker build --target cpu . (or --target vllm)
+# The image that the pods run: docker build --target cpu . (or --target vllm)
 
 FROM python:3.11-slim-bookworm AS base
 ENV PIP_NO_CACHE_DIR=1 \
