@@ -7,13 +7,10 @@ hooks: [scripts/docs_hooks.py]
 watch: [airflow_compass, CHANGELOG.md]
 
 theme:
-  name: material
-  # The system's fonts, so that a page loads nothing from the network.
-  font: false
-  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
-  palette:
-    - {media: "(prefers-color-scheme: light)", scheme: default}
-    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+  name: readthedocs
+  # Pygments colours the code during the build, so that a page loads nothing from the network.
+  highlightjs: false
+extra_css: [highlight.css, manual.css]
 
 # `make docs` builds with --strict, which turns each of these warnings into a failure.
 validation:

@@ -12,6 +12,7 @@ from pathlib import Path
 from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
+from pygments.formatters import HtmlFormatter
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs"
@@ -20,7 +21,7 @@ UPWARD_LINK = re.compile(r"(?<=\]\()\.\./[^)#\s]+")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """Add the changelog, and a page for each file outside docs/ that a page links to."""
+    """Add the changelog, the colours for code, and a page for each file outside docs/ that a page links to."""
     linked_files = set()
     for page in files.documentation_pages():
         for link in UPWARD_LINK.findall(page.content_string):
@@ -32,6 +33,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         )
     changelog = CHANGELOG.read_text(encoding="utf-8").replace("](docs/", "](")
     files.append(File.generated(config, _page_for(CHANGELOG), content=changelog))
+    files.append(File.generated(config, "highlight.css", content=HtmlFormatter().get_style_defs(".highlight")))
     return files
 
 
