@@ -1,4 +1,4 @@
-"""OpenCompass's Python configs, with OpenCompass not installed."""
+"""Running and translating OpenCompass's Python configs, with OpenCompass not installed."""
 
 import json
 import sys
@@ -28,11 +28,11 @@ from tests.support.project import files_holding
 from tests.support.servers import completion
 
 KEY = "-".join(["written", "in", "a", "config", "77f3"])
-HEAD = "from mmengine.config import read_base\nfrom opencompass.models import OpenAISDK\n"
-TURNS = "dict(round=[dict(role='HUMAN', api_role='HUMAN'), dict(role='BOT', api_role='BOT', generate=True)])"
+IMPORTS = "from mmengine.config import read_base\nfrom opencompass.models import OpenAISDK\n"
+META_TEMPLATE = "dict(round=[dict(role='HUMAN', api_role='HUMAN'), dict(role='BOT', api_role='BOT', generate=True)])"
 MODELS = "models = [dict(type=OpenAISDK, abbr='m', path='fake')]\n"
 GSM8K = "with read_base():\n    from opencompass.configs.datasets.gsm8k.gsm8k_gen import gsm8k_datasets as datasets\n"
-TEXT = "prompt_template=dict(type='PromptTemplate', template='{q}')"
+PLAIN_TEMPLATE = "prompt_template=dict(type='PromptTemplate', template='{q}')"
 ROWS = [
     {"q": "1 + 1", "A": "2", "B": "3", "gold": "A"},
     {"q": "2 + 3", "A": "4", "B": "5", "gold": "B"},
@@ -41,29 +41,32 @@ ROWS = [
 
 
 @pytest.fixture
-def config(project):
+def write_config(project):
+    """A function that writes eval.py from pieces of code, beside rows.jsonl."""
     project.jsonl("rows.jsonl", ROWS)
-    return lambda *parts: project.write("eval.py", HEAD + "\n".join(map(dedent, parts)))
+    return lambda *pieces: project.write("eval.py", IMPORTS + "\n".join(map(dedent, pieces)))
 
 
-def served(server, keys=f"meta_template={TURNS}"):
-    own = f"abbr='m', path='fake', key={KEY!r}, openai_api_base={server.url!r}, {keys}"
-    return f"models = [dict(type=OpenAISDK, {own})]\n"
+def model_at(server, extra_keys=f"meta_template={META_TEMPLATE}"):
+    """Return the code for one model that the server plays."""
+    keys = f"abbr='m', path='fake', key={KEY!r}, openai_api_base={server.url!r}, {extra_keys}"
+    return f"models = [dict(type=OpenAISDK, {keys})]\n"
 
 
-def templated(infer, evaluation="", reader=""):
+def dataset_with(infer, evaluation="", reader=""):
+    """Return the code for one dataset of rows.jsonl, with these keys in its infer_cfg, eval_cfg and reader_cfg."""
     return (
         f"datasets = [dict(type='CustomDataset', abbr='d', path='rows.jsonl', infer_cfg=dict({infer}),\n"
         f"reader_cfg=dict(input_columns=['q'], output_column='gold', {reader}), eval_cfg=dict({evaluation}))]\n"
     )
 
 
-def test_a_config_runs_from_the_command_line_and_its_key_is_used_but_never_stored(project, config, fake_llm):
+def test_a_config_runs_from_the_command_line_and_its_key_is_used_but_never_stored(project, write_config, fake_llm):
     assert not find_spec("opencompass")
     assert not find_spec("mmengine")
     project.sums(20)
-    file = config(
-        served(fake_llm("--api-key", KEY)),
+    file = write_config(
+        model_at(fake_llm("--api-key", KEY)),
         f"""
         datasets = [dict(path='sums.jsonl')]
         work_dir, station_path = {str(project.work_dir)!r}, {str(project.folder / "station")!r}
@@ -82,23 +85,23 @@ def test_a_config_runs_from_the_command_line_and_its_key_is_used_but_never_store
     assert not {"opencompass", "mmengine"} & sys.modules.keys()
 
 
-def test_a_stored_plan_finds_the_key_again_until_it_is_taken_out(project, config, scripted):
-    file = config(served(scripted(None), "extra_headers={'X-Team': 'blue-77'}"), GSM8K)
+def test_a_stored_spec_finds_its_key_in_the_config_until_the_key_is_removed(project, write_config, scripted):
+    file = write_config(model_at(scripted(None), "extra_headers={'X-Team': 'blue-77'}"), GSM8K)
     stored = load_spec(yaml.safe_load(yaml.safe_dump(load_config(file).spec))).models[0]
     assert access_for(stored) == Access(api_key=KEY, headers={"X-Team": "blue-77"})
-    config(MODELS, GSM8K)
+    write_config(MODELS, GSM8K)
     with pytest.raises(InputError, match="holds no key for the model 'm'"):
         access_for(stored)
 
 
-def test_read_base_runs_files_and_hands_over_dicts_with_attributes(project, config, monkeypatch):
+def test_read_base_imports_other_configs_as_dicts_with_attributes(project, write_config, monkeypatch):
     monkeypatch.setenv("WHICH", "from-the-environment")
     project.write("base/common.py", "_shared = dict(type='OpenAISDK', extra_body=dict(a=1, b=2))")
     project.write(
         "base/models/one.py",
-        HEAD + "with read_base():\n    from ..common import *\nmodels = [dict(_shared, abbr='one', path='p')]",
+        IMPORTS + "with read_base():\n    from ..common import *\nmodels = [dict(_shared, abbr='one', path='p')]",
     )
-    file = config(
+    file = write_config(
         GSM8K,
         """
         import os
@@ -112,15 +115,15 @@ def test_read_base_runs_files_and_hands_over_dicts_with_attributes(project, conf
         models = sum((value for name, value in locals().items() if name.endswith('_models')), [])
         """,
     )
-    found = [(own["name"], own["model"], own["options"]["extra_body"]) for own in load_config(file).spec["models"]]
-    assert found == [
+    models = load_config(file).spec["models"]
+    assert [(model["name"], model["model"], model["options"]["extra_body"]) for model in models] == [
         ("one", "p", {"a": 1, "b": 2, "temperature": None}),
         ("two", "from-the-environment", {"a": 1, "b": 3}),
     ]
 
 
 @pytest.mark.parametrize(
-    ("theirs", "ours"),
+    ("config_keys", "spec_keys"),
     [
         (
             """type=HuggingFacewithChatTemplate, path='org/x', max_out_len=9, max_seq_len=99, batch_size=2,
@@ -155,15 +158,15 @@ def test_read_base_runs_files_and_hands_over_dicts_with_attributes(project, conf
             options: {one_message: true}}""",
         ),
         (
-            f"type='ClaudeSDK', path='x', thinking=dict(type='adaptive'), stream=True, meta_template={TURNS}",
+            f"type='ClaudeSDK', path='x', thinking=dict(type='adaptive'), stream=True, meta_template={META_TEMPLATE}",
             "{backend: anthropic, model: x, options: {extra_body: {thinking: {type: adaptive}}, stream: true}}",
         ),
     ],
 )
-def test_a_model_is_translated(config, theirs, ours):
+def test_a_model_is_translated(write_config, config_keys, spec_keys):
     imports = "import torch\nfrom opencompass.models import HuggingFacewithChatTemplate\n"
-    spec = load_config(config(imports, GSM8K, f"models = [dict(abbr='m', {theirs})]")).spec
-    assert spec["models"] == [{"name": "m", **yaml.safe_load(ours)}]
+    spec = load_config(write_config(imports, GSM8K, f"models = [dict(abbr='m', {config_keys})]")).spec
+    assert spec["models"] == [{"name": "m", **yaml.safe_load(spec_keys)}]
     load_spec(spec)
 
 
@@ -179,9 +182,9 @@ def test_every_built_in_name_leads_to_a_valid_spec(tmp_path):
         assert "gen" in registry.find(read_usual_name(name).entry).methods
 
 
-def test_a_usual_name_runs_our_entry_and_the_summary_says_so(project, config, fake_llm, data_dir):
-    file = config(
-        served(fake_llm()),
+def test_a_bundled_dataset_runs_our_catalog_entry_and_the_summary_says_so(project, write_config, fake_llm, data_dir):
+    file = write_config(
+        model_at(fake_llm()),
         """
         with read_base():
             from opencompass.configs.datasets.gsm8k.gsm8k_0shot_gen_a58960 import gsm8k_datasets
@@ -206,12 +209,12 @@ def test_a_usual_name_runs_our_entry_and_the_summary_says_so(project, config, fa
     assert [len(line["prompt"]) for line in project.samples()] == [1, 1, 11, 11, 11, 11]
 
 
-def test_subsets_that_a_config_treats_differently_stay_apart(config):
+def test_subsets_that_a_config_treats_differently_stay_apart(write_config):
     imported = "with read_base():\n    from opencompass.configs.datasets.race.race_ppl import race_datasets\n"
     edited = "datasets = race_datasets\ndatasets[0].reader_cfg.test_range = '[:5]'"
-    first, second = load_config(config(MODELS, imported, edited)).spec["datasets"]
+    first, second = load_config(write_config(MODELS, imported, edited)).spec["datasets"]
     assert (first.pop("first"), "first" in second) == (5, False)
-    assert {(own["name"], *own["subsets"]) for own in (first, second)} == {
+    assert {(dataset["name"], *dataset["subsets"]) for dataset in (first, second)} == {
         ("race-high", "high"),
         ("race-middle", "middle"),
     }
@@ -245,47 +248,46 @@ def test_subsets_that_a_config_treats_differently_stay_apart(config):
         ),
     ],
 )
-def test_a_template_is_sent_as_written(project, config, scripted, infer, messages):
+def test_a_template_is_sent_as_written(project, write_config, scripted, infer, messages):
     server = scripted(lambda call: completion("I would say the answer is A."))
-    generating = infer + ", inferencer=dict(type='GenInferencer', max_out_len=7)"
-    scoring = "evaluator=dict(type='AccEvaluator'), pred_postprocessor=dict(type='first_option', options='AB')"
-    file = config(served(server), templated(generating, scoring, "test_range='[:1]'"))
+    infer += ", inferencer=dict(type='GenInferencer', max_out_len=7)"
+    evaluation = "evaluator=dict(type='AccEvaluator'), pred_postprocessor=dict(type='first_option', options='AB')"
+    file = write_config(model_at(server), dataset_with(infer, evaluation, reader="test_range='[:1]'"))
     [row] = airflow_compass.run(file, work_dir=project.work_dir)["rows"]
     [call] = server.calls
-    assert [(own["role"], own["content"]) for own in call.body["messages"]] == messages
+    assert [(message["role"], message["content"]) for message in call.body["messages"]] == messages
     assert (call.body["max_tokens"], call.headers["authorization"], row["score"]) == (7, f"Bearer {KEY}", 100)
 
 
-def judging(server):
-    return f"dict(type=OpenAISDK, path='fake', key='{KEY}-judge', openai_api_base={server.url!r}, temperature=0)"
-
-
-def test_a_cascade_asks_the_configs_judge_with_its_own_prompt_and_key(project, config, scripted):
+def test_a_cascade_asks_the_configs_judge_with_its_own_prompt_and_key(project, write_config, scripted):
     model, judge = scripted(lambda call: completion("A")), scripted(lambda call: completion("B"))
+    judge_cfg = f"dict(type=OpenAISDK, path='fake', key='{KEY}-judge', openai_api_base={judge.url!r}, temperature=0)"
     evaluator = f"""evaluator=dict(type='CascadeEvaluator', parallel=False, rule_evaluator=dict(type='AccEvaluator'),
-    llm_evaluator=dict(type='GenericLLMEvaluator', judge_cfg={judging(judge)}, dataset_cfg=dict(type='CustomDataset'),
+    llm_evaluator=dict(type='GenericLLMEvaluator', judge_cfg={judge_cfg}, dataset_cfg=dict(type='CustomDataset'),
     prompt_template=dict(type='PromptTemplate', template=dict(
         begin=[dict(role='SYSTEM', prompt='Grade.')], round=[dict(role='HUMAN', prompt='{{q}}|{{gold}}|{{prediction}}')]
     ))))"""
-    file = config(served(model), templated(TEXT, evaluator))
+    file = write_config(model_at(model), dataset_with(PLAIN_TEMPLATE, evaluator))
     summary = airflow_compass.run(file, work_dir=project.work_dir)
     assert summary["rows"][0]["score"] == pytest.approx(200 / 3)
     assert {call.body["messages"][0]["content"] for call in model.calls} == {row["q"] for row in ROWS}
     [call] = judge.calls
-    assert [own["content"] for own in call.body["messages"]] == ["Grade.", "2 + 3|B|A"]
+    assert [message["content"] for message in call.body["messages"]] == ["Grade.", "2 + 3|B|A"]
     assert call.headers["authorization"] == f"Bearer {KEY}-judge"
     assert files_holding(KEY, project.folder) == [file]
 
 
-def test_chatml_files_are_sent_as_they_are_and_judged_by_the_environments_judge(project, config, scripted, monkeypatch):
+def test_chatml_files_are_sent_as_they_are_and_judged_by_the_environments_judge(
+    project, write_config, scripted, monkeypatch
+):
     model, judge = scripted(lambda call: completion("I think so.\nANSWER: B")), scripted(lambda call: completion("A"))
     for name, value in {"MODEL": "fake", "API_KEY": KEY + "-judge", "API_BASE": judge.url}.items():
         monkeypatch.setenv(f"OC_JUDGE_{name}", value)
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "A or B?"}]
     other = [{"role": "user", "content": "B or C?"}]
     project.jsonl("chat.jsonl", [{"question": messages, "answer": ["B"]}, {"question": other, "answer": ["C"]}])
-    file = config(
-        served(model, "temperature=0, batch_size=1"),
+    file = write_config(
+        model_at(model, "temperature=0, batch_size=1"),
         """
         chatml_datasets = [
             dict(abbr='rule', path='chat.jsonl', evaluator=dict(type='mcq_rule_evaluator')),
@@ -301,16 +303,16 @@ def test_chatml_files_are_sent_as_they_are_and_judged_by_the_environments_judge(
     assert files_holding(KEY, project.folder) == [file]
 
 
-def test_a_map_of_labels_is_compared_by_ppl(config):
-    infer = """prompt_template=dict(type='PromptTemplate', template={own: '{q} = {' + own + '}' for own in 'AB'}),
+def test_a_map_of_labels_is_compared_by_ppl(write_config):
+    infer = """prompt_template=dict(type='PromptTemplate', template={'A': '{q} = {A}', 'B': '{q} = {B}'}),
     inferencer=dict(type='PPLInferencer')"""
-    [dataset] = load_config(config(MODELS, templated(infer))).spec["datasets"]
+    [dataset] = load_config(write_config(MODELS, dataset_with(infer))).spec["datasets"]
     assert (dataset["method"], dataset["choices"], dataset["prompt"][0]["content"]) == ("ppl", ["A", "B"], "{q} = ")
 
 
-def test_combinations_replace_the_cross_product_and_a_runner_is_kept(config):
+def test_combinations_replace_the_cross_product_and_a_runner_is_kept(write_config):
     experiment = load_config(
-        config(
+        write_config(
             """
             a, b = (dict(type=OpenAISDK, abbr=name, path='x') for name in 'ab')
             model_dataset_combinations = [dict(models=[a, b], datasets=['gsm8k']), dict(models=[b], datasets=['bbh'])]
@@ -318,12 +320,12 @@ def test_combinations_replace_the_cross_product_and_a_runner_is_kept(config):
             """
         )
     )
-    assert [own["datasets"] for own in experiment.spec["models"]] == [["gsm8k"], ["gsm8k", "bbh"]]
+    assert [model["datasets"] for model in experiment.spec["models"]] == [["gsm8k"], ["gsm8k", "bbh"]]
     assert experiment.runner == {"type": "slurm", "partition": "gpu"}
 
 
-def test_under_airflow_models_are_merged_and_results_stay_out_of_the_dag_folder(project, config, caplog):
-    config(MODELS, GSM8K, "work_dir = 'outputs/nightly'")
+def test_under_airflow_models_are_merged_and_results_stay_out_of_the_dag_folder(project, write_config, caplog):
+    write_config(MODELS, GSM8K, "work_dir = 'outputs/nightly'")
     spec = load_spec_or_config("eval.py", dag_folder=project.folder, models=[{"name": "m", "model": "newer"}])
     assert (spec.models[0].model, spec.work_dir) == ("newer", None)
     assert "its relative work_dir is used only by compass run" in caplog.text
@@ -338,10 +340,11 @@ def test_names_are_looked_up_in_the_users_folder_first(project, caplog):
         "a_datasets = [dict(path='rows.jsonl')]\nb_small = [dict(path='rows.jsonl', abbr='small')]",
     )
     project.write("configs/summarizers/short.py", "other = dict(dataset_abbrs=['rows', 'lukaemon_mmlu_anatomy'])")
-    assert [own["name"] for own in find_models(["gpt_4o", "hf_opt_1*"], root)] == ["mine", "opt-125m-hf"]
+    assert [model["name"] for model in find_models(["gpt_4o", "hf_opt_1*"], root)] == ["mine", "opt-125m-hf"]
     assert "Several models match 'gpt_4o'" in caplog.text
     names = ["gsm8k_gen", "gsm8k_gen/_small", "MMLU_PPL", "bbh", "lm_eval:piqa"]
-    assert [own["name"] for own in find_datasets(names, root)] == ["rows", "small", "mmlu", "bbh", "lm_eval:piqa"]
+    datasets = find_datasets(names, root)
+    assert [dataset["name"] for dataset in datasets] == ["rows", "small", "mmlu", "bbh", "lm_eval:piqa"]
     assert find_summarizer("short/other", root) == {"dataset_abbrs": ["rows", "mmlu_anatomy"]}
     for find, name, message in (
         (find_models, ["hf_opt_125"], "Did you mean 'hf_opt_125m'"),
@@ -353,7 +356,7 @@ def test_names_are_looked_up_in_the_users_folder_first(project, caplog):
 
 
 @pytest.mark.parametrize(
-    ("text", "named"),
+    ("code", "message"),
     [
         (GSM8K + "datasets[0]['infer_cfg']['prompt_template']['template'] = 'x'", "'prompt_template' is not supported"),
         (GSM8K + "datasets[0]['eval_cfg']['evaluator'] = dict(type='X')", "'evaluator' is not supported"),
@@ -368,13 +371,22 @@ def test_names_are_looked_up_in_the_users_folder_first(project, caplog):
         (GSM8K + "summarizer = dict(type='CircularSummarizer')", "CircularSummarizer is not supported"),
         (GSM8K + "infer = dict(runner=dict(type='VOLCRunner'))", "VOLCRunner is not supported"),
         (GSM8K + "judge_models = [*models, dict(path='other')]", "a run has one judge"),
-        (templated(TEXT, "evaluator=dict(type='GenericLLMEvaluator')"), "it names no judge"),
+        (dataset_with(PLAIN_TEMPLATE, "evaluator=dict(type='GenericLLMEvaluator')"), "it names no judge"),
         ("datasets = [dict(type='MMLUDataset', abbr='x')]", "datasets[0] (x): the loader MMLUDataset"),
-        (templated(TEXT + ", retriever=dict(type='BM25Retriever')"), "BM25Retriever is not supported"),
-        (templated(TEXT + ", inferencer=dict(type='AgentInferencer')"), "AgentInferencer is not supported"),
-        (templated(TEXT, "evaluator=dict(type='MccEvaluator')"), "MccEvaluator is not supported"),
-        (templated(TEXT, "pred_postprocessor=dict(type=str.upper)"), "pred_postprocessor upper is not supported"),
-        (templated(TEXT, "dataset_postprocessor=dict(type='x')"), "'dataset_postprocessor' is not supported"),
+        (dataset_with(PLAIN_TEMPLATE + ", retriever=dict(type='BM25Retriever')"), "BM25Retriever is not supported"),
+        (
+            dataset_with(PLAIN_TEMPLATE + ", inferencer=dict(type='AgentInferencer')"),
+            "AgentInferencer is not supported",
+        ),
+        (dataset_with(PLAIN_TEMPLATE, "evaluator=dict(type='MccEvaluator')"), "MccEvaluator is not supported"),
+        (
+            dataset_with(PLAIN_TEMPLATE, "pred_postprocessor=dict(type=str.upper)"),
+            "pred_postprocessor upper is not supported",
+        ),
+        (
+            dataset_with(PLAIN_TEMPLATE, "dataset_postprocessor=dict(type='x')"),
+            "'dataset_postprocessor' is not supported",
+        ),
         ("", "it needs a list named datasets"),
         ("with read_base():\n    from .eval import models", "imports itself"),
         ("with read_base():\n    from .evals import models", "Did you mean"),
@@ -383,21 +395,23 @@ def test_names_are_looked_up_in_the_users_folder_first(project, caplog):
         ("datasets = nothing", "line 5: NameError"),
     ],
 )
-def test_what_is_not_supported_fails_by_name(project, config, text, named):
-    file = config(MODELS, text)
+def test_an_unsupported_or_broken_config_is_refused_with_its_file_and_the_cause(project, write_config, code, message):
+    file = write_config(MODELS, code)
     result = project.compass("run", file, "-w", project.work_dir)
     assert result.status == 2
-    assert all(part in result.err for part in (str(file), named)), result.err
+    assert all(part in result.err for part in (str(file), message)), result.err
     assert not any(part in result.err for part in ("Traceback", KEY))
 
 
 @pytest.mark.slow
 @pytest.mark.airflow
-def test_a_config_is_the_spec_of_a_task_group(project, config, fake_llm):
+def test_a_config_is_the_spec_of_a_task_group(project, write_config, fake_llm):
     from scripts.local_airflow import LocalAirflow
 
     project.sums(3)
-    file = config(served(fake_llm("--api-key", KEY)), "datasets = [dict(path='sums.jsonl', evaluator='number')]")
+    file = write_config(
+        model_at(fake_llm("--api-key", KEY)), "datasets = [dict(path='sums.jsonl', evaluator='number')]"
+    )
     dag = """
         from airflow.sdk import DAG
         from airflow_compass import EvalTaskGroup
@@ -413,17 +427,18 @@ def test_a_config_is_the_spec_of_a_task_group(project, config, fake_llm):
 
 
 @pytest.mark.parametrize(("key", "sent"), [("", "none"), ("key='ENV', ", "the-vendors-key")])
-def test_a_named_server_gets_the_vendors_key_only_if_the_config_asks(project, config, scripted, monkeypatch, key, sent):
+def test_a_named_server_gets_the_vendors_key_only_if_the_config_asks(
+    project, write_config, scripted, monkeypatch, key, sent
+):
     monkeypatch.setenv("OPENAI_API_KEY", "the-vendors-key")
     server = scripted(lambda call: completion("2"))
     models = f"models = [dict(type=OpenAISDK, abbr='m', path='fake', {key}openai_api_base='{server.url}')]\n"
-    project.compass(
-        "run", config(models, f"datasets = [dict(path='{project.sums(1)['path']}')]"), "-w", project.work_dir
-    )
+    project.sums(1)
+    project.compass("run", write_config(models, "datasets = [dict(path='sums.jsonl')]"), "-w", project.work_dir)
     assert [call.headers["authorization"] for call in server.calls] == [f"Bearer {sent}"]
 
 
-def test_two_files_of_one_name_are_not_chosen_between(project):
+def test_a_name_that_two_files_share_is_refused(project):
     for folder in ("new", "old"):
         project.write(
             f"configs/models/{folder}/mine.py", f"models = [dict(type='OpenAISDK', abbr='m', path='{folder}')]"
@@ -432,8 +447,9 @@ def test_two_files_of_one_name_are_not_chosen_between(project):
         find_models(["mine"], project.folder / "configs")
 
 
-def test_messages_are_not_flattened_for_the_sake_of_another_dataset(project, config):
+def test_a_chatml_dataset_is_refused_beside_one_whose_prompts_the_model_flattens(project, write_config):
     project.jsonl("chat.jsonl", [{"question": [{"role": "user", "content": "1 + 1"}], "answer": ["2"]}])
     chats = "chatml_datasets = [dict(abbr='chat', path='chat.jsonl', evaluator=dict(type='math_evaluator'))]\n"
+    project.sums(1)
     with pytest.raises(InputError, match="chat must be sent turn by turn"):
-        load_config(config(MODELS, chats, f"datasets = [dict(path='{project.sums(1)['path']}')]"))
+        load_config(write_config(MODELS, chats, "datasets = [dict(path='sums.jsonl')]"))
