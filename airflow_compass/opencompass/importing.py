@@ -57,7 +57,7 @@ class _ImportedDataset:
 def import_run(source: ForeignRun, runs: WorkDir, board: str, scorers: Mapping[str, str]) -> tuple[RunFolder, Plan]:
     """Write a planned and scored run with the replies of one of OpenCompass's. It remains to be summarized.
 
-    The folder is gone through twice, for the plan and then for the replies, so only one file's worth is in memory.
+    The predictions are read twice, for the plan and then for the replies, so that they are never all in memory.
 
     Args:
         source: OpenCompass's run.

@@ -1,11 +1,10 @@
-"""What can be known of a model that answered OpenCompass."""
+"""Telling which model answered OpenCompass, from its configs and its replies."""
 
 import ast
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.opencompass.configs.api_models import base_url_of
 from airflow_compass.opencompass.foreign_replies import ORIGIN
 from airflow_compass.records import PlannedModel
 from airflow_compass.spec import ModelSpec
@@ -38,6 +37,11 @@ def model_from_config(spec: ModelSpec, config: Mapping[str, Any]) -> PlannedMode
         changes["base_url"] = base_url_of(server)
     spec = spec.model_copy(update=changes)
     return PlannedModel(spec=spec, ingredients={}, source=f"{spec.model}, as run by OpenCompass")
+
+
+def base_url_of(url: str) -> str:
+    """Return a server's base URL. OpenCompass may name it by the URL of its chat endpoint."""
+    return url.rstrip("/").removesuffix("/chat/completions")
 
 
 def models_in_snapshot(source: bytes) -> Iterator[dict[str, Any]]:

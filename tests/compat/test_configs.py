@@ -24,6 +24,7 @@ from airflow_compass.opencompass.configs import (
 from airflow_compass.opencompass.configs.bundled import built_in_models
 from airflow_compass.records import Access
 from airflow_compass.spec import load_spec
+from tests.docs.pages import PAGES, code_blocks
 from tests.support.project import files_holding
 from tests.support.servers import completion
 
@@ -453,3 +454,11 @@ def test_a_chatml_dataset_is_refused_beside_one_whose_prompts_the_model_flattens
     project.sums(1)
     with pytest.raises(InputError, match="chat must be sent turn by turn"):
         load_config(write_config(MODELS, chats, "datasets = [dict(path='sums.jsonl')]"))
+
+
+def test_the_config_in_the_manual_is_translated_as_the_page_says(project):
+    [page] = [page for page in PAGES if page.name == "migration.md"]
+    [example] = [block for block in code_blocks(page) if "read_base" in block.text]
+    spec = load_spec_or_config(project.write("eval.py", example.text))
+    assert [(model.name, model.backend) for model in spec.models] == [("candidate", "openai")]
+    assert [(dataset.name, dataset.first) for dataset in spec.datasets] == [("gsm8k", 100)]

@@ -6,6 +6,7 @@ from airflow_compass.opencompass.configs.model_draft import ModelDraft, adds_tex
 from airflow_compass.opencompass.configs.sections import ConfigSection
 from airflow_compass.opencompass.configs.values import without_blanks
 from airflow_compass.opencompass.dialogues import FROM_OPENCOMPASS_ROLE
+from airflow_compass.opencompass.model_identity import base_url_of
 from airflow_compass.records import Access
 
 
@@ -30,11 +31,6 @@ API_CLASSES = {
     "ClaudeSDK": ApiClass("anthropic", "base_url", "claude_extra_kwargs", "ANTHROPIC_API_KEY"),
     "GeminiSDK": ApiClass("gemini", "base_url", "extra_body", "GOOGLE_API_KEY"),
 }
-
-
-def base_url_of(url: str) -> str:
-    """Return a server's base URL. OpenCompass may name it by the URL of its chat endpoint."""
-    return url.rstrip("/").removesuffix("/chat/completions")
 
 
 def translate_api_keys(model: ModelDraft) -> None:

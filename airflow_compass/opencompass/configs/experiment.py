@@ -123,7 +123,7 @@ def _translate_combinations(
     """Return each model and dataset once. Each model lists the datasets with which it is combined."""
     all_models: _SpecItems = []
     all_datasets: _SpecItems = []
-    datasets_of_model = defaultdict(list)
+    datasets_of_model: dict[str, list[str]] = defaultdict(list)
     for position, combination in enumerate(combinations):
         models, datasets = _translate_combination(combination, f"{file}, {_COMBINATIONS}[{position}]", file, context)
         for model in models:
@@ -161,7 +161,7 @@ def _with_turns_where_needed(
 ) -> _SpecItems:
     """Return the models as they must be for the datasets that are sent turn by turn.
 
-    Whether a prompt is flattened is the model's setting here, so one model cannot flatten only some datasets' files.
+    Here a model flattens either all of its prompts or none, so it cannot treat two datasets differently.
     """
     models_sending_turns = [_sending_turns(model) for model in models]
     if not turn_by_turn or models_sending_turns == models:

@@ -9,7 +9,12 @@ from typing import Any
 from airflow_compass.datasets import registry
 from airflow_compass.datasets.opencompass_names import usual_names
 from airflow_compass.errors import InputError, abridged, nearest
-from airflow_compass.opencompass.configs import bundled
+from airflow_compass.opencompass.configs.bundled import (
+    built_in_datasets,
+    built_in_model,
+    built_in_models,
+    summarizer_variables,
+)
 from airflow_compass.opencompass.configs.context import TranslationContext
 from airflow_compass.opencompass.configs.datasets import translate_dataset_name, translate_datasets
 from airflow_compass.opencompass.configs.execution import execute_config
@@ -27,12 +32,12 @@ def find_models(names: Sequence[str], config_dir: str | Path) -> list[dict[str, 
     models = []
     notices: list[str] = []
     for name in names:
-        match = _first_match(name, files, bundled.built_in_models(), "model")
+        match = _first_match(name, files, built_in_models(), "model")
         if isinstance(match, Path):
             for position, config in enumerate(require_list(_read_variable(match, "models"), f"{match}: models")):
                 models.append(translate_model(config, f"{match}, models[{position}]", match, notices))
         else:
-            model = translate_model(bundled.built_in_model(match), f"{match}, models[0]", None, notices)
+            model = translate_model(built_in_model(match), f"{match}, models[0]", None, notices)
             # A built-in model is greedy by our default. The user has not asked for greedy repeats.
             model.pop("generation", None)
             models.append(model)
@@ -65,7 +70,7 @@ def find_datasets(names: Sequence[str], config_dir: str | Path) -> list[dict[str
         elif match in SUITES:
             datasets.append({"suite": match})
         else:
-            datasets += translate_datasets(bundled.built_in_datasets(match), match, TranslationContext(Path.cwd()))
+            datasets += translate_datasets(built_in_datasets(match), match, TranslationContext(Path.cwd()))
     _warn(notices)
     return datasets
 
@@ -76,7 +81,7 @@ def find_summarizer(name: str, config_dir: str | Path) -> dict[str, Any] | None:
     match = _first_match(name, _config_files(config_dir, "summarizers"), ["example"], "summarizer")
     if not isinstance(match, Path):
         # Each built-in one comes to the default table, and any other name is refused here.
-        bundled.summarizer_variables(match, ["*"])
+        summarizer_variables(match, ["*"])
         return None
     variable = variable or "summarizer"
     benchmarks = [{"name": config.removesuffix("_gen"), "from": config} for config in usual_names()]
