@@ -138,7 +138,7 @@ class Adoption:
         return planned.model_copy(update={"spec": spec}), last_entry.file
 
     def adopt(self, plan: Plan, *, partly: bool) -> None:
-        """Store the replies of each shard whose replies are all there. `partly` also takes shards that lack some."""
+        """Fill each shard whose replies are all there. `partly` also fills the shards that lack some."""
         if not self.has_sources:
             return
         run = RunReader(self._folder, plan)
