@@ -14,18 +14,28 @@ COMPASS = [sys.executable, "-m", "airflow_compass"]
 GATES = [{"model": "m", "min_score": 90}]
 
 
-@pytest.mark.parametrize("keys", [{"gates": GATES}, {"quality": {"block": ["empty"]}}], ids=["gate", "quality"])
-def test_a_run_that_stopped_before_its_gate_is_undecided(project, monkeypatch, keys):
-    def die(run):
+def gated_spec_with_scorer(project, source):
+    project.write("scorer.py", source)
+    return project.spec(**quiz_spec(project, {"m": "+-"}, dataset={"scorer": "scorer.py:score"}, gates=GATES))
+
+
+@pytest.mark.parametrize(
+    ("spec_keys", "decided_status"),
+    [({"gates": GATES}, 3), ({"quality": {"block": ["empty"]}}, 0)],
+    ids=["gate", "quality"],
+)
+def test_a_run_that_stopped_before_its_gate_is_undecided(project, monkeypatch, spec_keys, decided_status):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("airflow_compass.runners.local.decide_gates", die)
-        assert run_quiz(project, {"m": "+-"}, **keys).status == 130
+        patch.setattr("airflow_compass.runners.local.decide_gates", interrupt)
+        assert run_quiz(project, {"m": "+-"}, **spec_keys).status == 130
     result = project.compass("summary", project.work_dir)
-    assert (result.status, "undecided" in result.err) == (1, True)
-    advised = result.err.partition("To decide it: compass ")[2].split()
-    assert project.compass(*advised).status == (3 if "gates" in keys else 0)
+    assert result.status == 1
+    assert "undecided" in result.err
+    _, _, advised_arguments = result.err.partition("To decide it: compass ")
+    assert project.compass(*advised_arguments.split()).status == decided_status
 
 
 @pytest.mark.parametrize(
@@ -38,15 +48,15 @@ def test_a_run_that_stopped_before_its_gate_is_undecided(project, monkeypatch, k
     ],
 )
 def test_a_scorer_that_ends_the_process_with_0_does_not_pass(project, source):
-    project.write("own.py", source)
-    spec = project.spec(**quiz_spec(project, {"m": "+-"}, dataset={"scorer": "own.py:score"}, gates=GATES))
-    ended = subprocess.run([*COMPASS, "run", spec], capture_output=True, text=True)
-    assert (ended.returncode, "before it was done" in ended.stderr) == (1, True)
+    spec = gated_spec_with_scorer(project, source)
+    process = subprocess.run([*COMPASS, "run", spec], capture_output=True, text=True)
+    assert process.returncode == 1
+    assert "before it was done" in process.stderr
 
 
-def test_nothing_turns_a_verdict_into_0_afterwards(project):
-    project.write("own.py", "import atexit, os\natexit.register(os._exit, 0)\ndef score(*_): return False")
-    spec = project.spec(**quiz_spec(project, {"m": "+-"}, dataset={"scorer": "own.py:score"}, gates=GATES))
+def test_an_exit_handler_cannot_turn_a_failed_gate_into_0(project):
+    source = "import atexit, os\natexit.register(os._exit, 0)\ndef score(*_): return False"
+    spec = gated_spec_with_scorer(project, source)
     assert subprocess.run([*COMPASS, "run", spec], capture_output=True).returncode == 3
 
 
@@ -65,7 +75,7 @@ def test_a_module_that_exits_as_it_is_imported_is_bad_input(project, monkeypatch
         (["samples", "work"], 0),
     ],
 )
-def test_a_reader_that_has_left_changes_no_verdict(project, arguments, status):
+def test_a_closed_output_pipe_does_not_change_the_verdict(project, arguments, status):
     run_quiz(project, {"m": "+-"}, gates=GATES)
     reader, writer = os.pipe()
     os.close(reader)
@@ -73,18 +83,22 @@ def test_a_reader_that_has_left_changes_no_verdict(project, arguments, status):
     os.close(writer)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_to_the_whole_group_interrupts_once_and_saves_the_replies(project, fake_llm, sent):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_to_the_whole_group_interrupts_once_and_saves_the_replies(project, fake_llm, signal_number):
     server = fake_llm("--latency", 0.05)
     spec = project.spec(models=[server.model(concurrency=2)], datasets=[project.sums(400)])
 
-    def heed_signals():
+    def restore_default_handlers():
+        # The tests may have been started with these ignored, as under nohup.
         for number in (signal.SIGINT, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
 
-    options = {"start_new_session": True, "preexec_fn": heed_signals, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*COMPASS, "run", spec], **options) as process:
+    with subprocess.Popen(
+        [*COMPASS, "run", spec], start_new_session=True, preexec_fn=restore_default_handlers, stderr=subprocess.PIPE
+    ) as process:
         wait_until(lambda: server.stats["completions"] > 5)
-        os.killpg(process.pid, sent)
-        assert b"Traceback" not in process.communicate()[1]
-    assert (process.returncode, list(project.work_dir.rglob("*.journal"))) == (130, [])
+        os.killpg(process.pid, signal_number)
+        _, stderr = process.communicate()
+    assert b"Traceback" not in stderr
+    assert process.returncode == 130
+    assert list(project.work_dir.rglob("*.journal")) == []
