@@ -2,67 +2,69 @@
 
 import inspect
 import itertools
+import logging
+import math
 import numbers
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_compass.digest import digest, file_sha256
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
+from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
 from airflow_compass.scoring.function import describe_error, is_share
 
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+log = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "airflow_compass.scorers"
 
 
-def installed(built_in_names: Container[str]) -> "dict[str, EntryPoint]":
-    """Return the installed plugins by name, without importing them.
-
-    Raises:
-        InputError: If a plugin has the name of another, or of a built-in scorer.
-    """
-    # A run with only built-in scorers is spared this import and the scan.
-    from importlib.metadata import entry_points
-
-    plugins: dict[str, EntryPoint] = {}
+def installed(built_in_names: Container[str]) -> dict[str, list[EntryPoint]]:
+    """Return the entry points that offer each name, without importing them."""
+    plugins: dict[str, list[EntryPoint]] = {}
     for plugin in entry_points(group=ENTRY_POINT_GROUP):
         if plugin.name in built_in_names:
-            raise InputError(
-                f"{_origin(plugin)} adds a scorer {plugin.name!r}, which is the name of a built-in one. "
-                "Rename its entry point, or uninstall it."
+            # No error, since it would stop the runs that use other packages' scorers.
+            log.warning(
+                "The scorer %r of %s is never used, since a built-in scorer has that name. Rename its entry point.",
+                plugin.name,
+                _describe(plugin),
             )
-        if plugin.name in plugins:
-            raise InputError(
-                f"{_origin(plugins[plugin.name])} adds a scorer {plugin.name!r}, and so does "
-                f"{_package_name(plugin)} ({plugin.value}). Rename one entry point, or uninstall one package."
-            )
-        plugins[plugin.name] = plugin
+        else:
+            plugins.setdefault(plugin.name, []).append(plugin)
     return plugins
 
 
-def load(plugin: "EntryPoint") -> tuple[type[Scorer], str]:
-    """Import a plugin's class, and return it with a version that changes with its package's version or files.
+def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
+    """Import the class behind one name, and return it with a version that changes with its package's version or files.
 
     Raises:
-        InputError: If it does not import, or is no complete subclass of `Scorer`.
+        InputError: If several packages offer the name, or it does not import, or is no complete subclass of `Scorer`.
     """
-    subject = f"{_origin(plugin)} adds the scorer {plugin.name!r}"
+    plugin = candidates[0]
+    if len(candidates) > 1:
+        rivals = " and ".join(sorted(map(_describe, candidates)))
+        raise InputError(
+            f"The scorer {plugin.name!r} is registered by {rivals}. Uninstall all but one, or rename them."
+        )
+    subject = f"The scorer {plugin.name!r} of {_describe(plugin)}"
     try:
         scorer_class = plugin.load()
     except (Exception, SystemExit) as error:
-        raise InputError(f"{subject}, which does not load: {describe_error(error)}") from None
+        raise InputError(
+            f"{subject} does not load: {redact(describe_error(error))}. Repair or reinstall that package."
+        ) from None
     if not (inspect.isclass(scorer_class) and issubclass(scorer_class, Scorer)):
-        raise InputError(f"{subject}, which is no subclass of airflow_compass.scoring.Scorer.")
+        raise InputError(f"{subject} is no subclass of airflow_compass.scoring.Scorer.")
     if inspect.isabstract(scorer_class):
-        raise InputError(f"{subject}, which must implement {', '.join(sorted(scorer_class.__abstractmethods__))}.")
+        raise InputError(f"{subject} must implement {', '.join(sorted(scorer_class.__abstractmethods__))}.")
     # The class may be a re-export, or inherit its work from yet another package.
     modules = [plugin.module, *(base.__module__ for base in scorer_class.__mro__ if issubclass(base, Scorer))]
     sources = dict.fromkeys(_source_of(name) for name in modules if name.partition(".")[0] != "airflow_compass")
@@ -71,12 +73,8 @@ def load(plugin: "EntryPoint") -> tuple[type[Scorer], str]:
     return scorer_class, digest(scorer_class.VERSION, plugin.value, release, contents)
 
 
-def _package_name(plugin: "EntryPoint") -> str:
-    return plugin.dist.name if plugin.dist else plugin.module
-
-
-def _origin(plugin: "EntryPoint") -> str:
-    return f"The package {_package_name(plugin)} ({plugin.value})"
+def _describe(plugin: EntryPoint) -> str:
+    return f"the package {plugin.dist.name} ({plugin.value})" if plugin.dist else plugin.value
 
 
 def _source_of(module_name: str) -> Path | None:
@@ -113,7 +111,7 @@ class PluginScorer(BatchScorer):
         except CompassError:
             raise
         except Exception as error:
-            raise InputError(f"The scorer {self._name} does not start: {describe_error(error)}") from None
+            raise InputError(f"The scorer {self._name} does not start: {redact(describe_error(error))}") from None
         self.reads_row, self.needs_reference = plugin.reads_row, plugin.needs_reference
         self.declared_metrics = plugin.declared_metrics
         if not _are_metrics(self.declared_metrics) or plugin.metrics != self.metrics:
@@ -202,5 +200,5 @@ def _are_metrics(metrics: Any) -> bool:
 def _is_ratio(counts: Any) -> bool:
     match counts:
         case [numbers.Real() as earned, numbers.Real() as weight]:
-            return 0 <= float(earned) <= float(weight) < float("inf")
+            return 0 <= float(earned) <= float(weight) < math.inf
     return False

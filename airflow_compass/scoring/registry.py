@@ -55,8 +55,10 @@ def plan_scorer(scorer: str | dict[str, Any], where: str) -> PlannedScorer:
     if ":" in name and settings is None:
         return plan_function(name, where)
     if not _exists(name):
-        advice = suggest(name, [*BUILT_IN, *plugins.installed(BUILT_IN)])
-        raise InputError(f"{where}: unknown scorer {name!r}. {advice} Your own is written as file.py:function.")
+        raise InputError(
+            f"{where}: unknown scorer {name!r}. {suggest(name, [*BUILT_IN, *plugins.installed(BUILT_IN)])} "
+            "Your own is written as file.py:function. If a plugin provides it, install that package here too."
+        )
     scorer_class, version = _load(name)
     settings = scorer_class.expand_settings(settings, where)
     checked = validate(scorer_class.Settings, settings or {}, f"{where}, scorer {name}")

@@ -5,14 +5,18 @@ from tests.support.servers import Response, completion
 
 @pytest.fixture
 def chat(scripted, short_waits):
-    """Starts a server that says `say(messages)`. Its `model(...)` is a spec's model or judge."""
+    """Start a server that answers with `respond(messages)`. Its `model(...)` is a spec's model or judge."""
 
-    def start(say):
-        return scripted(lambda call: completion(said) if isinstance(said := say(call.body["messages"]), str) else said)
+    def start(respond):
+        def handle(call):
+            response = respond(call.body["messages"])
+            return completion(response) if isinstance(response, str) else response
+
+        return scripted(handle)
 
     return start
 
 
 @pytest.fixture
-def down():
+def overloaded():
     return Response({"error": {"message": "overloaded"}}, 503)

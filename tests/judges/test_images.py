@@ -1,3 +1,5 @@
+"""Datasets with images."""
+
 import base64
 import hashlib
 import json
@@ -14,11 +16,11 @@ RED, BLUE = png("red"), png("blue")
 
 
 def images_in(messages):
-    parts = [part for own in messages if isinstance(own["content"], list) for part in own["content"]]
+    parts = [part for message in messages if isinstance(message["content"], list) for part in message["content"]]
     return [base64.b64decode(part["image_url"]["url"].partition(",")[2]) for part in parts if "image_url" in part]
 
 
-def colour(messages):
+def name_colour(messages):
     return {RED: "red", BLUE: "blue"}[images_in(messages)[-1]]
 
 
@@ -39,7 +41,7 @@ def test_an_image_is_its_content_however_it_is_given(project, chat, scripted):
         encoded(RED),
         f"data:image/png;base64,{encoded(RED)}",
     ]
-    server = chat(colour)
+    server = chat(name_colour)
     spec = {"models": [server.model()], "datasets": [pictures(project, sources)]}
     assert (project.run(**spec).row()["score"], len(server.calls)) == (100, 1)
     [stored] = project.work_dir.rglob("*.png")
@@ -50,7 +52,7 @@ def test_an_image_is_its_content_however_it_is_given(project, chat, scripted):
 
 
 def test_an_image_stands_where_the_prompt_names_it_and_examples_have_theirs(project, chat):
-    server = chat(colour)
+    server = chat(name_colour)
     dataset = pictures(project, [encoded(RED), encoded(BLUE)], prompt="Look: {image} {question}", shots=1, first=1)
     project.run(models=[server.model()], datasets=[dataset])
     messages = server.calls[0].body["messages"]
@@ -69,9 +71,10 @@ def test_an_image_stands_where_the_prompt_names_it_and_examples_have_theirs(proj
     ids=["missing", "no image", "cut", "text model"],
 )
 def test_no_question_is_asked_without_its_image(project, chat, source, model, message):
-    server = chat(colour)
+    server = chat(name_colour)
     result = project.run(models=[server.model(**model)], datasets=[pictures(project, [source])])
-    assert (result.status, message in result.err, server.calls) == (2, True, []), result.err
+    assert (result.status, server.calls) == (2, []), result.err
+    assert message in result.err
 
 
 def test_vlmevalkits_rotations_must_all_be_right(project, chat):
@@ -85,10 +88,10 @@ def test_vlmevalkits_rotations_must_all_be_right(project, chat):
     ]
     project.write("bench.tsv", "".join("\t".join(map(str, line)) + "\n" for line in lines))
 
-    def never_c(messages):
-        return re.search(rf"(\w)\. {colour(messages)}", json.dumps(messages))[1].replace("C", "A")
+    def right_unless_it_is_c(messages):
+        return re.search(rf"(\w)\. {name_colour(messages)}", json.dumps(messages))[1].replace("C", "A")
 
-    server = chat(never_c)
+    server = chat(right_unless_it_is_c)
     result = project.run(
         models=[server.model()], datasets=[{"name": "bench", "path": "bench.tsv", "group_by": "category"}]
     )
@@ -108,12 +111,13 @@ def test_the_sample_browser_shows_images_turns_and_the_judge(project, chat):
     project.jsonl("talk.jsonl", [{"turns": ["Colour?", "<b>Sure?"], "image": encoded(RED), "answer": ["red", "red"]}])
     dataset = {"name": "talk", "path": "talk.jsonl", "messages": "turns", "scorer": "judge"}
     judge = chat(lambda _: "<i>Fine.\nGrade: A").model(name="judge")
-    result = project.run(models=[chat(colour).model()], datasets=[dataset], judge=judge)
-    sync(database := Database.in_folder(project.folder), [str(project.work_dir)])
+    result = project.run(models=[chat(name_colour).model()], datasets=[dataset], judge=judge)
+    database = Database.in_folder(project.folder)
+    sync(database, [str(project.work_dir)])
     client = TestClient(create_app(lambda: (database, []), anyone))
     page = client.get("/samples", params={"run": run_id(find_run(str(result.folder)))}).text
-    shown = (f'src="data:image/png;base64,{encoded(RED)}"', "Turn 2, score 1", "&lt;b&gt;Sure?", "&lt;i&gt;Fine.")
-    assert [part for part in shown if part not in page] == []
+    expected = (f'src="data:image/png;base64,{encoded(RED)}"', "Turn 2, score 1", "&lt;b&gt;Sure?", "&lt;i&gt;Fine.")
+    assert [part for part in expected if part not in page] == []
 
 
 def test_math_visions_images_reach_an_api_byte_for_byte(project, chat, data_dir):
@@ -130,7 +134,8 @@ def test_mathvista_reads_its_real_rows(project, data_dir, monkeypatch):
     published = [Row(row | {"decoded_image": {"bytes": encoded(RED)}}, "hub", pid) for pid, row in rows.items()]
     monkeypatch.setattr(Hub, "rows", lambda *_: published)
     result = project.compass("datasets", "check", "mathvista")
-    assert (result.status, "1000" in result.out) == (0, True), result.out + result.err
+    assert result.status == 0, result.out + result.err
+    assert "1000" in result.out
 
 
 @pytest.mark.slow
@@ -138,7 +143,8 @@ def test_a_real_vision_model_answers_as_transformers_own_generate_does(project, 
     import transformers
     from PIL import Image
 
-    project.write("data/red.png", RED), project.write("data/blue.png", BLUE)
+    project.write("data/red.png", RED)
+    project.write("data/blue.png", BLUE)
     # One tile for an image in place of up to seventeen, which would take a CPU a minute each.
     processor = transformers.AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
     processor.save_pretrained(project.folder / "processor")
@@ -146,7 +152,8 @@ def test_a_real_vision_model_answers_as_transformers_own_generate_does(project, 
     datasets = [project.sums(1), pictures(project, ["red.png", "blue.png"]), {"name": "math_vision_mini", "first": 1}]
     assert project.run(models=[model | {"generation": {"max_tokens": 8}}], datasets=datasets).status == 0
     _, red, blue, figure = project.samples()
-    assert ("red" in red["response"].lower(), "blue" in blue["response"].lower()) == (True, True)
+    assert "red" in red["response"].lower()
+    assert "blue" in blue["response"].lower()
 
     inputs = processor(text=figure["prompt"], images=[Image.open(figure["images"][0])], return_tensors="pt")
     reference = transformers.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype="float32")

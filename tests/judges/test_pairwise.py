@@ -1,3 +1,5 @@
+"""A judge that compares a reply with a baseline's."""
+
 import json
 import re
 
@@ -6,13 +8,15 @@ import pytest
 from tests.support.servers import error
 
 
-def shown(messages):
+def compared_replies(messages):
     return [re.search(rf"<reply_{side}-\w+>\n(.*?)\n</reply_{side}", messages[0]["content"], re.S)[1] for side in "AB"]
 
 
 def prefers_length(messages):
-    first, second = map(len, shown(messages))
-    return "Verdict: tie" if first == second else f"Verdict: {'AB'[second > first]}"
+    first, second = map(len, compared_replies(messages))
+    if first == second:
+        return "Verdict: tie"
+    return "Verdict: A" if first > second else "Verdict: B"
 
 
 def contest(project, new, old, **settings):
@@ -24,7 +28,7 @@ def scores(result, model="new"):
     return {row["metric"]: row["score"] for row in result.summary["rows"] if row["model"] == model}
 
 
-def test_a_judge_that_prefers_the_first_answer_gives_50_and_is_shown_up(project, chat):
+def test_a_judge_that_prefers_the_first_answer_gives_50_and_a_warning(project, chat):
     judge = chat(lambda messages: "Verdict: A").model(name="judge")
     result = project.run(**contest(project, ["new"] * 20, ["old"] * 20), judge=judge)
     assert scores(result) == {"win_rate": 50, "won": 0, "first_answer_wins": 100, "orders_agree": 0}
@@ -38,30 +42,29 @@ def test_replies_meet_their_own_rivals_however_they_are_sharded(project, chat, s
     spec = contest(project, ["long", "long", "a", "ab", "same"], ["a", "a", "long", "cd", "same"])
     spec["models"][0]["sharding"] = sharding
     result = project.run(**spec, judge=server.model(name="judge"), sharding={"max_samples": 3})
-    assert [own["score"] for own in project.samples("--model", "new")] == [1, 1, 0, 0.5, 0.5]
-    assert (scores(result)["first_answer_wins"], len(server.calls), "bias" in result.out) == (50, 8, False)
+    assert [sample["score"] for sample in project.samples("--model", "new")] == [1, 1, 0, 0.5, 0.5]
+    assert (scores(result)["first_answer_wins"], len(server.calls)) == (50, 8)
+    assert "bias" not in result.out
     assert result.row()["low"] < 60 == result.row()["score"] < result.row()["high"]
 
 
 def test_another_baseline_is_another_protocol_and_a_failed_one_fails_the_pair(project, chat):
     judge = chat(prefers_length).model(name="judge")
-    first, second = (
-        project.run(**contest(project, ["ab", "cd"], old), judge=judge) for old in (["a", "b"], ["a", None])
-    )
+    first = project.run(**contest(project, ["ab", "cd"], ["a", "b"]), judge=judge)
+    second = project.run(**contest(project, ["ab", "cd"], ["a", None]), judge=judge)
     assert first.row()["protocol"] != second.row()["protocol"]
     assert (second.status, second.row()["score"], second.row()["failed"]) == (1, None, 1)
 
 
 def test_one_order_alone_is_no_verdict(project, chat):
-    judge = chat(lambda messages: "A" if shown(messages)[0] == "new" else error(500, "oops")).model(
-        name="judge", retries=0
-    )
+    server = chat(lambda messages: "A" if compared_replies(messages)[0] == "new" else error(500, "oops"))
+    judge = server.model(name="judge", retries=0)
     assert project.run(**contest(project, ["new"], ["old"]), judge=judge).row()["failed"] == 1
 
 
 def test_a_strong_verdict_counts_as_several_games(project, chat):
     verdicts = {("best", "old"): "A>>B", ("old", "best"): "B>>A", ("poor", "old"): "B", ("old", "poor"): "A"}
-    judge = chat(lambda messages: f"[[{verdicts[tuple(shown(messages))]}]]").model(name="judge")
+    judge = chat(lambda messages: f"[[{verdicts[tuple(compared_replies(messages))]}]]").model(name="judge")
     result = project.run(**contest(project, ["best", "poor"], ["old"] * 2, strong_weight=3), judge=judge)
     assert result.row()["score"] == 75
 
@@ -72,8 +75,15 @@ def test_each_side_of_a_conversation_is_shown_with_its_own_history(project, chat
     project.jsonl("talk.jsonl", [{"turns": ["Hello", "And?"]}])
     dataset = {"name": "talk", "path": "talk.jsonl", "messages": "turns", "scorer": {"pairwise": {"baseline": "old"}}}
     assert project.run(models=models, datasets=[dataset], judge=server.model(name="judge")).status == 0
-    pairs = {tuple(re.sub(r"\[.*]|\s", "", side) for side in shown(call.body["messages"])) for call in server.calls}
+    pairs = {
+        tuple(re.sub(r"\[.*]|\s", "", side) for side in compared_replies(call.body["messages"]))
+        for call in server.calls
+    }
     assert pairs == {("new1", "old1"), ("old1", "new1"), ("new1new3", "old1old3"), ("old1old3", "new1new3")}
+
+
+def read_json_lines(file):
+    return [json.loads(line) for line in file.read_text().splitlines()]
 
 
 def recorded(project, name, dataset, lines):
@@ -105,46 +115,60 @@ def test_alpacaeval_gives_its_published_win_rate(project, data_dir):
 
 def test_judgebench_gives_230_of_350(project, data_dir):
     [file] = (data_dir / "ScalerLab/JudgeBench/outputs").iterdir()
-    rows = [json.loads(line) for line in file.read_text().splitlines()]
-    # The right response plays the model, so a pair is won where the judge is right.
-    sides = [("A", "B") if row["label"] == "A>B" else ("B", "A") for row in rows]
-    pairs = list(zip(rows, sides, strict=True))
-    project.jsonl(
-        "pairs.jsonl", [{"question": row["question"], "answer": row[f"response_{own[1]}"]} for row, own in pairs]
-    )
-    verdicts = [
-        {"index": index, "turn": turn, "response": game["judgment"]["response"]}
-        for index, (row, own) in enumerate(pairs)
-        for turn, game in enumerate(row["judgments"][:: 1 if own[0] == "A" else -1], 1)
-    ]
+    pairs, replies, verdicts = [], [], []
+    for index, row in enumerate(read_json_lines(file)):
+        # The right response plays the model, so a pair is won where the judge is right.
+        right, wrong = ("A", "B") if row["label"] == "A>B" else ("B", "A")
+        pairs.append({"question": row["question"], "answer": row[f"response_{wrong}"]})
+        replies.append(row[f"response_{right}"])
+        games = row["judgments"] if right == "A" else reversed(row["judgments"])
+        for turn, game in enumerate(games, 1):
+            verdicts.append({"index": index, "turn": turn, "response": game["judgment"]["response"]})
     result = project.run(
-        models=[project.recorded([row[f"response_{own[0]}"] for row, own in pairs], "pairs")],
-        datasets=[{"name": "pairs", "path": "pairs.jsonl", "scorer": "pairwise"}],
+        models=[project.recorded(replies, "pairs")],
+        datasets=[{"name": "pairs", "path": project.jsonl("pairs.jsonl", pairs).name, "scorer": "pairwise"}],
         judge=recorded(project, "judge", "pairs", verdicts),
     )
     assert result.row(metric="won")["score"] == pytest.approx(100 * 230 / 350)
 
 
-def test_mt_bench_ratings_are_read_as_recorded_and_errors_fail(project, data_dir):
-    def rows_of(path):
-        return [json.loads(line) for line in (data_dir / path).read_text().splitlines()]
+MT_BENCH = "fastchat/llm_judge/data/mt_bench"
 
-    folder = "fastchat/llm_judge/data/mt_bench"
-    games = rows_of(f"dreaming-panda/MTBench/{folder}/model_judgment/gpt-4_single-origin.jsonl")
-    spec = {"models": [project.recorded(["A reply."] * len(games), "games")]}
-    verdicts = [{"index": index, "response": game["judgment"]} for index, game in enumerate(games)]
-    dataset = project.sums(len(games), "games", scorer={"judge": {"scale": [1, 10]}})
-    project.run(**spec, datasets=[dataset], judge=recorded(project, "judge", "games", verdicts))
-    read = [-1 if own["status"] == "failed" else 10 * own["score"] for own in project.samples()]
-    assert (read, len(read), read.count(-1)) == (pytest.approx([game["score"] for game in games]), 330, 4)
 
-    questions = rows_of(f"lm-sys/FastChat/{folder}/question.jsonl")
-    places = {own["question_id"]: {"subset": own["category"], "index": at % 10} for at, own in enumerate(questions)}
-    turns = [
-        (places[game["question_id"]] | {"turn": game["turn"]}, game) for game in games if "Griffin" in game["model"]
-    ]
-    model = recorded(project, "model", "mt_bench", [place | {"response": "A reply."} for place, _ in turns])
-    judge = recorded(project, "judge", "mt_bench", [place | {"response": game["judgment"]} for place, game in turns])
-    assert project.run(models=[model], datasets=["mt_bench"], judge=judge).row()["score"] == pytest.approx(
-        27.0, abs=0.05
+@pytest.fixture
+def mt_bench_games(data_dir):
+    return read_json_lines(data_dir / f"dreaming-panda/MTBench/{MT_BENCH}/model_judgment/gpt-4_single-origin.jsonl")
+
+
+def test_mt_bench_ratings_are_read_as_recorded_and_errors_fail(project, mt_bench_games):
+    verdicts = [{"index": index, "response": game["judgment"]} for index, game in enumerate(mt_bench_games)]
+    project.run(
+        models=[project.recorded(["A reply."] * len(verdicts), "games")],
+        datasets=[project.sums(len(verdicts), "games", scorer={"judge": {"scale": [1, 10]}})],
+        judge=recorded(project, "judge", "games", verdicts),
     )
+    # The recording has -1 where its judge gave no rating.
+    ratings = [-1 if sample["status"] == "failed" else 10 * sample["score"] for sample in project.samples()]
+    assert ratings == pytest.approx([game["score"] for game in mt_bench_games])
+    assert (len(ratings), ratings.count(-1)) == (330, 4)
+
+
+def test_mt_bench_gives_a_recorded_models_score(project, data_dir, mt_bench_games):
+    questions = read_json_lines(data_dir / f"lm-sys/FastChat/{MT_BENCH}/question.jsonl")
+    # Each category has ten questions.
+    places = {
+        question["question_id"]: {"subset": question["category"], "index": position % 10}
+        for position, question in enumerate(questions)
+    }
+    replies, verdicts = [], []
+    for game in mt_bench_games:
+        if "Griffin" in game["model"]:
+            place = places[game["question_id"]] | {"turn": game["turn"]}
+            replies.append(place | {"response": "A reply."})
+            verdicts.append(place | {"response": game["judgment"]})
+    result = project.run(
+        models=[recorded(project, "model", "mt_bench", replies)],
+        datasets=["mt_bench"],
+        judge=recorded(project, "judge", "mt_bench", verdicts),
+    )
+    assert result.row()["score"] == pytest.approx(27.0, abs=0.05)

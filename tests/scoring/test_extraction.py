@@ -1,5 +1,6 @@
 """All replies here, and those in data/answers.jsonl, are model-written and model-labelled."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -7,16 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_compass.scoring.answers.choices import extract_choice
+from airflow_compass.scoring.answers.choices import ChoiceReader, extract_choice
 from airflow_compass.scoring.answers.numbers import extract_number, parse_number
 
-LINES = [json.loads(line) for line in (Path(__file__).parents[1] / "data/answers.jsonl").read_text().splitlines()]
+ANSWERS_FILE = Path(__file__).parents[1] / "data/answers.jsonl"
+LABELLED_REPLIES = [json.loads(line) for line in ANSWERS_FILE.read_text().splitlines()]
 CITIES = ["Sydney", "Canberra", "Perth", "New Melbourne"]
 
 
 @pytest.mark.parametrize("scorer", ["choice", "number", "math"])
 def test_each_labelled_reply_gets_its_verdict(project, scorer):
-    lines = [line for line in LINES if line["scorer"] == scorer]
+    lines = [line for line in LABELLED_REPLIES if line["scorer"] == scorer]
     quiz = {"name": "quiz", "path": project.jsonl("quiz.jsonl", lines).name, "scorer": scorer, "id": "id"}
     project.run(models=[project.recorded([line["response"] for line in lines])], datasets=[quiz])
     verdicts = {sample["id"]: sample["status"] == "correct" for sample in project.samples()}
@@ -75,7 +77,7 @@ def test_each_labelled_reply_gets_its_verdict(project, scorer):
         ("Answer: ABC", None),
     ],
 )
-def test_choice(reply, letter):
+def test_the_option_that_a_reply_commits_to_is_read(reply, letter):
     assert extract_choice(reply, CITIES) == letter
 
 
@@ -92,8 +94,26 @@ def test_choice(reply, letter):
         ("Answer: I", list("123456789"), "I"),
     ],
 )
-def test_choice_among_awkward_options(reply, choices, letter):
+def test_an_option_is_read_among_options_that_look_like_labels_or_each_other(reply, choices, letter):
     assert extract_choice(reply, choices) == letter
+
+
+@pytest.mark.parametrize("choices", [CITIES, ["b", "A", "(C)", "", "B.", "I", "a", "$", "x"]])
+def test_the_shortcut_for_a_bare_letter_agrees_with_the_full_reading(choices):
+    leads, labels = ["", " ", "The answer is ", "Answer: ", "ANSWER: "], ["{}", "({})", "{}.", "({}).\n"]
+    for lead, label, letter in itertools.product(leads, labels, "ABCDEIZ"):
+        reply = lead + label.format(letter)
+        assert extract_choice(reply, choices) == ChoiceReader(choices).read(reply), reply
+
+
+def test_an_option_that_is_only_markup_breaks_no_reading():
+    choices = ["$", "#", "the at sign"]
+    assert extract_choice("The answer is the at sign, since it marks an address.", choices) == "C"
+    assert extract_choice("The answer is none of these.", choices) is None
+
+
+def test_a_reply_that_repeats_an_option_without_end_has_no_answer():
+    assert extract_choice("The answer is " + "1" * 1500, ["1", "2"]) is None
 
 
 @pytest.mark.parametrize(
@@ -134,7 +154,7 @@ def test_choice_among_awkward_options(reply, choices, letter):
         ("There are 7 boxes. The rest cannot be determined.", None),
     ],
 )
-def test_number(reply, value):
+def test_the_number_that_a_reply_commits_to_is_read(reply, value):
     assert parse_number(extract_number(reply) or "") == parse_number(value or "")
 
 

@@ -1,8 +1,12 @@
+"""A user's own function as the scorer."""
+
 import pytest
 
 
 @pytest.fixture
 def scored_by(project):
+    """Run a quiz whose references are all "yes", with a function in own.py that returns this expression."""
+
     def run(body, scorer="own.py:score", responses=("yes", "no", "")):
         project.write("own.py", f"import numpy\ndef score(response, reference, row):\n    return {body}\n")
         rows = [{"question": f"q{number}", "answer": "yes", "weight": 0.25} for number in range(len(responses))]
@@ -60,11 +64,11 @@ def test_a_scorer_that_cannot_run_fails_in_plan(scored_by, body, scorer, message
 
 
 @pytest.mark.parametrize("scorer", ["own.py:score", "own:score"])
-def test_its_source_is_part_of_the_protocol(project, scored_by, scorer, monkeypatch):
+def test_a_functions_source_is_part_of_the_protocol(project, scored_by, scorer, monkeypatch):
     monkeypatch.syspath_prepend(project.folder)
     assert scored_by("True", scorer).row()["protocol"] != scored_by("False", scorer).row()["protocol"]
 
 
 @pytest.mark.parametrize(("settings", "score"), [({}, 25), ({"ignore_case": True, "ignore_punctuation": True}, 75)])
-def test_exact(scored_by, settings, score):
+def test_exact_ignores_case_and_punctuation_only_if_told_to(scored_by, settings, score):
     assert scored_by("1", {"exact": settings}, [" yes\n", "Yes", "yes.", "yes sir"]).row()["score"] == score

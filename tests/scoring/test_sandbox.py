@@ -1,4 +1,4 @@
-"""Each wall is tried only against a file, socket or process that the test itself sets up."""
+"""Each restriction is tried only against a file, socket or process that the test itself sets up."""
 
 import shutil
 import socket
@@ -13,7 +13,9 @@ from airflow_compass.sandbox import Limits, Program, run_program
 
 @pytest.fixture(params=["landlock", "bubblewrap"])
 def run(request, monkeypatch):
-    if not (sandbox.landlock_version() if request.param == "landlock" else shutil.which("bwrap")):
+    """Run Python code in each kind of sandbox. It returns what stopped the code, or None."""
+    is_available = sandbox.landlock_version() if request.param == "landlock" else shutil.which("bwrap")
+    if not is_available:
         pytest.skip(f"needs {request.param}")
     monkeypatch.setenv("COMPASS_SANDBOX", request.param)
     return lambda code, **limits: run_program(Program("python", (code,)), Limits(**limits))
@@ -36,7 +38,7 @@ assert subprocess.run(["cat", "b"], capture_output=True).stdout == b"x"
 @pytest.mark.parametrize(
     "code", ["import sys; sys.exit(0)", "import os; os._exit(0)", "import os; os.kill(os.getpid(), 9)"]
 )
-def test_leaving_early_is_no_pass(run, code):
+def test_a_program_that_exits_early_does_not_pass(run, code):
     assert "before its tests did" in run(code)
 
 
@@ -93,27 +95,28 @@ def test_other_processes_cannot_be_signalled_or_read(run):
         ("import os, time\nfor _ in range(20): os.fork() or time.sleep(600)", {"tasks": 8}, "BlockingIOError"),
     ],
 )
-def test_limits(run, code, limits, problem):
+def test_a_program_that_exceeds_a_limit_is_stopped(run, code, limits, problem):
     assert problem in run(code, **limits)
 
 
 @pytest.fixture
-def quiz(project):
+def run_quiz(project):
     rows = [{"prompt": "def double(x):\n", "test": "assert double(2) == 4"}]
     dataset = {"name": "quiz", "path": project.jsonl("quiz.jsonl", rows).name, "scorer": "code"}
     return lambda: project.run(models=[project.recorded(["    return 2 * x"])], datasets=[dataset])
 
 
-def test_without_a_sandbox_plan_refuses_unless_the_user_opts_in(quiz, monkeypatch):
+def test_without_a_sandbox_plan_refuses_unless_the_user_opts_in(run_quiz, monkeypatch):
     monkeypatch.setattr(sandbox, "supports_filter", lambda: False)
-    refused = quiz()
-    assert (refused.status, "COMPASS_SANDBOX=none" in refused.err) == (2, True)
+    refused = run_quiz()
+    assert refused.status == 2
+    assert "COMPASS_SANDBOX=none" in refused.err
     monkeypatch.setenv("COMPASS_SANDBOX", "none")
-    assert quiz().row()["score"] == 100
+    assert run_quiz().row()["score"] == 100
 
 
-def test_a_broken_sandbox_is_a_failure_and_no_wrong_answer(quiz, monkeypatch):
+def test_a_broken_sandbox_is_a_failure_and_no_wrong_answer(run_quiz, monkeypatch):
     monkeypatch.setattr("airflow_compass.scoring.code.require_sandbox", lambda language: None)
     monkeypatch.setattr(sandbox, "_readable_paths", lambda: ["/a/folder/that/is/gone"])
-    result = quiz()
+    result = run_quiz()
     assert (result.status, result.row()["failed"], result.row()["score"]) == (1, 1, None)

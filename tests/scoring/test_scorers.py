@@ -10,26 +10,24 @@ from airflow_compass.records import Reply, Sample
 from airflow_compass.scoring import Attempt, open_scorer, plan_scorer
 
 
-def scores(scorer, cases, **row):
-    question = [{"role": "user", "content": row.pop("question", "")}]
+def score_cases(scorer, cases, question="", **row):
+    """Score cases that each begin with a reply and its reference."""
+    messages = [{"role": "user", "content": question}]
     attempts = [
-        Attempt(Sample(index=0, question=question, reference=reference, row=row), Reply(text=reply))
+        Attempt(Sample(index=0, question=messages, reference=reference, row=row), Reply(text=reply))
         for reply, reference, *_ in cases
     ]
     return list(open_scorer(plan_scorer(scorer, "test")).score_all(attempts))
 
 
 def misjudged(scorer, cases, **row):
-    found = scores(scorer, cases, **row)
-    assert [score.error for score in found if score.error] == []
-    return [
-        (case, score)
-        for case, score in zip(cases, found, strict=True)
-        if next(iter(score.values.values()), 0) != case[2]
-    ]
+    """Return the cases of (reply, reference, expected value) that get another value, each with its score."""
+    scores = score_cases(scorer, cases, **row)
+    assert [score.error for score in scores if score.error] == []
+    return [(case, score) for case, score in zip(cases, scores, strict=True) if score.primary != case[2]]
 
 
-def test_math():
+def test_math_compares_the_final_expression_by_its_meaning():
     cases = [
         (r"\boxed{\frac{2}{4}}", r"\frac12", 1),
         (r"\boxed{0.333333}", r"\frac{1}{3}", 1),
@@ -67,20 +65,22 @@ def test_math():
     assert misjudged("math", cases) == []
 
 
-def test_a_tower_of_powers_ends_flagged_from_a_thread_and_the_next_sample_is_scored():
+def test_a_comparison_that_times_out_in_a_thread_is_wrong_and_the_next_sample_is_scored():
     cases = [(r"\boxed{9^{9^{9^{9}}}}", "1"), (r"\boxed{\sqrt{4}}", "2")]
     with ThreadPoolExecutor(1) as pool:
-        tower, following = pool.submit(scores, {"math": {"timeout": 2}}, cases).result()
-    assert (tower.values, "timed out" in tower.note, following.values) == ({"accuracy": 0}, True, {"accuracy": 1})
+        tower, following = pool.submit(score_cases, {"math": {"timeout": 2}}, cases).result()
+    assert (tower.values, following.values) == ({"accuracy": 0}, {"accuracy": 1})
+    assert "timed out" in tower.note
 
 
 def test_a_math_process_that_cannot_start_is_a_failure(monkeypatch, tmp_path):
     monkeypatch.setattr("airflow_compass.scoring.maths.comparer._WORKER", tmp_path / "gone.py")
-    [score] = scores("math", [(r"\boxed{x}", "y")])
-    assert (score.values, "ended" in score.error) == ({}, True)
+    [score] = score_cases("math", [(r"\boxed{x}", "y")])
+    assert score.values == {}
+    assert "ended" in score.error
 
 
-def test_stated_answers():
+def test_exact_can_read_the_stated_answer():
     cases = [
         ("So the answer is **(B)**.", "(B)", 1),
         ("**Answer:** B", "(B)", 1),
@@ -99,7 +99,7 @@ def test_stated_answers():
     assert misjudged({"exact": {"read": "stated", "ignore_case": True}}, cases, question="(A) fig\n(B) pear") == []
 
 
-def test_words_within_a_reply():
+def test_exact_can_look_for_whole_words_anywhere():
     cases = [
         ("It was Ada Lovelace, I think.", "ada lovelace", 1),
         ("In 19845.", "1984", 0),
@@ -109,26 +109,22 @@ def test_words_within_a_reply():
     assert misjudged({"exact": {"read": "anywhere", "ignore_case": True}}, cases) == []
 
 
-def test_f1():
-    assert (
-        misjudged(
-            "f1",
-            [
-                ("The Red Sea.", ["Nile", "red sea"], 1),
-                ("Answer: red", "red sea", 2 / 3),
-                ("北京", "北京市", 0.8),
-                ("the", "a", 0),
-            ],
-        )
-        == []
-    )
-    assert (
-        misjudged({"f1": {"numbers": True}}, [("1,200.0", "1200", 1), ("4 yards", "5 yards", 0), ("74.3", "743", 0)])
-        == []
-    )
+def test_f1_measures_the_overlap_with_the_best_reference():
+    cases = [
+        ("The Red Sea.", ["Nile", "red sea"], 1),
+        ("Answer: red", "red sea", 2 / 3),
+        ("北京", "北京市", 0.8),
+        ("the", "a", 0),
+    ]
+    assert misjudged("f1", cases) == []
 
 
-def test_letters():
+def test_f1_can_compare_numbers_by_value():
+    cases = [("1,200.0", "1200", 1), ("4 yards", "5 yards", 0), ("74.3", "743", 0)]
+    assert misjudged({"f1": {"numbers": True}}, cases) == []
+
+
+def test_letters_gives_half_for_some_of_the_right_options():
     cases = [
         ("【答案】BD <eoa>", ["BD"], 1),
         ("答案：B", ["BD"], 0.5),
@@ -137,9 +133,11 @@ def test_letters():
         ("Answer: 1. A 2. C", ["A", "B"], 0.5),
     ]
     assert misjudged({"letters": {"half_for_some": True}}, cases) == []
-    assert (
-        misjudged("letters", [("Answer: B. A pear is sweet.", "B", 1), ("Answer: A, B", "A", 0), ("B", "B", 1)]) == []
-    )
+
+
+def test_letters_takes_one_letter_where_one_is_right():
+    cases = [("Answer: B. A pear is sweet.", "B", 1), ("Answer: A, B", "A", 0), ("B", "B", 1)]
+    assert misjudged("letters", cases) == []
 
 
 def test_rouge_reads_chinese():
@@ -159,7 +157,7 @@ def test_an_empty_translation_stays_in_the_corpus(project):
 
 def test_python_is_read_from_completions_and_from_chat():
     whole = "def root(x):\n    return math.sqrt(x)\n"
-    replies = [
+    right = [
         "    return math.sqrt(x)\n",
         "return math.sqrt(x)",
         "y = math.sqrt(x)\n    return y",
@@ -183,7 +181,7 @@ def test_python_is_read_from_completions_and_from_chat():
         "entry_point": "root",
         "test": "def check(f):\n    assert f(4) == 2\n",
     }
-    assert misjudged("code", [(reply, None, reply in replies) for reply in replies + wrong], **row) == []
+    assert misjudged("code", [(reply, None, reply in right) for reply in right + wrong], **row) == []
 
 
 @pytest.mark.parametrize(
@@ -193,7 +191,7 @@ def test_python_is_read_from_completions_and_from_chat():
         ("bash", "two() {\n", "}\nset -e\n[[ $(two) = 2 ]]", "  echo {}"),
     ],
 )
-def test_other_languages(language, prompt, test, body):
+def test_javascript_and_bash_are_read_from_completions_and_from_chat(language, prompt, test, body):
     if not shutil.which("node"):
         pytest.skip("needs node")
     forms = [body, body + "\n}}\n", "```\n" + prompt.replace("{", "{{") + body + "\n}}\n```"]
