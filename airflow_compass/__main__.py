@@ -1,3 +1,5 @@
+"""Makes `python -m airflow_compass` the `compass` command."""
+
 import sys
 
 from airflow_compass.cli import main

@@ -6,28 +6,35 @@ import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from airflow_compass.cli.arguments import parser
-from airflow_compass.cli.supervisor import supervised
+from airflow_compass.cli.arguments import build_parser
+from airflow_compass.cli.exit_status import BAD_INPUT, INCOMPLETE, INTERRUPTED
+from airflow_compass.cli.supervisor import run_in_child
 from airflow_compass.errors import CompassError, InputError
 
-INCOMPLETE, BAD_INPUT, GATE_FAILED, INTERRUPTED = 1, 2, 3, 130
+__all__ = ["INCOMPLETE", "main"]  # Old names.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Without `argv`, this is the process's own command line, and what it returns is the exit status."""
+    """Run a command and return its exit status.
+
+    Args:
+        argv: The arguments. Without them, this is the process's own command line: `compass run` then forks, and the
+            caller must exit with the returned status.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A name that the terminal's encoding lacks must not cost the table.
+        # Print the table even if the terminal's encoding lacks a character of some name.
         sys.stdout.reconfigure(errors="backslashreplace")
-    arguments = parser().parse_args(argv)
-    if argv is None and arguments.runs_users_code:
-        return supervised(lambda: _execute(arguments), if_cut_short=INCOMPLETE)
+    arguments = build_parser().parse_args(argv)
+    if argv is None and arguments.runs_user_code:
+        return run_in_child(lambda: _execute(arguments))
     return _execute(arguments)
 
 
 def _execute(arguments: Namespace) -> int:
+    # It imports tqdm, which --help does not need.
     from airflow_compass.cli.terminal import logging_to_stderr
 
-    status: int = 0 if arguments.only_lists else INCOMPLETE
+    status: int = arguments.status_on_closed_pipe
     try:
         with logging_to_stderr():
             status = arguments.main(arguments)
@@ -39,6 +46,6 @@ def _execute(arguments: Namespace) -> int:
         print("compass: interrupted. Finished replies are saved; carry on with --reuse.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
-        # The reader, such as head, has had enough. Python would complain again when it flushes at exit.
+        # A reader such as head has closed the pipe. Python would complain again when it flushes stdout at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status

@@ -1,7 +1,7 @@
-"""An exit status that only our own code can make 0.
+"""Making sure that `compass run` exits with 0 only if it has finished.
 
 A run executes users' scorers and configs, and native libraries. Any of them can end the process with the status 0,
-which nothing inside it can catch. So the work is done in a child process, which reports its own status.
+and nothing inside the process can catch that. So a child process does the work, and reports its status through a pipe.
 """
 
 import contextlib
@@ -12,68 +12,80 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from airflow_compass.cli.exit_status import INCOMPLETE
+
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_ECHO_SECONDS = 1.0
+_DUPLICATE_SIGNAL_SECONDS = 1.0
 
 
-def supervised(work: Callable[[], int], *, if_cut_short: int) -> int:
-    """Do `work` in a child process. This returns in both processes, and each must then exit with the result."""
-    lifeline, held_by_parent = os.pipe()
-    report, reporter = os.pipe()
-    child = os.fork()
-    if child == 0:
-        os.close(held_by_parent)
-        threading.Thread(target=_end_with_parent, args=(lifeline,), name="compass-lifeline", daemon=True).start()
-        status = work()
-        os.write(reporter, bytes([status]))
-        return status
+def run_in_child(work: Callable[[], int]) -> int:
+    """Call `work` in a child process. This returns in both processes, and each must then exit with the result."""
+    parent_alive_reader, parent_alive_writer = os.pipe()
+    status_reader, status_writer = os.pipe()
+    child_pid = os.fork()
+    if child_pid != 0:
+        return _wait_for_child(child_pid, status_reader)
+    os.close(parent_alive_writer)
+    threading.Thread(target=_die_with_parent, args=(parent_alive_reader,), name="compass-parent", daemon=True).start()
+    status = work()
+    os.write(status_writer, bytes([status]))
+    return status
 
-    def forward(number: int, _: object) -> None:
+
+def _wait_for_child(child_pid: int, status_reader: int) -> int:
+    """Return the status that the child reported. If it reported none, return one that is not 0."""
+
+    def forward(signal_number: int, _: object) -> None:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(child, number)
+            os.kill(child_pid, signal_number)
 
-    for number in _heeded_signals():
-        signal.signal(number, forward)
-    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    os.set_blocking(report, False)
+    for signal_number in _stop_signals():
+        signal.signal(signal_number, forward)
+    _, wait_status = os.waitpid(child_pid, 0)
+    os.set_blocking(status_reader, False)
     with contextlib.suppress(BlockingIOError):
-        return os.read(report, 1)[0]
-    how = f"the signal {-status}" if status < 0 else f"the status {status}"
+        return os.read(status_reader, 1)[0]
+
+    exit_code = os.waitstatus_to_exitcode(wait_status)
+    if exit_code < 0:
+        cause, status = f"the signal {-exit_code}", 128 - exit_code
+    else:
+        cause, status = f"the status {exit_code}", exit_code or INCOMPLETE
     print(
-        f"compass: the run's process ended with {how} before it was done, so nothing may ship. "
+        f"compass: the run's process ended with {cause} before it was done, so nothing may ship. "
         "Finished replies are saved; carry on with --reuse.",
         file=sys.stderr,
     )
-    return 128 - status if status < 0 else status or if_cut_short
+    return status
+
+
+def _die_with_parent(parent_alive_reader: int) -> None:
+    # The parent never writes to this pipe, so the read returns only when the parent is gone.
+    os.read(parent_alive_reader, 1)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @contextlib.contextmanager
-def interrupted_by_signals() -> Iterator[None]:
-    """A kill or a closed terminal acts as Ctrl-C does, so that replies are saved and a cluster's jobs are cancelled."""
-    last = -_ECHO_SECONDS
+def signals_as_interrupts() -> Iterator[None]:
+    """Treat a kill or a closed terminal as Ctrl-C, so that replies are saved and a cluster's jobs are cancelled."""
+    interrupted_at: float | None = None
 
     def interrupt(*_: object) -> None:
-        nonlocal last
-        # What is sent to the process group arrives twice: directly, and through the parent.
-        if time.monotonic() - last >= _ECHO_SECONDS:
-            last = time.monotonic()
+        nonlocal interrupted_at
+        # A signal to the process group arrives twice: directly, and forwarded by the parent.
+        if interrupted_at is None or time.monotonic() - interrupted_at >= _DUPLICATE_SIGNAL_SECONDS:
+            interrupted_at = time.monotonic()
             raise KeyboardInterrupt
 
-    previous = {number: signal.signal(number, interrupt) for number in _heeded_signals()}
+    previous_handlers = {number: signal.signal(number, interrupt) for number in _stop_signals()}
     try:
         yield
     finally:
-        for number, handler in previous.items():
-            # After an interrupt, its echo may still be on its way.
-            signal.signal(number, handler if last < 0 else interrupt)
+        for number, handler in previous_handlers.items():
+            # After an interrupt, its duplicate may still be on its way.
+            signal.signal(number, handler if interrupted_at is None else interrupt)
 
 
-def _heeded_signals() -> list[signal.Signals]:
-    """Under nohup, a closed terminal is ignored."""
+def _stop_signals() -> list[signal.Signals]:
+    """Return the stop signals that this process does not ignore. Under nohup, it ignores a closed terminal."""
     return [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-
-
-def _end_with_parent(lifeline: int) -> None:
-    """The parent never writes, so the read ends only when the parent is gone."""
-    os.read(lifeline, 1)
-    os.kill(os.getpid(), signal.SIGKILL)

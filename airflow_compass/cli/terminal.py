@@ -1,18 +1,23 @@
-"""Logs and progress, on stderr."""
+"""Logs and progress bars, on stderr."""
 
 import contextlib
 import logging
 import sys
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from airflow_compass.client.progress import Progress
+if TYPE_CHECKING:
+    from airflow_compass.client.progress import Progress
 
-_SECONDS_BETWEEN_REDRAWS = {True: 0.2, False: 10.0}
+_REDRAW_SECONDS_ON_TERMINAL = 0.2
+_REDRAW_SECONDS_IN_FILE = 10.0
 
 
-class _AboveTheBar(logging.Handler):
+class _TqdmHandler(logging.Handler):
+    """Writes each log record above the progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno == logging.WARNING else ""
         tqdm.write(prefix + self.format(record), file=sys.stderr)
@@ -20,18 +25,24 @@ class _AboveTheBar(logging.Handler):
 
 @contextlib.contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("airflow_compass"), _AboveTheBar()
-    level, logger.propagate = logger.level, False
+    """Send this package's log to stderr, and nowhere else, while the block runs."""
+    logger = logging.getLogger("airflow_compass")
+    handler = _TqdmHandler()
+    previous_level = logger.level
+    logger.propagate = False
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         yield
     finally:
         logger.removeHandler(handler)
-        logger.setLevel(level)
+        logger.setLevel(previous_level)
         logger.propagate = True
 
 
-def progress_bar(label: str, total: int, done: int) -> Progress:
-    pause = _SECONDS_BETWEEN_REDRAWS[sys.stderr.isatty()]
-    return tqdm(desc=label, total=total, initial=done, unit="reply", mininterval=pause, smoothing=0, dynamic_ncols=True)
+def progress_bar(label: str, total: int, done: int) -> "Progress":
+    """Open a progress bar for `total` replies, of which `done` are there already."""
+    redraw_seconds = _REDRAW_SECONDS_ON_TERMINAL if sys.stderr.isatty() else _REDRAW_SECONDS_IN_FILE
+    return tqdm(
+        desc=label, total=total, initial=done, unit="reply", mininterval=redraw_seconds, smoothing=0, dynamic_ncols=True
+    )

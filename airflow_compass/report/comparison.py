@@ -5,63 +5,90 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from airflow_compass.records import SampleName
-from airflow_compass.records.decisions import Comparison
-from airflow_compass.report.table import aligned
-from airflow_compass.report.wording import clipped, p_number, span
+from airflow_compass.records.decisions import Comparison, GateCheck
+from airflow_compass.report.table import text_table
+from airflow_compass.report.wording import interval_text, p_number, truncate
 
-_HEADER = ("dataset", "metric", "test", "baseline", "candidate", "difference", "95% interval", "p", "worse", "better")
-_TEXT_COLUMNS = 3
-_LONGEST_QUOTE = 40
+FlippedSample = Mapping[str, Any]
+"""A sample's `gain`, and its `baseline` and `candidate` lines as `compass samples` prints them."""
+
+_TEXT_HEADER = ("dataset", "metric", "test")
+_NUMBER_HEADER = ("baseline", "candidate", "difference", "95% interval", "p", "worse", "better", "samples")
+_FLIP_HEADER = ("sample", "reference", "baseline", "candidate")
+_MAX_QUOTE_LENGTH = 40
 
 
-def comparison_text(comparisons: Sequence[Comparison], entries: Sequence[Mapping[str, Any]]) -> str:
-    """Each of `entries` holds a comparison's `flips`, and perhaps its `verdict` and `samples_to_decide`."""
-    ruled = "verdict" in entries[0]
-    table = [(*_HEADER, "samples", *["verdict"] * ruled)]
-    table += [_cells(*both) for both in zip(comparisons, entries, strict=True)]
-    lines = aligned(table, _TEXT_COLUMNS)
+def comparison_text(
+    comparisons: Sequence[Comparison], flips: Mapping[str, Sequence[FlippedSample]], checks: Mapping[str, GateCheck]
+) -> str:
+    """Return a table of the comparisons, followed by the samples that got worse or better.
+
+    Args:
+        comparisons: One for each dataset or group.
+        flips: By dataset, the flipped samples to list.
+        checks: By dataset, a gate's check. If there are any, the table gets a column of verdicts.
+    """
+    header = [*_TEXT_HEADER, *_NUMBER_HEADER]
+    if checks:
+        header.append("verdict")
+    rows = [_comparison_cells(comparison, checks.get(comparison.dataset)) for comparison in comparisons]
+    lines = [text_table(header, rows, text_columns=len(_TEXT_HEADER))]
     if len(comparisons) > 1:
         lines.append(f"Intervals and p-values are corrected for the {len(comparisons)} comparisons.")
     if any(comparison.failed for comparison in comparisons):
         lines.append("Failed samples count against the candidate.")
-    for comparison, entry in zip(comparisons, entries, strict=True):
-        for word, count, sign in (("worse", comparison.worse, -1), ("better", comparison.better, 1)):
-            if flips := [flip for flip in entry["flips"] if flip["gain"] * sign > 0]:
-                part = f", the first {len(flips)}" * (len(flips) < count)
-                header = ("sample", "reference", "baseline", "candidate")
-                lines += ["", f"{comparison.dataset}: {count} got {word}{part}"]
-                lines += [f"  {line}" for line in aligned([header, *map(_flip_cells, flips)], len(header))]
+    for comparison in comparisons:
+        name = comparison.dataset
+        worse = [flip for flip in flips[name] if flip["gain"] < 0]
+        better = [flip for flip in flips[name] if flip["gain"] > 0]
+        lines += _flip_lines(f"{name}: {comparison.worse} got worse", worse, total=comparison.worse)
+        lines += _flip_lines(f"{name}: {comparison.better} got better", better, total=comparison.better)
     return "\n".join(lines)
 
 
-def _cells(comparison: Comparison, entry: Mapping[str, Any]) -> tuple[str, ...]:
-    needed = f" (needs {entry['samples_to_decide']:,} samples)" if entry.get("samples_to_decide") else ""
-    return (
+def _comparison_cells(comparison: Comparison, check: GateCheck | None) -> list[str]:
+    cells = [
         comparison.dataset,
         comparison.metric,
         comparison.test,
         f"{comparison.baseline_score:.2f}",
         f"{comparison.score:.2f}",
         f"{comparison.difference:+.2f}",
-        span(comparison),
+        interval_text(comparison),
         p_number(comparison.corrected_p_value),
-        *map(str, (comparison.worse, comparison.better, comparison.samples)),
-        *([entry["verdict"] + needed] if "verdict" in entry else []),
-    )
+        str(comparison.worse),
+        str(comparison.better),
+        str(comparison.samples),
+    ]
+    if check and check.samples_to_decide:
+        cells.append(f"{check.verdict} (needs {check.samples_to_decide:,} samples)")
+    elif check:
+        cells.append(check.verdict)
+    return cells
 
 
-def _flip_cells(flip: Mapping[str, Any]) -> tuple[str, ...]:
-    line = flip["candidate"]
-    name = str(SampleName(line["dataset"], line["subset"], line["index"], 0))
-    answers = (
-        f"({side['status']})" if side["extracted"] is None else _quote(side["extracted"])
-        for side in (flip["baseline"], line)
-    )
-    return (name + (f" ({_quote(line['id'])})" if "id" in line else ""), _quote(line["reference"]), *answers)
+def _flip_lines(heading: str, flips: Sequence[FlippedSample], total: int) -> list[str]:
+    if not flips:
+        return []
+    if len(flips) < total:
+        heading += f", the first {len(flips)}"
+    table = text_table(_FLIP_HEADER, map(_flip_cells, flips), text_columns=len(_FLIP_HEADER))
+    return ["", heading, *(f"  {line}" for line in table.split("\n"))]
+
+
+def _flip_cells(flip: FlippedSample) -> tuple[str, ...]:
+    sample = flip["candidate"]
+    name = str(SampleName(sample["dataset"], sample["subset"], sample["index"], 0))
+    if "id" in sample:
+        name += f" ({_quote(sample['id'])})"
+    return name, _quote(sample["reference"]), _answer(flip["baseline"]), _answer(flip["candidate"])
+
+
+def _answer(sample: Mapping[str, Any]) -> str:
+    return f"({sample['status']})" if sample["extracted"] is None else _quote(sample["extracted"])
 
 
 def _quote(value: object) -> str:
-    """On one line, and with nothing that a terminal would obey."""
+    """Shorten a value to one line, without any control character that a terminal would obey."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = "".join(character if character.isprintable() else " " for character in text[: _LONGEST_QUOTE + 1])
-    return clipped(text, _LONGEST_QUOTE)
+    return "".join(character if character.isprintable() else " " for character in truncate(text, _MAX_QUOTE_LENGTH))

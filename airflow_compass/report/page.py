@@ -1,83 +1,51 @@
-"""A run's report: one HTML file that needs nothing else."""
+"""A run's report: one HTML file that needs no server and no other file."""
 
-import base64
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
+from collections import defaultdict
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-
-from airflow_compass import fields
-from airflow_compass.records import IMAGE_MARK, ScoreRow, Summary, media_type
-from airflow_compass.records.decisions import Comparison, GateDecision
-from airflow_compass.report import table, wording
-from airflow_compass.store import Location, RunFolder
+from airflow_compass.records import Summary
+from airflow_compass.records.decisions import GateDecision
+from airflow_compass.report.table import HEADER, TEXT_COLUMNS, footnotes, order_by_dataset, score_cells
+from airflow_compass.report.templating import template_environment
+from airflow_compass.results.reader import RunReader
+from airflow_compass.store import RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
 
-_LARGEST_IMAGE = 4 * 2**20
+
+def write_html_report(run: RunReader, decision: GateDecision | None = None) -> None:
+    """Write `summary/report.html` from the run's summary, and from the gate's decision once there is one."""
+    run.folder.report.write(render_report(run, decision).encode())
 
 
-def write_report(run: RunFolder, summary: Summary, decision: GateDecision | None = None) -> None:
-    plan, rows = run.plan(), table.by_dataset(summary.rows)
-    findings = RunMetadata(run).findings(plan)
-    subsets: dict[str, list[ScoreRow]] = {}
-    for row in rows:
-        if row.subset is not None:
-            subsets.setdefault(row.dataset, []).append(row)
-    page = templates().get_template("report.html")
-    content = page.render(
+def render_report(run: RunReader, decision: GateDecision | None) -> str:
+    """Return the report's HTML."""
+    plan, summary = run.plan, run.summary
+    totals, subset_rows = [], defaultdict(list)
+    for row in order_by_dataset(summary.rows):
+        if row.subset is None:
+            totals.append(row)
+        else:
+            subset_rows[row.dataset].append(row)
+    models = dict(plan.models)
+    if plan.judge:
+        models[plan.judge.spec.name] = plan.judge
+    findings = RunMetadata(run.folder).findings(plan)
+    # The findings have a section of their own.
+    finding_texts = {str(finding) for finding in findings}
+    notices = [notice for notice in summary.notices if notice not in finding_texts]
+    template = template_environment().get_template("report.html")
+    return template.render(
         summary=summary,
         decision=decision,
         findings=findings,
-        notices=[notice for notice in summary.notices if notice not in map(str, findings)],
-        models=plan.models | ({plan.judge.spec.name: plan.judge} if plan.judge else {}),
-        totals=[row for row in rows if row.subset is None],
-        subsets=subsets,
-        table=table,
+        notes=footnotes(totals, summary.cascades) + notices,
+        models=models,
+        totals=totals,
+        subsets=subset_rows,
+        header=HEADER,
+        text_columns=TEXT_COLUMNS,
+        score_cells=score_cells,
     )
-    run.report.write(content.encode())
 
 
-@cache
-def templates(*packages: str) -> Environment:
-    """The report's templates, with those of other packages before them. Every value is escaped."""
-    environment = Environment(
-        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, __package__)]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(wording=wording, reach_of=reach_of)
-    environment.filters["as_text"] = as_text
-    environment.filters["image_url"] = image_url
-    return environment
-
-
-def reach_of(comparisons: Iterable[Comparison]) -> float:
-    """How far from zero the scale must go that their intervals are drawn on."""
-    return max([1, *(abs(end) for own in comparisons for end in (own.corrected_low, own.corrected_high))])
-
-
-def image_url(file: str) -> str | None:
-    """A stored image inside the page, which so needs no route of its own and works as a file too."""
-    try:
-        content = Location.of(file).read()
-    except OSError:
-        return None
-    if len(content) > _LARGEST_IMAGE:
-        return None
-    return f"data:{media_type(file)};base64,{base64.b64encode(content).decode()}"
-
-
-def as_text(value: Any) -> str:
-    """A prompt's messages under their roles, and any other value as it would be written."""
-    if (
-        isinstance(value, list)
-        and value
-        and all(isinstance(own, dict) and {"role", "content"} <= own.keys() for own in value)
-    ):
-        return "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in value).replace(
-            IMAGE_MARK, "[image]"
-        )
-    return fields.as_text(value)
+def write_report(run: RunFolder, summary: Summary, decision: GateDecision | None = None) -> None:  # Old name.
+    write_html_report(RunReader(run).with_summary(summary), decision)

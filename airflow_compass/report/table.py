@@ -1,65 +1,94 @@
 """The scores as a table of text."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from airflow_compass.records import CascadeStatistics, ScoreRow, Summary
+from airflow_compass.scoring.judging.pairwise import FIRST_ANSWER_WINS
 
 HEADER = ("dataset", "model", "method", "metric", "score", "95% interval", "samples", "unanswered", "cut off", "failed")
 TEXT_COLUMNS = 4
+"""How many of the first columns hold text. The others hold numbers."""
+
+_MODEL_SUFFIXES = {True: " (chat)", False: " (base)", None: ""}
 
 
 def score_table(summary: Summary) -> str:
-    totals = by_dataset(row for row in summary.rows if row.subset is None)
-    return "\n".join([*aligned([HEADER, *map(cells, totals)], TEXT_COLUMNS), *footnotes(totals, summary.cascades)])
+    """Return the table of each model's totals on each dataset, with its footnotes."""
+    totals = order_by_dataset(row for row in summary.rows if row.subset is None)
+    table = text_table(HEADER, map(score_cells, totals), text_columns=TEXT_COLUMNS)
+    return "\n".join([table, *footnotes(totals, summary.cascades)])
 
 
-def by_dataset(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
-    groups: dict[tuple[str, str | None], list[ScoreRow]] = {}
+def order_by_dataset(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
+    """Put the rows of each dataset and subset together, and otherwise keep their order."""
+    groups = defaultdict(list)
     for row in rows:
-        groups.setdefault((row.dataset, row.subset), []).append(row)
+        groups[row.dataset, row.subset].append(row)
     return [row for group in groups.values() for row in group]
 
 
-def cells(row: ScoreRow) -> tuple[str, ...]:
+def score_cells(row: ScoreRow) -> tuple[str, ...]:
+    """Return the row's text for each column of `HEADER`."""
+    dataset = f"{row.dataset} (group)" if row.group else row.dataset
+    if row.score is None:
+        score, interval = "incomplete", "-"
+    else:
+        score = f"{row.score:.2f}*" if row.flagged else f"{row.score:.2f}"
+        interval = f"{row.low:.1f} to {row.high:.1f}"
     return (
-        row.subset or row.dataset + " (group)" * row.group,
-        row.model + {True: " (chat)", False: " (base)", None: ""}[row.chat],
+        row.subset or dataset,
+        row.model + _MODEL_SUFFIXES[row.chat],
         row.method,
         row.metric,
-        "incomplete" if row.score is None else f"{row.score:.2f}{'*' * row.flagged}",
-        "-" if row.score is None else f"{row.low:.1f} to {row.high:.1f}",
+        score,
+        interval,
         f"{row.samples} x {row.repeats}" if row.repeats > 1 else str(row.samples),
-        *map(str, (row.unanswered, row.cut_off, row.failed)),
+        str(row.unanswered),
+        str(row.cut_off),
+        str(row.failed),
     )
 
 
 def footnotes(totals: Sequence[ScoreRow], cascades: Sequence[CascadeStatistics] = ()) -> list[str]:
-    notes = ["* Leaves out the failed samples. Its interval allows for their being wrong or right."]
-    notes *= any(row.flagged for row in totals)
+    """Return what a reader must know about these scores, a line each."""
+    notes = []
+    if any(row.flagged for row in totals):
+        notes.append("* Leaves out the failed samples. Its interval allows for their being wrong or right.")
     for row in totals:
-        where = f"{row.model} on {row.dataset}"
+        label = f"{row.model} on {row.dataset}"
         if row.shortened and row.primary:
-            notes.append(f"{where}: {row.shortened} prompts lost examples to fit the model's window.")
-        if row.metric == "first_answer_wins" and row.score is not None and not (row.low or 0) <= 50 <= (row.high or 0):
+            notes.append(f"{label}: {row.shortened} prompts lost examples to fit the model's window.")
+        if _shows_position_bias(row):
             notes.append(
-                f"{where}: the judge has a position bias. The answer shown first won {row.score:.0f}% of its verdicts, "
+                f"{label}: the judge has a position bias. The answer shown first won {row.score:.0f}% of its verdicts, "
                 "not 50%. Each pair was judged in both orders, so this favours neither model."
             )
-    return notes + [
-        f"{own.model} on {own.dataset}: rules accepted {own.rule_correct} of {own.total_samples} replies, and the "
-        f"judge {own.llm_correct} of the {own.llm_evaluated} that it saw. Judge calls saved: {own.judge_calls_saved}."
-        for own in cascades
-        if own.llm_evaluated or own.judge_calls_saved
-    ]
+    for cascade in cascades:
+        if cascade.llm_evaluated or cascade.judge_calls_saved:
+            notes.append(
+                f"{cascade.model} on {cascade.dataset}: rules accepted {cascade.rule_correct} of "
+                f"{cascade.total_samples} replies, and the judge {cascade.llm_correct} of the {cascade.llm_evaluated} "
+                f"that it saw. Judge calls saved: {cascade.judge_calls_saved}."
+            )
+    return notes
 
 
-def aligned(lines: Sequence[Sequence[str]], text_columns: int) -> list[str]:
-    """The first columns flush left, and the rest flush right."""
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if position < text_columns else cell.rjust(width)
-            for position, (cell, width) in enumerate(zip(line, widths, strict=True))
-        ).rstrip()
-        for line in lines
-    ]
+def _shows_position_bias(row: ScoreRow) -> bool:
+    if row.metric != FIRST_ANSWER_WINS or row.score is None:
+        return False
+    return not (row.low or 0) <= 50 <= (row.high or 0)
+
+
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int) -> str:
+    """Align cells in columns: the first `text_columns` to the left, and the others to the right."""
+    all_rows = [header, *rows]
+    widths = [max(map(len, column)) for column in zip(*all_rows, strict=True)]
+    lines = []
+    for row in all_rows:
+        cells = [
+            cell.ljust(widths[column]) if column < text_columns else cell.rjust(widths[column])
+            for column, cell in enumerate(row)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)

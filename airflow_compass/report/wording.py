@@ -1,57 +1,75 @@
-"""Phrases that the terminal, the pages and the messages share."""
+"""Phrases that the terminal, the pages and the notifications share."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from airflow_compass.errors import abridged
 from airflow_compass.records.decisions import Comparison, GateCheck, GateDecision, Ruling
 
-_SMALLEST_P = 0.0001
+_SMALLEST_P_VALUE = 0.0001
 
 
-def subject(model: str, dataset: str, subset: str | None) -> str:
-    return f"{model} on {'/'.join(filter(None, (dataset, subset)))}"
+def score_label(model: str, dataset: str, subset: str | None) -> str:
+    """Name a score, such as "candidate on mmlu/anatomy"."""
+    return f"{model} on {dataset}/{subset}" if subset else f"{model} on {dataset}"
 
 
-def change(comparison: Comparison) -> str:
-    return f"{comparison.difference:+.2f} ({span(comparison)})"
+def difference_text(comparison: Comparison) -> str:
+    """Format the difference with its interval, such as "-1.20 (-2.00 to -0.40)"."""
+    return f"{comparison.difference:+.2f} ({interval_text(comparison)})"
 
 
-def span(comparison: Comparison) -> str:
+def interval_text(comparison: Comparison) -> str:
+    """Format the corrected interval, such as "-2.00 to -0.40"."""
     return f"{comparison.corrected_low:+.2f} to {comparison.corrected_high:+.2f}"
 
 
 def p_number(p_value: float) -> str:
-    return f"<{_SMALLEST_P}" if p_value < _SMALLEST_P else f"{p_value:.3g}"
+    """Format a p-value for a table's cell, such as "0.012" or "<0.0001"."""
+    return f"<{_SMALLEST_P_VALUE}" if p_value < _SMALLEST_P_VALUE else f"{p_value:.3g}"
 
 
 def p_text(p_value: float) -> str:
-    return f"p < {_SMALLEST_P}" if p_value < _SMALLEST_P else f"p = {p_number(p_value)}"
+    """Format a p-value for a sentence, such as "p = 0.012" or "p < 0.0001"."""
+    return f"p < {_SMALLEST_P_VALUE}" if p_value < _SMALLEST_P_VALUE else f"p = {p_number(p_value)}"
+
+
+def truncate(text: str, max_length: int) -> str:
+    """Cut the text to `max_length` characters, the last of which is then an ellipsis."""
+    return text if len(text) <= max_length else text[: max_length - 1] + "…"
+
+
+def limit_lines(lines: Sequence[str], max_lines: int) -> list[str]:
+    """Return the first `max_lines` lines, and one more that counts the rest."""
+    if len(lines) <= max_lines:
+        return list(lines)
+    return [*lines[:max_lines], f"and {len(lines) - max_lines} more"]
+
+
+def headline(verdict: str, outcome: str, gated: bool | None) -> str:
+    """Sum up a decision, such as "fail (held)". A run without gates is not said to have passed."""
+    if verdict == "pass" and not gated:
+        return f"no gates ({outcome})"
+    return f"{verdict} ({outcome})"
+
+
+def gate_heading(decision: GateDecision) -> str:
+    """Return the decision's heading, such as "Gate: fail (held)"."""
+    return f"Gate: {headline(decision.verdict, decision.outcome, decision.gated)}"
 
 
 def other_reasons(decision: GateDecision) -> list[str]:
-    """Why it is not a pass, beyond what its checks say."""
-    told = {check.reason for check in decision.checks}
-    return [reason for reason in decision.reasons if reason not in told]
-
-
-def clipped(text: str, longest: int) -> str:
-    return text if len(text) <= longest else text[: longest - 1] + "…"
-
-
-def headline(decision: GateDecision) -> str:
-    return headline_of(decision.verdict, decision.outcome, gated=decision.gated)
-
-
-def headline_of(verdict: str, outcome: str, *, gated: bool | None) -> str:
-    return f"{'no gates' if verdict == 'pass' and not gated else verdict} ({outcome})"
+    """Return the decision's reasons that come from none of its checks."""
+    check_reasons = {check.reason for check in decision.checks}
+    return [reason for reason in decision.reasons if reason not in check_reasons]
 
 
 def setting_lines(checks: Iterable[GateCheck]) -> list[str]:
-    """Each difference in settings once, with the datasets that it concerns."""
-    datasets: dict[tuple[str, str], list[str]] = {}
+    """List each setting in which a model differs from its baseline once, with the datasets that it concerns."""
+    datasets = defaultdict(list)
     for check in checks:
         for difference in check.differences:
-            datasets.setdefault((check.model, difference), []).append(check.dataset)
+            datasets[check.model, difference].append(check.dataset)
     return [
         f"{model} on {abridged(dict.fromkeys(names), 3)}: {difference}."
         for (model, difference), names in datasets.items()
@@ -59,16 +77,26 @@ def setting_lines(checks: Iterable[GateCheck]) -> list[str]:
 
 
 def ruling_lines(rulings: Iterable[Ruling]) -> list[str]:
-    return [line for found in rulings for line in (f"Rule {found.rule}: {found.text}", f"Next: {found.next_step}")]
+    """Return two lines for each rule: what it says, and what to do next."""
+    lines = []
+    for ruling in rulings:
+        lines += [f"Rule {ruling.rule}: {ruling.text}", f"Next: {ruling.next_step}"]
+    return lines
 
 
 def verdict_text(decision: GateDecision) -> str:
-    return "\n".join([f"Gate: {headline(decision)}", *ruling_lines(decision.rulings)])
+    """Describe a decision briefly: its heading and the rules that made it."""
+    return "\n".join([gate_heading(decision), *ruling_lines(decision.rulings)])
 
 
 def decision_text(decision: GateDecision) -> str:
-    lines = [f"Gate: {headline(decision)}"]
+    """Describe a decision in full: its heading, each check, and the rules that made it."""
+    lines = [gate_heading(decision)]
     lines += [f"  {check.verdict}  {check.reason}" for check in decision.checks]
     lines += [f"  fail  {reason}" for reason in other_reasons(decision)]
     lines += [f"  note  {line}" for line in setting_lines(decision.checks)]
-    return "\n".join([*lines, *ruling_lines(decision.rulings)])
+    lines += ruling_lines(decision.rulings)
+    return "\n".join(lines)
+
+
+subject, change, clipped = score_label, difference_text, truncate  # Old names.

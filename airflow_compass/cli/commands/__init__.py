@@ -1,6 +1,7 @@
-"""A module for each command, with `add_arguments` and `main`. Its docstring is the command's help.
+"""The commands, a module each, with the functions `add_arguments` and `main`. A module's docstring is its help text.
 
-A command imports the engine inside `main`, so that help is instant.
+Every command's module is imported to build the parser. So each imports the engine inside its functions, and `--help`
+stays instant.
 """
 
 RUN_HELP = "a run's folder or URL, or a work dir for its latest run"

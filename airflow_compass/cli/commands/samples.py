@@ -5,13 +5,16 @@ from argparse import ArgumentParser, Namespace
 
 from airflow_compass.cli.commands import RUN_HELP
 
+_STATUSES = ("correct", "wrong", "unanswered", "failed", "scored")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.set_defaults(only_lists=True)
+    # This command gives no verdict, so piping it into head is no failure.
+    parser.set_defaults(status_on_closed_pipe=0)
     parser.add_argument("run", metavar="RUN", help=RUN_HELP)
-    parser.add_argument("--model")
-    parser.add_argument("--dataset")
-    parser.add_argument("--status", choices=["correct", "wrong", "unanswered", "failed", "scored"])
+    parser.add_argument("--model", help="only this model's samples")
+    parser.add_argument("--dataset", help="only this dataset's samples")
+    parser.add_argument("--status", choices=_STATUSES, help="only the samples with this status")
 
 
 def main(arguments: Namespace) -> int:
@@ -19,8 +22,9 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.results.samples import sample_lines
     from airflow_compass.store import find_run
 
-    for line in sample_lines(RunReader(find_run(arguments.run)), arguments.model, arguments.dataset):
+    run = RunReader(find_run(arguments.run))
+    for line in sample_lines(run, arguments.model, arguments.dataset):
         if arguments.status in (None, line["status"]):
-            # Escaped, so that no reader takes a Unicode separator for a line's end.
+            # All but ASCII is escaped, so that no reader takes a Unicode separator for the end of a line.
             print(json.dumps(line))
     return 0

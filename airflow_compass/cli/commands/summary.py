@@ -10,7 +10,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from airflow_compass.cli.outcome import show
+    from airflow_compass.cli.outcome import print_outcome
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.store import find_run
 
-    return show(find_run(arguments.run))
+    return print_outcome(RunReader(find_run(arguments.run)))

@@ -2,82 +2,95 @@
 
 import logging
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.cli.run.flags import CUSTOM_DATASET, HUGGING_FACE, warn_unused
+from airflow_compass.cli.run.flags import CUSTOM_DATASET, HUGGING_FACE, flag_name, warn_unused
 from airflow_compass.errors import InputError
 from airflow_compass.spec import Spec, load_spec, validate
 from airflow_compass.spec.outputs import Outputs
 from airflow_compass.store import Location
 
+# OpenCompass's configs are imported only where they are used, since a run of a plain spec needs none of them.
+
 log = logging.getLogger(__name__)
 
 _DEFAULT_CONFIG_DIR = "configs"
-_BY_NAME = ("models", "datasets", "summarizer", "config_dir", "dataset_num_runs")
+_NAMING_FLAGS = ("models", "datasets", "summarizer", "config_dir", "dataset_num_runs")
 
 
 @dataclass(frozen=True)
-class Chosen:
+class RunConfig:
+    """A spec, with the two settings of an OpenCompass config that a spec does not hold. Both may contain secrets."""
+
     spec: Spec
     runner: dict[str, Any] = field(default_factory=dict, repr=False)
     lark_url: str | None = field(default=None, repr=False)
 
 
 def names_nothing(arguments: Namespace) -> bool:
-    sources = ("config", "models", "datasets", "hf_path", "custom_dataset_path")
-    return not any(getattr(arguments, name) for name in sources)
+    """Whether the command line names no config, no model and no dataset."""
+    return not any(
+        (arguments.config, arguments.models, arguments.datasets, arguments.hf_path, arguments.custom_dataset_path)
+    )
 
 
-def choose(arguments: Namespace) -> Chosen:
-    chosen = _from_config(arguments) if arguments.config else Chosen(_from_flags(arguments))
-    if not arguments.accelerator:
-        return chosen
-    from airflow_compass.cli.run.hugging_face import accelerated
+def load_run_config(arguments: Namespace) -> RunConfig:
+    """Load CONFIG, or build a spec from the flags if there is none."""
+    config = _load_file(arguments) if arguments.config else RunConfig(_spec_from_flags(arguments))
+    if arguments.accelerator:
+        from airflow_compass.cli.run.hugging_face import move_to_engine
 
-    return Chosen(accelerated(chosen.spec, arguments.accelerator), chosen.runner, chosen.lark_url)
+        config = replace(config, spec=move_to_engine(config.spec, arguments.accelerator))
+    return config
 
 
-def outputs_for(arguments: Namespace, given: Outputs) -> Outputs:
-    flags = {
+def outputs_for(arguments: Namespace, configured: Outputs) -> Outputs:
+    """Return the configured `outputs`, overridden by the flags that are given."""
+    settings = configured.model_dump(exclude_defaults=True)
+    switches = {
         "lengths": arguments.dump_res_length,
         "extract_rate": arguments.dump_extract_rate,
         "repeat_analysis": arguments.analysis_repeat,
-        "station": arguments.station_path and str(Location.of(arguments.station_path)),
         "station_overwrite": arguments.station_overwrite,
     }
-    keys = given.model_dump(exclude_defaults=True) | {key: value for key, value in flags.items() if value}
+    settings |= {key: True for key, is_on in switches.items() if is_on}
+    if arguments.station_path:
+        settings["station"] = str(Location.of(arguments.station_path))
     if arguments.dump_eval_details is not None:
-        keys["details"] = arguments.dump_eval_details
+        settings["details"] = arguments.dump_eval_details
     if arguments.summarizer and not arguments.config:
         from airflow_compass.opencompass.configs import find_summarizer
 
-        keys["summarizer"] = find_summarizer(arguments.summarizer, _config_dir(arguments)) or {}
-    outputs = validate(Outputs, keys, f"The summarizer {arguments.summarizer}" if arguments.summarizer else "outputs")
-    for flag in ("read_from_station", "station_overwrite"):
-        if getattr(arguments, flag) and not outputs.station:
-            raise InputError(f"--{flag.replace('_', '-')} needs --station-path, or a station_path in the config.")
+        settings["summarizer"] = find_summarizer(arguments.summarizer, _config_dir(arguments)) or {}
+    source = f"The summarizer {arguments.summarizer}" if arguments.summarizer else "outputs"
+    outputs = validate(Outputs, settings, source)
+    for name in ("read_from_station", "station_overwrite"):
+        if getattr(arguments, name) and not outputs.station:
+            raise InputError(f"{flag_name(name)} needs --station-path, or a station_path in the config.")
     return outputs
 
 
-def _from_config(arguments: Namespace) -> Chosen:
-    warn_unused(arguments, (*_BY_NAME, *HUGGING_FACE, *CUSTOM_DATASET), f"beside the config {arguments.config}")
+def _load_file(arguments: Namespace) -> RunConfig:
+    warn_unused(arguments, (*_NAMING_FLAGS, *HUGGING_FACE, *CUSTOM_DATASET), f"beside the config {arguments.config}")
     if Path(arguments.config).suffix != ".py":
-        return Chosen(load_spec(arguments.config))
+        return RunConfig(load_spec(arguments.config))
     from airflow_compass.opencompass.configs import load_config
 
     config = load_config(arguments.config)
     for notice in config.notices:
         log.warning("%s", notice)
-    own = {"summarizer": config.summarizer, "station": config.station_path}
-    outputs = config.spec.get("outputs", {}) | {key: value for key, value in own.items() if value}
-    return Chosen(
-        load_spec(config.spec | {"outputs": outputs}, name=arguments.config), config.runner or {}, config.lark_bot_url
-    )
+    outputs = dict(config.spec.get("outputs", {}))
+    if config.summarizer:
+        outputs["summarizer"] = config.summarizer
+    if config.station_path:
+        outputs["station"] = config.station_path
+    spec = load_spec(config.spec | {"outputs": outputs}, name=arguments.config)
+    return RunConfig(spec, runner=config.runner or {}, lark_url=config.lark_bot_url)
 
 
-def _from_flags(arguments: Namespace) -> Spec:
+def _spec_from_flags(arguments: Namespace) -> Spec:
     if not (arguments.datasets or arguments.custom_dataset_path):
         raise InputError("Nothing to evaluate on. Give a CONFIG, --datasets or --custom-dataset-path.")
     if not (arguments.models or arguments.hf_path):
@@ -85,31 +98,38 @@ def _from_flags(arguments: Namespace) -> Spec:
     from airflow_compass.cli.run.hugging_face import DEFAULT_MAX_TOKENS, hugging_face_model
     from airflow_compass.opencompass.configs import find_models
 
-    datasets = _datasets(arguments)
-    if (runs := arguments.dataset_num_runs or 1) > 1:
-        datasets = [dataset | {"repeats": runs, "k": [runs]} for dataset in datasets]
+    datasets = _datasets_from_flags(arguments)
+    repeats = arguments.dataset_num_runs or 1
+    if repeats > 1:
+        datasets = [dataset | {"repeats": repeats, "k": [repeats]} for dataset in datasets]
     if arguments.models:
         warn_unused(arguments, HUGGING_FACE, "beside --models")
         return load_spec({"models": find_models(arguments.models, _config_dir(arguments)), "datasets": datasets})
     model = hugging_face_model(arguments)
     if "max_tokens" not in model.get("generation", {}):
-        # On the model, the default would also replace the limits that catalog entries come with.
-        for dataset in filter(lambda own: "path" in own, datasets):
-            dataset["generation"] = {"max_tokens": DEFAULT_MAX_TOKENS, **dataset.get("generation", {})}
+        # Set on the model, the default would also replace the limits that catalog entries come with.
+        for dataset in datasets:
+            if "path" in dataset:
+                dataset["generation"] = {"max_tokens": DEFAULT_MAX_TOKENS, **dataset.get("generation", {})}
     return load_spec({"models": [model], "datasets": datasets})
 
 
-def _datasets(arguments: Namespace) -> list[dict[str, Any]]:
+def _datasets_from_flags(arguments: Namespace) -> list[dict[str, Any]]:
     from airflow_compass.opencompass.configs import find_datasets
     from airflow_compass.opencompass.custom_datasets import custom_dataset
 
     if arguments.datasets:
         warn_unused(arguments, CUSTOM_DATASET, "beside --datasets")
         return find_datasets(arguments.datasets, _config_dir(arguments))
-    return [custom_dataset({name.removeprefix("custom_dataset_"): getattr(arguments, name) for name in CUSTOM_DATASET})]
+    settings = {name.removeprefix("custom_dataset_"): getattr(arguments, name) for name in CUSTOM_DATASET}
+    return [custom_dataset(settings)]
 
 
 def _config_dir(arguments: Namespace) -> str:
     if arguments.config_dir and not Path(arguments.config_dir).expanduser().is_dir():
         log.warning("--config-dir: %s is no folder, so only built-in names are known.", arguments.config_dir)
     return arguments.config_dir or _DEFAULT_CONFIG_DIR
+
+
+Chosen = RunConfig  # Old name.
+choose = load_run_config  # Old name.

@@ -1,4 +1,4 @@
-"""Telling a Lark group how a run goes. A message that is lost never stops the run."""
+"""Telling a Lark group how a run goes."""
 
 import logging
 import os
@@ -10,32 +10,57 @@ from airflow_compass.records import Shard
 
 log = logging.getLogger(__name__)
 
-_VARIABLE = "COMPASS_LARK_URL"
+_URL_VARIABLE = "COMPASS_LARK_URL"
 
 
 class Lark:
+    """Posts a run's progress for `--lark`. A message that is lost never stops the run.
+
+    Args:
+        wanted: Whether the flag is given. If not, nothing is posted.
+        url: The config's `lark_bot_url`. Default: the environment variable `COMPASS_LARK_URL`.
+    """
+
     def __init__(self, *, wanted: bool, url: str | None) -> None:
-        self._url = (url or os.environ.get(_VARIABLE)) if wanted else None
-        if wanted and not self._url:
-            log.warning("--lark: no effect without a lark_bot_url in the config, or %s.", _VARIABLE)
-        if self._url and not self._url.startswith(("https://", "http://")):
-            raise InputError("--lark needs the bot's whole webhook URL, starting with https://.")
+        self._url = _webhook_url(url) if wanted else None
 
     def say(self, text: str, title: str | None = None) -> None:
+        """Post a message."""
         if not self._url:
             return
-        from airflow_compass.report.lark import fitted, post
+        # urllib is slow to import.
+        from airflow_compass.report.lark import fit_to_request, post
 
-        content: dict[str, Any] = {"text": fitted(text)}
+        text = fit_to_request(text)
+        payload: dict[str, Any]
         if title:
-            content = {"post": {"zh_cn": {"title": title, "content": [[{"tag": "text", **content}]]}}}
+            rich_text = {"title": title, "content": [[{"tag": "text", "text": text}]]}
+            payload = {"msg_type": "post", "content": {"post": {"zh_cn": rich_text}}}
+        else:
+            payload = {"msg_type": "text", "content": {"text": text}}
         try:
-            post(self._url, {"msg_type": "post" if title else "text", "content": content})
+            post(self._url, payload)
         except CompassError as error:
             log.warning("%s", error)
 
     def stage_ended(self, stage: str, shards: Sequence[Shard], is_done: Callable[[Shard], bool]) -> None:
-        if self._url:
-            lines = [("done: " if is_done(shard) else "FAILED: ") + shard.label for shard in shards]
-            done = sum(line.startswith("done") for line in lines)
-            self.say("\n".join(sorted(lines)), f"{stage}: {done} of {len(shards)} shards are done")
+        """Post which shards the stage finished, with the failed ones first."""
+        if not self._url:
+            return
+        done, failed = [], []
+        for shard in shards:
+            if is_done(shard):
+                done.append(f"done: {shard.label}")
+            else:
+                failed.append(f"FAILED: {shard.label}")
+        lines = sorted(failed) + sorted(done)
+        self.say("\n".join(lines), title=f"{stage}: {len(done)} of {len(shards)} shards are done")
+
+
+def _webhook_url(config_url: str | None) -> str | None:
+    url = config_url or os.environ.get(_URL_VARIABLE)
+    if not url:
+        log.warning("--lark: no effect without a lark_bot_url in the config, or %s.", _URL_VARIABLE)
+    elif not url.startswith(("https://", "http://")):
+        raise InputError("--lark needs the bot's whole webhook URL, starting with https://.")
+    return url

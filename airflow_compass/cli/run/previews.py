@@ -1,61 +1,101 @@
 """Showing what a run would do, without asking any model."""
 
-import itertools
 import json
 import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import yaml
 
 from airflow_compass.backends.prompts import as_messages, as_text
-from airflow_compass.cli.forecast import forecast_table
 from airflow_compass.errors import InputError
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
 from airflow_compass.opencompass.export.run_files import takes_turns
-from airflow_compass.records import Plan
+from airflow_compass.records import Plan, Shard
+from airflow_compass.report.table import text_table
+from airflow_compass.report.usage import amount_text
 from airflow_compass.results.reader import RunReader, shards_by_pair
 from airflow_compass.spec import Spec
-from airflow_compass.stages.infer.forecast import forecast
+from airflow_compass.stages.infer.forecast import Forecast, forecast
 from airflow_compass.stages.plan.gates import gate_outlook
 from airflow_compass.store import Location, RunFolder, WorkDir
 
 log = logging.getLogger(__name__)
 
+_FORECAST_HEADER = ("model", "dataset", "requests", "cached", "to send", "cost at most")
+
 
 def as_yaml(spec: Spec) -> str:
+    """Return the spec as YAML, without the keys that are at their default."""
     return yaml.safe_dump(spec.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True)
 
 
 def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | None) -> str:
-    """Leaves the resolved spec, in a folder that has no plan and so counts as no run. Returns the table."""
+    """Return a table of the requests and costs, and what each gate can resolve.
+
+    The resolved spec is left in a new folder of the work dir. That folder has no plan, so it does not count as a run.
+
+    Args:
+        trial: The temporary folder in which the plan was made.
+        plan: That plan.
+        runs: The work dir.
+        reused: The run that the real one would carry on.
+    """
     for shard in plan.shards:
         log.info("Shard %s: %d samples.", shard.label, sum(piece.stop - piece.start for piece in shard.pieces))
-    snapshot = runs.new_run().location / "configs/spec.yaml"
-    snapshot.write((trial.location / "configs/spec.yaml").read())
-    log.info("The resolved spec is in %s", snapshot)
-    return "\n\n".join([forecast_table(forecast(trial, plan, reused)), *gate_outlook(plan)])
+    spec_file = runs.new_run().location / "configs/spec.yaml"
+    spec_file.write((trial.location / "configs/spec.yaml").read())
+    log.info("The resolved spec is in %s", spec_file)
+    return "\n\n".join([_forecast_table(forecast(trial, plan, reused)), *gate_outlook(plan)])
+
+
+def _forecast_table(forecasts: Sequence[Forecast]) -> str:
+    costs = [row.most_cost for row in forecasts if row.most_cost is not None]
+    total = Forecast(
+        model="total",
+        dataset="",
+        requests=sum(row.requests for row in forecasts),
+        cached=sum(row.cached for row in forecasts),
+        most_cost=sum(costs) if costs else None,
+    )
+    return text_table(_FORECAST_HEADER, map(_forecast_cells, [*forecasts, total]), text_columns=2)
+
+
+def _forecast_cells(row: Forecast) -> tuple[str, ...]:
+    cached = f"{row.cached} ({100 * row.cached // row.requests}%)"
+    return row.model, row.dataset, str(row.requests), cached, str(row.requests - row.cached), amount_text(row.most_cost)
 
 
 def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
+    """Write each model's prompts on each dataset to `folder/MODEL/DATASET.jsonl`, and return a line that says so."""
     for dataset in plan.datasets.values():
         if dataset.method != "gen":
             raise InputError(
                 f"--dump-only-message-path needs the method gen, and {dataset.name!r} has {dataset.method}."
             )
-    pairs, root = shards_by_pair(plan.shards), Location.of(folder)
-    for (model, name), shards in pairs.items():
-        as_turns, dataset = takes_turns(plan.models[model]), plan.datasets[name]
-        asked = itertools.chain.from_iterable(RunReader(trial, plan).requests(shard) for shard in shards)
-        own = [(sample, request) for sample, request in asked if request.name.dataset == name]
-        if not dataset.circular:
-            own.sort(key=lambda pair: pair[1].name.repeat)
+    run = RunReader(trial, plan)
+    root = Location.of(folder)
+    pairs = shards_by_pair(plan.shards)
+    for (model, dataset_name), shards in pairs.items():
         try:
-            with (root / f"{model}/{name}.jsonl").writing() as file:
-                for sample, request in own:
-                    message = shown_prompt(as_messages(request) if as_turns else as_text(request))
-                    message = all_turns(sample, request) if sample.later_turns else message
-                    file.write(
-                        json.dumps({"message": message, "gold": sample.reference}, ensure_ascii=False).encode() + b"\n"
-                    )
+            with (root / f"{model}/{dataset_name}.jsonl").writing() as file:
+                for record in _prompt_records(run, model, dataset_name, shards):
+                    file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
         except OSError as error:
             raise InputError(f"Cannot write the prompts to {root}: {error}") from None
     return f"Wrote {len(pairs)} files of prompts to {root}"
+
+
+def _prompt_records(run: RunReader, model: str, dataset: str, shards: Sequence[Shard]) -> Iterator[dict[str, Any]]:
+    """Yield each prompt with its reference, in OpenCompass's form and order."""
+    requests = [(sample, request) for shard in shards for sample, request in run.requests(shard, dataset)]
+    if not run.plan.datasets[dataset].circular:
+        requests.sort(key=lambda sample_and_request: sample_and_request[1].name.repeat)
+    is_chat = takes_turns(run.plan.models[model])
+    for sample, request in requests:
+        message: Any
+        if sample.later_turns:
+            message = all_turns(sample, request)
+        else:
+            message = shown_prompt(as_messages(request) if is_chat else as_text(request))
+        yield {"message": message, "gold": sample.reference}

@@ -1,0 +1,103 @@
+"""A run's verdict and scores, formatted for a chat or an e-mail."""
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_compass.records import Summary
+from airflow_compass.records.decisions import Ruling
+from airflow_compass.report.table import score_table
+from airflow_compass.report.wording import headline, limit_lines, ruling_lines, truncate
+
+_MAX_REASONS = 10
+_MAX_TABLE_LINES = 41
+_MAX_LINE_LENGTH = 601
+
+
+@dataclass(frozen=True)
+class Notification:
+    """What a notifier's templates get as `compass`.
+
+    Example:
+        ```python
+        SlackNotifier(channel="#evals", text="{{ compass.markdown }}")
+        ```
+
+    Attributes:
+        verdict: `pass`, `inconclusive`, `fail` or `incomplete`.
+        outcome: `held` or `goes on`.
+        gated: Whether the spec has gates. None if the run stopped before it had scores.
+        title: One line with the spec's name, the verdict and the run's name.
+        reasons: The first few reasons for the verdict.
+        rulings: The rules that decided the run, each with the next step to take.
+        table: The first lines of the score table, as plain text.
+        url: The address of the run's page in the leaderboard.
+    """
+
+    verdict: str
+    outcome: str
+    gated: bool | None
+    title: str
+    reasons: list[str]
+    rulings: list[Ruling]
+    table: str
+    url: str
+
+    @classmethod
+    def from_result(
+        cls, result: Mapping[str, Any], summary: Summary | None, notes: Sequence[str] = ()
+    ) -> "Notification":
+        """Make the notification about a run.
+
+        Args:
+            result: The gate task's output.
+            summary: The run's summary, or None if the run stopped before it had scores.
+            notes: Lines to show after the result's reasons.
+        """
+        title = headline(result["verdict"], result["outcome"], result["gated"])
+        reasons = [*result["reasons"], *notes]
+        table = ""
+        if summary:
+            title = f"{summary.name}: {title}, run {summary.run}"
+            reasons += [
+                f"Optional, and left out: {shard.label}" for shard in summary.incomplete_shards if shard.optional
+            ]
+            table = "\n".join(_shorten(score_table(summary).splitlines(), _MAX_TABLE_LINES))
+        return cls(
+            verdict=result["verdict"],
+            outcome=result["outcome"],
+            gated=result["gated"],
+            title=title,
+            reasons=_shorten(reasons, _MAX_REASONS),
+            rulings=[Ruling(**ruling) for ruling in result["rulings"]],
+            table=table,
+            url=result["url"],
+        )
+
+    @property
+    def body(self) -> str:
+        """The reasons, the rules and the table, as plain text."""
+        paragraphs = ("\n".join(self.reasons), "\n".join(ruling_lines(self.rulings)), self.table)
+        return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
+
+    @property
+    def text(self) -> str:
+        """The whole notification, unescaped. Use it only where nothing is read as markup."""
+        return f"{self.title}\n\n{self.body}\n\n{self.url}"
+
+    @property
+    def markdown(self) -> str:
+        """The whole notification for Slack and the like. Text from data stays in a code block, and mentions no one."""
+        escaped = html.escape(f"{self.title}\n\n{self.body}", quote=False).replace("`", "'")
+        return f"```\n{escaped}\n```\n{self.url}"
+
+    @property
+    def html(self) -> str:
+        """The whole notification as escaped HTML, for an e-mail."""
+        title, body, url = map(html.escape, (self.title, self.body, self.url))
+        return f'<h3>{title}</h3><pre>{body}</pre><p><a href="{url}">Open the results</a></p>'
+
+
+def _shorten(lines: list[str], max_lines: int) -> list[str]:
+    return [truncate(line, _MAX_LINE_LENGTH) for line in limit_lines(lines, max_lines)]

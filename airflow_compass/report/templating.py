@@ -1,0 +1,76 @@
+"""The Jinja environment that a run's report and the leaderboard's pages share."""
+
+import base64
+from collections.abc import Iterable
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from airflow_compass import fields
+from airflow_compass.records import IMAGE_MARK, media_type
+from airflow_compass.records.decisions import Comparison
+from airflow_compass.report.wording import (
+    gate_heading,
+    interval_text,
+    other_reasons,
+    p_number,
+    score_label,
+    setting_lines,
+)
+from airflow_compass.store import Location
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_MAX_IMAGE_BYTES = 4 * 2**20
+
+
+@cache
+def template_environment(*packages: str) -> "Environment":
+    """Return an environment that escapes every value. It finds templates in `packages` first, then the report's."""
+    from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package) for package in (*packages, __package__)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    functions = (axis_limit, gate_heading, interval_text, other_reasons, p_number, score_label, setting_lines)
+    environment.globals.update({function.__name__: function for function in functions})
+    environment.filters.update(as_text=as_text, image_url=image_url)
+    return environment
+
+
+def axis_limit(comparisons: Iterable[Comparison]) -> float:
+    """Return how far from zero an axis must reach to show all these intervals. It is at least 1."""
+    limit = 1.0
+    for comparison in comparisons:
+        limit = max(limit, abs(comparison.corrected_low), abs(comparison.corrected_high))
+    return limit
+
+
+def image_url(file: str) -> str | None:
+    """Return a stored image as a data URL, or None if it is gone or too large.
+
+    An image inside the page needs no route on the server, and works in an exported file too.
+    """
+    try:
+        content = Location.of(file).read()
+    except OSError:
+        return None
+    if len(content) > _MAX_IMAGE_BYTES:
+        return None
+    return f"data:{media_type(file)};base64,{base64.b64encode(content).decode()}"
+
+
+def as_text(value: Any) -> str:
+    """Format a list of chat messages under their roles, and any other value as it would be written."""
+    if isinstance(value, list) and value and all(map(_is_chat_message, value)):
+        text = "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in value)
+        return text.replace(IMAGE_MARK, "[image]")
+    return fields.as_text(value)
+
+
+def _is_chat_message(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value and "content" in value
