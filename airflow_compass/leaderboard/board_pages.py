@@ -2,89 +2,109 @@
 
 import csv
 import io
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 
-from airflow_compass.leaderboard.chart import Chart
-from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
+from airflow_compass.leaderboard.chart import Chart, HistoryPoint
+from airflow_compass.leaderboard.paging import fetch_page, paginate
+from airflow_compass.leaderboard.site import NotFoundError, Site
 from airflow_compass.leaderboard.standings import RECORD_COLUMNS
 
-# A browser takes long to lay out more.
+# A browser takes long to lay out more cells than this.
 _CELLS_PER_PAGE = 1000
-_FEWEST_MODELS = 10
+_MIN_MODELS_PER_PAGE = 10
 _RUNS_PER_PAGE = 50
-_MOST_LINES = 8
-_POINTS_PER_LINE = 100
+_MAX_MODELS_IN_CHART = 8
+_MAX_POINTS_PER_MODEL = 100
 _POINTS_PER_PAGE = 40
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_FORMULA_PREFIXES = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def table(site: Site, board: str = "", sort: str = "", reverse: str = "", search: str = "", page: int = 1) -> str:
-    board = site.board(board)
+def scores_page(site: Site, board: str = "", sort: str = "", reverse: str = "", search: str = "", page: int = 1) -> str:
+    """Show each model's last complete score on each dataset."""
+    board = site.find_board(board)
     standings = site.standings(board)
-    sort = sort or standings.default_order
-    entries = [
-        own for own in standings.ordered(sort, reverse=bool(reverse)) if search.casefold() in own.model.casefold()
+    sort = sort or standings.default_sort_key
+    models = [
+        standing
+        for standing in standings.sorted_models(sort, reverse=bool(reverse))
+        if search.casefold() in standing.model.casefold()
     ]
-    size = max(_CELLS_PER_PAGE // (len(standings.columns) or 1), _FEWEST_MODELS)
+    if site.live:
+        page_size = max(_CELLS_PER_PAGE // max(len(standings.columns), 1), _MIN_MODELS_PER_PAGE)
+    else:
+        # An exported table is sorted in the browser, which needs all its rows.
+        page_size = len(models)
+    newest_runs = site.queries.runs(board, limit=1)
     return site.render(
         "table",
         board,
         standings=standings,
-        entries=Slice.of(entries, page, size if site.live else len(entries)),
-        newest=next(iter(site.queries.runs(board, most=1)), None),
-        asked={"board": board, "sort": sort, "reverse": reverse, "search": search},
+        models=paginate(models, page, page_size),
+        newest_run=newest_runs[0] if newest_runs else None,
+        parameters={"board": board, "sort": sort, "reverse": reverse, "search": search},
     )
 
 
-def table_csv(site: Site, board: str = "") -> str:
+def scores_csv(site: Site, board: str = "") -> str:
+    """Return the same scores as CSV, a line for each model and dataset."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(RECORD_COLUMNS)
-    inert = cache(_inert)
-    for record in site.standings(site.board(board)).records():
-        writer.writerow([inert(value) if isinstance(value, str) else value for value in record])
+    # The same few names fill most cells.
+    escape = cache(_escape_formula)
+    for record in site.standings(site.find_board(board)).records():
+        writer.writerow([escape(value) if isinstance(value, str) else value for value in record])
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS) else text
+def _escape_formula(text: str) -> str:
+    """Put a quote before text that a spreadsheet would run as a formula."""
+    if text.startswith(_FORMULA_PREFIXES) or text.lstrip().startswith(_FORMULA_PREFIXES):
+        return f"'{text}"
+    return text
 
 
-def history(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = (), page: int = 1) -> str:
-    board = site.board(board)
+def history_page(site: Site, board: str = "", dataset: str = "", model: Sequence[str] = (), page: int = 1) -> str:
+    """Chart one dataset's scores across runs, for the given models or else the best."""
+    board = site.find_board(board)
     datasets = site.names(board, "dataset")
     if dataset and dataset not in datasets:
         raise NotFoundError(f"The leaderboard {board!r} has no dataset {dataset!r}.")
-    dataset = dataset or next(iter(datasets), "")
+    if not dataset and datasets:
+        dataset = datasets[0]
+
     columns = site.queries.standings(board, dataset).columns
-    available = [name for column in columns for name in column.best_first()]
-    chosen = ([name for name in available if name in model] or available)[:_MOST_LINES]
-    series = {name: site.queries.history(board, dataset, name, _POINTS_PER_LINE) for name in chosen}
-    points = sorted((point for own in series.values() for point in own), key=lambda own: own.run_id, reverse=True)
-    # One chart for each protocol, the newest first: a line across protocols would show a change that never was.
-    charts = [
-        Chart({name: [point for point in own if point.protocol == protocol] for name, own in series.items()})
-        for protocol in dict.fromkeys(point.protocol for point in points)
-    ]
+    all_models = [name for column in columns for name in column.best_first()]
+    requested_models = [name for name in all_models if name in model]
+    shown_models = (requested_models or all_models)[:_MAX_MODELS_IN_CHART]
+    series = {name: site.queries.history(board, dataset, name, _MAX_POINTS_PER_MODEL) for name in shown_models}
+    points = [point for model_points in series.values() for point in model_points]
+    points.sort(key=lambda point: point.run_id, reverse=True)
+    # Each protocol gets its own chart, the newest first. A line across protocols would show a change that never was.
+    protocols = dict.fromkeys(point.protocol for point in points)
+    is_truncated = any(len(model_points) == _MAX_POINTS_PER_MODEL for model_points in series.values())
     return site.render(
         "history",
         board,
-        datasets=datasets,
-        available=available,
-        chosen=chosen,
-        full=len(chosen) == _MOST_LINES,
-        charts=charts,
-        cut_at=_POINTS_PER_LINE if _POINTS_PER_LINE in map(len, series.values()) else None,
-        points=Slice.of(points, page, _POINTS_PER_PAGE if site.live else len(points)),
-        run_urls={run: site.url("run", run=run) for run in {point.run_id for point in points}},
         dataset=dataset,
-        asked={"board": board, "dataset": dataset, "model": chosen},
+        datasets=datasets,
+        all_models=all_models,
+        shown_models=shown_models,
+        is_full=len(shown_models) == _MAX_MODELS_IN_CHART,
+        charts=[_chart(series, protocol) for protocol in protocols],
+        point_limit=_MAX_POINTS_PER_MODEL if is_truncated else None,
+        points=paginate(points, page, _POINTS_PER_PAGE if site.live else len(points)),
+        run_urls={run_id: site.url("run", run=run_id) for run_id in {point.run_id for point in points}},
+        parameters={"board": board, "dataset": dataset, "model": shown_models},
     )
 
 
-def runs(site: Site, board: str = "", page: int = 1) -> str:
-    board = site.board(board)
-    listed = Slice.fetched(lambda start, most: site.queries.runs(board, start, most), page, _RUNS_PER_PAGE)
-    return site.render("runs", board, runs=listed)
+def _chart(series: Mapping[str, Sequence[HistoryPoint]], protocol: str) -> Chart:
+    return Chart({model: [point for point in series[model] if point.protocol == protocol] for model in series})
+
+
+def runs_page(site: Site, board: str = "", page: int = 1) -> str:
+    """List the board's runs, newest first."""
+    board = site.find_board(board)
+    return site.render("runs", board, runs=fetch_page(partial(site.queries.runs, board), page, _RUNS_PER_PAGE))

@@ -1,33 +1,44 @@
 """The pages that set two models side by side."""
 
-from typing import Any
-
-from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
+from airflow_compass.leaderboard.paging import paginate
+from airflow_compass.leaderboard.site import NotFoundError, Site
 from airflow_compass.results.baselines import model_of
 from airflow_compass.results.compare import compare_models, flipped_samples
 from airflow_compass.results.pairing import Side, pair
 
 _FLIPS_PER_PAGE = 20
+_RUNS_TO_CHOOSE_FROM = 100
 
 
-def compare(
+def compare_page(
     site: Site, board: str = "", run: str = "", candidate: str = "", baseline_run: str = "", baseline: str = ""
 ) -> str:
-    """A model whose run is not given is taken from the newest in which it has a score."""
-    board = site.board(board or getattr(site.queries.run(id=run), "board", ""))
-    values: dict[str, Any] = {"compared": None, "refused": {}}
-    asked = {"run": run, "candidate": candidate, "baseline_run": baseline_run, "baseline": baseline}
+    """Compare two models on each dataset. A model whose run is not given comes from the newest that has its score."""
+    if not board and (indexed_run := site.queries.run(run)):
+        board = indexed_run.board
+    board = site.find_board(board)
+    selected_runs = {"run": run, "baseline_run": baseline_run}
+    comparisons = None
+    not_compared: dict[str, str] = {}
     if candidate and baseline:
-        asked["run"] = run or _newest_run(site, board, candidate)
-        asked["baseline_run"] = baseline_run or _newest_run(site, board, baseline)
-        compared, values["refused"] = compare_models(*_sides(site, **asked)[1:])
-        values["compared"] = [own.figures for own in compared]
-    models, runs = site.names(board, "model"), site.queries.runs(board, most=100)
-    pinned = {"run": run, "baseline_run": baseline_run}
-    return site.render("compare", board, models=models, runs=runs, asked=asked, pinned=pinned, **values)
+        run = run or _newest_run(site, board, candidate)
+        baseline_run = baseline_run or _newest_run(site, board, baseline)
+        results, not_compared = compare_models(_side(site, baseline_run, baseline), _side(site, run, candidate))
+        comparisons = [result.figures for result in results]
+    recent_runs = site.queries.runs(board, limit=_RUNS_TO_CHOOSE_FROM)
+    return site.render(
+        "compare",
+        board,
+        models=site.names(board, "model"),
+        run_names={"": "its latest run"} | {recent_run.id: recent_run.name for recent_run in recent_runs},
+        selected_runs=selected_runs,
+        sides={"run": run, "candidate": candidate, "baseline_run": baseline_run, "baseline": baseline},
+        comparisons=comparisons,
+        not_compared=not_compared,
+    )
 
 
-def flips(
+def flips_page(
     site: Site,
     run: str = "",
     candidate: str = "",
@@ -39,29 +50,34 @@ def flips(
     better: str = "",
     page: int = 1,
 ) -> str:
-    asked = {"run": run, "candidate": candidate, "baseline_run": baseline_run, "baseline": baseline}
-    row, theirs, ours = _sides(site, **asked)
-    pairing = pair(theirs, ours, dataset, subset or None, metric or None)
-    wanted = [flip for flip in pairing.flips.items() if (flip[1] > 0) == bool(better)]
-    listed = Slice.of(sorted(wanted, key=lambda flip: -abs(flip[1])), page, _FLIPS_PER_PAGE)
+    """Show the samples on which the candidate got worse, or with `better` those on which it got better."""
+    indexed_run, reader = site.open_run(run)
+    baseline_side = _side(site, baseline_run or run, baseline)
+    candidate_side = model_of(reader, candidate)
+    pairing = pair(baseline_side, candidate_side, dataset, subset or None, metric or None)
+    gains = [(question, gain) for question, gain in pairing.flips.items() if (gain > 0) == bool(better)]
+    gains.sort(key=lambda question_and_gain: -abs(question_and_gain[1]))
+    gains_page = paginate(gains, page, _FLIPS_PER_PAGE)
+    sides = {"run": run, "candidate": candidate, "baseline_run": baseline_run, "baseline": baseline}
     return site.render(
         "flips",
-        row.board,
-        run=row,
+        indexed_run.board,
+        run=indexed_run,
         pairing=pairing,
-        flips=Slice(list(flipped_samples(theirs, ours, dataset, dict(listed.rows))), listed.number, listed.more),
-        sides=asked,
-        asked=asked | {"dataset": dataset, "subset": subset, "metric": metric, "better": better},
+        flips=list(flipped_samples(baseline_side, candidate_side, dataset, dict(gains_page.rows))),
+        page=gains_page,
+        sides=sides,
+        parameters=sides | {"dataset": dataset, "subset": subset, "metric": metric, "better": better},
     )
 
 
-def _sides(site: Site, run: str, candidate: str, baseline_run: str, baseline: str) -> tuple[Any, Side, Side]:
-    row, scored = site.run(run)
-    other = scored if baseline_run in ("", run) else site.run(baseline_run)[1]
-    return row, model_of(other, baseline), model_of(scored, candidate)
+def _side(site: Site, run_id: str, model: str) -> Side:
+    _, reader = site.open_run(run_id)
+    return model_of(reader, model)
 
 
 def _newest_run(site: Site, board: str, model: str) -> str:
-    if (run := site.queries.newest_run_of(board, model)) is None:
+    run_id = site.queries.newest_run_of(board, model)
+    if run_id is None:
         raise NotFoundError(f"The model {model!r} has no complete score in {board!r}.")
-    return run
+    return run_id

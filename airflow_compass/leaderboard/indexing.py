@@ -4,113 +4,96 @@ import contextlib
 import json
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import Connection
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import CompassError, UnavailableError
 from airflow_compass.leaderboard.database import Database
-from airflow_compass.leaderboard.tables import latest, metadata, models, runs, scores
+from airflow_compass.leaderboard.latest_scores import update_latest
+from airflow_compass.leaderboard.run_identity import Stamps, canonical_url, read_stamps, run_id, start_time
+from airflow_compass.leaderboard.tables import metadata, models, runs, scores
 from airflow_compass.records import FORMAT, ScoreRow
+from airflow_compass.results.reader import RunReader
 from airflow_compass.store import Location, RunFolder, WorkDir
 from airflow_compass.store.run_metadata import RunMetadata
 
 log = logging.getLogger(__name__)
 
 _OTHER_WORK_DIRS = ".work_dirs"
-_TIME_DIGITS = 14
-_HASH_DIGITS = 10
-_SCORE_COLUMNS, _LATEST_COLUMNS = scores.c.keys(), latest.c.keys()
-
-
-def run_id(run: RunFolder) -> str:
-    return run.name.replace("_", "")[:_TIME_DIGITS] + digest(_canonical(run.location))[:_HASH_DIGITS]
-
-
-def started(run: str) -> datetime:
-    """A run's start in UTC, from its id."""
-    return datetime.fromisoformat(f"{run[:8]}T{run[8:_TIME_DIGITS]}")
+_COPIED_SCORE_FIELDS = [column.name for column in scores.columns if column.name in ScoreRow.model_fields]
 
 
 def index_run(database: Database, run: RunFolder) -> None:
+    """Bring one run's rows up to date with the store."""
     # The store is read under the lock, so the last to write has also seen the newest files.
     with database.writing() as connection:
-        _index(connection, run)
+        _index(connection, RunReader(run))
 
 
 def sync(database: Database, work_dirs: Iterable[str]) -> int:
-    """Index the runs that are new or changed, and forget those that are gone. Returns how many there are."""
-    count = 0
-    for work_dir in _with_others(work_dirs):
-        with database.reading() as connection:
-            query = sa.select(runs.c.id, runs.c.scores_stamp, runs.c.gate_stamp).where(runs.c.work_dir == work_dir)
-            known = {row.id: (row.scores_stamp, row.gate_stamp) for row in connection.execute(query)}
-        try:
-            present = WorkDir(work_dir).runs()
-        except (OSError, CompassError) as error:
-            log.warning("The work dir %s cannot be listed, so its runs are not brought up to date: %s", work_dir, error)
-            continue
-        for run in present:
-            if known.get(run_id(run)) != stamps(run) and not _index_if_sound(database, run):
-                continue
-            count += 1
-        # A work dir that seems empty may only be unmounted.
-        for gone in known.keys() - set(map(run_id, present)) if present else ():
-            with database.writing() as connection:
-                _replace_scores(connection, gone, None, [])
-                connection.execute(runs.delete().where(runs.c.id == gone))
-    return count
+    """Index the runs that are new or changed, and forget those that are gone. Return the number of runs."""
+    return sum(_sync_work_dir(database, work_dir) for work_dir in _all_work_dirs(work_dirs))
 
 
 def rebuild(database: Database, work_dirs: Iterable[str]) -> int:
+    """Empty the database and index the work dirs again. Return the number of runs."""
     with database.writing() as connection:
         for table in metadata.sorted_tables:
             connection.execute(table.delete())
     return sync(database, work_dirs)
 
 
-def remember_work_dir(main: str, run: RunFolder) -> None:
-    """Note in the main work dir where else runs go, so that it alone is enough for a rebuild."""
-    other, home = _canonical(run.location.parent), Location.of(main)
-    note = home / f"{_OTHER_WORK_DIRS}/{digest(other)}.json"
-    if other != _canonical(home) and not note.exists():
-        note.write(json.dumps({"format": FORMAT, "work_dir": other}).encode())
+def remember_work_dir(main_work_dir: str, run: RunFolder) -> None:
+    """Record the run's work dir in the main one, so that the main one alone is enough for a rebuild."""
+    main = Location.of(main_work_dir)
+    work_dir = canonical_url(run.location.parent)
+    file = main / f"{_OTHER_WORK_DIRS}/{digest(work_dir)}.json"
+    if work_dir != canonical_url(main) and not file.exists():
+        file.write(json.dumps({"format": FORMAT, "work_dir": work_dir}).encode())
 
 
-def _with_others(work_dirs: Iterable[str]) -> list[str]:
-    found = []
-    for location in map(Location.of, work_dirs):
-        found.append(_canonical(location))
-        for name in (location / _OTHER_WORK_DIRS).names():
+def _all_work_dirs(main_work_dirs: Iterable[str]) -> list[str]:
+    """Return these work dirs and those that are recorded in them, each once."""
+    work_dirs = []
+    for main in map(Location.of, main_work_dirs):
+        work_dirs.append(canonical_url(main))
+        folder = main / _OTHER_WORK_DIRS
+        for name in folder.names():
             with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
-                found.append(json.loads((location / f"{_OTHER_WORK_DIRS}/{name}").read())["work_dir"])
-    return list(dict.fromkeys(found))
+                work_dirs.append(json.loads((folder / name).read())["work_dir"])
+    return list(dict.fromkeys(work_dirs))
 
 
-def _canonical(location: Location) -> str:
-    return str(Path(location.path).resolve()) if location.is_local else location.url
+def _sync_work_dir(database: Database, work_dir: str) -> int:
+    with database.reading() as connection:
+        query = sa.select(runs.c.id, runs.c.scores_stamp, runs.c.gate_stamp).where(runs.c.work_dir == work_dir)
+        indexed_stamps = {row.id: Stamps(row.scores_stamp, row.gate_stamp) for row in connection.execute(query)}
+    try:
+        stored_runs = {run_id(run): run for run in WorkDir(work_dir).runs()}
+    except (OSError, CompassError) as error:
+        log.warning("The work dir %s cannot be listed, so its runs are not brought up to date: %s", work_dir, error)
+        return 0
+    # A work dir that seems empty may only be unmounted, so its runs stay.
+    if not stored_runs:
+        return 0
+    count = 0
+    for key, run in stored_runs.items():
+        is_current = indexed_stamps.get(key) == read_stamps(run)
+        if is_current or _try_to_index(database, run):
+            count += 1
+    for key in indexed_stamps.keys() - stored_runs.keys():
+        with database.writing() as connection:
+            _delete_run(connection, key)
+            update_latest(connection, key, totals=[])
+    return count
 
 
-def stamps(run: RunFolder) -> tuple[str, str]:
-    """Changes whenever the scores do, and whenever the decision does."""
-
-    def stamp(name: str) -> str:
-        file = run.location / name
-        try:
-            return str(file.fs.ukey(file.path))
-        except FileNotFoundError:
-            return ""
-
-    return stamp("configs/plan.json") + stamp("summary/summary.json"), stamp("summary/gate.json")
-
-
-def _index_if_sound(database: Database, run: RunFolder) -> bool:
+def _try_to_index(database: Database, run: RunFolder) -> bool:
+    """Index the run unless it has no plan or is damaged, and return whether it was indexed."""
     if not run.has_plan():
         return False
     try:
@@ -123,89 +106,84 @@ def _index_if_sound(database: Database, run: RunFolder) -> bool:
     return True
 
 
-def _index(connection: Connection, run: RunFolder) -> None:
-    key, (scores_stamp, gate_stamp) = run_id(run), stamps(run)
-    decision = run.gate()
-    decided = decision and (decision.gated or decision.held)
-    gate = {"verdict": decision.verdict if decision and decided else None, "gate_stamp": gate_stamp}
-    if connection.execute(sa.select(runs.c.scores_stamp).where(runs.c.id == key)).scalar() == scores_stamp:
-        connection.execute(runs.update().where(runs.c.id == key).values(**gate))
+def _index(connection: Connection, run: RunReader) -> None:
+    key = run_id(run.folder)
+    # The stamps come before the content. If a file changes in between, the next sync indexes the run again.
+    stamps = read_stamps(run.folder)
+    gate_values = {"verdict": _verdict(run), "gate_stamp": stamps.gate}
+    indexed_stamp = connection.execute(sa.select(runs.c.scores_stamp).where(runs.c.id == key)).scalar()
+    if indexed_stamp == stamps.scores:
+        connection.execute(runs.update().where(runs.c.id == key).values(**gate_values))
         return
-    plan, origin = run.plan(), RunMetadata(run).origin()
-    summary = run.summary() if run.has_summary() else None
-    record = {
+
+    summary = run.summary if run.folder.has_summary() else None
+    run_values = _run_values(run, key) | gate_values
+    run_values |= {"scores_stamp": stamps.scores, "complete": summary.complete if summary else None}
+    model_values = [
+        {"run_id": key, "model": name, "source": _without_nul(model.source)} for name, model in run.plan.models.items()
+    ]
+    score_values = [
+        _score_values(row) | {"run_id": key, "position": position, "board": run.plan.name}
+        for position, row in enumerate(summary.rows if summary else [])
+    ]
+    _delete_run(connection, key)
+    connection.execute(runs.insert(), run_values)
+    connection.execute(models.insert(), model_values)
+    if score_values:
+        connection.execute(scores.insert(), score_values)
+    totals = [
+        values | {"dag_id": run_values["dag_id"]}
+        for values in score_values
+        if values["is_primary"] and values["subset"] is None
+    ]
+    update_latest(connection, key, totals)
+
+
+def _delete_run(connection: Connection, key: str) -> None:
+    """Delete the run from all tables but that of the latest scores, which `update_latest` mends."""
+    connection.execute(scores.delete().where(scores.c.run_id == key))
+    connection.execute(models.delete().where(models.c.run_id == key))
+    connection.execute(runs.delete().where(runs.c.id == key))
+
+
+def _verdict(run: RunReader) -> str | None:
+    """Return the gate's verdict. A run that went on without any gate has none."""
+    decision = run.decision
+    return decision.verdict if decision and (decision.gated or decision.held) else None
+
+
+def _run_values(run: RunReader, key: str) -> dict[str, Any]:
+    origin = RunMetadata(run.folder).origin()
+    return {
         "id": key,
-        "board": plan.name,
-        "name": run.name,
-        "location": _canonical(run.location),
-        "work_dir": _canonical(run.location.parent),
+        "board": run.plan.name,
+        "name": run.folder.name,
+        "location": canonical_url(run.folder.location),
+        "work_dir": canonical_url(run.folder.location.parent),
         "dag_id": origin.dag_id if origin else "",
         "dag_run_id": origin.run_id if origin else "",
         "task_id": origin.task_id if origin else "",
-        "started": started(key),
-        "complete": summary.complete if summary else None,
-        "scores_stamp": scores_stamp,
+        "started": start_time(key),
     }
-    connection.execute(runs.delete().where(runs.c.id == key))
-    connection.execute(runs.insert(), record | gate)
-    _replace_scores(connection, key, record, summary.rows if summary else [])
-    sources = [{"run_id": key, "model": name, "source": _text(own.source)} for name, own in plan.models.items()]
-    connection.execute(models.insert(), sources)
 
 
-def _replace_scores(connection: Connection, key: str, run: Mapping[str, Any] | None, rows: Sequence[ScoreRow]) -> None:
-    place = tuple(latest.primary_key.columns)
-    vacated = set(map(tuple, connection.execute(sa.select(*place).where(latest.c.run_id == key))))
-    for table in (latest, scores, models):
-        connection.execute(table.delete().where(table.c.run_id == key))
-    totals = []
-    if run and rows:
-        records = [_record(row) | {"run_id": key, "position": at, "board": run["board"]} for at, row in enumerate(rows)]
-        connection.execute(scores.insert(), records)
-        totals = [_latest(own, run["dag_id"]) for own in records if own["is_primary"] and own["subset"] is None]
-    vacated -= {tuple(total[column.name] for column in place) for total in totals}
-    totals += filter(None, (_runner_up(connection, *cell) for cell in vacated))
-    if totals:
-        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(latest)
-        changes = {column.name: insert.excluded[column.name] for column in latest.c if not column.primary_key}
-        newer = latest.c.run_id < insert.excluded.run_id
-        connection.execute(insert.on_conflict_do_update(index_elements=place, set_=changes, where=newer), totals)
-
-
-def _runner_up(
-    connection: Connection, board: str, dag_id: str, model: str, dataset: str, complete: bool
-) -> dict[str, Any] | None:
-    query = (
-        sa.select(scores)
-        .join(runs, runs.c.id == scores.c.run_id)
-        .where(scores.c.board == board, scores.c.dataset == dataset, scores.c.model == model, runs.c.dag_id == dag_id)
-        .where(scores.c.subset.is_(None), scores.c.is_primary)
-        .where(scores.c.score.is_not(None) if complete else scores.c.score.is_(None))
-        .order_by(scores.c.run_id.desc())
-        .limit(1)
-    )
-    found = connection.execute(query).mappings().first()
-    return _latest(dict(found), dag_id) if found else None
-
-
-def _latest(record: Mapping[str, Any], dag_id: str) -> dict[str, Any]:
-    whole = {**record, "dag_id": dag_id, "complete": record["score"] is not None}
-    return {name: whole[name] for name in _LATEST_COLUMNS}
-
-
-def _record(row: ScoreRow) -> dict[str, Any]:
-    given = vars(row)
-    return {
-        **{name: given[name] for name in _SCORE_COLUMNS if name in given},
-        # SQLite holds no NaN, and both databases must show the same.
-        **{name: None for name in ("score", "low", "high") if not math.isfinite(given[name] or 0)},
-        "metric": _text(row.metric),
-        "subset": row.subset and _text(row.subset),
+def _score_values(row: ScoreRow) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in _COPIED_SCORE_FIELDS} | {
+        "score": _finite_or_none(row.score),
+        "low": _finite_or_none(row.low),
+        "high": _finite_or_none(row.high),
+        "metric": _without_nul(row.metric),
+        "subset": None if row.subset is None else _without_nul(row.subset),
         "is_primary": row.primary,
         "is_group": row.group,
     }
 
 
-def _text(text: str) -> str:
-    """PostgreSQL holds no NUL."""
+def _finite_or_none(number: float | None) -> float | None:
+    """SQLite cannot store NaN, and both databases must show the same."""
+    return number if number is not None and math.isfinite(number) else None
+
+
+def _without_nul(text: str) -> str:
+    """PostgreSQL cannot store NUL."""
     return text.replace("\0", "\N{REPLACEMENT CHARACTER}")

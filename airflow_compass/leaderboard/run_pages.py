@@ -1,13 +1,17 @@
 """The pages about one run. They read the store."""
 
 from collections import Counter
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from airflow_compass.leaderboard.indexing import run_id
+from airflow_compass.leaderboard.paging import fetch_page, paginate
+from airflow_compass.leaderboard.run_identity import run_id
 from airflow_compass.leaderboard.shards import shard_status
-from airflow_compass.leaderboard.site import NotFoundError, Site, Slice
+from airflow_compass.leaderboard.site import NotFoundError, Site
+from airflow_compass.records import ShardProblem
 from airflow_compass.records.decisions import GateCheck
-from airflow_compass.report.page import as_text
+from airflow_compass.report.templating import as_text
 from airflow_compass.results.baselines import model_of
 from airflow_compass.results.compare import dataset_lines
 from airflow_compass.store import Location, RunFolder
@@ -16,77 +20,97 @@ from airflow_compass.store.run_metadata import RunMetadata
 _SCORES_PER_PAGE = 100
 _SHARDS_PER_PAGE = 100
 _SAMPLES_PER_PAGE = 25
-_DECISIONS_SHOWN = 20
-_SEARCHED = ("prompt", "response", "reasoning", "extracted", "reference", "id", "error")
+_MAX_DECISIONS = 20
+_SEARCHED_FIELDS = ("prompt", "response", "reasoning", "extracted", "reference", "id", "error", "subset")
 
 
-def overview(site: Site, run: str = "", page: int = 1) -> str:
-    row, scored = site.run(run)
-    notes, decision = RunMetadata(scored.folder), scored.folder.gate()
-
-    def flips_url(check: GateCheck) -> str | None:
-        if check.comparison is None:
-            return None
-        baseline = check.comparison.baseline
-        sides = {"run": run, "candidate": check.model, "baseline": baseline.model}
-        sides["baseline_run"] = run_id(RunFolder(Location.of(baseline.location)))
-        if check.comparison.group:
-            return site.url("compare", **sides)
-        return site.url("flips", **sides, dataset=check.dataset, subset=check.subset, metric=check.metric)
-
+def overview_page(site: Site, run: str = "", page: int = 1) -> str:
+    """Show the run's gate, quality findings, scores, provenance and earlier decisions."""
+    indexed_run, reader = site.open_run(run)
+    metadata = RunMetadata(reader.folder)
+    earlier_decisions = metadata.decisions(_MAX_DECISIONS)
+    if reader.decision:
+        earlier_decisions = [decision for decision in earlier_decisions if decision.decided != reader.decision.decided]
     return site.render(
         "run",
-        row.board,
-        run=row,
-        plan=scored.plan,
-        decision=decision,
-        earlier=[own for own in notes.decisions(_DECISIONS_SHOWN) if not decision or own.decided != decision.decided],
-        findings=notes.findings(scored.plan),
-        scores=Slice.fetched(lambda start, most: site.queries.totals(run, start, most), page, _SCORES_PER_PAGE),
-        flips_url=flips_url,
+        indexed_run.board,
+        run=indexed_run,
+        plan=reader.plan,
+        decision=reader.decision,
+        earlier_decisions=earlier_decisions,
+        findings=metadata.findings(reader.plan),
+        scores=fetch_page(partial(site.queries.totals, run), page, _SCORES_PER_PAGE),
+        flips_url=partial(_flips_url, site, run),
     )
 
 
-def shards(site: Site, run: str = "", page: int = 1) -> str:
-    row, scored = site.run(run)
-    folder, plan = scored.folder, scored.plan
-    problems = None
-    if folder.has_summary():
-        problems = {} if row.complete else scored.incomplete_shards
-    problems_first = scored.lazy_shards.sorted_by("id", lambda shard: shard not in (problems or ()))
-    listed = Slice.fetched(problems_first.part, page, _SHARDS_PER_PAGE)
-    statuses = [shard_status(folder, plan, shard, problems) for shard in listed.rows]
+def _flips_url(site: Site, run: str, check: GateCheck) -> str | None:
+    """Return the address of the samples that got worse under a check. A group has none, so it gets its comparison."""
+    if check.comparison is None:
+        return None
+    baseline = check.comparison.baseline
+    sides = {
+        "run": run,
+        "candidate": check.model,
+        "baseline": baseline.model,
+        "baseline_run": run_id(RunFolder(Location.of(baseline.location))),
+    }
+    if check.comparison.group:
+        return site.url("compare", **sides)
+    return site.url("flips", **sides, dataset=check.dataset, subset=check.subset, metric=check.metric)
+
+
+def shards_page(site: Site, run: str = "", page: int = 1) -> str:
+    """Show each shard's progress or the cause of its failure, with the failed shards first."""
+    indexed_run, reader = site.open_run(run)
+    incomplete_shards: Mapping[str, ShardProblem] | None = None
+    if reader.folder.has_summary():
+        # A complete run's summary need not be parsed.
+        incomplete_shards = {} if indexed_run.complete else reader.incomplete_shards
+    shards = reader.lazy_shards
+    if incomplete_shards:
+        shards = shards.sorted_by("id", lambda shard_id: shard_id not in incomplete_shards)
+    list_page = fetch_page(shards.part, page, _SHARDS_PER_PAGE)
+    statuses = [shard_status(reader, shard, incomplete_shards) for shard in list_page.rows]
     return site.render(
         "shards",
-        row.board,
-        run=row,
-        count=len(scored.lazy_shards),
-        states=Counter(status.state for status in statuses),
-        shards=Slice(sorted(statuses, key=lambda own: not own.problem), listed.number, listed.more),
+        indexed_run.board,
+        run=indexed_run,
+        shard_count=len(shards),
+        state_counts=Counter(status.state for status in statuses),
+        shards=sorted(statuses, key=lambda status: not status.problem),
+        page=list_page,
     )
 
 
-def samples(
+def samples_page(
     site: Site, run: str = "", model: str = "", dataset: str = "", status: str = "", search: str = "", page: int = 1
 ) -> str:
-    row, scored = site.run(run)
-    side = model_of(scored, model or next(iter(scored.plan.models)))
-    if dataset and dataset not in scored.plan.datasets:
-        raise NotFoundError(f"Run {row.name} has no dataset {dataset!r}.")
+    """Show a model's samples on a dataset, by default the run's first model on its first dataset."""
+    indexed_run, reader = site.open_run(run)
+    side = model_of(reader, model or next(iter(reader.plan.models)))
+    if dataset and dataset not in reader.plan.datasets:
+        raise NotFoundError(f"Run {indexed_run.name} has no dataset {dataset!r}.")
     dataset = dataset or next(iter(side.decodings))
-    lines = (line for line in dataset_lines(side, dataset) if _matches(line, status, search.casefold()))
+    samples = (sample for sample in dataset_lines(side, dataset) if _has_status(sample, status))
+    if search:
+        samples = (sample for sample in samples if _contains(sample, search))
     return site.render(
         "samples",
-        row.board,
-        run=row,
-        plan=scored.plan,
-        lines=Slice.of(lines, page, _SAMPLES_PER_PAGE),
-        asked={"run": run, "model": side.model, "dataset": dataset, "status": status, "search": search},
+        indexed_run.board,
+        run=indexed_run,
+        plan=reader.plan,
+        samples=paginate(samples, page, _SAMPLES_PER_PAGE),
+        parameters={"run": run, "model": side.model, "dataset": dataset, "status": status, "search": search},
     )
 
 
-def _matches(line: dict[str, Any], status: str, search: str) -> bool:
-    if status and not (line["cut_off"] if status == "cut_off" else line["status"] == status):
-        return False
-    texts = (as_text(line.get(key)) for key in (*_SEARCHED, "subset"))
-    return not search or any(search in text.casefold() for text in texts)
+def _has_status(sample: Mapping[str, Any], status: str) -> bool:
+    """An empty status matches any sample. "cut_off" is a filter too, although it is no sample's status."""
+    if status == "cut_off":
+        return bool(sample["cut_off"])
+    return status in ("", sample["status"])
+
+
+def _contains(sample: Mapping[str, Any], search: str) -> bool:
+    return any(search.casefold() in as_text(sample.get(name)).casefold() for name in _SEARCHED_FIELDS)

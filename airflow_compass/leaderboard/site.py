@@ -1,117 +1,108 @@
-"""What every page needs: the viewer's queries, links, paging and the templates."""
+"""What every page needs: the viewer's queries, the runs' files, links and the templates."""
 
 import base64
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib.resources import files
-from itertools import islice
-from typing import Any, Generic, TypeVar
+from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from jinja2 import Environment
 
 from airflow_compass.errors import CompassError
-from airflow_compass.leaderboard.indexing import stamps, started
-from airflow_compass.leaderboard.kept import Kept
-from airflow_compass.leaderboard.queries import Queries
+from airflow_compass.leaderboard.queries import IndexedRun, Queries
+from airflow_compass.leaderboard.query_cache import QueryCache
+from airflow_compass.leaderboard.run_cache import open_reader
+from airflow_compass.leaderboard.run_identity import start_time
 from airflow_compass.leaderboard.standings import Standings
-from airflow_compass.report.page import templates
+from airflow_compass.report.templating import template_environment
 from airflow_compass.results.reader import RunReader
-from airflow_compass.store import Location, RunFolder
 
-Item = TypeVar("Item")
-
-SCRIPT = (files(__package__) / "templates/page.js").read_text()
-_SCRIPT_HASH = base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()
+_SCRIPT = (files(__package__) / "templates/page.js").read_text()
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
 # A second line of defence behind escaping: nothing loads from elsewhere, and only our one script runs.
-POLICY = (
+CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH}'; img-src data:; "
     "form-action 'self'; base-uri 'none'"
 )
+
+# A page shows at most two runs, but an export visits them all.
+_MAX_OPEN_READERS = 2
 
 
 class NotFoundError(CompassError):
     """There is no such thing, or none that this viewer may see."""
 
 
-@dataclass(frozen=True)
-class Slice(Generic[Item]):
-    """One page of a list."""
-
-    rows: Sequence[Item]
-    number: int
-    more: bool
-
-    @classmethod
-    def of(cls, rows: Iterable[Item], number: int, size: int) -> "Slice[Item]":
-        taken = list(islice(rows, (number - 1) * size, number * size + 1))
-        return cls(taken[:size], number, len(taken) > size)
-
-    @classmethod
-    def fetched(cls, fetch: Callable[[int, int], Sequence[Item]], number: int, size: int) -> "Slice[Item]":
-        taken = fetch((number - 1) * size, size + 1)
-        return cls(taken[:size], number, len(taken) > size)
-
-
 class Site:
-    """The served site. Its pages lie side by side, so that relative links work under any prefix."""
+    """The leaderboard as one request sees it. All pages lie in one folder, so relative links work under any prefix.
+
+    Args:
+        queries: The viewer's queries.
+        query_cache: The cache that requests share.
+        airflow_url: Where Airflow's UI is, or None outside Airflow.
+    """
 
     live = True
+    """False in an export, which has no server behind it and may be published."""
 
-    def __init__(self, queries: Queries, kept: Kept, airflow_url: str | None = None) -> None:
-        self.queries, self._kept, self._airflow_url = queries, kept, airflow_url
+    def __init__(self, queries: Queries, query_cache: QueryCache, airflow_url: str | None = None) -> None:
+        self.queries = queries
+        self._query_cache = query_cache
+        self._airflow_url = airflow_url
+        self._open_reader = lru_cache(_MAX_OPEN_READERS)(open_reader)
 
     def url(self, route: str, /, **parameters: Any) -> str | None:
-        """None where this site has no such page."""
-        query = urlencode({key: value for key, value in parameters.items() if value}, doseq=True)
-        return f"./{route}{'?' * bool(query)}{query}"
+        """Return a page's relative address, without the empty parameters. None if this site has no such page."""
+        query = urlencode({name: value for name, value in parameters.items() if value}, doseq=True)
+        return f"./{route}?{query}" if query else f"./{route}"
 
-    def airflow(self, dag_id: str = "", run_id: str = "", task_id: str = "", map_index: int = -1) -> str | None:
-        """The page of Airflow's UI for as much as is given."""
+    def airflow_url(self, dag_id: str = "", run_id: str = "", task_id: str = "", map_index: int = -1) -> str | None:
+        """Return the address of Airflow's UI, or of a DAG, a DAG run or a task in it. None outside Airflow."""
         if self._airflow_url is None:
             return None
-        parts = {"dags": dag_id, "runs": run_id, "tasks": task_id, "mapped": str(map_index) * (map_index >= 0)}
-        path = "/".join(f"{kind}/{quote(name, safe=':+')}" for kind, name in parts.items() if name)
-        return f"{self._airflow_url.rstrip('/')}/{path}"
+        names = {"dags": dag_id, "runs": run_id, "tasks": task_id}
+        segments = [f"{kind}/{quote(name, safe=':+')}" for kind, name in names.items() if name]
+        if map_index >= 0:
+            segments.append(f"mapped/{map_index}")
+        return f"{self._airflow_url.rstrip('/')}/{'/'.join(segments)}"
 
-    def board(self, name: str) -> str:
-        """The named leaderboard, or the one with the newest run."""
+    def find_board(self, name: str) -> str:
+        """Check a leaderboard's name. For an empty name, return that of the board with the newest run."""
         boards = self.queries.boards()
-        if name and name not in boards:
+        if not name:
+            return boards[0] if boards else ""
+        if name not in boards:
             raise NotFoundError(f"There is no leaderboard {name!r} that you may see.")
-        return name or next(iter(boards), "")
+        return name
 
     def standings(self, board: str) -> Standings:
-        return self._kept.ask(Queries.standings, self.queries, board)
+        return self._query_cache.get(Queries.standings, self.queries, board)
 
-    def names(self, board: str, column: str) -> Sequence[str]:
-        return self._kept.ask(Queries.names, self.queries, board, column)
+    def names(self, board: str, column: Literal["model", "dataset"]) -> Sequence[str]:
+        return self._query_cache.get(Queries.names, self.queries, board, column)
 
-    def run(self, key: str) -> tuple[Any, RunReader]:
-        """A run's row in the database, and its files. Only what is indexed is ever opened."""
-        if (row := self.queries.run(id=key)) is None:
+    def open_run(self, run_id: str) -> tuple[IndexedRun, RunReader]:
+        """Return a run's row in the database, and a reader of its files. Only an indexed run is ever opened."""
+        run = self.queries.run(run_id)
+        if run is None:
             raise NotFoundError("There is no such run that you may see.")
-        return row, _opened(row.location, stamps(RunFolder(Location.of(row.location)))[0])
+        return run, self._open_reader(run.location)
 
     def render(self, template: str, board: str, **values: Any) -> str:
-        shared = {"site": self, "url": self.url, "board": board, "boards": self.queries.boards(), "tab": template}
-        return _templates().get_template(f"{template}.html").render(shared | values)
+        """Render one of the board's pages. The template's name also says which tab is the current one."""
+        page = _environment().get_template(f"{template}.html")
+        return page.render(site=self, url=self.url, board=board, boards=self.queries.boards(), tab=template, **values)
 
 
 def error_page(message: str) -> str:
-    return _templates().get_template("error.html").render(message=message)
-
-
-@lru_cache(maxsize=4)
-def _opened(location: str, stamp: str) -> RunReader:
-    """A large run's plan takes long to read, and a viewer stays with a run for many pages. A new stamp reads anew."""
-    return RunReader(RunFolder(Location.of(location)))
+    """Render a page that shows only this message."""
+    return _environment().get_template("error.html").render(message=message)
 
 
 @cache
-def _templates() -> Environment:
-    environment = templates(__package__)
-    environment.globals.update(started=started, script=SCRIPT, policy=POLICY)
+def _environment() -> Environment:
+    environment = template_environment(__package__)
+    environment.globals.update(start_time=start_time, script=_SCRIPT, policy=CONTENT_SECURITY_POLICY)
     return environment

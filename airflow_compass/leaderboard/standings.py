@@ -1,19 +1,39 @@
-"""The models × datasets table: which score stands in each cell, and how the scores rank."""
+"""The table of models by datasets: which score stands in each cell, and how the scores rank."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from airflow_compass.leaderboard.indexing import started
+from airflow_compass.leaderboard.run_identity import start_time
 
-MEAN, MODEL = "mean", "model"
+SORT_BY_MEAN = "mean"
+SORT_BY_MODEL = "model"
+
+_RECORD_FIELDS = (
+    "model",
+    "dataset",
+    "metric",
+    "score",
+    "low",
+    "high",
+    "samples",
+    "higher_is_better",
+    "flagged",
+    "method",
+    "chat",
+    "protocol",
+    "fingerprint",
+)
+RECORD_COLUMNS = (*_RECORD_FIELDS, "rank", "tied", "evaluated")
+"""The columns of the table as CSV or as a DataFrame."""
 
 
-class Score(NamedTuple):
-    """A row of the latest scores. A tuple of our own is many times faster to read than the database's row."""
+class LatestScore(NamedTuple):
+    """A row of the table of latest scores. A named tuple is many times faster to read than SQLAlchemy's row."""
 
     model: str
     dataset: str
@@ -33,119 +53,161 @@ class Score(NamedTuple):
     samples: int
 
     def bounds(self) -> tuple[float, float]:
-        """The interval's worse end and its better end, signed so that more is better."""
+        """Return the interval's worse end and its better end, signed so that more is better."""
         low = self.score if self.low is None else self.low
         high = self.score if self.high is None else self.high
         return (low, high) if self.higher_is_better else (-high, -low)
 
 
 @dataclass
-class Column:
+class DatasetColumn:
     """One dataset under one protocol. Scores are ranked only within a column."""
 
-    newest: Score
-    current: bool
+    newest: LatestScore
+    is_current: bool
     """Whether this is the dataset's most recently used protocol."""
-    scores: dict[str, Score] = field(default_factory=dict)
+    scores: dict[str, LatestScore] = field(default_factory=dict)
+    """By model."""
     ranks: dict[str, int] = field(default_factory=dict)
-    """One more than the number of models whose whole interval is better."""
+    """By model: one more than the number of models whose whole interval is better."""
     tied: set[str] = field(default_factory=set)
     """The models that share their rank with another."""
 
     @property
-    def key(self) -> str:
+    def sort_key(self) -> str:
+        """The value of the page's `sort` parameter that stands for this column."""
         return f"{self.newest.dataset}:{self.newest.protocol[:8]}"
 
-    def rank(self) -> None:
+    def add(self, score: LatestScore) -> None:
+        # The direction is no part of the protocol, so the newest run's holds for the earlier scores too.
+        if score.higher_is_better != self.newest.higher_is_better:
+            score = score._replace(higher_is_better=self.newest.higher_is_better)
+        self.scores[score.model] = score
+
+    def assign_ranks(self) -> None:
         bounds = {model: score.bounds() for model, score in self.scores.items()}
-        floors = sorted(worse for worse, _ in bounds.values())
-        self.ranks = {model: 1 + len(floors) - bisect_right(floors, better) for model, (_, better) in bounds.items()}
-        holders: dict[int, list[str]] = {}
-        for model, rank in self.ranks.items():
-            holders.setdefault(rank, []).append(model)
-        self.tied = {model for models in holders.values() if len(models) > 1 for model in models}
+        worse_ends = sorted(worse_end for worse_end, _ in bounds.values())
+        for model, (_, better_end) in bounds.items():
+            better_models = len(worse_ends) - bisect_right(worse_ends, better_end)
+            self.ranks[model] = better_models + 1
+        models_per_rank = Counter(self.ranks.values())
+        self.tied = {model for model, rank in self.ranks.items() if models_per_rank[rank] > 1}
 
     def best_first(self) -> list[str]:
+        """Return the models that have a score here, from the best to the worst."""
         sign = -1 if self.newest.higher_is_better else 1
         return sorted(self.scores, key=lambda model: (sign * self.scores[model].score, model))
 
 
 @dataclass
-class Entry:
+class ModelStanding:
+    """What the table shows about a model, apart from its scores."""
+
     model: str
-    newest: Score | None = None
+    newest: LatestScore | None = None
     """Its most recent complete score."""
-    failures: dict[str, str] = field(default_factory=dict)
-    """By dataset, a run that came after the last complete score and gave none."""
+    failed_runs: dict[str, str] = field(default_factory=dict)
+    """By dataset, the id of a run that came after the last complete score and gave none."""
     mean: float | None = None
 
 
 class Standings:
-    def __init__(self, rows: Iterable[Any]) -> None:
-        newest: dict[tuple[str, str, bool], Score] = {}
-        for score in sorted(map(Score._make, rows), key=attrgetter("run_id"), reverse=True):
-            newest.setdefault((score.model, score.dataset, score.complete), score)
-        self.entries = {model: Entry(model) for model in sorted({score.model for score in newest.values()})}
-        columns: dict[tuple[str, str, str], Column] = {}
-        datasets = set()
-        for score in sorted(newest.values(), key=attrgetter("run_id", "dataset"), reverse=True):
-            entry = self.entries[score.model]
-            if not score.complete:
-                if (kept := newest.get((score.model, score.dataset, True))) is None or kept.run_id < score.run_id:
-                    entry.failures[score.dataset] = score.run_id
-                continue
-            entry.newest = entry.newest or score
-            if (key := (score.dataset, score.protocol, score.metric)) not in columns:
-                columns[key] = Column(score, current=score.dataset not in datasets)
-                datasets.add(score.dataset)
-            # A direction is no part of the protocol, so the newest run's holds for the scores before it too.
-            direction = columns[key].newest.higher_is_better
-            if score.higher_is_better != direction:
-                score = score._replace(higher_is_better=direction)
-            columns[key].scores[score.model] = score
-        self.columns = sorted(columns.values(), key=lambda own: (not own.newest.is_group, own.newest.dataset))
-        for column in self.columns:
-            column.rank()
-        self.averaged = [
+    """The ranked table.
+
+    Attributes:
+        models: Each model's standing, in the order of their names.
+        columns: The groups and then the datasets, by name. A dataset's newest protocol comes first.
+        averaged_columns: The columns over which a model's mean is taken.
+    """
+
+    def __init__(self, scores: Iterable[LatestScore]) -> None:
+        newest_scores = _newest_across_dags(scores)
+        complete_scores = [score for score in newest_scores.values() if score.complete]
+        complete_scores.sort(key=attrgetter("run_id", "dataset"), reverse=True)
+
+        self.models = {name: ModelStanding(name) for name in sorted({score.model for score in newest_scores.values()})}
+        for score in complete_scores:
+            if self.models[score.model].newest is None:
+                self.models[score.model].newest = score
+        for score in _unresolved_failures(newest_scores):
+            self.models[score.model].failed_runs[score.dataset] = score.run_id
+
+        self.columns = _ranked_columns(complete_scores)
+        self.averaged_columns = [
             column
             for column in self.columns
-            if column.current and column.newest.higher_is_better and not column.newest.is_group
+            if column.is_current and column.newest.higher_is_better and not column.newest.is_group
         ]
-        for entry in self.entries.values() if len(self.averaged) > 1 else ():
-            own = [column.scores[entry.model] for column in self.averaged if entry.model in column.scores]
-            # A mean over fewer datasets, or over different checkpoints, would be no one's score.
-            if len(own) == len(self.averaged) and len({score.fingerprint for score in own}) == 1:
-                entry.mean = fmean(score.score for score in own)
+        for standing in self.models.values():
+            standing.mean = self._mean_of(standing.model)
 
     @property
     def has_means(self) -> bool:
-        return any(entry.mean is not None for entry in self.entries.values())
+        return any(standing.mean is not None for standing in self.models.values())
 
     @property
-    def default_order(self) -> str:
-        return MEAN if self.has_means else self.columns[0].key if self.columns else MODEL
+    def default_sort_key(self) -> str:
+        if self.has_means:
+            return SORT_BY_MEAN
+        return self.columns[0].sort_key if self.columns else SORT_BY_MODEL
 
-    def ordered(self, by: str, *, reverse: bool = False) -> list[Entry]:
-        """Best first, by `MEAN`, `MODEL` or a column's key. Models without such a score come last either way."""
-        placed = list(self.entries)
-        if by == MEAN:
-            means = {model: entry.mean for model, entry in self.entries.items() if entry.mean is not None}
-            placed = sorted(means, key=lambda model: -means[model])
-        elif column := next((column for column in self.columns if column.key == by), None):
-            placed = column.best_first()
-        return [self.entries[model] for model in dict.fromkeys([*placed[:: -1 if reverse else 1], *self.entries])]
+    def sorted_models(self, sort_key: str, *, reverse: bool = False) -> list[ModelStanding]:
+        """Sort by the mean, the name or a column, best first. Models without such a score come last either way."""
+        names = self._best_first(sort_key)
+        if reverse:
+            names.reverse()
+        return [self.models[name] for name in dict.fromkeys([*names, *self.models])]
 
     def records(self) -> Iterator[tuple[Any, ...]]:
-        """In the order of `RECORD_COLUMNS`."""
-        fields = attrgetter(*_RECORD_FIELDS)
+        """Yield each score as a tuple, in the order of `RECORD_COLUMNS`."""
+        get_fields = attrgetter(*_RECORD_FIELDS)
         for column in self.columns:
             for model in column.best_first():
                 score = column.scores[model]
-                yield *fields(score), column.ranks[model], model in column.tied, started(score.run_id)
+                yield *get_fields(score), column.ranks[model], model in column.tied, start_time(score.run_id)
+
+    def _best_first(self, sort_key: str) -> list[str]:
+        if sort_key == SORT_BY_MEAN:
+            means = {name: standing.mean for name, standing in self.models.items() if standing.mean is not None}
+            return sorted(means, key=lambda name: -means[name])
+        for column in self.columns:
+            if column.sort_key == sort_key:
+                return column.best_first()
+        return list(self.models)
+
+    def _mean_of(self, model: str) -> float | None:
+        """A mean over only some of the datasets, or over different checkpoints, would be no model's score."""
+        scores = [column.scores[model] for column in self.averaged_columns if model in column.scores]
+        if len(scores) < 2 or len(scores) < len(self.averaged_columns):
+            return None
+        if len({score.fingerprint for score in scores}) > 1:
+            return None
+        return fmean(score.score for score in scores)
 
 
-_RECORD_FIELDS = (
-    *("model", "dataset", "metric", "score", "low", "high", "samples", "higher_is_better", "flagged"),
-    *("method", "chat", "protocol", "fingerprint"),
-)
-RECORD_COLUMNS = (*_RECORD_FIELDS, "rank", "tied", "evaluated")
+def _newest_across_dags(scores: Iterable[LatestScore]) -> dict[tuple[str, str, bool], LatestScore]:
+    """Return the newest score by model, dataset and completeness. The database has one for each DAG."""
+    return {(score.model, score.dataset, score.complete): score for score in sorted(scores, key=attrgetter("run_id"))}
+
+
+def _unresolved_failures(newest_scores: dict[tuple[str, str, bool], LatestScore]) -> Iterator[LatestScore]:
+    """Yield each incomplete score that no complete one has followed."""
+    for score in newest_scores.values():
+        if not score.complete:
+            last_complete = newest_scores.get((score.model, score.dataset, True))
+            if last_complete is None or last_complete.run_id < score.run_id:
+                yield score
+
+
+def _ranked_columns(newest_first: Iterable[LatestScore]) -> list[DatasetColumn]:
+    columns: dict[tuple[str, str, str], DatasetColumn] = {}
+    datasets_seen = set()
+    for score in newest_first:
+        key = (score.dataset, score.protocol, score.metric)
+        if key not in columns:
+            columns[key] = DatasetColumn(newest=score, is_current=score.dataset not in datasets_seen)
+            datasets_seen.add(score.dataset)
+        columns[key].add(score)
+    for column in columns.values():
+        column.assign_ranks()
+    return sorted(columns.values(), key=lambda column: (not column.newest.is_group, column.newest.dataset))

@@ -197,7 +197,7 @@ def test_history_draws_one_chart_for_each_protocol(project, client):
 
 
 def test_history_pages_its_points_and_says_when_it_leaves_out_old_ones(project, client, monkeypatch):
-    monkeypatch.setattr(board_pages, "_POINTS_PER_LINE", 3)
+    monkeypatch.setattr(board_pages, "_MAX_POINTS_PER_MODEL", 3)
     monkeypatch.setattr(board_pages, "_POINTS_PER_PAGE", 2)
     for marks in ("----", "+---", "++--", "+++-"):
         run_quiz(project, {"m": marks, "other": "++++"})

@@ -11,12 +11,27 @@ log = logging.getLogger(__name__)
 
 # Groups of flags, by their names in the parsed arguments.
 HUGGING_FACE = (
-    "hf_path", "hf_type", "tokenizer_path", "peft_path", "max_seq_len", "max_out_len", "min_out_len", "batch_size",
-    "model_kwargs", "tokenizer_kwargs", "peft_kwargs", "generation_kwargs", "hf_num_gpus", "pad_token_id",
+    "hf_path",
+    "hf_type",
+    "tokenizer_path",
+    "peft_path",
+    "max_seq_len",
+    "max_out_len",
+    "min_out_len",
+    "batch_size",
+    "model_kwargs",
+    "tokenizer_kwargs",
+    "peft_kwargs",
+    "generation_kwargs",
+    "hf_num_gpus",
+    "pad_token_id",
     "stop_words",
 )
 CUSTOM_DATASET = (
-    "custom_dataset_path", "custom_dataset_meta_path", "custom_dataset_data_type", "custom_dataset_infer_method",
+    "custom_dataset_path",
+    "custom_dataset_meta_path",
+    "custom_dataset_data_type",
+    "custom_dataset_infer_method",
 )
 SLURM = ("partition", "quotatype", "qos")
 

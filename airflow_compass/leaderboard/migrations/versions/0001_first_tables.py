@@ -9,19 +9,19 @@ revision = "0001"
 down_revision = None
 
 
-def _key(*names: str) -> list[Any]:
+def _primary_key(*names: str) -> list[Any]:
     return [sa.Column(name, sa.Text, primary_key=True) for name in names]
 
 
-def _required(kind: Any, *names: str) -> list[Any]:
-    return [sa.Column(name, kind, nullable=False) for name in names]
+def _required(column_type: Any, *names: str) -> list[Any]:
+    return [sa.Column(name, column_type, nullable=False) for name in names]
 
 
-def _optional(kind: Any, *names: str) -> list[Any]:
-    return [sa.Column(name, kind) for name in names]
+def _optional(column_type: Any, *names: str) -> list[Any]:
+    return [sa.Column(name, column_type) for name in names]
 
 
-def _figures() -> list[Any]:
+def _score_columns() -> list[Any]:
     return [
         *_required(sa.Text, "metric", "fingerprint", "protocol", "method"),
         *_required(sa.Boolean, "is_group", "higher_is_better", "flagged"),
@@ -34,7 +34,7 @@ def _figures() -> list[Any]:
 def upgrade() -> None:
     op.create_table(
         "compass_runs",
-        *_key("id"),
+        *_primary_key("id"),
         *_required(sa.Text, "board", "name", "location", "work_dir", "dag_id", "dag_run_id", "task_id"),
         *_required(sa.DateTime, "started"),
         *_optional(sa.Boolean, "complete"),
@@ -43,22 +43,22 @@ def upgrade() -> None:
     )
     op.create_index("compass_runs_by_board", "compass_runs", ["board", "id"])
     op.create_index("compass_runs_by_dag_run", "compass_runs", ["dag_id", "dag_run_id"])
-    op.create_table("compass_models", *_key("run_id", "model"), *_required(sa.Text, "source"))
+    op.create_table("compass_models", *_primary_key("run_id", "model"), *_required(sa.Text, "source"))
     op.create_table(
         "compass_scores",
-        *_key("run_id"),
+        *_primary_key("run_id"),
         sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
         *_required(sa.Text, "board", "model", "dataset"),
         *_optional(sa.Text, "subset"),
         *_required(sa.Boolean, "is_primary"),
-        *_figures(),
+        *_score_columns(),
         *_required(sa.Integer, "repeats", "unanswered", "cut_off", "failed"),
     )
     op.create_index("compass_scores_history", "compass_scores", ["board", "dataset", "model", "subset", "run_id"])
     op.create_table(
         "compass_latest",
-        *_key("board", "dag_id", "model", "dataset"),
+        *_primary_key("board", "dag_id", "model", "dataset"),
         sa.Column("complete", sa.Boolean, primary_key=True),
         *_required(sa.Text, "run_id"),
-        *_figures(),
+        *_score_columns(),
     )
