@@ -1,31 +1,67 @@
-"""Running a spec from Python, without a scheduler."""
+"""Running a spec from Python, without Airflow."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from airflow_compass.hooks import access_for
 from airflow_compass.opencompass.configs import load_spec_or_config
-from airflow_compass.runners.local import LATEST, run_here
+from airflow_compass.runners.local import DEFAULT_WORK_DIR, conclude, plan_and_run_shards
+from airflow_compass.runners.planning import LATEST, find_reused_run
+from airflow_compass.runners.registry import open_cluster
+from airflow_compass.runners.scheduling import DEFAULT_CLUSTER_WORKERS, ClusterScheduler, Scheduler, SerialScheduler
 from airflow_compass.spec import SpecSource
+from airflow_compass.store import WorkDir
 
 
 def run(
-    spec: SpecSource, *, work_dir: str | os.PathLike[str] | None = None, reuse: bool | str = False
+    spec: SpecSource,
+    *,
+    work_dir: str | os.PathLike[str] | None = None,
+    reuse: bool | str = False,
+    runner: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Evaluate a spec in this process, and return its summary as `summary.json` holds it.
+    """Evaluate a spec, and return its summary.
 
-    An incomplete run also returns, with `complete` false and null scores. Where the spec has gates, `verdict`,
-    `outcome`, `gated`, `reasons` and `rulings` are added, as `gate.json` has them.
+    Example:
+        ```python
+        import airflow_compass
 
-    :param spec: A dict, a `Spec`, or the path of a spec or of an OpenCompass config.
-    :param work_dir: Overrides the spec's.
-    :param reuse: Carry on the latest run, or the run of this name, instead of starting one.
-    :raises CompassError: If the spec, a dataset or a model is wrong.
+        summary = airflow_compass.run("release.yaml", work_dir="outputs/release")
+        for row in summary["rows"]:
+            print(row["model"], row["dataset"], row["score"])
+        ```
+
+    Args:
+        spec: A dict, a `Spec`, or the path of a spec or of an OpenCompass config.
+        work_dir: Where runs are stored. It overrides the spec's.
+        reuse: Carry on the latest run, or the run of this name, instead of starting one.
+        runner: Runs the shards on a cluster, such as `{"type": "slurm", "partition": "gpu"}`. `type` is the name of a
+            registered runner, and `max_num_workers` the most jobs at once (default: 32). The other keys are that
+            runner's settings. By default, the shards run one after another in this process.
+
+    Returns:
+        The summary as `summary.json` holds it. An incomplete run also returns, with `complete` false and null scores.
+        If the spec has gates, `verdict`, `outcome`, `gated`, `reasons` and `rulings` are added from `gate.json`.
+
+    Raises:
+        CompassError: If the spec, a dataset, a model or the runner is wrong.
     """
-    outcome = run_here(
-        load_spec_or_config(spec),
-        access_for,
-        work_dir=os.fspath(work_dir) if work_dir else None,
-        reuse=LATEST if reuse is True else reuse or None,
-    )
-    return outcome.summary.model_dump(mode="json") | (outcome.decision.in_brief() if outcome.decision else {})
+    loaded_spec = load_spec_or_config(spec)
+    runs = WorkDir(os.fspath(work_dir or loaded_spec.work_dir or DEFAULT_WORK_DIR))
+    reused = find_reused_run(runs, LATEST if reuse is True else reuse or None)
+    folder, plan = plan_and_run_shards(loaded_spec, runs, access_for, _scheduler(runner), reused=reused)
+    outcome = conclude(folder, plan)
+    result = outcome.summary.model_dump(mode="json")
+    if outcome.decision:
+        result |= outcome.decision.in_brief()
+    return result
+
+
+def _scheduler(runner: Mapping[str, Any] | None) -> Scheduler:
+    if runner is None:
+        return SerialScheduler()
+    settings = dict(runner)
+    name = settings.pop("type", "")
+    workers = settings.pop("max_num_workers", DEFAULT_CLUSTER_WORKERS)
+    return ClusterScheduler(open_cluster(name, settings), workers)

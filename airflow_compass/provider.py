@@ -1,10 +1,18 @@
 """What Airflow reads to list this provider, its connection forms and its settings."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_compass.version import __version__
 
 _UNUSED_FIELDS = ["schema", "login", "port"]
+
+
+class ConnectionType(NamedTuple):
+    """A type of Connection: its hook's class under `airflow_compass.hooks`, and its name and form in the UI."""
+
+    hook: str
+    title: str
+    form: dict[str, Any]
 
 
 def _api_form(url: str) -> dict[str, Any]:
@@ -21,22 +29,31 @@ _HUB_FORM = {
     "placeholders": {"password": "Needed only for private and gated models"},
 }
 
-CONNECTION_TYPES: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "compass_transformers": ("local.TransformersHook", "Compass: Transformers", _HUB_FORM),
-    "compass_vllm": ("local.VLLMHook", "Compass: vLLM", _HUB_FORM),
-    "compass_lmdeploy": ("local.LMDeployHook", "Compass: LMDeploy", _HUB_FORM),
-    "compass_openai": ("api.OpenAIHook", "Compass: OpenAI-compatible", _api_form("https://api.openai.com/v1")),
-    "compass_anthropic": ("api.AnthropicHook", "Compass: Anthropic", _api_form("https://api.anthropic.com")),
-    "compass_gemini": ("api.GeminiHook", "Compass: Gemini", _api_form("https://generativelanguage.googleapis.com")),
-    "compass_litellm": ("api.LiteLLMHook", "Compass: LiteLLM", _api_form("The gateway's URL, or none for the library")),
+CONNECTION_TYPES = {
+    "compass_transformers": ConnectionType("local.TransformersHook", "Compass: Transformers", _HUB_FORM),
+    "compass_vllm": ConnectionType("local.VLLMHook", "Compass: vLLM", _HUB_FORM),
+    "compass_lmdeploy": ConnectionType("local.LMDeployHook", "Compass: LMDeploy", _HUB_FORM),
+    "compass_openai": ConnectionType(
+        "api.OpenAIHook", "Compass: OpenAI-compatible", _api_form("https://api.openai.com/v1")
+    ),
+    "compass_anthropic": ConnectionType(
+        "api.AnthropicHook", "Compass: Anthropic", _api_form("https://api.anthropic.com")
+    ),
+    "compass_gemini": ConnectionType(
+        "api.GeminiHook", "Compass: Gemini", _api_form("https://generativelanguage.googleapis.com")
+    ),
+    "compass_litellm": ConnectionType(
+        "api.LiteLLMHook", "Compass: LiteLLM", _api_form("The gateway's URL, or none for the library")
+    ),
 }
 
 
-def _setting(description: str, example: str) -> dict[str, Any]:
+def _config_option(description: str, example: str) -> dict[str, Any]:
     return {"description": description, "version_added": "0.1.0", "type": "string", "example": example, "default": None}
 
 
 def get_provider_info() -> dict[str, Any]:
+    """Describe this provider. Airflow calls it through the package's entry point."""
     return {
         "package-name": "airflow-compass",
         "name": "Compass",
@@ -44,12 +61,12 @@ def get_provider_info() -> dict[str, Any]:
         "versions": [__version__],
         "connection-types": [
             {
-                "connection-type": kind,
+                "connection-type": conn_type,
                 "hook-class-name": f"airflow_compass.hooks.{hook}",
-                "hook-name": name,
+                "hook-name": title,
                 "ui-field-behaviour": form,
             }
-            for kind, (hook, name, form) in CONNECTION_TYPES.items()
+            for conn_type, (hook, title, form) in CONNECTION_TYPES.items()
         ],
         "plugins": [{"name": "compass", "plugin-class": "airflow_compass.plugin.CompassPlugin"}],
         "extra-links": [f"airflow_compass.operators.links.{link}" for link in ("ResultsLink", "ShardsLink")],
@@ -58,16 +75,16 @@ def get_provider_info() -> dict[str, Any]:
             "compass": {
                 "description": "Defaults of the evaluation operators.",
                 "options": {
-                    "work_dir": _setting(
+                    "work_dir": _config_option(
                         "Where runs and cached replies are stored when a spec names no work_dir: a folder or an "
                         "fsspec URL that every worker can reach. Default: the folder compass in AIRFLOW_HOME.",
                         "s3://evals/compass",
                     ),
-                    "store_conn_id": _setting(
+                    "store_conn_id": _config_option(
                         "The Connection that holds the object store's credentials. Default: the environment's.",
                         "aws_default",
                     ),
-                    "database_conn_id": _setting(
+                    "database_conn_id": _config_option(
                         "A Connection of type postgres or sqlite for the leaderboard's database. Default: the file "
                         "leaderboard.db in the work dir, or in the folder compass in AIRFLOW_HOME if that is remote.",
                         "compass_results",

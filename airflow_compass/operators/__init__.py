@@ -4,10 +4,11 @@ from airflow_compass.operators.group import EvalTaskGroup
 from airflow_compass.operators.kubernetes.runner import KubernetesRunner
 from airflow_compass.operators.plan import PlanOperator
 from airflow_compass.operators.results import GateOperator, SummarizeOperator
-from airflow_compass.operators.runners import DLCRunner, SlurmRunner
+from airflow_compass.operators.runners import ClusterRunner, DLCRunner, SlurmRunner
 from airflow_compass.operators.shards import CompareOperator, EvalOperator, InferOperator
 
 __all__ = [
+    "ClusterRunner",
     "CompareOperator",
     "DLCRunner",
     "EvalOperator",

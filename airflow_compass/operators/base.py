@@ -8,132 +8,164 @@ from airflow.sdk import BaseOperator
 
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.filesystems import StoreOptions, use_store_options
-from airflow_compass.operators.compat import AirflowException, AirflowFailException, conf
+from airflow_compass.operators.compat import AirflowException, AirflowFailException
 from airflow_compass.operators.dag_files import dag_folder
-from airflow_compass.operators.kubernetes.runner import KubernetesRunner
 from airflow_compass.operators.links import ResultsLink, ShardsLink
-from airflow_compass.operators.runners import ClusterRunner, Runner
+from airflow_compass.operators.runners import RunnerSettings
+from airflow_compass.settings import database_url, default_store_conn_id, default_work_dir
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_compass.operators.kubernetes.launching import PodRun
-    from airflow_compass.runners.cluster import Cluster
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.jobs import Job, Stage
+    from airflow_compass.runners.launch import Cancellation
+    from airflow_compass.runners.runner import Runner
+    from airflow_compass.runners.secrets import Secrets
     from airflow_compass.store import RunFolder
 
 
 class StageOperator(BaseOperator):
-    """Describes a job, has it done here or on the runner, and reads the result from the store."""
+    """Describes a job, runs it on the Airflow worker or on the runner, and reads its result from the store.
+
+    Args:
+        runner: Where the stage runs. Default: on the Airflow worker.
+        store_conn_id: The Connection of the object store. Default: the one that the task before has used.
+    """
 
     ui_color = "#d7ecf5"
     operator_extra_links = (ResultsLink(), ShardsLink())
     _STAGE: ClassVar["Stage"]
 
-    def __init__(self, *, runner: Runner | None = None, store_conn_id: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *, runner: RunnerSettings | None = None, store_conn_id: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
-        self.runner, self.store_conn_id = runner, store_conn_id
-        self._store: StoreOptions = {}
-        self._pod_run: PodRun | None = None
-        self._cluster: Cluster | None = None
-        if "retries" not in kwargs and self._may_defer(runner):
+        self.runner = runner
+        self.store_conn_id = store_conn_id
+        self._store_options: StoreOptions = {}
+        self._cancellation: Cancellation | None = None
+        if self._needs_a_retry(runner, kwargs):
             self.retries = self.retries or 1
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
         partial = super().partial(**kwargs)
-        if "retries" not in kwargs and cls._may_defer(kwargs.get("runner")):
+        if cls._needs_a_retry(kwargs.get("runner"), kwargs):
             partial.kwargs["retries"] = partial.kwargs.get("retries") or 1
         return partial
 
     @classmethod
-    def _may_defer(cls, runner: Runner | None) -> bool:
-        """Such a task needs a retry: Airflow fails it if its pod ends before the scheduler has noted the deferral."""
-        if not isinstance(runner, KubernetesRunner) or cls._STAGE not in runner.stages:
-            return False
-        by_default = conf.getboolean("operators", "default_deferrable", fallback=False)
-        return bool(runner.pod_options.get("deferrable", by_default))
+    def _needs_a_retry(cls, runner: RunnerSettings | None, kwargs: Mapping[str, Any]) -> bool:
+        """Airflow fails a deferred task if its pod ends before the scheduler has noted the deferral."""
+        return "retries" not in kwargs and runner is not None and runner.may_defer(cls._STAGE)
 
     def execute(self, context: "Context") -> Any:
-        from airflow_compass.hooks import access_for
-        from airflow_compass.runners.jobs import perform
-
-        with airflow_errors(), self._reporting_failure(context):
-            # Later stages read files too, such as recorded replies, and may run on another worker.
-            folder = dag_folder(self.dag.fileloc)
-            job = self._job(context)
-            if not (self.runner and job.stage in self.runner.stages):
-                with job.folder.removed_unless_planned():
-                    perform(job, access_for)
-            elif isinstance(self.runner, ClusterRunner):
-                if self._needs_a_pod(job):
-                    self._cluster = self.runner.connect(folder)
-                    self._cluster.run(job, access_for, self._store)
-            elif self._needs_a_pod(job):
-                self._in_pods(context, job).start()
-            elif context["ti"].try_number > 1:
-                self._in_pods(context, job).remove_leftovers()
-            return self._result(context, job)
+        with _as_airflow_errors(), self._report_failure(context):
+            # This unpacks a zipped DAG. Later stages read its files too, and may run on another worker than plan.
+            dag_folder(self.dag.fileloc)
+            job = self._make_job(context)
+            if job.has_work:
+                self._run_where_it_belongs(context, job)
+            return self._finish(context, job)
 
     def trigger_reentry(self, context: "Context", event: dict[str, Any]) -> Any:
-        """Where the pod operator's deferral resumes."""
-        with airflow_errors(), self._reporting_failure(context):
-            job = self._job(context)
-            self._in_pods(context, job).resume(event)
-            return self._result(context, job)
+        """Resume a deferred task. The pod operator's deferral names this method."""
+        assert self.runner
+        with _as_airflow_errors(), self._report_failure(context):
+            job = self._make_job(context)
+            runner, relaunches = self.runner.reopen(self, context, event)
+            self._run_job(runner, job, resume_at=relaunches)
+            return self._finish(context, job)
 
     def on_kill(self) -> None:
-        if self._pod_run:
-            self._pod_run.kill()
-        if self._cluster:
-            self._cluster.cancel_all()
+        if self._cancellation:
+            self._cancellation.request()
 
-    def _job(self, context: "Context") -> "Job":
+    # What each stage defines
+
+    def _make_job(self, context: "Context") -> "Job":
         raise NotImplementedError
 
-    def _reporting_failure(self, context: "Context") -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
-
-    def _needs_a_pod(self, job: "Job") -> bool:
+    def _needs_launch(self, job: "Job") -> bool:
+        """Return False if the job's result is there, or can be had without starting a pod or a cluster's job."""
         return True
 
-    def _result(self, context: "Context", job: "Job") -> Any:
+    def _read_result(self, context: "Context", job: "Job", run: "RunReader") -> Any:
+        """Return the task's output, once its job is done."""
         raise NotImplementedError
 
-    def _in_pods(self, context: "Context", job: "Job") -> "PodRun":
-        from airflow_compass.operators.kubernetes.launching import PodRun
+    def _report_failure(self, context: "Context") -> contextlib.AbstractContextManager[None]:
+        """Return a context manager that sees whatever makes the task fail."""
+        return contextlib.nullcontext()
 
-        assert isinstance(self.runner, KubernetesRunner)
-        self._pod_run = PodRun(self.runner, self, context, job, self._store)
-        return self._pod_run
+    # What the stages share
 
-    def _connect_store(self, inherited: str | None = None) -> None:
+    def _run_where_it_belongs(self, context: "Context", job: "Job") -> None:
+        from airflow_compass.runners.in_process import InProcess
+
+        if self.runner is None or job.stage not in self.runner.stages:
+            with job.folder.removed_unless_planned():
+                self._run_job(InProcess(), job)
+        elif self._needs_launch(job):
+            self._run_job(self.runner.open(self, context), job)
+        elif context["ti"].try_number > 1:
+            self.runner.remove_leftovers(self, context, job, self._secrets())
+
+    def _run_job(self, runner: "Runner[Any]", job: "Job", resume_at: int | None = None) -> None:
+        from airflow_compass.runners.launch import Cancellation, run_job
+
+        self._cancellation = Cancellation()
+        run_job(runner, job, self._secrets(), self._cancellation, resume_at=resume_at)
+
+    def _finish(self, context: "Context", job: "Job") -> Any:
+        from airflow_compass.results.reader import RunReader
+        from airflow_compass.runners.listeners import tell_airflow_listeners
+
+        run = RunReader(job.folder)
+        tell_airflow_listeners(job.stage, run, database_url, default_work_dir())
+        return self._read_result(context, job, run)
+
+    def _secrets(self) -> "Secrets":
+        from airflow_compass.hooks import access_for
+        from airflow_compass.runners.secrets import Secrets
+
+        return Secrets(access_for, self._store_options)
+
+    def _connect_store(self, upstream_conn_id: str | None = None) -> None:
         from airflow_compass.hooks.stores import store_options
 
-        self.store_conn_id = self.store_conn_id or inherited or conf.get("compass", "store_conn_id", fallback=None)
-        self._store = store_options(self.store_conn_id)
-        use_store_options(self._store)
+        self.store_conn_id = self.store_conn_id or upstream_conn_id or default_store_conn_id()
+        self._store_options = store_options(self.store_conn_id)
+        use_store_options(self._store_options)
 
     def _open_run(self, reference: Any, argument: str) -> "RunFolder":
-        """The run that an earlier task's output points to. A run's folder or URL also does."""
+        """Return the run that an earlier task's output points to. `reference` may also be a run's folder or URL."""
         from airflow_compass.store import find_run
 
         if isinstance(reference, list) and reference:
             reference = reference[0]
-        known = reference if isinstance(reference, Mapping) else {"run": reference}
-        if not isinstance(known.get("run"), str):
+        if not isinstance(reference, Mapping):
+            reference = {"run": reference}
+        if not isinstance(reference.get("run"), str):
             raise InputError(f"{argument}= names no run. The task that it comes from failed, or its XCom was cleared.")
-        self._connect_store(known.get("store_conn_id"))
-        return find_run(known["run"])
+        self._connect_store(reference.get("store_conn_id"))
+        return find_run(reference["run"])
 
-    def _reference(self, job: "Job") -> dict[str, str]:
-        return {"run": job.run} | ({"store_conn_id": self.store_conn_id} if self.store_conn_id else {})
+    def _run_reference(self, job: "Job") -> dict[str, str]:
+        """Return what a later task needs to open the run."""
+        reference = {"run": job.run}
+        if self.store_conn_id:
+            reference["store_conn_id"] = self.store_conn_id
+        return reference
 
 
 @contextlib.contextmanager
-def airflow_errors() -> Iterator[None]:
-    """Spends no retries on what a retry cannot mend."""
+def _as_airflow_errors() -> Iterator[None]:
+    """Raise our errors as Airflow's, so that it spends no retries on what a retry cannot mend."""
     try:
         yield
     except CompassError as error:
-        raise (AirflowException if error.retryable else AirflowFailException)(str(error)) from None
+        if error.retryable:
+            raise AirflowException(str(error)) from None
+        raise AirflowFailException(str(error)) from None

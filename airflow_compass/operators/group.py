@@ -8,7 +8,7 @@ from airflow.sdk import Asset, TaskGroup, task_group
 from airflow_compass.operators.plan import PlanOperator
 from airflow_compass.operators.publishing import Notifiers
 from airflow_compass.operators.results import GateOperator, OnGateFail, SummarizeOperator
-from airflow_compass.operators.runners import Runner
+from airflow_compass.operators.runners import RunnerSettings
 from airflow_compass.operators.shards import CompareOperator, EvalOperator, InferOperator
 
 if TYPE_CHECKING:
@@ -16,19 +16,30 @@ if TYPE_CHECKING:
 
 
 class EvalTaskGroup(TaskGroup):
-    """plan, then one mapped infer and eval for each shard, then summarize and gate.
+    """A whole evaluation: `plan`, a mapped `infer` and `eval` for each shard, then `summarize` and `gate`.
 
-    :param spec: A path from the DAG file's folder, a dict or a `Spec`. Read when plan runs. (templated)
-    :param models: Merged by name into the spec's models. (templated)
-    :param work_dir: Overrides the spec's, which overrides `[compass] work_dir`. (templated)
-    :param store_conn_id: The Connection of the object store. Default: `[compass] store_conn_id`, else the environment.
-    :param runner: Where the stages run. Default: on the worker.
-    :param infer_args: Arguments of each infer task, such as `pool` and `retries`.
-    :param eval_args: Likewise for each eval and compare task.
-    :param pairwise: Adds a mapped compare task, which a spec that judges against a baseline model needs.
-    :param on_gate_fail: "fail" turns the DAG run red; "skip" only holds the tasks that follow.
-    :param asset: Gets an event for each run that is not held. Default: one named `compass/<DAG id>/<group id>`.
-    :param notifiers: Airflow notifiers, told of the verdict or of an incomplete run. Their templates can use `compass`.
+    Example:
+        ```python
+        with DAG("release"):
+            evaluate = EvalTaskGroup(spec="evals/release.yaml", models=[{"name": "candidate", "model": train()}])
+            promote(evaluate.output)
+        ```
+
+    Args:
+        group_id: The group's id, which prefixes its tasks' ids.
+        spec: A path from the DAG file's folder, a dict or a `Spec`. It is read when `plan` runs. Templated.
+        models: Models that are merged by name into the spec's. Templated, and may hold other tasks' outputs.
+        work_dir: Where runs are stored. It overrides the spec's, which overrides `[compass] work_dir`. Templated.
+        store_conn_id: The Connection of the object store. Default: `[compass] store_conn_id`, else the environment.
+        runner: Where the stages run, such as a `KubernetesRunner`. Default: on the Airflow worker.
+        infer_args: Arguments of each `infer` task, such as `pool` and `retries`.
+        eval_args: Arguments of each `eval` and `compare` task.
+        pairwise: Adds a mapped `compare` task, which a spec that judges against a baseline model needs.
+        on_gate_fail: "fail" turns the DAG run red. "skip" only holds the tasks that follow.
+        asset: The Asset that gets an event for each run that is not held. Default: `compass/<DAG id>/<group id>`.
+        notifiers: Airflow notifiers, which are called with the verdict or if the run is incomplete. Their templates
+            can use `compass`.
+        **kwargs: Any other argument of Airflow's `TaskGroup`.
     """
 
     def __init__(
@@ -39,7 +50,7 @@ class EvalTaskGroup(TaskGroup):
         models: Sequence[Mapping[str, Any]] | None = None,
         work_dir: str | None = None,
         store_conn_id: str | None = None,
-        runner: Runner | None = None,
+        runner: RunnerSettings | None = None,
         infer_args: Mapping[str, Any] | None = None,
         eval_args: Mapping[str, Any] | None = None,
         pairwise: bool = False,
@@ -50,6 +61,8 @@ class EvalTaskGroup(TaskGroup):
     ) -> None:
         super().__init__(group_id=group_id, **kwargs)
         self.asset = asset or Asset(f"compass/{self.dag.dag_id}/{self.group_id}", group="evaluation")
+        infer_args = {"runner": runner, **(infer_args or {})}
+        eval_args = {"runner": runner, **(eval_args or {})}
         with self.dag, self:
             plan = PlanOperator(
                 task_id="plan", spec=spec, models=models, work_dir=work_dir, store_conn_id=store_conn_id, runner=runner
@@ -57,15 +70,15 @@ class EvalTaskGroup(TaskGroup):
 
             @task_group(group_id="shard")
             def infer_and_evaluate(shard: Any) -> Any:
-                infer = InferOperator(task_id="infer", shard=shard, **{"runner": runner, **(infer_args or {})})
-                return EvalOperator(task_id="eval", shard=infer.output, **{"runner": runner, **(eval_args or {})})
+                infer = InferOperator(task_id="infer", shard=shard, **infer_args)
+                return EvalOperator(task_id="eval", shard=infer.output, **eval_args)
 
             summarize = SummarizeOperator(task_id="summarize", plan=plan.output, notifiers=notifiers, runner=runner)
             scored = infer_and_evaluate.expand(shard=plan.output)
             if pairwise:
                 # One failed shard holds up no other's comparison.
-                arguments = {"runner": runner, **(eval_args or {}), "trigger_rule": "all_done"}
-                compare = CompareOperator.partial(task_id="compare", **arguments).expand(shard=plan.output)
+                compare_args = {**eval_args, "trigger_rule": "all_done"}
+                compare = CompareOperator.partial(task_id="compare", **compare_args).expand(shard=plan.output)
                 compare.set_upstream(scored)
                 scored = compare
             summarize.set_upstream(scored)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_compass.digest import digest
 from airflow_compass.operators.base import StageOperator
-from airflow_compass.operators.compat import conf
 from airflow_compass.operators.dag_files import dag_folder, with_outputs_beside_the_archive
-from airflow_compass.operators.publishing import note_origin, update_leaderboard
+from airflow_compass.operators.publishing import record_run_origin
 from airflow_compass.operators.shards import require_compare_task
 from airflow_compass.operators.templating import render_text
 from airflow_compass.redaction import conceal
-from airflow_compass.settings import default_work_dir
+from airflow_compass.settings import airflow_conf, default_work_dir
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.jobs import Job
     from airflow_compass.spec import SpecSource
 
@@ -24,14 +24,24 @@ _TAG_DIGITS = 10
 
 
 class PlanOperator(StageOperator):
-    """Checks the spec, models and data, and returns one small reference for each shard, to `.expand()` over.
+    """Checks the spec, the models and the data, and returns one small reference for each shard.
 
-    :param spec: A path from the DAG file's folder, a dict or a `Spec`. Read when the task runs. A `.py` file is an
-        OpenCompass config. (templated)
-    :param models: Merged by name into the spec's models. (templated)
-    :param work_dir: Overrides the spec's, which overrides `[compass] work_dir`. (templated)
-    :param store_conn_id: The Connection of the object store. Later tasks learn it from this one's output.
-    :param runner: Where the stage runs. Default: on the worker. Every operator takes this.
+    Example:
+        ```python
+        plan = PlanOperator(task_id="plan", spec="release.yaml")
+        inferred = InferOperator.partial(task_id="infer").expand(shard=plan.output)
+        ```
+
+    Args:
+        spec: A path from the DAG file's folder, a dict or a `Spec`. A `.py` file is an OpenCompass config. It is read
+            when the task runs. Templated.
+        models: Models that are merged by name into the spec's. Templated.
+        work_dir: Where the run is stored. It overrides the spec's, which overrides `[compass] work_dir`. Templated.
+        store_conn_id: The Connection of the object store. Later tasks learn it from this one's output.
+        runner: Where the stage runs. Default: on the Airflow worker. Every operator takes this.
+
+    Raises:
+        ValueError: If the task is inside an expanded task group, where Airflow could not expand its shards.
     """
 
     template_fields: Sequence[str] = ("spec", "models", "work_dir")
@@ -53,9 +63,9 @@ class PlanOperator(StageOperator):
                 "a list that a task returns. Or trigger one DAG run for each item."
             )
         # Airflow stores and shows template fields, so a literal key is masked now, and refused when the task runs.
-        self.spec = conceal(_as_data(spec))
+        self.spec = conceal(_as_plain_data(spec))
         self.models = conceal(models)
-        self.work_dir = conceal(_as_data(work_dir))
+        self.work_dir = conceal(_as_plain_data(work_dir))
 
     def render_template(self, content: Any, context: "Context", jinja_env: Any = None, seen_oids: Any = None) -> Any:
         # A whole spec or list of models may be one template, whose text native rendering turns into data.
@@ -63,7 +73,7 @@ class PlanOperator(StageOperator):
             return render_text(content, context, jinja_env or self.get_template_env())
         return super().render_template(content, context, jinja_env, seen_oids)
 
-    def _job(self, context: "Context") -> "Job":
+    def _make_job(self, context: "Context") -> "Job":
         from airflow_compass.opencompass.configs import load_spec_or_config
         from airflow_compass.runners.jobs import Job
         from airflow_compass.stages.plan.reuse import may_plan_again
@@ -72,34 +82,38 @@ class PlanOperator(StageOperator):
         spec = load_spec_or_config(self.spec, dag_folder=dag_folder(self.dag.fileloc), models=self.models or ())
         spec = with_outputs_beside_the_archive(spec, self.dag.fileloc)
         self._connect_store()
-        work_dir, tag = WorkDir(self.work_dir or spec.work_dir or default_work_dir()), self._tag(context)
+        work_dir = WorkDir(self.work_dir or spec.work_dir or default_work_dir())
+        tag = self._run_tag(context)
         run = work_dir.tagged(tag)
         if run is None or not may_plan_again(run, spec):
             run = work_dir.new_run(tag)
-        note_origin(run, context)
-        most_shards = conf.getint("core", "max_map_length", fallback=1024)
+        record_run_origin(run, context)
+        most_shards = airflow_conf().getint("core", "max_map_length", fallback=1024)
         return Job(stage="plan", run=str(run.location), spec=spec, most_shards=most_shards)
 
-    def _result(self, context: "Context", job: "Job") -> list[dict[str, str]]:
+    def _read_result(self, context: "Context", job: "Job", run: "RunReader") -> list[dict[str, str]]:
         from airflow_compass.stages.plan.gates import gate_outlook
 
-        plan = job.folder.plan()
-        shards = plan.shards
-        if any(map(plan.compares, shards)):
+        plan = job.plan
+        if any(plan.compares(shard) for shard in plan.shards):
             require_compare_task(self)
-        update_leaderboard(job.folder)
-        self.log.info("Planned %d shards in %s", len(shards), job.run)
+        self.log.info("Planned %d shards in %s", len(plan.shards), job.run)
         for outlook in gate_outlook(plan):
             self.log.info("%s", outlook)
-        return [self._reference(job) | {"shard": shard.id, "label": shard.label} for shard in shards]
+        return [self._run_reference(job) | {"shard": shard.id, "label": shard.label} for shard in plan.shards]
 
-    def _tag(self, context: "Context") -> str:
-        """The same at every try, so that a cleared plan finds its folder, but not for a new run with an old id."""
-        place = (self.dag_id, context["run_id"], self.task_id, context["ti"].map_index)
-        return digest(*place, context["dag_run"].run_after.timestamp())[:_TAG_DIGITS]
+    def _run_tag(self, context: "Context") -> str:
+        """Return the end of the run folder's name.
+
+        It is the same at every try, so that a cleared plan finds its folder. It differs for a new DAG run that has
+        the id of a deleted one.
+        """
+        task_instance = (self.dag_id, context["run_id"], self.task_id, context["ti"].map_index)
+        return digest(*task_instance, context["dag_run"].run_after.timestamp())[:_TAG_DIGITS]
 
 
-def _as_data(value: Any) -> Any:
+def _as_plain_data(value: Any) -> Any:
+    """Turn a path or a `Spec` into what Airflow can render and store."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.model_dump(exclude_unset=True) if hasattr(type(value), "model_dump") else value

@@ -11,15 +11,15 @@ from airflow_compass.operators.publishing import (
     Notifiers,
     describe_assets,
     notify,
+    push_result,
     result_of,
-    store_result,
-    update_leaderboard,
 )
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
     from airflow_compass.records import Summary
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.jobs import Job
     from airflow_compass.store import RunFolder
 
@@ -27,7 +27,10 @@ OnGateFail = Literal["fail", "skip"]
 
 
 class _ConcludingOperator(StageOperator):
-    """If it fails short of a decision, the gate's output and the notifiers say that the run is incomplete."""
+    """The base of summarize and gate.
+
+    If either fails before there is a decision, the gate's output and the notifiers say that the run is incomplete.
+    """
 
     def __init__(self, *, notifiers: Notifiers = (), **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -36,21 +39,25 @@ class _ConcludingOperator(StageOperator):
         self._summary: Summary | None = None
 
     def _gate_task_ids(self) -> list[str]:
+        """Return the ids of the gate tasks whose output this task may have to set."""
         raise NotImplementedError
 
-    def _store_undecided(self, context: "Context", reasons: Sequence[str]) -> dict[str, Any]:
+    def _push_incomplete_result(self, context: "Context", reasons: Sequence[str]) -> dict[str, Any]:
         from airflow_compass.report.result import undecided_outcome
         from airflow_compass.report.rulings import ruling
 
-        gated = self._run.plan_header()[0].is_gated if self._run and self._summary else None
+        gated = None
+        if self._run and self._summary:
+            plan, _ = self._run.plan_header()
+            gated = plan.is_gated
         outcome = undecided_outcome(ruling("incomplete"), reasons, gated=gated)
         result = result_of(context, outcome, self._run, self._summary)
         for task_id in self._gate_task_ids():
-            store_result(context, task_id, result)
+            push_result(context, task_id, result)
         return result
 
     @contextlib.contextmanager
-    def _reporting_failure(self, context: "Context") -> Iterator[None]:
+    def _report_failure(self, context: "Context") -> Iterator[None]:
         from airflow_compass.redaction import describe_error
 
         try:
@@ -61,9 +68,10 @@ class _ConcludingOperator(StageOperator):
         except (Exception, AirflowTaskTimeout) as error:
             shards = self._summary.blocking_shards if self._summary else []
             reasons = [f"{shard.label}: {shard.problem}" for shard in shards] or [describe_error(error)]
-            result = self._store_undecided(context, reasons)
-            is_final = isinstance(error, CompassError) and not error.retryable
-            if is_final or context["ti"].try_number > context["ti"].max_tries:
+            result = self._push_incomplete_result(context, reasons)
+            is_permanent = isinstance(error, CompassError) and not error.retryable
+            is_last_try = context["ti"].try_number > context["ti"].max_tries
+            if is_permanent or is_last_try:
                 notify(self.notifiers, context, result, self._summary)
             raise
 
@@ -74,8 +82,10 @@ class SummarizeOperator(_ConcludingOperator):
     It runs whatever became of them, and reads only the store. It comes before any verdict, so an Asset that starts a
     deployment belongs among the gate's `outlets`.
 
-    :param plan: A `PlanOperator`'s output.
-    :param notifiers: Told when the run is incomplete, and so will not reach its gate.
+    Args:
+        plan: A `PlanOperator`'s output.
+        notifiers: Airflow notifiers, which are called if the run is incomplete and so will not reach its gate.
+        trigger_rule: Airflow's trigger rule. The default lets it run after shards that have failed.
     """
 
     template_fields: Sequence[str] = ("plan",)
@@ -84,13 +94,14 @@ class SummarizeOperator(_ConcludingOperator):
     def __init__(self, *, plan: Any, notifiers: Notifiers = (), trigger_rule: str = "all_done", **kwargs: Any) -> None:
         super().__init__(notifiers=notifiers, trigger_rule=trigger_rule, **kwargs)
         self.plan = plan
-        self._plan_task_id = getattr(getattr(plan, "operator", None), "task_id", None)
+        plan_task = getattr(plan, "operator", None)
+        self._plan_task_id = getattr(plan_task, "task_id", None)
 
-    def _job(self, context: "Context") -> "Job":
+    def _make_job(self, context: "Context") -> "Job":
         from airflow_compass.runners.jobs import Job
 
         # Airflow keeps a cleared task's output until that task runs again, which the gate and the plan may never do.
-        self._store_undecided(context, ["The gate has not run on these scores."])
+        self._push_incomplete_result(context, ["The gate has not run on these scores."])
         plan_states = self._plan_states(context)
         if plan_states == {"skipped"}:
             raise AirflowSkipException("Nothing was planned.")
@@ -99,17 +110,15 @@ class SummarizeOperator(_ConcludingOperator):
         self._run = self._open_run(self.plan, "plan")
         return Job(stage="summarize", run=str(self._run.location))
 
-    def _result(self, context: "Context", job: "Job") -> dict[str, str]:
+    def _read_result(self, context: "Context", job: "Job", run: "RunReader") -> dict[str, str]:
         from airflow_compass.report import score_table
         from airflow_compass.stages.summarize import require_complete
 
-        run = job.folder
-        self._summary = summary = run.summary()
-        self.log.info("Scores:\n%s\nReport: %s", score_table(summary), run.report)
-        update_leaderboard(run)
+        self._summary = summary = run.summary
+        self.log.info("Scores:\n%s\nReport: %s", score_table(summary), run.folder.report)
         require_complete(summary)
-        describe_assets(self.outlets, context, summary, result_of(context, {}, run, summary))
-        return self._reference(job) | {"report": str(run.report)}
+        describe_assets(self.outlets, context, summary, result_of(context, {}, run.folder, summary))
+        return self._run_reference(job) | {"report": str(run.folder.report)}
 
     def _gate_task_ids(self) -> list[str]:
         return [task.task_id for task in self.downstream_list if isinstance(task, GateOperator)]
@@ -124,12 +133,16 @@ class SummarizeOperator(_ConcludingOperator):
 class GateOperator(_ConcludingOperator):
     """Checks the spec's gates, and succeeds only if the model goes on. Only then do its `outlets` get an event.
 
-    Its output is there however it ends: `verdict`, `outcome`, `gated`, `reasons`, `rulings`, `url`, `scores`,
-    `models`, `run` and `report`, each also an XCom of its own.
+    The task has an output however it ends, with the keys `verdict`, `outcome`, `gated`, `reasons`, `rulings`, `url`,
+    `scores`, `models`, `run` and `report`. Each is also an XCom of its own. The task is never retried.
 
-    :param run: A `SummarizeOperator`'s output, or a run's folder or URL. (templated)
-    :param on_gate_fail: "fail" turns the DAG run red; "skip" only holds the tasks that follow.
-    :param notifiers: Airflow notifiers, told of every verdict. Their templates can use `compass`.
+    Args:
+        run: A `SummarizeOperator`'s output, or a run's folder or URL. Templated.
+        on_gate_fail: "fail" turns the DAG run red. "skip" only holds the tasks that follow.
+        notifiers: Airflow notifiers, which are called with every verdict. Their templates can use `compass`.
+
+    Raises:
+        ValueError: If `on_gate_fail` is neither "fail" nor "skip".
     """
 
     template_fields: Sequence[str] = ("run",)
@@ -144,31 +157,30 @@ class GateOperator(_ConcludingOperator):
         self.run = run
         self.on_gate_fail = on_gate_fail
 
-    def _job(self, context: "Context") -> "Job":
+    def _make_job(self, context: "Context") -> "Job":
         from airflow_compass.runners.jobs import Job
 
         self._run = self._open_run(self.run, "run")
         return Job(stage="gate", run=str(self._run.location))
 
-    def _result(self, context: "Context", job: "Job") -> dict[str, Any]:
+    def _read_result(self, context: "Context", job: "Job", run: "RunReader") -> dict[str, Any]:
         from airflow_compass.report.result import outcome_of
         from airflow_compass.report.wording import decision_text, setting_lines
         from airflow_compass.stages.summarize import require_complete
 
-        run = job.folder
-        self._summary = summary = run.summary()
-        decision = run.gate()
-        update_leaderboard(run)
+        self._summary = summary = run.summary
+        decision = run.decision
         require_complete(summary)
         if decision is None:
-            raise IncompleteError(f"Run {run.name} was summarized again while it was being decided. Clear this task.")
+            name = run.folder.name
+            raise IncompleteError(f"Run {name} was summarized again while it was being decided. Clear this task.")
         self.log.info("%s", decision_text(decision))
-        result = result_of(context, outcome_of(decision), run, summary)
+        result = result_of(context, outcome_of(decision), run.folder, summary)
         notify(self.notifiers, context, result, summary, setting_lines(decision.checks))
         if decision.held:
-            store_result(context, self.task_id, result)
-            ending = AirflowSkipException if self.on_gate_fail == "skip" else AirflowFailException
-            raise ending(f"The gate failed, so the model is held. {' '.join(result['reasons'])}")
+            push_result(context, self.task_id, result)
+            error_class = AirflowSkipException if self.on_gate_fail == "skip" else AirflowFailException
+            raise error_class(f"The gate failed, so the model is held. {' '.join(result['reasons'])}")
         describe_assets(self.outlets, context, summary, result)
         return result
 

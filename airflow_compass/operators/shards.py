@@ -7,27 +7,29 @@ from airflow.sdk import Variable
 
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.operators.base import StageOperator
-from airflow_compass.operators.publishing import note_origin
+from airflow_compass.operators.publishing import record_shard_task
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
+    from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.jobs import Job, Stage
 
-LABEL = "{{ task.shard.label if task.shard is mapping else ti.map_index }}"
+_LABEL_TEMPLATE = "{{ task.shard.label if task.shard is mapping else ti.map_index }}"
 
 
 class ShardOperator(StageOperator):
+    """Runs one stage of one shard, and returns the shard's reference again for the next stage."""
+
     template_fields: Sequence[str] = ("shard",)
 
     def __init__(self, *, shard: Any, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.shard = shard
-        self.map_index_template = self.map_index_template or LABEL
+        self.map_index_template = self.map_index_template or _LABEL_TEMPLATE
 
-    def _job(self, context: "Context") -> "Job":
+    def _make_job(self, context: "Context") -> "Job":
         from airflow_compass.runners.jobs import Job
-        from airflow_compass.spec.capacity import VARIABLE, parse_capacity, with_capacity
 
         # Under .expand(), Airflow has read the template before this instance existed.
         context["map_index_template"] = self.map_index_template
@@ -35,75 +37,85 @@ class ShardOperator(StageOperator):
             raise InputError("shard= must be one item of a PlanOperator's output: use .partial().expand(shard=...).")
         run = self._open_run(self.shard, "shard")
         job = Job(stage=self._STAGE, run=str(run.location), shard=self.shard["shard"])
-        if self._has_work(job):
-            note_origin(run, context, (self.shard["shard"], "infer" if self._STAGE == "infer" else "eval"))
-        if model := job.model_spec():
-            own = parse_capacity(Variable.get(VARIABLE, default=None)).get(model.name)
-            with_capacity(model, own)
-            job = job.model_copy(update={"capacity": {model.name: own} if own else {}})
-        return job
+        if job.has_work:
+            record_shard_task(run, context, self.shard["shard"], "infer" if self._STAGE == "infer" else "eval")
+        return _with_capacity_overrides(job)
 
-    def _has_work(self, job: "Job") -> bool:
-        return True
-
-    def _result(self, context: "Context", job: "Job") -> dict[str, str]:
+    def _read_result(self, context: "Context", job: "Job", run: "RunReader") -> dict[str, str]:
         return dict(self.shard)
 
 
 class InferOperator(ShardOperator):
     """Gets a reply to each of a shard's requests, asking the model only for those that are not cached.
 
-    :param shard: One item of a `PlanOperator`'s output. It is returned again, for `EvalOperator`.
+    Example:
+        ```python
+        inferred = InferOperator.partial(task_id="infer", pool="gpus").expand(shard=plan.output)
+        ```
+
+    Args:
+        shard: One item of a `PlanOperator`'s output. The task returns it again, for `EvalOperator`.
     """
 
     _STAGE = "infer"
 
-    def _needs_a_pod(self, job: "Job") -> bool:
+    def _needs_launch(self, job: "Job") -> bool:
         from airflow_compass.stages.infer import infer_from_cache
 
-        plan = job.folder.plan()
-        shard = plan.shard(self.shard["shard"])
-        if problem := plan.models[shard.model].unavailable:
+        shard = job.planned_shard
+        if problem := job.plan.models[shard.model].unavailable:
             job.folder.write_problem(shard, problem)
             raise ModelError(problem)
-        return not infer_from_cache(job.folder, plan, shard)
+        return not infer_from_cache(job.folder, job.plan, shard)
 
 
 class EvalOperator(ShardOperator):
-    """Scores a shard's replies, unless that needs another model's too.
+    """Scores a shard's replies. It leaves a shard that is judged against a baseline model to `CompareOperator`.
 
-    :param shard: An `InferOperator`'s output.
+    Args:
+        shard: An `InferOperator`'s output. The task returns it again.
     """
 
     _STAGE: ClassVar["Stage"] = "eval"
 
-    def _has_work(self, job: "Job") -> bool:
-        plan = job.folder.plan()
-        return plan.compares(plan.shard(self.shard["shard"])) == (self._STAGE == "compare")
-
-    def _needs_a_pod(self, job: "Job") -> bool:
-        if not self._has_work(job):
-            return False
+    def _needs_launch(self, job: "Job") -> bool:
         from airflow_compass.results.reader import RunReader
 
-        plan = job.folder.plan()
-        run, shard = RunReader(job.folder, plan), plan.shard(self.shard["shard"])
+        run, shard = RunReader(job.folder, job.plan), job.planned_shard
         return not run.is_scored(shard) or any(verdict.status == "failed" for verdict in run.shard_verdicts(shard))
 
 
 class CompareOperator(EvalOperator):
     """Scores a shard that is judged against a baseline model. Set it downstream of all the inference.
 
-    :param shard: One item of a `PlanOperator`'s output.
+    Args:
+        shard: One item of a `PlanOperator`'s output. The task returns it again.
     """
 
     _STAGE = "compare"
 
 
 def require_compare_task(plan: StageOperator) -> None:
-    kinds = (getattr(task, "operator_class", type(task)) for task in plan.get_flat_relatives(upstream=False))
-    if not any(isinstance(kind, type) and issubclass(kind, CompareOperator) for kind in kinds):
-        raise InputError(
-            "The spec judges against a baseline model, which needs a compare task. "
-            "Give EvalTaskGroup pairwise=True, or map a CompareOperator over this task's output."
-        )
+    """Raise `InputError` unless a `CompareOperator` is downstream of the plan's task."""
+    for task in plan.get_flat_relatives(upstream=False):
+        # A mapped task is no instance of its operator.
+        operator_class = getattr(task, "operator_class", type(task))
+        if isinstance(operator_class, type) and issubclass(operator_class, CompareOperator):
+            return
+    raise InputError(
+        "The spec judges against a baseline model, which needs a compare task. "
+        "Give EvalTaskGroup pairwise=True, or map a CompareOperator over this task's output."
+    )
+
+
+def _with_capacity_overrides(job: "Job") -> "Job":
+    """Add what the Variable `compass_capacity` says, at this try, about the model that the job calls."""
+    from airflow_compass.spec.capacity import VARIABLE, parse_capacity, with_capacity
+
+    model = job.called_model()
+    if model is None:
+        return job
+    overrides = parse_capacity(Variable.get(VARIABLE, default=None)).get(model.name)
+    # A mistake in the Variable fails the task here, before anything is launched.
+    with_capacity(model, overrides)
+    return job.model_copy(update={"capacity": {model.name: overrides}}) if overrides else job

@@ -7,12 +7,12 @@ from jinja2 import Environment, Undefined
 
 
 def render_text(text: str, context: Mapping[str, Any], environment: Environment) -> Any:
-    """Unlike Airflow's own rendering, this keeps a last line break, and never reads a text as Python.
+    """Render a template. Unlike Airflow's rendering, this keeps a last line break and never reads text as Python.
 
     Under native rendering, a lone expression still gives its value, such as a list or a number.
     """
-    starts = (environment.variable_start_string, environment.block_start_string, environment.comment_start_string)
-    if not any(start in text for start in starts):
+    delimiters = (environment.variable_start_string, environment.block_start_string, environment.comment_start_string)
+    if not any(delimiter in text for delimiter in delimiters):
         return text
     parts: list[Any] = list(environment.overlay(keep_trailing_newline=True).from_string(text).generate(context))
     if len(parts) == 1 and not isinstance(parts[0], Undefined):

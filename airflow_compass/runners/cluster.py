@@ -1,209 +1,176 @@
-"""Seeing a job through on a batch system: submitting it, following it, trying again and cancelling it."""
+"""What the runners of all batch systems share: following a job, keeping its log, and checking its receipt."""
 
 import contextlib
 import logging
-import re
-import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
-from airflow_compass.client.backend_pool import AccessFor
 from airflow_compass.errors import CompassError, InputError, UnavailableError
-from airflow_compass.filesystems import StoreOptions
 from airflow_compass.redaction import redact
-from airflow_compass.runners import handover
-from airflow_compass.runners.inputs import store_inputs
 from airflow_compass.runners.jobs import Job
-from airflow_compass.runners.receipts import Receipts
-from airflow_compass.spec import ModelSpec
-from airflow_compass.spec.models import Resources
-from airflow_compass.store import Location
-from airflow_compass.version import __version__
+from airflow_compass.runners.logs import append_to_file
+from airflow_compass.runners.remote_job import RemoteJob
+from airflow_compass.runners.runner import Exit, Runner
+from airflow_compass.runners.secrets import Secrets, nested_strings
 
 log = logging.getLogger(__name__)
 
+DEFAULT_RETRY = 2
 RECEIPT_SECONDS = 65.0
-"""NFS may deny a new file for a minute."""
-_CANCEL_SECONDS = 60.0
-_TICK = 0.1
-_SHORT = 8
-_ADDRESS = ("base_url", "api_version")
-_UNITS = {"k": 1, "K": 1, "M": 2, "G": 3, "T": 4}
-
-
-@dataclass(frozen=True)
-class Order:
-    """What a cluster is asked for."""
-
-    name: str
-    """The same at each try, and for no other job."""
-    label: str
-    job: Job
-    models: Sequence[ModelSpec]
-    resources: Resources
-    secrets: handover.Secrets = field(repr=False)
-
-    @property
-    def arguments(self) -> list[str]:
-        """Python's."""
-        return ["-m", "airflow_compass.runners.worker", __version__, str(self.job.file)]
-
-    @property
-    def receipts(self) -> Receipts:
-        return Receipts(self.job.file)
-
-    @property
-    def mebibytes(self) -> float:
-        if not (memory := self.resources.memory):
-            return 0
-        base, amount = 1024 if memory.endswith("i") else 1000, memory.removesuffix("i")
-        return float(float(amount[:-1]) * base ** _UNITS[amount[-1]] / 2**20)
+"""How long to wait for the receipt of a job that ended well. NFS may deny that a new file exists for a minute."""
+_POLL_SECONDS = 0.1
+_SHORTEST_SECRET = 8
 
 
 @dataclass(frozen=True)
 class Ending:
-    """How the cluster says that a job ended. Only the store says whether it was done."""
+    """How a cluster says that a job ended. Only the store says whether its work was done.
 
-    account: str
+    Attributes:
+        description: A sentence without its full stop, such as "The Slurm job exited with 137".
+        succeeded: Whether the cluster takes it for a success.
+    """
+
+    description: str
     succeeded: bool = False
 
 
 class Submission(ABC):
-    """One try, followed by one thread."""
+    """One launch of a job on a cluster. A single thread calls all its methods."""
 
     @abstractmethod
     def poll(self) -> Ending | None:
-        """Called often. Raises if the cluster has refused the job."""
+        """Return how the job ended, or None while it waits or runs. This is called ten times a second.
+
+        Raises:
+            InputError: If the cluster has refused the job, so that another launch would be in vain.
+        """
 
     @abstractmethod
-    def new_lines(self) -> list[str]: ...
+    def new_lines(self) -> list[str]:
+        """Return the lines that the job has printed since the last call."""
 
     @abstractmethod
     def close(self) -> None:
-        """Cancel the job unless it has ended."""
+        """Cancel the job unless it has ended, and release what was needed to follow it."""
 
 
-class Cluster(ABC):
-    def __init__(self, retry: int) -> None:
+@dataclass
+class _ClusterLaunch:
+    remote: RemoteJob
+    submission: Submission
+    secret_strings: list[str] = field(repr=False)
+    output: list[str] = field(default_factory=list)
+    is_cancelled: bool = False
+
+
+class Cluster(Runner[_ClusterLaunch], ABC):
+    """The base of a runner for a batch system. A subclass needs only `submit`. Many threads may share one instance.
+
+    Args:
+        retry: How often a job that was cancelled, preempted or crashed is submitted again.
+    """
+
+    def __init__(self, retry: int = DEFAULT_RETRY) -> None:
         if retry < 0:
             raise InputError(f"retry counts the tries after the first, so it cannot be {retry}.")
-        self.retry = retry
-        # Neither has a lock, since a signal handler may cancel in the very thread that runs a job.
-        self._cancelled = False
-        self._busy: set[int] = set()
-
-    def run(self, job: Job, access_for: AccessFor, store: StoreOptions | None = None) -> None:
-        """Returns once the store holds the job's result. Many threads may call it at once."""
-        self._busy.add(threading.get_ident())
-        try:
-            order = _order(job, access_for, store or {})
-            order.job.file.write(order.job.model_dump_json(exclude_defaults=True).encode())
-            try:
-                self._with_retries(order)
-            except CompassError as error:
-                _note_problem(order.job, error)
-                raise
-            finally:
-                self._clean_up(order)
-        finally:
-            self._busy.discard(threading.get_ident())
-
-    def cancel_all(self) -> None:
-        """Ends each job and refuses new ones. Waits for those of other threads."""
-        self._cancelled = True
-        deadline = time.monotonic() + _CANCEL_SECONDS
-        while self._busy - {threading.get_ident()} and time.monotonic() < deadline:
-            time.sleep(_TICK)
+        self.max_relaunches = retry
+        self._packed_jobs: dict[str, RemoteJob] = {}
 
     @abstractmethod
-    def _submit(self, order: Order) -> Submission:
-        """Rejoin the job, or call `order.receipts.start_try()` and start it."""
+    def submit(self, remote: RemoteJob) -> Submission:
+        """Have the cluster run Python with `remote.worker_arguments(...)`, and pass it `remote.secrets`.
 
-    @abstractmethod
-    def _environments(self, order: Order) -> tuple[dict[str, str], dict[str, str]]:
-        """The job's variables: those that the cluster may see and record, and those that it may not."""
+        Raises:
+            InputError: If the cluster refuses the job.
+            UnavailableError: If the cluster cannot be reached. The job is then submitted again.
+        """
 
-    def _clean_up(self, order: Order) -> None:  # noqa: B027
-        """After the last try."""
-
-    def _with_retries(self, order: Order) -> None:
-        for tried in range(self.retry + 1):
-            try:
-                return self._try(order)
-            except CompassError as error:
-                if self._cancelled or not error.retryable or tried == self.retry:
-                    raise
-                log.warning("%s: %s Trying again (%d of %d).", order.label, error, tried + 1, self.retry)
+    def rejoin(self, remote: RemoteJob) -> Submission | None:
+        """Return an earlier launch of the job that is still alive. By default, no job outlives its launcher."""
         return None
 
-    def _try(self, order: Order) -> None:
-        self._pause(0)
-        ending = self._follow(order)
-        deadline = time.monotonic() + (RECEIPT_SECONDS if ending.succeeded else 0)
-        while not order.receipts.is_done():
-            if time.monotonic() >= deadline:
-                lack = ", but the store does not hold its result" if ending.succeeded else ""
-                raise order.receipts.failure() or UnavailableError(
-                    redact(f"{ending.account}{lack}. Its log is {_log_file(order.job)}", self._hidden(order))
-                )
-            self._pause(1)
+    def release(self, remote: RemoteJob) -> None:
+        """Remove what the job has left on the cluster or in the store, after its last launch."""
+        return
 
-    def _follow(self, order: Order) -> Ending:
-        submission, hidden, lines = self._submit(order), self._hidden(order), []
+    def secret_variables(self, remote: RemoteJob) -> dict[str, str]:
+        """Return the secret environment variables that `submit` gives the job, so that they are masked in its log."""
+        return {}
 
-        def relay() -> None:
-            for line in submission.new_lines():
-                lines.append(redact(line, hidden))
-                is_named = order.label.removeprefix(f"{order.job.stage} ") in line
-                log.info("%s%s", "" if is_named else f"{order.label}: ", lines[-1].removeprefix("INFO "))
+    def start(self, job: Job, secrets: Secrets) -> _ClusterLaunch:
+        if job.file.url not in self._packed_jobs:
+            self._packed_jobs[job.file.url] = RemoteJob.pack(job, secrets)
+        remote = self._packed_jobs[job.file.url]
+        remote.store()
+        secret_strings = self._secret_strings(remote)
+        submission = self.rejoin(remote)
+        if submission is None:
+            remote.receipts.start_try()
+            submission = self.submit(remote)
+        return _ClusterLaunch(remote, submission, secret_strings)
 
+    def wait(self, handle: _ClusterLaunch) -> Exit:
         try:
-            while not (ending := submission.poll()):
-                relay()
-                self._pause(_TICK)
-            return ending
-        finally:
-            submission.close()
-            with contextlib.suppress(Exception):
-                relay()
-                file = _log_file(order.job)
-                file.write((file.read() if file.exists() else b"") + "".join(f"{line}\n" for line in lines).encode())
+            ending = _follow(handle)
+        except CompassError as refusal:
+            return Exit(refusal)
+        receipts = handle.remote.receipts
+        deadline = time.monotonic() + (RECEIPT_SECONDS if ending.succeeded else 0)
+        while not receipts.is_done():
+            if handle.is_cancelled or time.monotonic() >= deadline:
+                return _failure(handle, ending)
+            time.sleep(1)
+        return Exit()
 
-    def _hidden(self, order: Order) -> list[str]:
-        """A short value, such as that of MAX_TOKENS, is no secret, and masking it would garble the log."""
-        others = handover.texts_of([order.secrets["store"], self._environments(order)[1]])
-        return [*handover.texts_of(order.secrets["models"]), *(text for text in others if len(text) >= _SHORT)]
+    def cancel(self, handle: _ClusterLaunch) -> None:
+        # The thread that waits for the job closes its submission.
+        handle.is_cancelled = True
 
-    def _pause(self, seconds: float) -> None:
-        time.sleep(seconds)
-        if self._cancelled:
-            raise UnavailableError("The job was cancelled. Finished replies are saved.")
+    def clean_up(self, job: Job) -> None:
+        if remote := self._packed_jobs.pop(job.file.url, None):
+            self.release(remote)
 
-
-def _order(job: Job, access_for: AccessFor, store: StoreOptions) -> Order:
-    label: str = job.stage
-    models: Sequence[ModelSpec] = [*job.spec.models, *filter(None, [job.spec.judge])] if job.spec else []
-    resources = Resources()
-    if job.shard:
-        label = f"{job.stage} {job.folder.plan().shard(job.shard).label}"
-        if called := job.model_spec():
-            models, resources = [called], called.resources
-    keys = {model.name: asdict(access_for(model)) for model in models}
-    addresses = {name: {key: own.pop(key) for key in _ADDRESS} for name, own in keys.items()}
-    inputs = store_inputs(job.spec, job.folder) if job.spec and job.inputs is None else job.inputs
-    job = job.model_copy(update={"addresses": addresses, "inputs": inputs})
-    name = f"compass-{re.sub(r'[^A-Za-z0-9.]+', '-', label)[:100].strip('-')}-{job.file.name[:12]}"
-    return Order(name, label, job, models, resources, {"store": store, "models": keys})
+    def _secret_strings(self, remote: RemoteJob) -> list[str]:
+        model_keys = nested_strings(remote.secrets["models"])
+        others = nested_strings([remote.secrets["store"], self.secret_variables(remote)])
+        # A short value, such as that of MAX_TOKENS, is no secret, and masking it would garble the log.
+        return [*model_keys, *(text for text in others if len(text) >= _SHORTEST_SECRET)]
 
 
-def _log_file(job: Job) -> Location:
-    return job.folder.location / f"jobs/{job.file.name.removesuffix('.json')}.log"
+def _follow(launch: _ClusterLaunch) -> Ending:
+    """Relay the job's output until it ends or is cancelled, and add that output to its log in the store."""
+    try:
+        while not launch.is_cancelled:
+            if ending := launch.submission.poll():
+                return ending
+            _relay_output(launch)
+            time.sleep(_POLL_SECONDS)
+        return Ending("The job was cancelled")
+    finally:
+        launch.submission.close()
+        # A log is not worth failing a job for.
+        with contextlib.suppress(Exception):
+            _relay_output(launch)
+            append_to_file(launch.remote.log_file, "".join(f"{line}\n" for line in launch.output))
 
 
-def _note_problem(job: Job, error: CompassError) -> None:
-    """A job that was killed could not tell the summary why it is missing."""
-    with contextlib.suppress(Exception):
-        if job.shard and not Receipts(job.file).failure():
-            job.folder.write_problem(job.folder.plan().shard(job.shard), str(error))
+def _relay_output(launch: _ClusterLaunch) -> None:
+    job = launch.remote.job
+    for raw_line in launch.submission.new_lines():
+        line = redact(raw_line, launch.secret_strings)
+        launch.output.append(line)
+        names_the_job = job.label.removeprefix(f"{job.stage} ") in line
+        prefix = "" if names_the_job else f"{job.label}: "
+        log.info("%s%s", prefix, line.removeprefix("INFO "))
+
+
+def _failure(launch: _ClusterLaunch, ending: Ending) -> Exit:
+    """Prefer the worker's own error to the cluster's description of its end."""
+    if error := launch.remote.receipts.failure():
+        return Exit(error, raised_by_job=True)
+    description = ending.description
+    if ending.succeeded:
+        description += ", but the store does not hold its result"
+    return Exit(UnavailableError(redact(f"{description}. Its log is {launch.remote.log_file}", launch.secret_strings)))

@@ -1,4 +1,4 @@
-"""Running jobs on Alibaba Cloud's PAI-DLC, each as a PyTorch job with one worker."""
+"""The runner for Alibaba Cloud's PAI-DLC, where each job is a PyTorch job with one worker."""
 
 import contextlib
 import logging
@@ -6,97 +6,140 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from airflow_compass.backends import variables_of
 from airflow_compass.errors import CompassError, UnavailableError
-from airflow_compass.runners import handover
-from airflow_compass.runners.cluster import Cluster, Ending, Order, Submission
+from airflow_compass.runners.cluster import DEFAULT_RETRY, Cluster, Ending, Submission
 from airflow_compass.runners.dlc_client import DlcClient
-from airflow_compass.runners.dlc_settings import Account, DlcSettings, find_account, read_settings
+from airflow_compass.runners.dlc_settings import Account, DlcSettings, find_account
+from airflow_compass.runners.remote_job import RemoteJob
+from airflow_compass.runners.secrets import SEALED_VARIABLE, discard_seal, is_secret, seal
 from airflow_compass.spec.validation import validate
 
 log = logging.getLogger(__name__)
 
 _SUCCEEDED = ("Succeeded", "SucceededReserving")
 _ENDED = (*_SUCCEEDED, "Failed", "FailedReserving", "Stopped", "Deleted")
-_CPUS_PER_GPU, _GIB_PER_GPU = 8, 128
+_CPUS_PER_GPU = 8
+_GIB_PER_GPU = 128
 _MOST_MISSED_POLLS = 30
 _TRIES_TO_STOP = 3
 
 
 class Dlc(Cluster):
+    """Runs jobs on PAI-DLC. A job outlives a launcher that is killed, and the next launcher rejoins it.
+
+    Args:
+        aliyun_cfg: The settings, under the names of OpenCompass's `aliyun_cfg`.
+        retry: How often a job that was stopped, preempted or crashed is submitted again.
+        account: The access key. Default: that of the `dlc` program's file, else of the environment.
+        source: Where the settings come from, for error messages.
+    """
+
     def __init__(
         self,
-        settings: Mapping[str, Any],
-        retry: int = 2,
+        aliyun_cfg: Mapping[str, Any],
         *,
+        retry: int = DEFAULT_RETRY,
         account: Account | None = None,
         source: str = "The DLC settings",
     ) -> None:
         super().__init__(retry)
-        self._settings = validate(DlcSettings, dict(settings), source)
+        self._settings = validate(DlcSettings, dict(aliyun_cfg), source)
         self._client = DlcClient(self._settings, account or find_account(self._settings))
-        self._unsettled: set[str] = set()
+        self._names_to_release: set[str] = set()
 
-    @classmethod
-    def from_file(cls, path: str | os.PathLike[str], retry: int = 2) -> Self:
-        return cls(read_settings(path), retry, source=os.fspath(path))
+    def rejoin(self, remote: RemoteJob) -> Submission | None:
+        """An earlier launch may have lost its launcher, or the reply to its request."""
+        with self._pausing_if_unavailable():
+            live_ids = self._live_job_ids(remote)
+        self._names_to_release.add(remote.name)
+        if not live_ids:
+            return None
+        log.info("%s: rejoined the DLC job %s.", remote.job.label, live_ids[0])
+        return _DlcSubmission(self._client, live_ids[0], self._settings.dlc_sleep_time)
 
-    def _submit(self, order: Order) -> Submission:
+    def submit(self, remote: RemoteJob) -> Submission:
+        with self._pausing_if_unavailable():
+            job_id = self._client.create(self._create_request(remote))
+        log.info("%s: created the DLC job %s.", remote.job.label, job_id)
+        return _DlcSubmission(self._client, job_id, self._settings.dlc_sleep_time)
+
+    def release(self, remote: RemoteJob) -> None:
+        """Discard the job's one-time key, and stop any launch whose id never reached us."""
+        if remote.name not in self._names_to_release:
+            return
+        self._names_to_release.discard(remote.name)
+        with contextlib.suppress(CompassError):
+            for job_id in self._live_job_ids(remote):
+                _stop(self._client, job_id)
+        discard_seal(remote.job.file)
+
+    def secret_variables(self, remote: RemoteJob) -> dict[str, str]:
+        key_names = [name for model in remote.job.models() for name in variables_of(model)]
+        secret = {name: os.environ[name] for name in key_names if name in os.environ}
+        secret |= {name: value for name, value in self._setting_variables().items() if is_secret(name, value)}
+        for assignment in self._settings.extra_envs:
+            name, _, value = assignment.partition("=")
+            if name in key_names or is_secret(name, value):
+                secret[name] = os.path.expandvars(value.strip("'\""))
+        return secret
+
+    @contextlib.contextmanager
+    def _pausing_if_unavailable(self) -> Iterator[None]:
+        """Give a service that is throttled or down some time before the next launch."""
         try:
-            # An earlier try may have lost the reply to its request, or its launcher.
-            live = self._live(order)
-            self._unsettled.add(order.name)
-            if not live:
-                order.receipts.start_try()
-            job_id = live[0] if live else self._client.create(self._request(order))
+            yield
         except UnavailableError:
-            self._pause(self._settings.dlc_sleep_time)
+            time.sleep(self._settings.dlc_sleep_time)
             raise
-        log.info("%s: %s the DLC job %s.", order.label, "rejoined" if live else "created", job_id)
-        return _DlcJob(self._client, job_id, self._settings.dlc_sleep_time)
 
-    def _clean_up(self, order: Order) -> None:
-        """Also stops a job whose id never reached us."""
-        if order.name in self._unsettled:
-            self._unsettled.discard(order.name)
-            with contextlib.suppress(CompassError):
-                for job_id in self._live(order):
-                    _stop(self._client, job_id)
-            handover.discard_seal(order.job.file)
+    def _live_job_ids(self, remote: RemoteJob) -> list[str]:
+        jobs = self._client.find_by_name(remote.name)
+        return [job["JobId"] for job in jobs if job["Status"] not in (*_ENDED, "Stopping")]
 
-    def _live(self, order: Order) -> list[str]:
-        return [job["JobId"] for job in self._client.named(order.name) if job["Status"] not in (*_ENDED, "Stopping")]
-
-    def _request(self, order: Order) -> dict[str, Any]:
-        settings, wanted = self._settings, order.resources
-        cpus = math.ceil(wanted.cpus or max(settings.worker_cpu, _CPUS_PER_GPU * wanted.gpus))
-        memory = f"{math.ceil(order.mebibytes / 1024) or max(settings.worker_memory, _GIB_PER_GPU * wanted.gpus)}Gi"
-        public, secret = self._environments(order)
-        resources = {"CPU": str(cpus), "GPU": str(wanted.gpus), "Memory": memory, "SharedMemory": memory}
-        worker = {"Type": "Worker", "PodCount": 1, "Image": settings.worker_image, "RestartPolicy": "Never"}
+    def _create_request(self, remote: RemoteJob) -> dict[str, Any]:
+        settings = self._settings
+        secret = self.secret_variables(remote)
+        variables = {name: value for name, value in self._setting_variables().items() if not is_secret(name, value)}
+        variables[SEALED_VARIABLE] = seal({**remote.secrets, "environment": secret}, remote.job.file)
+        worker = {
+            "Type": "Worker",
+            "PodCount": 1,
+            "Image": settings.worker_image,
+            "RestartPolicy": "Never",
+            "ResourceConfig": self._resource_config(remote),
+        }
         return {
-            "DisplayName": order.name,
+            "DisplayName": remote.name,
             "JobType": "PyTorchJob",
             "Accessibility": "PRIVATE",
             "WorkspaceId": settings.workspace_id,
             "ResourceId": settings.resource_id or None,
             "Priority": settings.priority,
             "DataSources": [{"DataSourceId": source} for source in settings.data_sources],
-            "JobSpecs": [worker | {"ResourceConfig": resources}],
+            "JobSpecs": [worker],
             "Settings": {"OversoldType": "AcceptQuotaOverSold"} if settings.preemptible else None,
-            "Envs": public
-            | {handover.SEALED_VARIABLE: handover.seal(order.secrets | {"environment": secret}, order.job.file)},
-            "UserCommand": self._command(order, secret),
+            "Envs": variables,
+            "UserCommand": self._user_command(remote, secret),
         }
 
-    def _environments(self, order: Order) -> tuple[dict[str, str], dict[str, str]]:
+    def _resource_config(self, remote: RemoteJob) -> dict[str, str]:
+        """A model's own `cpus` and `memory` override the settings, which grow with the number of GPUs."""
+        gpus = remote.resources.gpus
+        cpus = remote.resources.cpus or max(self._settings.worker_cpu, _CPUS_PER_GPU * gpus)
+        gibibytes = remote.mebibytes / 1024 or max(self._settings.worker_memory, _GIB_PER_GPU * gpus)
+        memory = f"{math.ceil(gibibytes)}Gi"
+        return {"CPU": str(math.ceil(cpus)), "GPU": str(gpus), "Memory": memory, "SharedMemory": memory}
+
+    def _setting_variables(self) -> dict[str, str]:
+        """Return the environment variables that the settings stand for, apart from `extra_envs`."""
         settings = self._settings
         offline = "1" if settings.hf_offline else None
-        given = {
+        variables = {
             "PYTHONUNBUFFERED": "1",
             "COMPASS_IMAGE": settings.worker_image,
             "HF_HUB_CACHE": settings.huggingface_cache,
@@ -105,18 +148,9 @@ class Dlc(Cluster):
             **dict.fromkeys(("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE"), offline),
             **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), settings.http_proxy),
         }
-        needed = [name for model in order.models for name in variables_of(model)]
-        public: dict[str, str] = {}
-        secret = {name: os.environ[name] for name in needed if name in os.environ}
-        for name, value in given.items():
-            if value:
-                (secret if handover.is_secret(name, value) else public)[name] = value
-        for name, _, value in (text.partition("=") for text in settings.extra_envs):
-            if name in needed or handover.is_secret(name, value):
-                secret[name] = os.path.expandvars(value.strip("'\""))
-        return public, secret
+        return {name: value for name, value in variables.items() if value}
 
-    def _command(self, order: Order, secret: Mapping[str, str]) -> str:
+    def _user_command(self, remote: RemoteJob, secret_variables: Mapping[str, str]) -> str:
         settings, steps = self._settings, []
         if settings.bashrc_path:
             steps.append(f"source {shlex.quote(os.fspath(Path(settings.bashrc_path).expanduser()))}")
@@ -124,65 +158,79 @@ class Dlc(Cluster):
             steps.append(f"conda activate {shlex.quote(settings.conda_env_name)} || exit")
         elif settings.python_env_path:
             steps.append(f'export PATH={shlex.quote(settings.python_env_path)}/bin:"$PATH"')
-        # Unquoted, since they may build on the image's own, as in PATH=/opt/bin:$PATH.
-        steps += [f"export {text}" for text in settings.extra_envs if text.partition("=")[0] not in secret]
-        steps += [settings.pre_cmd] if settings.pre_cmd else []
-        steps.append(shlex.join(["exec", "python", *order.arguments, "sealed"]))
+        for assignment in settings.extra_envs:
+            if assignment.partition("=")[0] not in secret_variables:
+                # Unquoted, since it may build on the image's own variables, as in PATH=/opt/bin:$PATH.
+                steps.append(f"export {assignment}")
+        if settings.pre_cmd:
+            steps.append(settings.pre_cmd)
+        steps.append(shlex.join(["exec", "python", *remote.worker_arguments("sealed")]))
         return shlex.join(["exec", "bash", "-c", "\n".join(steps)])
 
 
-class _DlcJob(Submission):
-    def __init__(self, client: DlcClient, job_id: str, interval: float) -> None:
-        self._client, self._id, self._interval = client, job_id, interval
-        self._due, self._missed = time.monotonic() + interval, 0
+class _DlcSubmission(Submission):
+    def __init__(self, client: DlcClient, job_id: str, poll_seconds: float) -> None:
+        self._client, self._id, self._poll_seconds = client, job_id, poll_seconds
+        self._next_poll = time.monotonic() + poll_seconds
+        self._missed_polls = 0
         self._status: str | None = None
-        self._window: list[str] = []
-        self._lines: list[str] = []
+        self._log_tail: list[str] = []
+        self._new_lines: list[str] = []
 
     def poll(self) -> Ending | None:
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._next_poll:
             return None
-        self._due = time.monotonic() + self._interval
+        self._next_poll = time.monotonic() + self._poll_seconds
         try:
-            job, self._missed = self._client.get(self._id), 0
+            job = self._client.get(self._id)
         except CompassError as error:
             # A new job may not be visible yet, and one that is running is worth some patience.
-            self._missed += 1
-            return Ending(f"The DLC job {self._id} was lost: {error}") if self._missed >= _MOST_MISSED_POLLS else None
+            self._missed_polls += 1
+            if self._missed_polls < _MOST_MISSED_POLLS:
+                return None
+            return Ending(f"The DLC job {self._id} was lost: {error}")
+        self._missed_polls = 0
         if job["Status"] != self._status:
             self._status = job["Status"]
-            self._lines.append(f"The DLC job {self._id} is {self._status}.")
-        for pod in job.get("Pods", [])[:1]:
+            self._new_lines.append(f"The DLC job {self._id} is {self._status}.")
+        if pods := job.get("Pods"):
             with contextlib.suppress(CompassError):
-                self._take(self._client.last_lines(self._id, pod["PodId"]))
-        if self._status not in _ENDED:
-            return None
-        succeeded = self._status in _SUCCEEDED
-        why = "" if succeeded else "; ".join(filter(None, (job.get("ReasonMessage"), *self._window[-2:])))
-        return Ending(f"The DLC job {self._id} ended as {self._status}" + (f" ({why})" if why else ""), succeeded)
+                self._merge_log_tail(self._client.last_lines(self._id, pods[0]["PodId"]))
+        return self._ending(job) if self._status in _ENDED else None
 
     def new_lines(self) -> list[str]:
-        lines, self._lines = self._lines, []
+        lines, self._new_lines = self._new_lines, []
         return lines
 
     def close(self) -> None:
         if self._status not in _ENDED:
             _stop(self._client, self._id)
 
-    def _take(self, window: list[str]) -> None:
-        """Each reply is the log's tail, which overlaps the one before."""
-        seen = self._window
-        overlap = next(size for size in range(len(seen), -1, -1) if window[:size] == seen[len(seen) - size :])
-        self._lines += window[overlap:]
-        self._window = window or seen
+    def _ending(self, job: Mapping[str, Any]) -> Ending:
+        description = f"The DLC job {self._id} ended as {self._status}"
+        if self._status in _SUCCEEDED:
+            return Ending(description, succeeded=True)
+        reasons = [reason for reason in (job.get("ReasonMessage"), *self._log_tail[-2:]) if reason]
+        return Ending(f"{description} ({'; '.join(reasons)})" if reasons else description)
+
+    def _merge_log_tail(self, tail: list[str]) -> None:
+        """DLC returns only the log's last lines, so each reply overlaps the one before."""
+        previous = self._log_tail
+        overlap = len(previous)
+        while overlap and tail[:overlap] != previous[-overlap:]:
+            overlap -= 1
+        self._new_lines += tail[overlap:]
+        if tail:
+            self._log_tail = tail
 
 
 def _stop(client: DlcClient, job_id: str) -> None:
-    for left in reversed(range(_TRIES_TO_STOP)):
+    for attempt in range(1, _TRIES_TO_STOP + 1):
         try:
-            return client.stop(job_id)
+            client.stop(job_id)
+            return
         except CompassError as error:
-            if not (left and error.retryable):
-                return log.warning("Could not stop the DLC job %s, so stop it in the console. %s", job_id, error)
-            time.sleep(1)
-    return None
+            if attempt == _TRIES_TO_STOP or not error.retryable:
+                log.warning("Could not stop the DLC job %s, so stop it in the console. %s", job_id, error)
+                return
+        time.sleep(1)

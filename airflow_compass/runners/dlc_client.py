@@ -8,12 +8,13 @@ from airflow_compass.errors import InputError, UnavailableError, require
 from airflow_compass.redaction import redact
 from airflow_compass.runners.dlc_settings import Account, DlcSettings
 
-_MILLISECONDS = 30_000
+_TIMEOUT_MILLISECONDS = 30_000
 _LOG_LINES = 2000
+_LONGEST_MESSAGE = 600
 
 
 class DlcClient:
-    """Takes and returns the API's own JSON."""
+    """A client of PAI-DLC's job API, which takes and returns the API's own JSON."""
 
     def __init__(self, settings: DlcSettings, account: Account) -> None:
         require("The DLC runner", "dlc", "alibabacloud_pai_dlc20201203")
@@ -21,7 +22,10 @@ class DlcClient:
         from alibabacloud_tea_openapi.models import Config
 
         region = settings.region or account.region
-        endpoint = settings.endpoint or (None if settings.region else account.endpoint)
+        endpoint = settings.endpoint
+        # The account's endpoint is that of the account's region, so a region in the settings overrides it.
+        if not endpoint and not settings.region:
+            endpoint = account.endpoint
         if not (region or endpoint):
             raise InputError("DLC needs a region, such as cn-shanghai, or an endpoint. Add one to its settings.")
         protocol, _, host = (endpoint or f"pai-dlc.{region}.aliyuncs.com").rstrip("/").rpartition("://")
@@ -32,19 +36,23 @@ class DlcClient:
             region_id=region,
             endpoint=host,
             protocol=protocol or account.protocol or "https",
-            connect_timeout=_MILLISECONDS,
-            read_timeout=_MILLISECONDS,
+            connect_timeout=_TIMEOUT_MILLISECONDS,
+            read_timeout=_TIMEOUT_MILLISECONDS,
         )
-        self._sdk, self._models, self._workspace = client.Client(config), models, settings.workspace_id
+        self._sdk = client.Client(config)
+        self._models = models
+        self._workspace = settings.workspace_id
         self._secrets = [key for key in (account.access_id, account.access_key, account.security_token) if key]
 
     def create(self, request: dict[str, Any]) -> str:
+        """Create a job, and return its id."""
         return str(self._call(self._sdk.create_job, self._models.CreateJobRequest().from_map(request))["JobId"])
 
     def get(self, job_id: str) -> dict[str, Any]:
         return self._call(self._sdk.get_job, job_id, self._models.GetJobRequest())
 
-    def named(self, name: str) -> list[dict[str, Any]]:
+    def find_by_name(self, name: str) -> list[dict[str, Any]]:
+        """Return the workspace's jobs with exactly this name. The API alone would also match a part of one."""
         request = self._models.ListJobsRequest(display_name=name, workspace_id=self._workspace, page_size=100)
         return [job for job in self._call(self._sdk.list_jobs, request).get("Jobs", ()) if job["DisplayName"] == name]
 
@@ -52,18 +60,28 @@ class DlcClient:
         self._call(self._sdk.stop_job, job_id)
 
     def last_lines(self, job_id: str, pod_id: str) -> list[str]:
+        """Return the end of a pod's log."""
         request = self._models.GetPodLogsRequest(max_lines=_LOG_LINES)
         return list(self._call(self._sdk.get_pod_logs, job_id, pod_id, request).get("Logs", ()))
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         try:
             return dict(method(*arguments).body.to_map())
-        # The SDK's generations have different classes for these.
+        # Each generation of the SDK has error classes of its own.
         except Exception as error:
-            data, code = getattr(error, "data", None), str(getattr(error, "code", None) or "")
-            status = getattr(error, "status_code", None) or (data.get("statusCode") if isinstance(data, dict) else 0)
-            message = redact(f"{code} {getattr(error, 'message', None) or error}".strip(), self._secrets)[:600]
-            passing = status == HTTPStatus.TOO_MANY_REQUESTS or "Throttling" in code
-            if HTTPStatus.BAD_REQUEST <= (status or 0) < HTTPStatus.INTERNAL_SERVER_ERROR and not passing:
+            code = str(getattr(error, "code", None) or "")
+            text = getattr(error, "message", None) or error
+            message = redact(f"{code} {text}".strip(), self._secrets)[:_LONGEST_MESSAGE]
+            status = _http_status(error)
+            is_throttled = status == HTTPStatus.TOO_MANY_REQUESTS or "Throttling" in code
+            if HTTPStatus.BAD_REQUEST <= status < HTTPStatus.INTERNAL_SERVER_ERROR and not is_throttled:
                 raise InputError(f"DLC refuses {method.__name__}: {message}") from None
             raise UnavailableError(f"DLC did not answer {method.__name__}: {message}") from None
+
+
+def _http_status(error: Exception) -> int:
+    """Return the status of the response behind an SDK error, or 0 if there was no response."""
+    if status := getattr(error, "status_code", None):
+        return int(status)
+    data = getattr(error, "data", None)
+    return int(data.get("statusCode") or 0) if isinstance(data, dict) else 0

@@ -1,4 +1,4 @@
-"""Carrying the local files that a spec names, such as data or a scorer, to a process that cannot see them."""
+"""Carrying the local files that a spec names, such as data or a scorer, to a worker that cannot see them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,19 +8,23 @@ from airflow_compass.digest import file_sha256
 from airflow_compass.spec import Spec
 from airflow_compass.store import Location, RunFolder
 
-# Their text is no path, whatever it looks like, or is a path inside a pod.
-_LEFT_ALONE = ("prompt", "instruction", "solution", "stop", "pod", "options", "rubric", "add")
+# The text under these keys is no path, whatever it looks like, or is a path inside a pod.
+_KEYS_WITHOUT_PATHS = ("prompt", "instruction", "solution", "stop", "pod", "options", "rubric", "add")
 
 
 def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
-    """A file that is not here is left for the other side, which may have it on a volume."""
+    """Copy the spec's local files into the run's folder, and return each copy's URL by the file's path.
+
+    A file that is not on this machine is left to the worker, which may have it on a volume.
+    """
     copies: dict[str, str] = {}
 
     def store(path: str) -> str:
-        if path not in copies and Path(path).is_file():
-            copy = run.location / f"inputs/{file_sha256(Path(path))[:32]}/{Path(path).name}"
+        file = Path(path)
+        if path not in copies and file.is_file():
+            copy = run.location / f"inputs/{file_sha256(file)[:32]}/{file.name}"
             if not copy.exists():
-                copy.write(Path(path).read_bytes())
+                copy.write(file.read_bytes())
             copies[path] = str(copy)
         return path
 
@@ -31,12 +35,15 @@ def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
 
 
 def restore_inputs(spec: Spec, copies: dict[str, str], folder: Path) -> Spec:
-    # Inference reads these later, in another process.
-    recorded = {model.model for model in (*spec.models, spec.judge) if model and model.backend == "recorded"}
+    """Fetch the copies that `store_inputs` made into a folder, and return the spec with its paths leading there."""
+    # Inference reads recorded replies later, in another process, so the plan must name their copy in the store.
+    reply_files = {model.model for model in (*spec.models, spec.judge) if model and model.backend == "recorded"}
 
     def restore(path: str) -> str:
-        if path not in copies or path in recorded:
-            return copies.get(path, path)
+        if path not in copies:
+            return path
+        if path in reply_files:
+            return copies[path]
         target = folder / path.lstrip("/")
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(Location.of(copies[path]).read())
@@ -52,11 +59,14 @@ def _meta_files(spec: Spec) -> list[str]:
 
 
 def _map_paths(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to each absolute path in nested data, also to the file of a `file.py:function`."""
     if isinstance(value, dict):
-        return {key: item if key in _LEFT_ALONE else _map_paths(item, change) for key, item in value.items()}
+        return {key: item if key in _KEYS_WITHOUT_PATHS else _map_paths(item, change) for key, item in value.items()}
     if isinstance(value, list):
         return [_map_paths(item, change) for item in value]
     if not isinstance(value, str) or not value.startswith("/"):
         return value
-    file, mark, function = value.partition(".py:")
-    return f"{change(f'{file}.py')}:{function}" if mark else change(value)
+    stem, separator, function = value.partition(".py:")
+    if separator:
+        return f"{change(f'{stem}.py')}:{function}"
+    return change(value)

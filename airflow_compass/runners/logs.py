@@ -1,4 +1,4 @@
-"""Keeping what a shard's stage logs, under OpenCompass's names."""
+"""Keeping the logs of a shard's stages in its run's folder, under OpenCompass's file names."""
 
 import contextlib
 import io
@@ -14,53 +14,61 @@ from airflow_compass.store import Location, RunFolder
 log = logging.getLogger(__name__)
 
 
-class _Redacting(logging.Formatter):
+class _RedactingFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return redact(super().format(record))
 
 
-def log_file(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Location:
-    """Named after the shard's first dataset, and numbered where several shards start in that."""
+@contextlib.contextmanager
+def shard_log(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Iterator[None]:
+    """Copy what the block logs to the shard's log file, between lines that say how the stage started and ended."""
+    package_logger = logging.getLogger("airflow_compass")
+    with _open_for_appending(_log_file(run, plan, shard, stage)) as stream:
+        handler = logging.StreamHandler(stream)
+        handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
+
+        def log_to_file_only(level: int, text: str) -> None:
+            handler.handle(log.makeRecord(log.name, level, "", 0, "%s: %s %s", (shard.label, stage, text), None))
+
+        package_logger.addHandler(handler)
+        log_to_file_only(logging.INFO, "starts.")
+        try:
+            yield
+            log_to_file_only(logging.INFO, "is done.")
+        except BaseException as error:
+            cause = describe_error(error).removeprefix(f"{shard.label}: ")
+            log_to_file_only(logging.ERROR, f"failed. {cause}")
+            raise
+        finally:
+            package_logger.removeHandler(handler)
+
+
+def append_to_file(file: Location, text: str) -> None:
+    """Add text to a file by writing it anew, since object stores cannot append."""
+    content = file.read() if file.exists() else b""
+    file.write(content + text.encode(errors="backslashreplace"))
+
+
+def _log_file(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Location:
+    """The file is named after the shard's first dataset, and numbered if several shards start in that dataset."""
     dataset = shard.pieces[0].dataset
-    alike = [own.id for own in plan.shards if (own.model, own.pieces[0].dataset) == (shard.model, dataset)]
-    number = f"_{alike.index(shard.id)}" * (len(alike) > 1)
+    siblings = [other.id for other in plan.shards if other.model == shard.model and other.pieces[0].dataset == dataset]
+    number = f"_{siblings.index(shard.id)}" if len(siblings) > 1 else ""
     return run.location / f"logs/{stage}/{shard.model}/{dataset}{number}.out"
 
 
 @contextlib.contextmanager
-def keeping_log(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Iterator[None]:
-    """A file on a disk can be followed as it grows. Object storage gets it at the end."""
-    file, logger = log_file(run, plan, shard, stage), logging.getLogger("airflow_compass")
-    with _appending(file) as stream:
-        handler = logging.StreamHandler(stream)
-        handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(message)s"))
-
-        def note(level: int, text: str) -> None:
-            handler.handle(log.makeRecord(log.name, level, "", 0, "%s: %s %s", (shard.label, stage, text), None))
-
-        logger.addHandler(handler)
-        note(logging.INFO, "starts.")
-        try:
-            yield
-            note(logging.INFO, "is done.")
-        except BaseException as error:
-            note(logging.ERROR, f"failed. {describe_error(error).removeprefix(f'{shard.label}: ')}")
-            raise
-        finally:
-            logger.removeHandler(handler)
-
-
-@contextlib.contextmanager
-def _appending(file: Location) -> Iterator[IO[str]]:
+def _open_for_appending(file: Location) -> Iterator[IO[str]]:
+    """A file on a disk can be followed as it grows. An object store gets the text at the end."""
     if file.is_local:
         Path(file.path).parent.mkdir(parents=True, exist_ok=True)
         with Path(file.path).open("a", encoding="utf-8", errors="backslashreplace") as stream:
             yield stream
         return
-    text = io.StringIO()
+    buffer = io.StringIO()
     try:
-        yield text
+        yield buffer
     finally:
         # A log is not worth failing a shard for.
         with contextlib.suppress(Exception):
-            file.write((file.read() if file.exists() else b"") + text.getvalue().encode(errors="backslashreplace"))
+            append_to_file(file, buffer.getvalue())

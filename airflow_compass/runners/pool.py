@@ -1,171 +1,169 @@
-"""Doing shards in several processes on this machine. A worker keeps its model loaded from one shard to the next."""
+"""Sharing out shards and GPUs among warm worker processes on this machine."""
 
 import contextlib
 import logging
-import multiprocessing
-import os
-import signal
-import sys
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
 
-from airflow_compass.client.backend_pool import AccessFor, BackendPool
+from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.errors import CompassError, InputError
-from airflow_compass.records import Access, Plan, PlannedModel
+from airflow_compass.runners.cached_shards import scores_quickly
 from airflow_compass.runners.gpus import free_gpus, visible_gpus
-from airflow_compass.runners.shard_work import InProcess, Task
-from airflow_compass.spec import ModelSpec
-from airflow_compass.store import Location, RunFolder
+from airflow_compass.runners.launch import Cancellation
+from airflow_compass.runners.scheduling import SerialScheduler, ShardJobs, run_shard
+from airflow_compass.runners.secrets import Secrets
+from airflow_compass.runners.warm_process import SECONDS_TO_STOP, WarmProcess
+from airflow_compass.stages.infer import infer_from_cache
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_STOP = 30
-
 
 @dataclass(frozen=True)
-class Pool:
-    access_for: AccessFor
+class PoolScheduler:
+    """Runs shards in up to `workers` processes. A worker gets only shards of the model that it has loaded.
+
+    Attributes:
+        workers: The most processes at once.
+        workers_per_gpu: The most processes that share a GPU.
+        in_process: Runs the work that is not worth a process: cached shards, and a lone shard without a GPU.
+    """
+
     workers: int
-    per_gpu: int
-    alone: InProcess
-    """For a single shard, which is not worth a process."""
+    workers_per_gpu: int
+    in_process: SerialScheduler
 
-    def __call__(self, run: RunFolder, plan: Plan, tasks: Sequence[Task], backends: BackendPool) -> None:
-        if len(tasks) == 1 and not _gpus_for(plan, tasks[0]):
-            self.alone(run, plan, tasks, backends)
-            return
-        needs = {_load(plan, task): _gpus_for(plan, task) for task in tasks if _gpus_for(plan, task)}
-        gpus = visible_gpus() if needs else []
-        for model, wanted in needs.items():
-            if wanted > len(gpus):
-                raise InputError(
-                    f"Model {model!r} asks for {wanted} GPUs, and this machine shows {len(gpus)}. "
-                    "Lower its resources.gpus (--hf-num-gpus), or check CUDA_VISIBLE_DEVICES."
-                )
-        waiting, workers = list(tasks), list[_Worker]()
-        try:
-            while waiting or workers:
-                self._hand_out(run, plan, waiting, workers, gpus)
-                ready = wait([worker.pipe for worker in workers]) if workers else []
-                for worker in [own for own in workers if own.pipe in ready]:
-                    if not worker.attend(self.access_for):
-                        workers.remove(worker)
-        finally:
-            for worker in workers:
-                worker.process.terminate()
-            for worker in workers:
-                worker.close()
-
-    def _hand_out(
-        self, run: RunFolder, plan: Plan, waiting: list[Task], workers: list["_Worker"], gpus: Sequence[str]
-    ) -> None:
-        for worker in [own for own in workers if own.task is None]:
-            if task := next((own for own in waiting if _load(plan, own) == worker.load), None):
-                waiting.remove(task)
-                worker.give(task)
-            else:
-                workers.remove(worker)
-                worker.close()
-        for task in list(waiting):
-            if len(workers) == self.workers:
-                return
-            taken = (gpu for worker in workers for gpu in worker.gpus)
-            if (own := free_gpus(gpus, taken, _gpus_for(plan, task), self.per_gpu)) is not None:
-                waiting.remove(task)
-                workers.append(_Worker(run, _load(plan, task), own, min(self.workers, len(plan.shards))))
-                workers[-1].give(task)
+    def __call__(self, shards: Sequence[ShardJobs], secrets: Secrets, backends: BackendPool) -> None:
+        queue = []
+        for jobs in shards:
+            cached_jobs = _count_cached_jobs(jobs)
+            self.in_process([jobs[:cached_jobs]], secrets, backends)
+            if remaining := jobs[cached_jobs:]:
+                queue.append(_queue_entry(remaining))
+        if len(queue) == 1 and not queue[0].gpus:
+            self.in_process([queue[0].jobs], secrets, backends)
+        elif queue:
+            _WorkerPool(self, queue, secrets).run()
 
 
-def _model_of(plan: Plan, task: Task) -> PlannedModel | None:
-    """A judge that needs loading gets tasks of its own, so a task loads one model at most."""
-    if "infer" in task.stages:
-        return plan.models[task.shard.model]
-    return plan.judge if plan.is_judged(task.shard) else None
+@dataclass(frozen=True, eq=False)
+class _QueuedShard:
+    jobs: ShardJobs
+    model: str | None
+    """The model that it would leave in a worker's memory, or needs a GPU for."""
+    gpus: int
 
 
-def _gpus_for(plan: Plan, task: Task) -> int:
-    return model.spec.resources.gpus if (model := _model_of(plan, task)) else 0
-
-
-def _load(plan: Plan, task: Task) -> str | None:
-    """The model that a task would leave in its worker's memory, or needs a GPU for."""
-    model = _model_of(plan, task)
-    return model.spec.name if model and (model.loads_weights or model.spec.resources.gpus) else None
-
-
+@dataclass(eq=False)
 class _Worker:
-    def __init__(self, run: RunFolder, load: str | None, gpus: list[str], among: int) -> None:
-        self._run, self.load, self.gpus = run, load, gpus
-        self.task: Task | None = None
-        context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, str(run.location), gpus, among))
-        self.process.start()
-        theirs.close()
+    process: WarmProcess
+    model: str | None
+    current_shard: Future[None] | None = None
 
-    def give(self, task: Task) -> None:
-        self.task = task
-        log.info("%s: given to process %s%s.", task.shard.label, self.process.pid, _on(self.gpus))
-        # If it has died, `attend` finds out.
-        with contextlib.suppress(OSError):
-            self.pipe.send(task)
+    @property
+    def is_idle(self) -> bool:
+        return self.current_shard is None or self.current_shard.done()
 
-    def attend(self, access_for: AccessFor) -> bool:
-        """Take its message: a model that it needs the key of, or None when it is done. Says whether it lives."""
+
+class _WorkerPool:
+    """The workers of one batch of shards. This thread hands the shards out, and one thread follows each worker."""
+
+    def __init__(self, limits: PoolScheduler, queue: list[_QueuedShard], secrets: Secrets) -> None:
+        self._limits, self._queue, self._secrets = limits, queue, secrets
+        self._gpus = _require_gpus(queue)
+        self._workers: list[_Worker] = []
+        self._threads = ThreadPoolExecutor(limits.workers)
+        self._cancellation = Cancellation()
+
+    def run(self) -> None:
         try:
-            if (model := self.pipe.recv()) is None:
-                self.task = None
-                return True
-            try:
-                answer: Access | CompassError = access_for(model)
-            except CompassError as error:
-                answer = error
-            self.pipe.send(answer)
-        except (EOFError, OSError):
-            self.close()
-            if self.task and not self._run.problem(self.task.shard):
-                problem = f"Its process ended with status {self.process.exitcode}, perhaps for lack of memory."
-                self._run.write_problem(self.task.shard, problem)
-            return False
-        return True
+            while self._queue or self._workers:
+                self._reuse_or_retire_idle_workers()
+                self._add_workers()
+                for future in wait(self._current_shards(), return_when=FIRST_COMPLETED).done:
+                    future.result()
+        finally:
+            self._shut_down()
 
-    def close(self) -> None:
-        self.pipe.close()
-        self.process.join(_SECONDS_TO_STOP)
-        self.process.kill()
-        self.process.join()
+    def _current_shards(self) -> list[Future[None]]:
+        return [worker.current_shard for worker in self._workers if worker.current_shard]
+
+    def _shut_down(self) -> None:
+        """Give busy workers time to save their replies, then kill those that are left."""
+        self._cancellation.request()
+        try:
+            wait(self._current_shards(), SECONDS_TO_STOP)
+        finally:
+            for worker in self._workers:
+                if not worker.is_idle:
+                    worker.process.kill()
+            self._threads.shutdown()
+            for worker in self._workers:
+                worker.process.close()
+
+    def _reuse_or_retire_idle_workers(self) -> None:
+        for worker in [worker for worker in self._workers if worker.is_idle]:
+            shard = next((shard for shard in self._queue if shard.model == worker.model), None)
+            if shard:
+                self._assign(shard, worker)
+            else:
+                self._workers.remove(worker)
+                worker.process.close()
+
+    def _add_workers(self) -> None:
+        for shard in list(self._queue):
+            if len(self._workers) == self._limits.workers:
+                return
+            gpus_in_use = (gpu for worker in self._workers for gpu in worker.process.gpus)
+            gpus = free_gpus(self._gpus, gpus_in_use, shard.gpus, self._limits.workers_per_gpu)
+            if gpus is not None:
+                workers_at_once = min(self._limits.workers, len(shard.jobs[0].plan.shards))
+                worker = _Worker(WarmProcess(gpus, workers_at_once), shard.model)
+                self._workers.append(worker)
+                self._assign(shard, worker)
+
+    def _assign(self, shard: _QueuedShard, worker: _Worker) -> None:
+        self._queue.remove(shard)
+        process = worker.process
+        process.warm_up()
+        on_gpus = f" on GPU {','.join(process.gpus)}" if process.gpus else ""
+        log.info("%s: given to process %s%s.", shard.jobs[0].planned_shard.label, process.pid, on_gpus)
+        worker.current_shard = self._threads.submit(run_shard, process, shard.jobs, self._secrets, self._cancellation)
 
 
-def _on(gpus: Sequence[str]) -> str:
-    return f" on GPU {','.join(gpus)}" * bool(gpus)
+def _count_cached_jobs(jobs: ShardJobs) -> int:
+    """Count a shard's first jobs that need no worker: inference that is all cached, and a quick scorer after it."""
+    first = jobs[0]
+    # If looking fails, the shard's own job meets the same error and reports it.
+    with contextlib.suppress(CompassError):
+        if first.stage == "infer" and infer_from_cache(first.folder, first.plan, first.planned_shard):
+            return len(jobs) if scores_quickly(first.plan, first.planned_shard) else 1
+    return 0
 
 
-def _serve(pipe: Connection, location: str, gpus: list[str], among: int) -> None:
-    if gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    # Threads that outnumber the cores spend their time waiting for each other.
-    os.environ.setdefault("OMP_NUM_THREADS", str(max((os.cpu_count() or 1) // among, 1)))
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    # Ctrl-C reaches every process. Only the first acts on it, so that no worker is interrupted twice.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("airflow_compass").setLevel(logging.INFO)
+def _queue_entry(jobs: ShardJobs) -> _QueuedShard:
+    """A judge that needs loading scores in a batch of its own, so only the first job can load a model."""
+    first = jobs[0]
+    plan, shard = first.plan, first.planned_shard
+    if first.stage == "infer":
+        model = plan.models[shard.model]
+    elif plan.judge and plan.is_judged(shard):
+        model = plan.judge
+    else:
+        return _QueuedShard(jobs, model=None, gpus=0)
+    gpus = model.spec.resources.gpus
+    return _QueuedShard(jobs, model=model.spec.name if model.loads_weights or gpus else None, gpus=gpus)
 
-    def access_for(model: ModelSpec) -> Access:
-        pipe.send(model)
-        answer: Access | CompassError = pipe.recv()
-        if isinstance(answer, CompassError):
-            raise answer
-        return answer
 
-    run = RunFolder(Location.of(location))
-    with (
-        contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt),
-        BackendPool(access_for, None, among) as backends,
-    ):
-        plan = run.plan()
-        while True:
-            InProcess()(run, plan, [pipe.recv()], backends)
-            pipe.send(None)
+def _require_gpus(queue: Sequence[_QueuedShard]) -> list[str]:
+    """Return this machine's GPUs if any shard needs one. Raise if a model needs more than there are."""
+    if not any(shard.gpus for shard in queue):
+        return []
+    gpus = visible_gpus()
+    for shard in queue:
+        if shard.gpus > len(gpus):
+            raise InputError(
+                f"Model {shard.model!r} asks for {shard.gpus} GPUs, and this machine shows {len(gpus)}. "
+                "Lower its resources.gpus (--hf-num-gpus), or check CUDA_VISIBLE_DEVICES."
+            )
+    return gpus

@@ -1,94 +1,115 @@
-"""Where the shards run, and how many at once. A flag beats the config's runner."""
+"""Where the shards of `compass run` go, and how many run at once. A flag overrides the config's runner."""
 
 import logging
+import os
 from argparse import Namespace
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from airflow_compass.cli.run.flags import SLURM, warn_unused
 from airflow_compass.cli.terminal import progress_bar
 from airflow_compass.errors import InputError
-from airflow_compass.hooks import access_for
-from airflow_compass.runners.shard_work import Executor, InProcess
+from airflow_compass.runners.cluster import DEFAULT_RETRY
+from airflow_compass.runners.registry import open_cluster
+from airflow_compass.runners.scheduling import DEFAULT_CLUSTER_WORKERS, ClusterScheduler, Scheduler, SerialScheduler
 from airflow_compass.spec import Spec
-
-if TYPE_CHECKING:
-    from airflow_compass.runners.cluster import Cluster
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_RETRY = 2
 _DEFAULT_ALIYUN_CFG = "~/.aliyun.cfg"
-# For a runner in a config that does not say.
-_RUNNERS_OWN_WORKERS = {"local": 16, "slurm": 32, "dlc": 32}
+_DEFAULT_LOCAL_WORKERS = 16
+_FLAGS_OF_RUNNER = {
+    "local": ("max_workers_per_gpu",),
+    "slurm": (*SLURM, "retry"),
+    "dlc": ("aliyun_cfg", "retry"),
+}
+_RUNNER_FLAGS = (*SLURM, "aliyun_cfg", "retry", "max_workers_per_gpu")
 
 
-class Workers:
-    def __init__(self, arguments: Namespace, runner: Mapping[str, Any]) -> None:
+class WorkerOptions:
+    """The runner that the flags and the config ask for.
+
+    Args:
+        arguments: The command's flags.
+        config_runner: The keys of the config's runner, with its name as `type`. Empty if the config has none.
+    """
+
+    def __init__(self, arguments: Namespace, config_runner: Mapping[str, Any]) -> None:
         self._arguments = arguments
-        flagged = "slurm" if arguments.slurm else "dlc" if arguments.dlc else None
-        if flagged and runner:
-            log.warning("--%s takes the place of the config's runner.", flagged)
-        self._runner = {} if flagged else runner
-        self._kind = flagged or runner.get("type", "local")
+        self._config = config_runner
+        self._name = config_runner.get("type", "local")
+        if arguments.slurm or arguments.dlc:
+            self._name = "slurm" if arguments.slurm else "dlc"
+            if config_runner:
+                log.warning("--%s takes the place of the config's runner.", self._name)
+            self._config = {}
         if arguments.slurm and not arguments.partition:
             raise InputError("--slurm needs a partition. Name it with -p or --partition.")
-        self._count = self._number("max_num_workers", _RUNNERS_OWN_WORKERS[self._kind] if self._runner else 1)
-        unused = {
-            "local": (*SLURM, "aliyun_cfg", "retry"),
-            "slurm": ("aliyun_cfg", "max_workers_per_gpu"),
-            "dlc": (*SLURM, "max_workers_per_gpu"),
-        }
-        warn_unused(arguments, unused[self._kind], f"on the {self._kind} runner")
+        self._workers = self._whole_number("max_num_workers", self._default_workers())
+        used_flags = _FLAGS_OF_RUNNER.get(self._name, ("retry",))
+        unused_flags = [flag for flag in _RUNNER_FLAGS if flag not in used_flags]
+        warn_unused(arguments, unused_flags, f"on the {self._name} runner")
 
-    def cut(self, spec: Spec) -> Spec:
-        """The spec with work for each worker, unless it has its own way to shard."""
+    def shard_for_workers(self, spec: Spec) -> Spec:
+        """Return the spec with enough shards for each worker to have one, unless it has its own way to shard."""
         parts = self._arguments.max_num_workers or spec.outputs.parts
         sharding = spec.sharding
         if sharding.per_dataset == 1 and not sharding.per_model:
             # Each job of a cluster queues and loads the model anew, so it gets a share of all datasets.
-            packed = self._kind != "local" and (parts > 1 or not self._runner)
-            sharding = sharding.model_copy(update={"per_model" if packed else "per_dataset": parts})
-        return spec.model_copy(
-            update={"sharding": sharding, "outputs": spec.outputs.model_copy(update={"parts": parts})}
-        )
+            spans_datasets = self._name != "local" and (parts > 1 or not self._config)
+            sharding = sharding.model_copy(update={"per_model" if spans_datasets else "per_dataset": parts})
+        outputs = spec.outputs.model_copy(update={"parts": parts})
+        return spec.model_copy(update={"sharding": sharding, "outputs": outputs})
 
-    def executor(self) -> Executor:
-        debug = self._arguments.debug or bool(self._runner.get("debug"))
-        count = 1 if debug else self._count
-        if self._kind != "local":
-            from airflow_compass.runners.on_cluster import OnCluster
-
-            return OnCluster(self._cluster(), access_for, count)
-        here = InProcess(progress_bar, debug=debug)
-        if count == 1:
+    def scheduler(self) -> Scheduler:
+        """Return what runs the shards. With `--debug` they run one at a time, and keep no log files."""
+        debug = self._arguments.debug or bool(self._config.get("debug"))
+        workers = 1 if debug else self._workers
+        if self._name != "local":
+            return ClusterScheduler(open_cluster(self._name, self._cluster_settings()), workers)
+        in_process = SerialScheduler(progress_bar, keep_log=not debug)
+        if workers == 1:
             warn_unused(self._arguments, ["max_workers_per_gpu"], "with one worker")
-            return here
-        from airflow_compass.runners.pool import Pool
+            return in_process
+        from airflow_compass.runners.pool import PoolScheduler
 
-        return Pool(access_for, count, self._number("max_workers_per_gpu", 1), here)
+        return PoolScheduler(workers, self._whole_number("max_workers_per_gpu", 1), in_process)
+
+    def _default_workers(self) -> int:
+        """A config's runner that does not say has as many workers as it would in OpenCompass."""
+        if not self._config:
+            return 1
+        return _DEFAULT_LOCAL_WORKERS if self._name == "local" else DEFAULT_CLUSTER_WORKERS
+
+    def _cluster_settings(self) -> dict[str, Any]:
+        """Return the keyword arguments of the runner's class. A config's Slurm or DLC runner has other keys too."""
+        if self._name == "slurm":
+            settings = {name: self._setting(name) for name in SLURM}
+            settings["extra_command"] = self._config.get("extra_command") or ()
+        elif self._name == "dlc":
+            settings = self._dlc_settings()
+        else:
+            settings = {key: value for key, value in self._config.items() if key not in ("type", "max_num_workers")}
+        return settings | {"retry": self._whole_number("retry", DEFAULT_RETRY, least=0)}
+
+    def _dlc_settings(self) -> dict[str, Any]:
+        from airflow_compass.runners.dlc_settings import read_settings
+
+        aliyun_cfg = self._setting("aliyun_cfg", _DEFAULT_ALIYUN_CFG)
+        if not isinstance(aliyun_cfg, Mapping):
+            return {"aliyun_cfg": read_settings(aliyun_cfg), "source": os.fspath(aliyun_cfg)}
+        if self._config.get("preemptible"):
+            aliyun_cfg = {**aliyun_cfg, "preemptible": True}
+        return {"aliyun_cfg": aliyun_cfg, "source": "The config's aliyun_cfg"}
 
     def _setting(self, name: str, default: Any = None) -> Any:
-        return next(
-            (own for own in (getattr(self._arguments, name), self._runner.get(name)) if own is not None), default
-        )
+        for value in (getattr(self._arguments, name), self._config.get(name)):
+            if value is not None:
+                return value
+        return default
 
-    def _number(self, name: str, default: int, least: int = 1) -> int:
-        if not isinstance(number := self._setting(name, default), int) or number < least:
+    def _whole_number(self, name: str, default: int, least: int = 1) -> int:
+        number = self._setting(name, default)
+        if not isinstance(number, int) or number < least:
             raise InputError(f"The config's runner: {name} must be a whole number of at least {least}, not {number!r}.")
         return number
-
-    def _cluster(self) -> "Cluster":
-        retry = self._number("retry", _DEFAULT_RETRY, least=0)
-        if self._kind == "slurm":
-            from airflow_compass.runners.slurm import Slurm
-
-            named = {name: self._setting(name) for name in SLURM}
-            return Slurm(**named, retry=retry, extra_command=self._runner.get("extra_command") or ())
-        from airflow_compass.runners.dlc import Dlc
-
-        settings = self._setting("aliyun_cfg", _DEFAULT_ALIYUN_CFG)
-        if not isinstance(settings, Mapping):
-            return Dlc.from_file(settings, retry)
-        preemptible = {"preemptible": True} if self._runner.get("preemptible") else {}
-        return Dlc({**settings, **preemptible}, retry, source="The config's aliyun_cfg")

@@ -1,0 +1,146 @@
+"""The launch loop, which sees a job through on any runner and records why a shard died."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from airflow_compass.errors import CompassError, UnavailableError
+from airflow_compass.redaction import describe_error
+from airflow_compass.results.reader import RunReader
+from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.runner import Exit, Runner
+from airflow_compass.runners.secrets import Secrets
+
+log = logging.getLogger(__name__)
+
+
+class Cancellation:
+    """Cancels all the jobs that are run with it, and any that would follow.
+
+    It takes no lock, since a signal handler may cancel in the very thread that waits for a job.
+    """
+
+    def __init__(self) -> None:
+        self.is_requested = False
+        self._callbacks: set[Callable[[], None]] = set()
+
+    def request(self) -> None:
+        """Ask each running job to stop. This does not wait for them."""
+        self.is_requested = True
+        for cancel in self._callbacks.copy():
+            cancel()
+
+    @contextlib.contextmanager
+    def calling(self, cancel: Callable[[], None]) -> Iterator[None]:
+        """Call `cancel` if a cancellation is requested during the block, or was before it."""
+        self._callbacks.add(cancel)
+        try:
+            if self.is_requested:
+                cancel()
+            yield
+        finally:
+            self._callbacks.discard(cancel)
+
+
+def run_job(
+    runner: Runner[Any],
+    job: Job,
+    secrets: Secrets,
+    cancellation: Cancellation | None = None,
+    *,
+    resume_at: int | None = None,
+) -> None:
+    """Launch a job as often as its runner allows, and return once the store holds its result.
+
+    If a shard's job fails in the end, the cause is stored as the shard's problem, for the summary to name.
+
+    Args:
+        runner: Where the job runs.
+        job: The job.
+        secrets: The keys that it may need.
+        cancellation: Lets another thread or a signal handler stop the job.
+        resume_at: For a job that was deferred, how often it had been relaunched by then.
+
+    Raises:
+        CompassError: If the job fails, dies or is cancelled.
+    """
+    try:
+        outcome = _launch_until_settled(runner, job, secrets, cancellation or Cancellation(), resume_at)
+    except runner.deferrals:
+        raise
+    except BaseException as error:
+        _record_problem(job, error, raised_by_job=False)
+        runner.clean_up(job)
+        raise
+    runner.clean_up(job)
+    if outcome.error is not None:
+        if not outcome.raised_by_job:
+            log.warning("%s: %s", job.label, describe_error(outcome.error))
+        _record_problem(job, outcome.error, raised_by_job=outcome.raised_by_job)
+        raise outcome.error
+
+
+def _launch_until_settled(
+    runner: Runner[Any], job: Job, secrets: Secrets, cancellation: Cancellation, resume_at: int | None
+) -> Exit:
+    relaunches = resume_at or 0
+    while not cancellation.is_requested:
+        # A job that is resumed may have recorded its problem while nobody waited for it.
+        if relaunches != resume_at:
+            _clear_earlier_problem(job)
+        outcome = _launch_once(runner, job, secrets, cancellation)
+        if outcome.error is None:
+            return outcome
+        if cancellation.is_requested:
+            break
+        if relaunches >= runner.max_relaunches or not runner.should_relaunch(outcome.error):
+            return outcome
+        relaunches += 1
+        log.warning("%s: %s Trying again (%d of %d).", job.label, outcome.error, relaunches, runner.max_relaunches)
+    return Exit(UnavailableError("The job was cancelled. Finished replies are saved."))
+
+
+def _launch_once(runner: Runner[Any], job: Job, secrets: Secrets, cancellation: Cancellation) -> Exit:
+    try:
+        handle = runner.start(job, secrets)
+    except CompassError as error:
+        return Exit(error)
+    try:
+        with cancellation.calling(partial(runner.cancel, handle)):
+            return runner.wait(handle)
+    except runner.deferrals:
+        raise
+    except BaseException:
+        # Failing to cancel must not hide why the wait ended.
+        with contextlib.suppress(Exception):
+            runner.cancel(handle)
+        raise
+
+
+def _clear_earlier_problem(job: Job) -> None:
+    """Forget why an earlier launch of this stage failed. A shard has one problem, so the other stage's must stay."""
+    if job.shard is None:
+        return
+    failed_in_inference = not job.folder.is_inferred(job.planned_shard)
+    if failed_in_inference == (job.stage == "infer"):
+        job.folder.clear_problem(job.planned_shard)
+
+
+def _record_problem(job: Job, error: BaseException, *, raised_by_job: bool) -> None:
+    """Store why a shard's job failed. What the stage or its watchdog has recorded stays, and comes first."""
+    # The store may be the problem, and must not hide the first error behind a second.
+    with contextlib.suppress(Exception):
+        if job.shard is None:
+            return
+        run, shard = job.folder, job.planned_shard
+        if job.stage != "infer" and RunReader(run, job.plan).is_scored(shard):
+            # The verdicts themselves say which samples failed.
+            return
+        cause = describe_error(error).removeprefix(f"{shard.label}: ")
+        recorded = run.problem(shard)
+        if recorded is None:
+            run.write_problem(shard, cause)
+        elif not raised_by_job and cause not in recorded:
+            run.write_problem(shard, f"{recorded.removesuffix('.')}. {cause}")

@@ -1,0 +1,93 @@
+"""In which order, and how many at once, the shards of a run go to a runner when there is no Airflow to decide."""
+
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.progress import LogProgress, OpenProgress
+from airflow_compass.errors import CompassError
+from airflow_compass.results.reader import RunReader
+from airflow_compass.runners.in_process import InProcess
+from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.launch import Cancellation, run_job
+from airflow_compass.runners.runner import Runner
+from airflow_compass.runners.secrets import Secrets
+from airflow_compass.stages.infer import infer_from_cache
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CLUSTER_WORKERS = 32
+
+ShardJobs = Sequence[Job]
+"""The jobs of one shard, in order. They run back to back, so a shard is scored as soon as it is inferred."""
+
+Scheduler = Callable[[Sequence[ShardJobs], Secrets, BackendPool], None]
+"""Runs the jobs of many shards. The pool holds the backends that planning has opened in this process.
+
+A shard that fails stops no other. Its cause is in the store, and the summary names it.
+"""
+
+
+@dataclass(frozen=True)
+class SerialScheduler:
+    """Runs one shard after another in this process. The attributes are those of `perform`."""
+
+    open_progress: OpenProgress = LogProgress
+    keep_log: bool = True
+
+    def __call__(self, shards: Sequence[ShardJobs], secrets: Secrets, backends: BackendPool) -> None:
+        runner = InProcess(backends, self.open_progress, self.keep_log)
+        for jobs in shards:
+            run_shard(runner, jobs, secrets, Cancellation())
+
+
+@dataclass(frozen=True)
+class ClusterScheduler:
+    """Keeps up to `workers` shards on a cluster, each followed by a thread."""
+
+    cluster: Runner[Any]
+    workers: int
+
+    def __call__(self, shards: Sequence[ShardJobs], secrets: Secrets, backends: BackendPool) -> None:
+        cancellation = Cancellation()
+        with ThreadPoolExecutor(self.workers) as threads:
+            try:
+                futures = [threads.submit(self._run_uncached, jobs, secrets, cancellation) for jobs in shards]
+                for future in futures:
+                    future.result()
+            except BaseException:
+                threads.shutdown(wait=False, cancel_futures=True)
+                cancellation.request()
+                raise
+
+    def _run_uncached(self, jobs: ShardJobs, secrets: Secrets, cancellation: Cancellation) -> None:
+        """Leave out a job that has nothing to do, since it would still wait in the cluster's queue."""
+        first = jobs[0]
+        if first.stage == "infer":
+            if infer_from_cache(first.folder, first.plan, first.planned_shard):
+                jobs = jobs[1:]
+        elif not _has_replies(first):
+            return
+        run_shard(self.cluster, jobs, secrets, cancellation)
+
+
+def run_shard(runner: Runner[Any], jobs: ShardJobs, secrets: Secrets, cancellation: Cancellation) -> None:
+    """Run a shard's jobs in order. If inference fails, whatever replies it has stored are still scored."""
+    for job in jobs:
+        log.debug("%s starts.", job.label)
+        try:
+            run_job(runner, job, secrets, cancellation)
+        except CompassError:
+            log.debug("%s failed.", job.label, exc_info=True)
+            if cancellation.is_requested or not _has_replies(job):
+                return
+        except Exception:
+            log.exception("%s failed unexpectedly.", job.label)
+            return
+
+
+def _has_replies(job: Job) -> bool:
+    return RunReader(job.folder, job.plan).inference(job.planned_shard) is not None
