@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from airflow_compass.errors import InputError
 from airflow_compass.hooks import access_for
 from airflow_compass.opencompass.configs import load_spec_or_config
 from airflow_compass.runners.local import DEFAULT_WORK_DIR, conclude, plan_and_run_shards
@@ -64,4 +65,6 @@ def _scheduler(runner: Mapping[str, Any] | None) -> Scheduler:
     settings = dict(runner)
     name = settings.pop("type", "")
     workers = settings.pop("max_num_workers", DEFAULT_CLUSTER_WORKERS)
+    if not isinstance(workers, int) or workers < 1:
+        raise InputError(f"runner: max_num_workers must be a whole number of at least 1, not {workers!r}.")
     return ClusterScheduler(open_cluster(name, settings), workers)

@@ -21,7 +21,7 @@ PARAMS = {
 }
 
 
-def rendered(*, native, **arguments):
+def render_plan(*, native, **arguments):
     with DAG("rendering", render_template_as_native_obj=native):
         plan = PlanOperator(task_id="plan", **arguments)
     plan.render_template_fields({"params": PARAMS})
@@ -30,7 +30,7 @@ def rendered(*, native, **arguments):
 
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize(
-    ("text", "meant"),
+    ("text", "expected"),
     [
         *((text, text) for text in ("\n\n", "\n", "Answer:\n", "a\r\nb", "1.10", "1e3", "None", "'quoted'", "{a}", "")),
         ("{{ params.release }}", "1.10"),
@@ -40,21 +40,21 @@ def rendered(*, native, **arguments):
         ("Release {{ params.release }}:\n", "Release 1.10:\n"),
     ],
 )
-def test_a_text_stays_the_text_that_it_is(native, text, meant):
-    plan = rendered(native=native, spec={"datasets": [{"stop": [text]}]}, models=[{"name": "m", "model": text}])
-    assert (plan.spec["datasets"][0]["stop"], plan.models[0]["model"]) == ([meant], meant)
+def test_rendering_never_changes_a_texts_type_or_line_breaks(native, text, expected):
+    plan = render_plan(native=native, spec={"datasets": [{"stop": [text]}]}, models=[{"name": "m", "model": text}])
+    assert (plan.spec["datasets"][0]["stop"], plan.models[0]["model"]) == ([expected], expected)
 
 
 def test_native_rendering_still_gives_values():
     spec = {"datasets": "{{ params.names }}", "seed": "{{ params.limit }}"}
-    plan = rendered(native=True, spec=spec, models="{{ params.json }}", work_dir="{{ params.release }}")
+    plan = render_plan(native=True, spec=spec, models="{{ params.json }}", work_dir="{{ params.release }}")
     assert (plan.spec, plan.models, plan.work_dir) == ({"datasets": ["gsm8k"], "seed": 8}, [{"name": "m"}], "1.10")
 
 
 @pytest.mark.parametrize("native", [False, True])
 def test_an_unknown_name_is_still_an_error(native):
     with pytest.raises(Exception, match="nothing"):
-        rendered(native=native, spec={"name": "{{ params.nothing }}"})
+        render_plan(native=native, spec={"name": "{{ params.nothing }}"})
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -63,11 +63,14 @@ def test_an_evaluation_in_an_expanded_group_is_refused(nested):
         EvalTaskGroup(spec="spec.yaml", models=[{"name": "m", "model": checkpoint}])
 
     @task_group
-    def each(checkpoint):
-        task_group(evaluate)(checkpoint) if nested else evaluate(checkpoint)
+    def per_checkpoint(checkpoint):
+        if nested:
+            task_group(evaluate)(checkpoint)
+        else:
+            evaluate(checkpoint)
 
-    with DAG("sweep"), pytest.raises(ValueError, match=r"expanded task group 'each'.*models= takes a list"):
-        each.expand(checkpoint=["a", "b"])
+    with DAG("sweep"), pytest.raises(ValueError, match=r"expanded task group 'per_checkpoint'.*models= takes a list"):
+        per_checkpoint.expand(checkpoint=["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,7 @@ def test_a_task_that_may_be_deferred_has_a_retry(deferrable, default_args, infer
     assert {task.task_id.rpartition(".")[2]: task.retries for task in dag.tasks if task.retries} == retries
 
 
-def test_so_has_one_that_is_mapped_by_hand_and_deferred_by_configuration(monkeypatch):
+def test_a_task_that_is_mapped_by_hand_and_deferred_by_configuration_has_a_retry(monkeypatch):
     monkeypatch.setenv("AIRFLOW__OPERATORS__DEFAULT_DEFERRABLE", "true")
     with DAG("pods"):
         infer = InferOperator.partial(task_id="infer", runner=KubernetesRunner(image="compass")).expand(shard=[{}])
@@ -98,12 +101,13 @@ def test_a_zipped_dag_reads_its_files_and_keeps_its_runs_outside(project):
     spec = project.spec(
         work_dir="runs",
         models=[project.recorded(["4", "7"], "sums")],
-        datasets=[project.sums(2, scorer="own.py:same")],
+        datasets=[project.sums(2, scorer="scorer.py:same")],
     )
-    project.write("own.py", "def same(response, reference, row):\n    return response == str(reference)\n")
-    (dags := project.folder / "dags").mkdir()
+    project.write("scorer.py", "def same(response, reference, row):\n    return response == str(reference)\n")
+    dags = project.folder / "dags"
+    dags.mkdir()
     with zipfile.ZipFile(dags / "bundle.zip", "w") as packed:
-        for name in (spec.name, "own.py", "sums.jsonl", "recorded.replies.jsonl"):
+        for name in (spec.name, "scorer.py", "sums.jsonl", "recorded.replies.jsonl"):
             packed.write(project.folder / name, f"evals/{name}")
             (project.folder / name).unlink()
         lines = ["from airflow.sdk import DAG", "from airflow_compass import EvalTaskGroup", "with DAG('zipped'):"]

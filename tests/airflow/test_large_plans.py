@@ -1,3 +1,5 @@
+"""A large plan fits Airflow's limits on mapped tasks and XCom."""
+
 import json
 from datetime import UTC, datetime
 from types import SimpleNamespace

@@ -53,12 +53,12 @@ def test_a_dag_scores_as_the_command_line_does(api, project, fake_llm, smollm2, 
     assert Path(result["report"]).exists()
 
     # With a cache of its own, and the Connection read from the database.
-    other = project.folder / "by_hand"
-    command = [sys.executable, "-m", "airflow_compass", "run", spec, "-w", other]
+    other_work_dir = project.folder / "by_hand"
+    command = [sys.executable, "-m", "airflow_compass", "run", spec, "-w", other_work_dir]
     printed = subprocess.run(command, env=api.airflow.environment, check=True, stdout=subprocess.PIPE, text=True).stdout
     assert printed.startswith("dataset ")
-    assert rows_of(next(other.glob("2*"))) == rows_of(result["run"])
-    assert project.samples(run=other) == project.samples()
+    assert rows_of(next(other_work_dir.glob("2*"))) == rows_of(result["run"])
+    assert project.samples(run=other_work_dir) == project.samples()
     assert not files_holding(KEY, api.airflow.home) + files_holding(KEY, project.folder)
 
 
@@ -66,7 +66,8 @@ def test_clearing_a_failed_shard_repeats_only_its_failed_requests(api, project, 
     server = fake_llm("--poison", "POISON")
     datasets = [project.sums(5, "fine"), project.sums(20, marked=[3, 8, 9])]
     spec = project.spec(models=[api.connected(server, KEY, retries=0, revision=None)], datasets=datasets)
-    run, broken = api.start("evaluation", spec=str(spec)), ("infer", "api / sums / 1 of 1")
+    run = api.start("evaluation", spec=str(spec))
+    broken = ("infer", "api / sums / 1 of 1")
     assert run.wait() == "failed"
     before = run.tasks()
     assert [before[key]["state"] for key in (broken, "summarize", "gate")] == ["failed", "failed", "upstream_failed"]
@@ -125,11 +126,9 @@ def test_a_failed_gate_or_skipped_training_holds_what_follows_in_a_green_run(api
     spec = project.spec(models=[fake_llm("--offset", 1).model()], datasets=[project.sums()], gates=gates)
     run = api.start("holding", spec=str(spec), skip=skip)
     assert run.wait() == "success"
-    assert [run.states()[key] for key in ("summarize", "gate", "promote")] == [
-        "skipped" if skip else "success",
-        "skipped",
-        "skipped",
-    ]
+    states = run.states()
+    assert states["summarize"] == ("skipped" if skip else "success")
+    assert (states["gate"], states["promote"]) == ("skipped", "skipped")
 
 
 def test_a_key_written_in_a_dag_is_refused_and_never_stored(api):

@@ -41,15 +41,15 @@ def evaluate(api, project):
     return run
 
 
-def last_told(project):
-    return json.loads((project.folder / "told.jsonl").read_text().splitlines()[-1])
+def last_notification(project):
+    return json.loads((project.folder / "notifications.jsonl").read_text().splitlines()[-1])
 
 
 def deployments(api):
     return [run["dag_run_id"] for run in api.call("GET", "/dags/deploy/dagRuns")["dag_runs"]]
 
 
-def test_each_has_its_own_baseline_and_only_a_run_that_goes_on_is_deployed(api, project, evaluate):
+def test_each_team_has_its_own_baseline_and_only_a_run_that_goes_on_is_deployed(api, project, evaluate):
     shipped = evaluate("team_b", results(90, 10), BOUND).xcom("promote")
     [deployment] = wait_until(lambda: deployments(api), pause=1)
     deploy = DagRun(api, "deploy", deployment)
@@ -59,20 +59,18 @@ def test_each_has_its_own_baseline_and_only_a_run_that_goes_on_is_deployed(api, 
     assert (event["verdict"], event["outcome"], event["gated"]) == ("pass", "goes on", True)
 
     assert evaluate("team_a", results(40, 60), BOUND).states()["promote"] == "success"
-    held = evaluate("team_b", results(55, 45), LAST_PASSED)
-    assert (held.states()["gate"], held.states()["promote"]) == ("failed", "upstream_failed")
-    assert "It would hold an equal model about 32% of the time" in held.log("plan")
-    reported = held.xcom("report")
+    held_run = evaluate("team_b", results(55, 45), LAST_PASSED)
+    assert (held_run.states()["gate"], held_run.states()["promote"]) == ("failed", "upstream_failed")
+    assert "It would hold an equal model about 32% of the time" in held_run.log("plan")
+    reported = held_run.xcom("report")
     result = reported["result"]
     assert (reported["verdict"], result["outcome"], result["scores"]) == ("fail", "held", {"m": {"quiz": 55}})
     assert (result.keys(), result["rulings"][0]["rule"]) == (shipped.keys(), "significant_drop")
     assert "55.00 against 90.00" in result["reasons"][0]
-    told = last_told(project)
-    assert (told["outcome"], result["reasons"][0] in told["text"], result["url"] in told["text"]) == (
-        "held",
-        True,
-        True,
-    )
+    notification = last_notification(project)
+    assert notification["outcome"] == "held"
+    assert result["reasons"][0] in notification["text"]
+    assert result["url"] in notification["text"]
 
     skipped = evaluate("team_a", results(20, 80), LAST_PASSED)
     assert skipped.states()["promote"] == "skipped"
@@ -82,8 +80,12 @@ def test_each_has_its_own_baseline_and_only_a_run_that_goes_on_is_deployed(api, 
 
 def test_a_spec_without_gates_says_so(project, evaluate):
     result = evaluate("team_a", "+-", []).xcom("promote")
-    assert (result["gated"], result["rulings"][0]["rule"], last_told(project)["gated"]) == (False, "no_gates", False)
-    assert "no gates (goes on)" in last_told(project)["text"]
+    assert (result["gated"], result["rulings"][0]["rule"], last_notification(project)["gated"]) == (
+        False,
+        "no_gates",
+        False,
+    )
+    assert "no gates (goes on)" in last_notification(project)["text"]
 
 
 def test_a_cleared_run_neither_rewrites_nor_passes_on_its_earlier_pass(api, project, evaluate):
@@ -96,7 +98,8 @@ def test_a_cleared_run_neither_rewrites_nor_passes_on_its_earlier_pass(api, proj
     run.clear("train")
     run.wait()
     assert (run.states()["promote"], run.xcom("report")["verdict"]) == ("upstream_failed", "incomplete")
-    assert (last_told(project)["outcome"], "a task before it failed" in last_told(project)["text"]) == ("held", True)
+    assert last_notification(project)["outcome"] == "held"
+    assert "a task before it failed" in last_notification(project)["text"]
 
     broken.unlink()
     write_spec(project, "+!", BOUND)

@@ -16,6 +16,8 @@ KEY = "open-sesame-4711"
 
 
 class LocalSlurm:
+    """Calls Slurm's commands on the tests' own cluster."""
+
     def __init__(self, config):
         self.config, self.state = config, config.parent
 
@@ -59,7 +61,7 @@ def dlc(project, monkeypatch):
 
 @pytest.fixture
 def start(project):
-    """`compass run` as a process of its own, which has the key in MY_CREDENTIAL."""
+    """Start `compass run` as a process of its own, which has the key in MY_CREDENTIAL."""
     with contextlib.ExitStack() as stack:
 
         def start(*flags, **spec):

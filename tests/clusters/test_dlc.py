@@ -1,4 +1,4 @@
-"""Through Alibaba Cloud's SDK, against a server of ours."""
+"""The DLC runner, through Alibaba Cloud's SDK and against a local stand-in for its API."""
 
 import json
 import signal
@@ -10,12 +10,14 @@ from airflow_compass import CompassError
 from airflow_compass.runners.dlc import Dlc
 from airflow_compass.runners.dlc_settings import read_settings
 from tests.clusters.conftest import KEY
-from tests.support.dlc import ACCESS_KEY
+from tests.support.dlc import ACCESS_KEY, Fault
 from tests.support.project import files_holding, wait_until
 
 
 @pytest.fixture
 def on_dlc(project, dlc):
+    """Write ~/.aliyun.cfg with the given keys, and return the flags that use it."""
+
     def flags(**keys):
         project.write(".aliyun.cfg", "".join(f"{name} = {value!r}\n" for name, value in dlc.settings(**keys).items()))
         return ["--dlc"]
@@ -53,7 +55,8 @@ def test_a_run_survives_a_stopped_job_and_shows_no_key(project, dlc, on_dlc, sta
     assert server.stats["repeats"] <= 2
     assert output.count("/usr/bin:/bin/x") == 3
     first = dlc.requests[0]
-    assert [tuple(map(own["JobSpecs"][0]["ResourceConfig"].get, ("GPU", "CPU", "Memory"))) for own in dlc.requests] == [
+    resources = [request["JobSpecs"][0]["ResourceConfig"] for request in dlc.requests]
+    assert [(config["GPU"], config["CPU"], config["Memory"]) for config in resources] == [
         ("2", "16", "256Gi"),
         ("2", "16", "256Gi"),
         ("0", "12", "192Gi"),
@@ -67,24 +70,24 @@ def test_a_run_survives_a_stopped_job_and_shows_no_key(project, dlc, on_dlc, sta
     assert not list(project.work_dir.rglob("*.seal"))
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_stops_the_jobs(project, dlc, on_dlc, start, fake_llm, sent):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_stops_the_jobs(project, dlc, on_dlc, start, fake_llm, signal_number):
     flags = on_dlc(pre_cmd="exec sleep 600")
     process = start(*flags, "--max-num-workers", 2, models=[fake_llm().model()], datasets=[project.sums()])
     wait_until(lambda: len(dlc.running()) == 2)
-    process.send_signal(sent)
+    process.send_signal(signal_number)
     assert (process.wait(60), dlc.stopped, len(dlc.requests)) == (130, {0, 1}, 2)
     assert not list(project.work_dir.rglob("*.seal"))
 
 
 def test_a_job_whose_creation_was_not_confirmed_is_rejoined(dlc, infer):
-    dlc.faults += [(429, "Throttling.User", False), (503, "ServiceUnavailable", True)]
+    dlc.faults += [Fault(429, "Throttling.User", job_starts=False), Fault(503, "ServiceUnavailable", job_starts=True)]
     result = infer()
     assert (result.status, len(dlc.requests)) == (0, 1), result.err
 
 
 def test_a_job_whose_creation_was_never_confirmed_is_stopped(dlc, infer):
-    dlc.faults += [(503, "ServiceUnavailable", True)]
+    dlc.faults += [Fault(503, "ServiceUnavailable", job_starts=True)]
     assert (infer("--retry", 0, pre_cmd="exec sleep 600").status, dlc.stopped) == (1, {0})
 
 
@@ -95,14 +98,14 @@ def test_success_without_a_result_is_a_failure(dlc, infer, monkeypatch):
     assert "ended as Succeeded, but the store does not hold its result" in result.err
 
 
-def test_what_a_retry_cannot_mend_is_not_retried(dlc, infer):
+def test_a_wrong_access_key_is_not_retried(dlc, infer):
     result = infer(access_key="wrong-secret")
     assert (result.status, dlc.requests) == (1, [])
     assert "SignatureDoesNotMatch" in result.err
     assert "Trying again" not in result.err
 
 
-def test_a_workers_own_error_comes_back(project, dlc, on_dlc, fake_llm, monkeypatch):
+def test_an_error_that_the_worker_raises_reaches_the_summary(project, dlc, on_dlc, fake_llm, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", fake_llm().url)
     monkeypatch.setenv("OPENAI_API_KEY", "unused")
     flags = on_dlc(extra_envs=["OPENAI_BASE_URL=" + fake_llm().url])

@@ -1,4 +1,4 @@
-"""On a real Slurm with one node."""
+"""The Slurm runner, on a real Slurm with one node."""
 
 import json
 import os
@@ -12,6 +12,8 @@ import pytest
 from airflow_compass import CompassError
 from airflow_compass.hooks import access_for
 from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.launch import Cancellation, run_job
+from airflow_compass.runners.secrets import Secrets
 from airflow_compass.runners.slurm import Slurm
 from airflow_compass.spec import load_spec
 from airflow_compass.store import WorkDir
@@ -26,12 +28,12 @@ pytestmark = pytest.mark.slow
 ON_SLURM = ("--slurm", "-p", "gpu")
 
 
-def what_slurm_sees(launcher):
-    """The command line and environment of each srun, from which Slurm takes all that it records."""
-    [run] = psutil.Process(launcher.pid).children()
-    submitters = [own for own in run.children() if own.name() == "srun"]
-    assert submitters
-    return [(own.cmdline(), own.environ()) for own in submitters]
+def srun_calls(launcher):
+    """Return the command line and environment of each srun, from which Slurm takes all that it records."""
+    [supervised] = psutil.Process(launcher.pid).children()
+    sruns = [child for child in supervised.children() if child.name() == "srun"]
+    assert sruns
+    return [(srun.cmdline(), srun.environ()) for srun in sruns]
 
 
 def test_a_run_survives_a_cancelled_job_and_leaves_neither_jobs_nor_keys(project, slurm, start, fake_llm):
@@ -40,7 +42,8 @@ def test_a_run_survives_a_cancelled_job_and_leaves_neither_jobs_nor_keys(project
     model = server.model(api_key_env="MY_CREDENTIAL", concurrency=2, resources=resources)
     process = start(*ON_SLURM, "--qos", "normal", models=[model], datasets=[project.sums(60)])
     wait_until(lambda: server.stats["completions"] > 20)
-    [job], seen = slurm.queue(), what_slurm_sees(process)
+    [job] = slurm.queue()
+    calls = srun_calls(process)
     [record] = [line for line in slurm.records().splitlines() if line.startswith(f"JobId={job} ")]
     slurm.call("scancel", job)
     output, _ = process.communicate(timeout=120)
@@ -48,25 +51,25 @@ def test_a_run_survives_a_cancelled_job_and_leaves_neither_jobs_nor_keys(project
     assert (process.returncode, output.count("Trying again")) == (0, 1), output
     assert [sample["status"] for sample in project.samples()] == ["correct"] * 60
     assert server.stats["repeats"] <= 2
-    for wanted in ("Partition=gpu", "GRES=gpu:2", "CPUs/Task=2", "MinMemoryNode=3G"):
-        assert wanted in record
-    assert "--qos=normal" in seen[0][0]
+    for setting in ("Partition=gpu", "GRES=gpu:2", "CPUs/Task=2", "MinMemoryNode=3G"):
+        assert setting in record
+    assert "--qos=normal" in calls[0][0]
     wait_until(lambda: not slurm.queue(), seconds=5)
-    assert KEY not in output + record + slurm.records() + repr(seen)
+    assert KEY not in output + record + slurm.records() + repr(calls)
     assert not files_holding(KEY, slurm.state) + files_holding(KEY, project.folder)
 
 
-@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
-def test_no_job_outlives_the_command(project, slurm, start, scripted, sent):
+@pytest.mark.parametrize("signal_number", [signal.SIGINT, signal.SIGKILL])
+def test_no_job_outlives_the_command(project, slurm, start, scripted, signal_number):
     """One job hangs on a silent server with all the GPUs, and the other waits for them."""
     server = scripted(lambda call: None if call.body["messages"] else error(400, "no messages"))
     model = server.model(resources={"gpus": 2})
     process = start(*ON_SLURM, "--max-num-workers", 2, models=[model], datasets=[project.sums(4)])
     wait_until(lambda: any(call.body["messages"] for call in server.calls) and slurm.queue("--states=PENDING"))
-    process.send_signal(sent)
+    process.send_signal(signal_number)
     process.wait(60)
-    assert process.returncode == (130 if sent == signal.SIGINT else -sent)
-    wait_until(lambda: not slurm.queue(), seconds=5 if sent == signal.SIGINT else 60)
+    assert process.returncode == (130 if signal_number == signal.SIGINT else -signal_number)
+    wait_until(lambda: not slurm.queue(), seconds=5 if signal_number == signal.SIGINT else 60)
 
 
 @pytest.mark.parametrize(
@@ -108,16 +111,22 @@ def test_a_judge_has_its_key_and_its_gpus_in_the_scoring_job(project, slurm, scr
 
 
 def test_a_signal_handler_can_cancel_the_job_of_its_own_thread(project, slurm, fake_llm):
-    """As Airflow's does, through on_kill."""
+    """Airflow's handler of SIGTERM does so, through on_kill."""
     run = WorkDir(str(project.work_dir)).new_run()
     spec = load_spec(project.spec(models=[fake_llm().model()], datasets=[project.sums()]))
-    cluster = Slurm("gpu", extra_command=["--begin now+1hour"])
-    earlier = signal.signal(signal.SIGUSR1, lambda *_: cluster.cancel_all())
+    runner, cancellation = Slurm("gpu", extra_command=["--begin now+1hour"]), Cancellation()
+    job = Job(stage="plan", run=str(run.location), spec=spec)
+    earlier_handler = signal.signal(signal.SIGUSR1, lambda *_: cancellation.request())
+
+    def signal_once_queued():
+        wait_until(slurm.queue)
+        os.kill(os.getpid(), signal.SIGUSR1)
+
     with ThreadPoolExecutor() as pool:
-        pool.submit(lambda: wait_until(slurm.queue) and os.kill(os.getpid(), signal.SIGUSR1))
+        pool.submit(signal_once_queued)
         with pytest.raises(CompassError, match="was cancelled"):
-            cluster.run(Job(stage="plan", run=str(run.location), spec=spec), access_for)
-    signal.signal(signal.SIGUSR1, earlier)
+            run_job(runner, job, Secrets(access_for), cancellation)
+    signal.signal(signal.SIGUSR1, earlier_handler)
     assert not slurm.queue()
 
 
@@ -153,6 +162,5 @@ def test_airflow_plans_and_infers_on_slurm_and_scores_on_dlc(project, slurm, dlc
     jobs = [line.split()[1].split("-")[1] for line in slurm.records().splitlines() if "Comment=from-airflow" in line]
     assert (jobs, [request["Priority"] for request in dlc.requests]) == (["plan", "infer"], [5])
     for secret in (KEY, ACCESS_KEY):
-        assert not [
-            file for folder in (slurm.state, project.folder, airflow.home) for file in files_holding(secret, folder)
-        ]
+        for folder in (slurm.state, project.folder, airflow.home):
+            assert not files_holding(secret, folder)

@@ -8,7 +8,7 @@ import pytest
 from airflow_compass.filesystems import use_store_options
 from scripts.local_airflow import ROOT, LocalAirflow
 from tests.support.airflow import AirflowApi
-from tests.support.cluster import CHART, Cluster, rig, s3_options, s3_server
+from tests.support.cluster import CHART, KubernetesCluster, rig, s3_options, s3_server
 
 
 @pytest.fixture(scope="module")
@@ -21,13 +21,13 @@ def s3(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """With the chart installed. Pods see this environment and the package, and none of the tests' files."""
+    """A cluster with the chart installed. Pods see this environment and the package, and none of the tests' files."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
     Path(HF_HUB_CACHE).mkdir(parents=True, exist_ok=True)
     image = ["--path", f"{Path(sys.executable).parent}:/usr/bin:/bin", "--expose", ROOT / "airflow_compass"]
     with rig("local-k8s", tmp_path_factory.mktemp("k8s"), *image, "--expose", HF_HUB_CACHE) as kubeconfig:
-        cluster = Cluster(kubeconfig)
+        cluster = KubernetesCluster(kubeconfig)
         cluster.call("helm", "install", "compass", CHART, "--create-namespace", "--set", "image=compass")
         yield cluster
 

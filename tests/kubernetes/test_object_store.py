@@ -8,7 +8,6 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pandas
 import pytest
@@ -17,8 +16,11 @@ import s3fs
 from airflow_compass import CompassError
 from airflow_compass.hooks import access_for
 from airflow_compass.hooks.stores import store_options
-from airflow_compass.runners.cluster import Cluster, Ending
+from airflow_compass.runners.cluster import Cluster
+from airflow_compass.runners.command import CommandSubmission
 from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.launch import run_job
+from airflow_compass.runners.secrets import Secrets
 from airflow_compass.store import Location, WorkDir
 from tests.support import tiny
 from tests.support.cluster import s3_options
@@ -63,7 +65,8 @@ def test_runs_that_start_together_get_folders_of_their_own(bucket):
 
 def test_a_workbook_and_its_meta_file_are_read_from_urls(project, bucket):
     frame = pandas.DataFrame({"question": ["one", "two", "three"], "gold": ["007", "NA", "x"]})
-    frame.to_excel(workbook := io.BytesIO(), index=False)
+    workbook = io.BytesIO()
+    frame.to_excel(workbook, index=False)
     model = project.recorded(["007", "no"])
     for name, content in (("quiz.xlsx", workbook.getvalue()), ("quiz.parquet", frame.to_parquet())):
         (bucket / name).write(content)
@@ -88,10 +91,8 @@ def test_a_checkpoint_and_a_dataset_are_read_from_urls(project, bucket, monkeypa
             (bucket / f"latest/{file.name}").write(file.read_bytes())
         assert project.run("--dry-run", **remote).status == 0
         assert len(list(project.folder.glob("fetched/*/*.safetensors"))) == seed
-        local, fetched = (
-            project.run(models=[model | {"model": folder}], datasets=[project.sums()]),
-            project.run(**remote),
-        )
+        local = project.run(models=[model | {"model": folder}], datasets=[project.sums()])
+        fetched = project.run(**remote)
         assert project.samples(run=fetched.folder) == project.samples(run=local.folder)
     assert "Did you mean 'latest'?" in project.run(**remote | {"models": [model | {"model": f"{bucket}/lastest"}]}).err
 
@@ -99,7 +100,7 @@ def test_a_checkpoint_and_a_dataset_are_read_from_urls(project, bucket, monkeypa
 @pytest.fixture
 def no_deletes(s3):
     """A bucket of its own, on which the store's key lacks s3:DeleteObject."""
-    admin, name = s3fs.S3FileSystem(**s3_options(s3)), f"kept-{uuid.uuid4().hex[:8]}"
+    admin, name = s3fs.S3FileSystem(**s3_options(s3)), f"no-deletes-{uuid.uuid4().hex[:8]}"
     admin.mkdir(name)
     resources = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
     denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:DeleteObject", "Resource": resources}
@@ -111,29 +112,27 @@ def no_deletes(s3):
     return bucket
 
 
-def test_an_earlier_trys_receipt_does_not_count_for_a_job_that_crashed(project, no_deletes, s3):
+def test_the_receipt_of_an_earlier_try_does_not_count_for_a_job_that_crashed(project, no_deletes, s3):
     project.run(models=[project.recorded(["4"], "sums")], datasets=[project.sums(1)], work_dir=str(no_deletes))
     job = Job(stage="gate", run=str(WorkDir(str(no_deletes)).latest().location))
 
-    class Processes(Cluster):
+    class LocalProcesses(Cluster):
         crashes = False
 
-        def _submit(self, order):
-            order.receipts.start_try()
-            status = 139 if self.crashes else subprocess.call([sys.executable, *order.arguments], env=os.environ | s3)
-            return SimpleNamespace(poll=lambda: Ending(f"status {status}", not status), new_lines=list, close=list)
+        def submit(self, remote):
+            command = [sys.executable, *remote.worker_arguments("stdin")]
+            if self.crashes:
+                command = ["sh", "-c", "exit 139"]
+            return CommandSubmission(command, remote.secrets, os.environ | s3)
 
-        def _environments(self, order):
-            return {}, {}
-
-    cluster = Processes(retry=0)
-    cluster.run(job, access_for)
-    cluster.crashes = True
-    with pytest.raises(CompassError, match="status 139"):
-        cluster.run(job, access_for)
+    runner = LocalProcesses(retry=0)
+    run_job(runner, job, Secrets(access_for))
+    runner.crashes = True
+    with pytest.raises(CompassError, match="exited with 139"):
+        run_job(runner, job, Secrets(access_for))
 
 
-def test_what_a_plan_concluded_is_withdrawn_although_it_cannot_be_deleted(project, no_deletes, fake_llm):
+def test_planning_again_withdraws_the_summary_although_the_store_refuses_deletes(project, no_deletes, fake_llm):
     spec = {"models": [fake_llm().model()], "datasets": [project.sums(3)], "work_dir": str(no_deletes)}
     assert project.run(**spec).status == 0
     assert project.run("-r", "-m", "infer", **spec).status == 0

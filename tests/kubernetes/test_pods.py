@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from airflow_compass.store import Location, find_run
+from tests.runners.killing import assert_only_the_doomed_shard_failed, spec_with_a_fatal_reply
 from tests.support.cluster import CHART
 from tests.support.project import files_holding, wait_until
 from tests.support.servers import completion
@@ -23,10 +24,10 @@ GPU = "nvidia.com/gpu"
 
 @pytest.fixture(autouse=True)
 def pods(cluster):
-    """Each pod that the test caused. None may be left at its end, and no Secret either."""
-    with cluster.recording_pods() as seen:
-        yield seen
-        assert KEY not in json.dumps(seen())
+    """A function that lists the pods that the test has caused. None may be left at its end, and no Secret either."""
+    with cluster.record_pods() as list_pods:
+        yield list_pods
+        assert KEY not in json.dumps(list_pods())
     wait_until(lambda: not cluster.items("pods,secrets", "-l", "app.kubernetes.io/managed-by=airflow-compass"), pause=1)
 
 
@@ -44,17 +45,20 @@ def start(api, project, work_dir):
 
 
 def running_pod(cluster, other_than=None):
+    """Wait for a pod that is running and not being deleted, and return its name."""
+
     def find():
-        found = [pod["metadata"] for pod in cluster.items("pods", "--field-selector=status.phase=Running")]
-        return next(
-            (own["name"] for own in found if own["name"] != other_than and "deletionTimestamp" not in own), None
-        )
+        for pod in cluster.items("pods", "--field-selector=status.phase=Running"):
+            metadata = pod["metadata"]
+            if metadata["name"] != other_than and "deletionTimestamp" not in metadata:
+                return metadata["name"]
+        return None
 
     return wait_until(find, pause=0.5)
 
 
 def process_of(pod, cluster):
-    """The worker inside a pod of this cluster."""
+    """Return the worker's process inside a pod of this cluster."""
     node = next(
         process
         for process in psutil.process_iter(["cwd", "cmdline"])
@@ -67,8 +71,12 @@ def process_of(pod, cluster):
     )
 
 
+def stage_of(pod):
+    return pod["metadata"]["labels"]["task_id"].rpartition(".")[2]
+
+
 def stages_of(pods):
-    return sorted(pod["metadata"]["labels"]["task_id"].rpartition(".")[2] for pod in pods)
+    return sorted(stage_of(pod) for pod in pods)
 
 
 def test_compass_on_kubernetes(api, start, pods, project, work_dir, fake_llm, smollm2, s3):
@@ -79,14 +87,16 @@ def test_compass_on_kubernetes(api, start, pods, project, work_dir, fake_llm, sm
     local |= {"generation": {"max_tokens": 12}, "resources": {"gpus": 1, "cpus": 1, "memory": "2Gi"}}
     local |= {"pod": {"env_vars": variables, "tolerations": [{"key": "spot", "operator": "Exists"}]}}
     server = fake_llm("--api-key", KEY)
-    project.write("own.py", "def holds(response, reference, row):\n    return str(reference) in response\n")
-    datasets = [project.sums(3), project.sums(2, "own", scorer="own.py:holds")]
-    here = project.run(models=[local, fake_llm().model()], datasets=datasets)
+    project.write("scorer.py", "def holds(response, reference, row):\n    return str(reference) in response\n")
+    datasets = [project.sums(3), project.sums(2, "custom", scorer="scorer.py:holds")]
+    local_run = project.run(models=[local, fake_llm().model()], datasets=datasets)
     spec = {"models": [local, api.connected(server, KEY)], "datasets": datasets, "sharding": {"per_model": 1}}
     run = start("compass_on_kubernetes", **spec)
     assert run.wait() == "success"
 
-    assert [row.score for row in find_run(work_dir).summary().rows] == [row["score"] for row in here.summary["rows"]]
+    assert [row.score for row in find_run(work_dir).summary().rows] == [
+        row["score"] for row in local_run.summary["rows"]
+    ]
     assert project.samples("--model", "smol", run=work_dir) == project.samples("--model", "smol")
     assert "ETA" in run.log(("infer", "smol / sums and 1 more / 1 of 1"))
     assert stages_of(pods()) == ["eval", "eval", "infer", "infer", "plan"]
@@ -162,7 +172,8 @@ def test_a_work_dir_that_pods_cannot_reach_is_refused_at_once(api, project, fake
 def test_a_pod_that_is_taken_away_is_relaunched_without_a_retry(start, project, fake_llm, cluster, dag_id, mishaps):
     per_second = 20
     server = fake_llm("--latency", 0.2, "--sigma", 0)
-    run, pod = start(dag_id, models=[server.model(concurrency=4)], datasets=[project.sums(250 * len(mishaps))]), None
+    run = start(dag_id, models=[server.model(concurrency=4)], datasets=[project.sums(250 * len(mishaps))])
+    pod = None
     wait_until(lambda: server.stats["completions"], seconds=300)
     for mishap in mishaps:
         pod = running_pod(cluster, other_than=pod)
@@ -177,6 +188,14 @@ def test_a_pod_that_is_taken_away_is_relaunched_without_a_retry(start, project, 
     assert (run.wait(), run.tasks()[SHARD]["try_number"]) == ("success", 1)
     assert run.xcom("gate")["scores"] == {"api": {"sums": 100}}
     assert server.stats["repeats"] <= 4 * per_second * len(mishaps)
+
+
+@pytest.mark.parametrize("dag_id", ["unforgiving", "unforgiving_deferred"])
+def test_a_killed_shard_is_recorded_as_on_every_other_runner(start, project, work_dir, dag_id):
+    # A container's first process survives its own SIGKILL, so the scorer exits with the status that one would give.
+    spec = spec_with_a_fatal_reply(project, dying="os._exit(137)")
+    assert start(dag_id, **spec).wait() == "failed"
+    assert_only_the_doomed_shard_failed(find_run(work_dir), cause="The pod was taken away (it was killed)")
 
 
 def test_a_frozen_pod_is_replaced_by_a_retry(start, project, fake_llm, cluster):
@@ -234,12 +253,12 @@ def test_two_failed_shards_are_mended_from_the_ui_and_nothing_else_reruns(api, s
 
 
 def test_an_existing_secret_takes_the_place_of_connections(api, start, project, fake_llm, cluster, s3, pods):
-    variables = s3 | {"OWN_KEY": KEY}
+    variables = s3 | {"TEAM_KEY": KEY}
     cluster.kubectl(
-        "create", "secret", "generic", "own", *(f"--from-literal={key}={value}" for key, value in variables.items())
+        "create", "secret", "generic", "keys", *(f"--from-literal={key}={value}" for key, value in variables.items())
     )
-    model = fake_llm("--api-key", KEY).model(api_key_env="OWN_KEY", options={"check_model": False})
-    assert start("own_secret", models=[model], datasets=[project.sums()]).wait() == "success"
+    model = fake_llm("--api-key", KEY).model(api_key_env="TEAM_KEY", options={"check_model": False})
+    assert start("existing_secret", models=[model], datasets=[project.sums()]).wait() == "success"
     assert not any("secret" in volume for volume in pods()[0]["spec"].get("volumes", ()))
 
 
@@ -251,16 +270,13 @@ def test_only_a_pod_that_judges_gets_the_judges_gpus_and_key(api, start, pods, p
     assert start("judged", models=models, datasets=[dataset], judge=judge).wait() == "success"
     assert [row.score for row in find_run(work_dir).summary().rows if row.primary] == [50, 50]
     assert [call.headers["authorization"] for call in server.calls] == [f"Bearer {KEY}"] * 2
-    limits = {
-        pod["metadata"]["labels"]["task_id"].rpartition(".")[2]: pod["spec"]["containers"][0]["resources"].get("limits")
-        for pod in pods()
-    }
+    limits = {stage_of(pod): pod["spec"]["containers"][0]["resources"].get("limits") for pod in pods()}
     assert limits == {"eval": None, "compare": {GPU: "1"}}
     unwired = start("infer_only", models=models, datasets=[dataset], judge=judge)
     assert (unwired.wait(), "pairwise=True" in unwired.log("plan")) == ("failed", True)
 
 
-def test_the_charts_job_removes_what_nobody_came_back_for(cluster):
+def test_the_charts_cleanup_job_deletes_only_our_ended_pods(cluster):
     label = "--labels=app.kubernetes.io/managed-by=airflow-compass"
     for name, options, command in (
         ("ended", [label], "true"),
@@ -299,10 +315,6 @@ def test_the_chart_is_valid_with_every_part_and_grants_little(cluster):
         return False
 
     assert may("airflow-triggerer", "get", "pods", "--subresource=log")
-    assert not any(
-        [
-            may("airflow-worker", "get", "secrets"),
-            may("airflow-triggerer", "create", "pods"),
-            may("compass", "list", "pods"),
-        ]
-    )
+    assert not may("airflow-worker", "get", "secrets")
+    assert not may("airflow-triggerer", "create", "pods")
+    assert not may("compass", "list", "pods")

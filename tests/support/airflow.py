@@ -9,6 +9,8 @@ from tests.support.project import wait_until
 
 
 class AirflowApi:
+    """A client of the REST API, logged in as the admin."""
+
     def __init__(self, airflow):
         self.airflow = airflow
         token = httpx.post(
@@ -23,7 +25,7 @@ class AirflowApi:
         return response.json() if response.content else None
 
     def connected(self, server, key, **keys):
-        """A model of this server, reached through a new Connection."""
+        """Create a Connection to a server, and return the spec of a model that uses it."""
         conn_id = f"gateway_{uuid.uuid4().hex[:8]}"
         self.call(
             "POST", "/connections", connection_id=conn_id, conn_type="compass_openai", host=server.url, password=key
@@ -37,36 +39,41 @@ class AirflowApi:
 
 
 class DagRun:
+    """One run of a DAG. A task's key is its id without its group, or for a mapped task that id and its label."""
+
     def __init__(self, api, dag_id, run_id):
         self._api, self._dag_id, self._run_id = api, dag_id, run_id
         self._path = f"/dags/{dag_id}/dagRuns/{run_id}"
         self.logs = api.airflow.home / f"logs/dag_id={dag_id}/run_id={run_id}"
 
     def wait(self):
-        def ended():
-            state = self._api.call("GET", self._path)["state"]
-            return state in ("success", "failed") and state
+        """Wait for the run to end, and return its state."""
 
-        return wait_until(ended, seconds=900, pause=1)
+        def final_state():
+            state = self._api.call("GET", self._path)["state"]
+            return state if state in ("success", "failed") else None
+
+        return wait_until(final_state, seconds=900, pause=1)
 
     def tasks(self):
-        """By task id without its group, and for a mapped task also by label (or index, if it never ran)."""
-        instances = self._api.call("GET", f"{self._path}/taskInstances?limit=100")["task_instances"]
-        return {
-            (name, task["rendered_map_index"]) if task["map_index"] >= 0 else name: task
-            for task in instances
-            for name in [task["task_id"].rpartition(".")[2]]
-        }
+        """Return the task instances by key. A mapped task that never ran has its index in place of a label."""
+        tasks = {}
+        for task in self._api.call("GET", f"{self._path}/taskInstances?limit=100")["task_instances"]:
+            name = task["task_id"].rpartition(".")[2]
+            key = (name, task["rendered_map_index"]) if task["map_index"] >= 0 else name
+            tasks[key] = task
+        return tasks
 
     def states(self):
         return {key: task["state"] for key, task in self.tasks().items()}
 
     def clear(self, *keys):
+        """Clear these tasks and all that follow them."""
         tasks = [self.tasks()[key] for key in keys]
-        chosen = [[task["task_id"], task["map_index"]] if task["map_index"] >= 0 else task["task_id"] for task in tasks]
+        ids = [[task["task_id"], task["map_index"]] if task["map_index"] >= 0 else task["task_id"] for task in tasks]
         settings = {"include_downstream": True, "only_failed": False, "dry_run": False}
         self._api.call(
-            "POST", f"/dags/{self._dag_id}/clearTaskInstances", dag_run_id=self._run_id, task_ids=chosen, **settings
+            "POST", f"/dags/{self._dag_id}/clearTaskInstances", dag_run_id=self._run_id, task_ids=ids, **settings
         )
 
     def xcom(self, key):

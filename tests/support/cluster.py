@@ -18,6 +18,7 @@ NAMESPACE = "evals"
 
 @contextlib.contextmanager
 def rig(name, folder, *options):
+    """Bring up one of the services in tests/tools, and yield the path of the file that says how to reach it."""
     if sys.platform != "linux" or not shutil.which("micromamba"):
         pytest.skip(f"{name} needs Linux, and micromamba on PATH")
     try:
@@ -28,7 +29,7 @@ def rig(name, folder, *options):
 
 @contextlib.contextmanager
 def s3_server(folder):
-    """Yields its AWS_* settings. It has the bucket evals."""
+    """Start a server with the bucket evals, and yield its AWS_* variables."""
     import s3fs
 
     with rig("local-s3", folder) as file:
@@ -38,11 +39,14 @@ def s3_server(folder):
 
 
 def s3_options(settings):
+    """Turn AWS_* variables into the options of s3fs."""
     names = {"key": "AWS_ACCESS_KEY_ID", "secret": "AWS_SECRET_ACCESS_KEY", "endpoint_url": "AWS_ENDPOINT_URL"}
     return {option: settings[name] for option, name in names.items()} | {"client_kwargs": {"region_name": "us-east-1"}}
 
 
-class Cluster:
+class KubernetesCluster:
+    """Calls kubectl and helm in the tests' namespace, as the cluster's admin."""
+
     def __init__(self, kubeconfig):
         self.kubeconfig, self.state = kubeconfig, kubeconfig.parent
 
@@ -57,7 +61,7 @@ class Cluster:
         return json.loads(self.kubectl("get", kind, "--output=json", *arguments))["items"]
 
     def kubeconfig_of(self, account):
-        """One that has no more rights than this service account."""
+        """Create a service account, and return a kubeconfig that has only its rights."""
         self.kubectl("create", "serviceaccount", account)
         config = json.loads(self.kubeconfig.read_text())
         config["users"][0]["user"]["token"] = self.kubectl("create", "token", account, "--duration=3h").strip()
@@ -65,17 +69,17 @@ class Cluster:
         return self.state / f"{account}.kubeconfig"
 
     @contextlib.contextmanager
-    def recording_pods(self):
-        """Yields a function that returns each pod created since, as it was last seen."""
+    def record_pods(self):
+        """Yield a function that returns each pod created since, as it was last seen."""
         log = self.state / "watched.jsonl"
         command = [self.state / "bin/kubectl", "--kubeconfig", self.kubeconfig, "get", "--raw"]
         with log.open("w") as output, subprocess.Popen([*command, "/api/v1/pods?watch=true"], stdout=output) as watch:
 
-            def seen():
+            def list_pods():
                 pods = [json.loads(line)["object"] for line in log.read_text().split("\n")[:-1]]
                 return list({pod["metadata"]["uid"]: pod for pod in pods}.values())
 
             try:
-                yield seen
+                yield list_pods
             finally:
                 watch.kill()

@@ -7,16 +7,30 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, urlsplit
 
 ACCESS_ID, ACCESS_KEY = "LTAI-test-id", "aliyun-secret-0815"
 
 
+class Fault(NamedTuple):
+    """An error with which the server answers a CreateJob call, although it may have started the job."""
+
+    status: int
+    code: str
+    job_starts: bool
+
+
 class FakeDlc:
+    """The server. A job's number is its position in `requests` and `processes`."""
+
     def __init__(self, folder):
-        self.folder, self.requests, self.processes, self.stopped = folder, [], [], set()
+        self.folder = folder
+        self.requests = []
+        self.processes = []
+        self.stopped = set()
         self.faults = []
-        """For the next CreateJob calls: a status and code to answer with, and whether the job starts nonetheless."""
+        """The faults of the next CreateJob calls."""
         self._lock = threading.Lock()
         fake = self
 
@@ -43,11 +57,12 @@ class FakeDlc:
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def settings(self, access_key=ACCESS_KEY, **keys):
+        """Write the `dlc` program's file, and return the settings that lead to this server."""
         config = self.folder / "dlc.toml"
         user = {"access_id": ACCESS_ID, "access_key": access_key, "endpoint": self.host, "protocol": "http"}
         config.write_text("[user]\n" + "".join(f'{name} = "{value}"\n' for name, value in user.items()))
-        own = {"dlc_config_path": str(config), "python_env_path": sys.prefix, "dlc_sleep_time": 0.1}
-        return {"workspace_id": 4711, "worker_image": "compass:1", **own, **keys}
+        defaults = {"dlc_config_path": str(config), "python_env_path": sys.prefix, "dlc_sleep_time": 0.1}
+        return {"workspace_id": 4711, "worker_image": "compass:1", **defaults, **keys}
 
     def running(self):
         return [number for number, process in enumerate(self.processes) if process.poll() is None]
@@ -63,17 +78,19 @@ class FakeDlc:
             return 400, {"Code": "SignatureDoesNotMatch", "Message": "The signature is wrong."}
         match call.command, url.path.removeprefix("/api/v1/").split("/"):
             case "POST", ["jobs"]:
-                status, code, starts = self.faults.pop(0) if self.faults else (200, "", True)
-                if starts:
+                fault = self.faults.pop(0) if self.faults else None
+                if fault is None or fault.job_starts:
                     self._create(json.loads(body))
-                return status, {"Code": code, "Message": "No."} if code else {"JobId": f"dlc{len(self.requests) - 1}"}
+                if fault:
+                    return fault.status, {"Code": fault.code, "Message": "No."}
+                return 200, {"JobId": f"dlc{len(self.requests) - 1}"}
             case "GET", ["jobs"]:
                 jobs = map(self._job, range(len(self.requests)))
                 return 200, {"Jobs": [job for job in jobs if query["DisplayName"] in job["DisplayName"]]}
             case "GET", ["jobs", job]:
-                return 200, self._job(int(job[3:]))
+                return 200, self._job(int(job.removeprefix("dlc")))
             case "POST", ["jobs", job, "stop"]:
-                self.stop(int(job[3:]))
+                self.stop(int(job.removeprefix("dlc")))
                 return 200, {"JobId": job}
             case "GET", ["jobs", job, "pods", _, "logs"]:
                 return 200, {"Logs": (self.folder / f"{job}.log").read_text().split("\n")[:-1]}
@@ -81,22 +98,28 @@ class FakeDlc:
 
     def _create(self, request):
         with (self.folder / f"dlc{len(self.requests)}.log").open("w") as log:
-            command, environment = ["/bin/sh", "-c", request["UserCommand"]], request["Envs"]
-            environment = {"PATH": "/usr/bin:/bin", **environment}
+            command = ["/bin/sh", "-c", request["UserCommand"]]
+            environment = {"PATH": "/usr/bin:/bin", **request["Envs"]}
             self.processes.append(
                 subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/")
             )
         self.requests.append(request)
 
     def _job(self, number):
-        code, stopped = self.processes[number].poll(), number in self.stopped
-        ended = "Stopped" if stopped else "Failed" if code else "Succeeded"
         return {
             "JobId": f"dlc{number}",
             "DisplayName": self.requests[number]["DisplayName"],
-            "Status": ended if code is not None else "Stopping" if stopped else "Running",
+            "Status": self._status(number),
             "Pods": [{"PodId": f"dlc{number}-master-0"}],
         }
+
+    def _status(self, number):
+        exit_code = self.processes[number].poll()
+        if number in self.stopped:
+            return "Stopping" if exit_code is None else "Stopped"
+        if exit_code is None:
+            return "Running"
+        return "Succeeded" if exit_code == 0 else "Failed"
 
     def __enter__(self):
         return self
@@ -110,12 +133,12 @@ class FakeDlc:
 
 
 def _is_signed(call, path, query, body):
-    """Alibaba Cloud's signature, version 3."""
+    """Check a request against version 3 of Alibaba Cloud's signature."""
     algorithm, _, rest = call.headers.get("Authorization", "").partition(" ")
-    given = dict(part.split("=") for part in rest.split(","))
-    headers = "".join(f"{name}:{call.headers[name]}\n" for name in given["SignedHeaders"].split(";"))
+    fields = dict(part.split("=") for part in rest.split(","))
+    headers = "".join(f"{name}:{call.headers[name]}\n" for name in fields["SignedHeaders"].split(";"))
     pairs = "&".join(f"{name}={quote(value, safe='~')}" for name, value in sorted(query.items()))
-    request = "\n".join([call.command, path, pairs, headers, given["SignedHeaders"], hashlib.sha256(body).hexdigest()])
+    request = "\n".join([call.command, path, pairs, headers, fields["SignedHeaders"], hashlib.sha256(body).hexdigest()])
     text = f"{algorithm}\n{hashlib.sha256(request.encode()).hexdigest()}"
     signature = hmac.new(ACCESS_KEY.encode(), text.encode(), "sha256").hexdigest()
-    return (given["Credential"], given["Signature"]) == (ACCESS_ID, signature)
+    return (fields["Credential"], fields["Signature"]) == (ACCESS_ID, signature)

@@ -22,16 +22,16 @@ def report(result, verdict):
     return {"result": result, "verdict": verdict}
 
 
-def tell(context):
+def record_notification(context):
     message = context["compass"]
-    told = {"verdict": message.verdict, "outcome": message.outcome, "gated": message.gated, "text": message.text}
-    with Path(context["params"]["spec"]).with_name("told.jsonl").open("a") as file:
-        print(json.dumps(told), file=file)
+    fields = {"verdict": message.verdict, "outcome": message.outcome, "gated": message.gated, "text": message.text}
+    with Path(context["params"]["spec"]).with_name("notifications.jsonl").open("a") as file:
+        print(json.dumps(fields), file=file)
 
 
 for team, on_gate_fail in (("team_a", "skip"), ("team_b", "fail")):
     with DAG(team, schedule=None, params={"spec": ""}):
-        evaluate = EvalTaskGroup(spec="{{ params.spec }}", on_gate_fail=on_gate_fail, notifiers=[tell])
+        evaluate = EvalTaskGroup(spec="{{ params.spec }}", on_gate_fail=on_gate_fail, notifiers=[record_notification])
         train() >> evaluate
         promote(evaluate.output)
         report(evaluate.output, evaluate.output["verdict"])

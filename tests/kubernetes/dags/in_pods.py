@@ -6,6 +6,7 @@ from airflow_compass import EvalTaskGroup, KubernetesRunner
 
 POD = {"image": "{{ params.image }}", "namespace": "evals", "startup_check_interval_seconds": 1, "poll_interval": 1}
 RETRYING = {"retries": 1, "retry_delay": timedelta(0)}
+# By DAG id: the runner's options, and the infer tasks' arguments.
 VARIANTS = {
     "infer_only": ({"stages": ["infer"]}, {}),
     "retrying": ({"stages": ["infer"]}, RETRYING),
@@ -13,7 +14,9 @@ VARIANTS = {
     "deferred_infer": ({"stages": ["infer"], "deferrable": True}, {}),
     "hurried": ({"stages": ["infer"]}, {"execution_timeout": timedelta(seconds=25)}),
     "judged": ({"stages": ["eval"]}, {}),
-    "own_secret": ({"stages": ["infer"], "secret_name": "own"}, {}),
+    "existing_secret": ({"stages": ["infer"], "secret_name": "keys"}, {}),
+    "unforgiving": ({"stages": ["eval"], "max_preemptions": 0}, {}),
+    "unforgiving_deferred": ({"stages": ["eval"], "max_preemptions": 1, "deferrable": True}, {}),
 }
 
 for name, (options, infer_args) in VARIANTS.items():
