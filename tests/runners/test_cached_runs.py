@@ -5,11 +5,11 @@ from airflow_compass.store import RunFolder
 
 def test_a_fully_cached_run_starts_no_worker_process(project, fake_llm):
     server = fake_llm()
-    spec = {"models": [server.model(revision="1")], "datasets": [project.sums(8, scorer="number")]}
+    spec = {"models": [server.model(revision="1")], "datasets": [project.sums(40, scorer="number")]}
     first = project.run("--max-num-workers", 2, **spec)
     second = project.run("--max-num-workers", 2, **spec)
     assert (first.err.count("given to process"), second.err.count("given to process")) == (2, 0)
-    assert (second.status, second.summary["rows"], server.stats["completions"]) == (0, first.summary["rows"], 8)
+    assert (second.status, second.summary["rows"], server.stats["completions"]) == (0, first.summary["rows"], 40)
     assert len(list(second.folder.glob("logs/*/*/*.out"))) == 4
 
 

@@ -1,5 +1,6 @@
 """The runner that docs/guides/add-a-runner.md adds works from Python and from a DAG."""
 
+import json
 import sys
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -14,14 +15,13 @@ KEY = "open-sesame-4711"
 ON_SSH = {"type": "ssh", "host": "gpu-1", "python": sys.executable}
 
 
-def test_it_infers_and_scores_with_a_key_that_is_never_stored(project, ssh, fake_llm):
+@pytest.mark.airflow
+def test_it_infers_and_scores_with_a_key_that_is_never_stored(project, ssh, fake_llm, monkeypatch):
     server = fake_llm("--api-key", KEY)
-    config = project.write(
-        "config.py",
-        f"models = [dict(type='OpenAISDK', abbr='api', path='fake', key={KEY!r}, openai_api_base={server.url!r})]\n"
-        f"datasets = [dict(path={str(project.folder / project.sums(3)['path'])!r})]\n",
-    )
-    summary = airflow_compass.run(config, work_dir=project.work_dir, runner=ON_SSH)
+    connection = {"conn_type": "compass_openai", "host": server.url, "password": KEY}
+    monkeypatch.setenv("AIRFLOW_CONN_GATEWAY", json.dumps(connection))
+    model = {"name": "api", "backend": "openai", "model": "fake", "conn_id": "gateway"}
+    summary = airflow_compass.run(project.spec(models=[model], datasets=[project.sums(3)]), runner=ON_SSH)
     assert (summary["complete"], summary["rows"][0]["score"], server.stats["completions"]) == (True, 100, 3)
     assert ssh() == ["gpu-1", "gpu-1"]
     assert len(list(project.work_dir.glob("*/jobs/*.log"))) == 2
