@@ -43,6 +43,10 @@ class Row:
             raise self.error(self.flaws[column])
         return self.values.get(column)
 
+    def cells(self, columns: Iterable[str]) -> Iterable[Any]:
+        """Return several cells, each as `get` does."""
+        return map(self.get if self.flaws else self.values.get, columns)
+
     def text(self, column: str) -> str:
         """Return a cell as it is filled into a prompt: text as it is, and other values as JSON."""
         value = self.values.get(column)

@@ -1,5 +1,6 @@
 """AlpacaEval 1: everyday instructions, judged against text-davinci-003's answers."""
 
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
 
@@ -14,8 +15,12 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=805,
-    rows=lambda _: SOURCE.rows("results/text_davinci_003/model_outputs.json"),
-    departure="The judge's prompt is not the authors', and it sees both orders where theirs sees a random one.",
+    rows=lambda _: add_columns(
+        SOURCE.rows("results/text_davinci_003/model_outputs.json"),
+        output=lambda row: row["output"] if row["output"].strip() else "(no reply)",
+    ),
+    departure="The judge's prompt is not the authors', and it sees both orders where theirs sees a random one. "
+    'The baseline\'s two empty answers are shown to it as "(no reply)".',
     settings={"prompt": "{instruction}", "answer": "output", "scorer": "pairwise"},
     max_tokens=2048,
 )

@@ -68,7 +68,7 @@ def split_cells(
             if count > MAX_ROWS:
                 raise too_many_rows(file)
             if any(map(str.strip, cells)):
-                yield TableLine(number, cells)
+                yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
@@ -93,9 +93,9 @@ def _detect_delimiter(head: str, expected: Collection[str]) -> str:
 
 def _is_unquoted_table(lines: list[TableLine]) -> bool:
     """Tell whether all lines are equally wide, and no cell looks like the work of a program that does quote."""
-    if len({len(line.cells) for line in lines}) != 1:
+    if len({len(cells) for _, cells in lines}) != 1:
         return False
-    return not any(_looks_quoted(cell) for line in lines for cell in line.cells)
+    return not any(_looks_quoted(cell) for _, cells in lines for cell in cells)
 
 
 def _looks_quoted(cell: str) -> bool:

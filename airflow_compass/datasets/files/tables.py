@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
 
 from airflow_compass.datasets.files.limits import MAX_COLUMNS
 from airflow_compass.datasets.rows import Row, column_key
@@ -16,9 +15,8 @@ _TOTAL_LABEL = re.compile(r"(?:(?:grand )?totals?|sum|summe|合计|总计)[:：]
 _FIGURE = re.compile(r"[-\d.,%$€ ]+")
 
 
-class TableLine(NamedTuple):
-    number: int
-    cells: list[str]
+TableLine = tuple[int, list[str]]
+"""A line's number and its cells."""
 
 
 def table_rows(
@@ -35,15 +33,15 @@ def table_rows(
     """
     if not lines:
         return []
-    scores = [header_score(line.cells, expected) for line in lines[:HEADER_SEARCH_LINES]]
+    scores = [header_score(cells, expected) for _, cells in lines[:HEADER_SEARCH_LINES]]
     header_index = scores.index(max(scores))
-    header_number = lines[header_index].number
-    header = _read_header(lines[header_index].cells, f"{file}, {unit} {header_number}")
+    header_number, header_cells = lines[header_index]
+    header = _read_header(header_cells, f"{file}, {unit} {header_number}")
     width = len(header)
     rows = []
-    for line in lines[header_index + 1 :]:
-        place = f"{unit} {line.number}"
-        cells = [cell.strip() for cell in line.cells]
+    for number, raw_cells in lines[header_index + 1 :]:
+        place = f"{unit} {number}"
+        cells = [cell.strip() for cell in raw_cells]
         if delimiter is None:
             cells += [""] * (width - len(cells))
         if [cell.lstrip("\ufeff") for cell in cells[:width]] == header:

@@ -77,7 +77,7 @@ def _choose_sheet(sheets: dict[str, Any], file: str, expected: Collection[str], 
         if sheet.sheet_state != "visible":
             continue
         if first_lines := list(itertools.islice(_read_lines(sheet), HEADER_SEARCH_LINES)):
-            scores[title] = max(header_score(line.cells, expected) for line in first_lines)
+            scores[title] = max(header_score(cells, expected) for _, cells in first_lines)
     if not scores:
         return next(iter(sheets.values()))
     best_titles = [title for title, score in scores.items() if score == max(scores.values())]
@@ -109,7 +109,7 @@ def _read_lines(sheet: Any, formula_sheet: Any = None) -> Iterator[TableLine]:
             if formula_cell.data_type == "f" and cells[position].value is None and cells[position].data_type == "n":
                 texts[position] = FlawedText("", f"cell {formula_cell.coordinate} {_UNCOMPUTED}")
         if any(text.strip() or isinstance(text, FlawedText) for text in texts):
-            yield TableLine(number, texts)
+            yield number, texts
 
 
 def _fill_merged_cells(lines: list[TableLine], cell_ranges: list[str]) -> None:
@@ -117,12 +117,13 @@ def _fill_merged_cells(lines: list[TableLine], cell_ranges: list[str]) -> None:
     from openpyxl.utils import range_boundaries
 
     cells_by_row = dict(lines)
+    last_line = max(cells_by_row, default=0)
     for cell_range in cell_ranges:
         column, first_row, _, last_row = (bound or 0 for bound in range_boundaries(cell_range))
         top_cells = cells_by_row.get(first_row, [])
         if column > len(top_cells):
             continue
-        for number in range(first_row + 1, min(last_row, lines[-1].number) + 1):
+        for number in range(first_row + 1, min(last_row, last_line) + 1):
             if cells := cells_by_row.get(number):
                 cells += [""] * (column - len(cells))
                 cells[column - 1] = top_cells[column - 1]

@@ -40,7 +40,7 @@ def detect_option_columns(columns: Columns) -> list[str]:
 
 def read_options(row: Row, columns: Sequence[str]) -> list[str]:
     """Return a row's options, from a column for each or from one column that lists them."""
-    cells = _read_list(row, columns[0]) if len(columns) == 1 else map(row.get, columns)
+    cells = _read_list(row, columns[0]) if len(columns) == 1 else row.cells(columns)
     options = [as_text(cell).strip() for cell in cells]
     while options and not options[-1]:
         options.pop()

@@ -1,5 +1,7 @@
 """A dataset's prompt: the user's or a default one, filled in for each row."""
 
+import operator
+
 from airflow_compass.datasets.prompts.image_marks import image_slot
 from airflow_compass.datasets.prompts.layout import CONTEXT_COLUMNS, QUESTION_COLUMNS, Layout
 from airflow_compass.datasets.prompts.templates import OPTIONS_FIELD, Template, prompt_messages
@@ -7,6 +9,8 @@ from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import LETTERS, Message
 from airflow_compass.spec.datasets import DatasetSpec, PromptMessage
+
+_OPTION_LABELS = [f"{letter}. " for letter in LETTERS]
 
 
 class Prompt:
@@ -34,7 +38,7 @@ class Prompt:
     def fill(self, row: Row, options: list[str]) -> list[Message]:
         """Return the row's messages. A column of images leaves a slot, which `place_images` fills."""
         self._require_question(row)
-        listing = "\n".join([f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False)])
+        listing = "\n".join(map(operator.concat, _OPTION_LABELS, options))
         if self._layout.images:
             row = row.with_values(**{column: image_slot(column) for column in self._layout.images})
         messages: list[Message] = [
