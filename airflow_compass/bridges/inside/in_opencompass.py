@@ -1,4 +1,4 @@
-"""OpenCompass's datasets: their prompts, and their evaluators' verdicts on replies."""
+"""Runs in OpenCompass's interpreter: builds a dataset config's prompts, and scores replies with its evaluator."""
 
 import copy
 import difflib
@@ -13,7 +13,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import evaluate
 import numpy as np
@@ -27,8 +27,10 @@ from opencompass.summarizers.default import METRIC_BLACKLIST, METRIC_WHITELIST
 from opencompass.utils import build_dataset_from_cfg, dataset_abbr_from_cfg
 
 _METHODS = {"GenInferencer": "gen", "PPLInferencer": "ppl"}
-_API_TURNS = {"round": [{"role": "HUMAN", "api_role": "HUMAN"}, {"role": "BOT", "api_role": "BOT", "generate": True}]}
-# Nothing marks such evaluators, so they are told by their source.
+_API_META_TEMPLATE = {
+    "round": [{"role": "HUMAN", "api_role": "HUMAN"}, {"role": "BOT", "api_role": "BOT", "generate": True}]
+}
+# OpenCompass does not mark the evaluators that run code or call a service, so their source is searched.
 _RUNS_CODE = re.compile(
     r"(?<![\w.])exec\(|import subprocess|human_eval|evalplus|check_correctness|gradio_client"
     r"|class (Code|LCB)\w*Evaluator|InternSandbox"
@@ -37,145 +39,176 @@ _ASKS_A_SERVICE = re.compile(
     r"judge_cfg|llm_evaluator|build_model_from_cfg|MODELS\.build|\bOpenAI(SDK)?\b|ChatCompletionSampler"
     r"|requests\.post|googleapiclient"
 )
-# The default of its command line.
+# The default of OpenCompass's command line.
 _MAX_TOKENS = 256
 _TRIAL_SAMPLES = 6
-# In points. Some evaluators round to two decimals.
-_TOLERANCE = 0.011
+# Some evaluators round to two decimals.
+_TOLERANCE_POINTS = 0.011
 
-# Its evaluators load their metric anew at each call, and here each sample is a call.
+# OpenCompass's evaluators load their metric anew at each call, and here each sample is a call.
 evaluate.load = functools.cache(evaluate.load)
 
 
 def ask(target: str, subsets: list[str] | None, limit: int | None, shots: int | None) -> dict[str, Any]:
+    """Return the samples and settings of the datasets in a config."""
     if shots is not None:
         sys.exit("OpenCompass's config decides the examples. Remove shots.")
-    configs = _configs(target)
-    parts = [_part(name, config, limit) for name, config in configs.items() if name in (subsets or configs)]
+    configs = _load_configs(target)
+    parts = [
+        _describe_dataset(name, config, limit) for name, config in configs.items() if not subsets or name in subsets
+    ]
     return {"parts": parts, "subsets": list(configs), "average": "subsets", "max_tokens": _MAX_TOKENS}
 
 
 def score(target: str, metrics: list[str], batches: list[dict[str, Any]]) -> dict[str, Any]:
-    configs, results = _configs(target), []
+    """Return the extracted answer and the metrics of each reply in each batch."""
+    configs = _load_configs(target)
+    results = []
     for batch in batches:
-        name, replies = batch["subset"] or next(iter(configs)), batch["replies"]
-        scoring = _Scoring(name, configs[name], _build(configs[name]))
-        positions = [reply["index"] for reply in replies]
-        if [scoring.key(position) for position in positions] != [reply["row"]["key"] for reply in replies]:
-            sys.exit(f"the data or the config of {name} has changed since plan. Plan again.")
-        verdicts, averaged = scoring.verdicts(positions, replies)
-        if uneven := [metric for metric in metrics if metric not in averaged]:
-            sys.exit(f"the {uneven[0]} of {name} is not the mean of its samples' scores, which the bridge needs.")
-        results.append(
-            [
-                {"extracted": str(extracted), "values": {metric: values[metric] / 100 for metric in metrics}}
-                for extracted, values in verdicts
-            ]
-        )
+        name = batch["subset"] or next(iter(configs))
+        results.append(_score_batch(name, configs[name], batch["replies"], metrics))
     return {"batches": results}
 
 
-def _configs(target: str) -> dict[str, Any]:
-    file = Path(target) if target.endswith(".py") else _bundled(target)
+def _score_batch(name: str, config: Any, replies: list[dict[str, Any]], metrics: list[str]) -> list[dict[str, Any]]:
+    evaluator = _SampleEvaluator(name, config, _build_dataset(config))
+    positions = [reply["index"] for reply in replies]
+    if [evaluator.row_key(position) for position in positions] != [reply["row"]["key"] for reply in replies]:
+        sys.exit(f"the data or the config of {name} has changed since plan. Plan again.")
+    evaluation = evaluator.evaluate(positions, replies)
+    for metric in metrics:
+        if metric not in evaluation.mean_metrics:
+            sys.exit(f"the {metric} of {name} is not the mean of its samples' scores, which the bridge needs.")
+    return [
+        {"extracted": str(prediction), "values": {metric: points[metric] / 100 for metric in metrics}}
+        for prediction, points in zip(evaluation.predictions, evaluation.points, strict=True)
+    ]
+
+
+def _load_configs(target: str) -> dict[str, Any]:
+    """Return the dataset configs of a file or of a bundled config, by their abbr."""
+    file = Path(target) if target.endswith(".py") else _find_bundled_config(target)
     variables = Config.fromfile(str(file))
-    lists = [variables["datasets"]] if "datasets" in variables else []
-    lists = lists or [value for name, value in variables.items() if name.endswith("_datasets")]
-    configs = {dataset_abbr_from_cfg(config): config for own in lists for config in own}
+    if "datasets" in variables:
+        config_lists = [variables["datasets"]]
+    else:
+        config_lists = [value for name, value in variables.items() if name.endswith("_datasets")]
+    configs = {dataset_abbr_from_cfg(config): config for config_list in config_lists for config in config_list}
     if not configs:
         sys.exit(f"{file} has no datasets.")
-    if untyped := [name for name, config in configs.items() if "type" not in config]:
-        sys.exit(f"{untyped[0]} is a custom dataset, which needs no bridge. Run its config itself.")
+    for name, config in configs.items():
+        if "type" not in config:
+            sys.exit(f"{name} is a custom dataset, which needs no bridge. Run its config itself.")
     return configs
 
 
-def _bundled(name: str) -> Path:
+def _find_bundled_config(name: str) -> Path:
     root = Path(opencompass.__file__).parent / "configs"
-    files = [file for kind in ("datasets", "dataset_collections") for file in sorted((root / kind).rglob("*.py"))]
+    files = [*sorted((root / "datasets").rglob("*.py")), *sorted((root / "dataset_collections").rglob("*.py"))]
     for file in files:
         if file.stem.casefold() == name.casefold():
             return file
-    close = difflib.get_close_matches(name, [file.stem for file in files], n=1)
-    sys.exit(f"OpenCompass has no dataset config {name!r}." + "".join(f" Did you mean {own!r}?" for own in close))
+    nearest = difflib.get_close_matches(name, [file.stem for file in files], n=1)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    sys.exit(f"OpenCompass has no dataset config {name!r}.{hint}")
 
 
-def _build(config: Any) -> Any:
+def _build_dataset(config: Any) -> Any:
     # Some loaders shuffle without a seed, and scoring must find the rows that were asked.
     random.seed(0)
     np.random.seed(0)
-    once = copy.deepcopy(config)
+    # With n and k, OpenCompass would copy each row for its repeats.
+    without_repeats = copy.deepcopy(config)
     for key in ("n", "k"):
-        once.pop(key, None)
-    return build_dataset_from_cfg(once)
+        without_repeats.pop(key, None)
+    return build_dataset_from_cfg(without_repeats)
 
 
-def _part(name: str, config: Any, limit: int | None) -> dict[str, Any]:
+def _describe_dataset(name: str, config: Any, limit: int | None) -> dict[str, Any]:
     inferencer = config["infer_cfg"]["inferencer"]
-    kind = _name(inferencer["type"]).rpartition(".")[2]
-    if kind not in _METHODS or inferencer.get("multiround"):
-        sys.exit(f"{name} needs {kind}{' with multiround' * (kind in _METHODS)}, which the bridge does not support.")
-    _require_safe(name, config["eval_cfg"]["evaluator"])
-    dataset = _build(config)
-    samples = _samples(config, dataset, _METHODS[kind], limit)
-    scoring = _Scoring(name, config, dataset)
+    method = _method(name, inferencer)
+    _require_safe_evaluator(name, config["eval_cfg"]["evaluator"])
+    dataset = _build_dataset(config)
+    samples = _build_samples(config, dataset, method, limit)
+    evaluator = _SampleEvaluator(name, config, dataset)
     for position, sample in enumerate(samples):
-        sample["reference"] = scoring.reference(position)
-        sample["row"]["key"] = scoring.key(position)
-    trials = [_trial(sample, right=position % 2 == 0) for position, sample in enumerate(samples[:_TRIAL_SAMPLES])]
-    verdicts, averaged = scoring.verdicts(list(range(len(trials))), trials)
-    right, wrong = ([values for _, values in verdicts[start::2]] for start in (0, 1))
-    # An error or a distance would be ranked upside down.
-    averaged -= {own for own in averaged if wrong and max(one[own] for one in right) < min(one[own] for one in wrong)}
-    ranked = sorted(verdicts[0][1], key=lambda own: [*METRIC_WHITELIST, own].index(own))
-    generation = {"max_tokens": inferencer.get("max_out_len"), "stop": list(inferencer.get("stopping_criteria") or [])}
-    part = {"name": name, "method": _METHODS[kind], "generation": generation, "samples": samples}
-    # A few trials cannot show that a metric is a mean, so the others are reported only if the spec asks.
-    primary = [metric for metric in ranked[:1] if metric in averaged]
-    return part | {
-        "metrics": primary,
-        "optional": [metric for metric in ranked[1:] if metric in averaged],
-        "left_out": [metric for metric in ranked if metric not in primary],
+        sample["reference"] = evaluator.reference(position)
+        sample["row"]["key"] = evaluator.row_key(position)
+    metrics, usable = _probe_metrics(evaluator, samples[:_TRIAL_SAMPLES])
+    # A few trials cannot prove that a metric is a mean, so those after the first are reported only if the spec asks.
+    defaults = [metric for metric in metrics[:1] if metric in usable]
+    return {
+        "name": name,
+        "method": method,
+        "generation": {
+            "max_tokens": inferencer.get("max_out_len"),
+            "stop": list(inferencer.get("stopping_criteria") or []),
+        },
+        "samples": samples,
+        "metrics": defaults,
+        "optional": [metric for metric in metrics[1:] if metric in usable],
+        "left_out": [metric for metric in metrics if metric not in defaults],
         "min_tokens": inferencer.get("min_out_len"),
         "repeats": config.get("n", 1),
     }
 
 
-def _require_safe(name: str, evaluator: Any) -> None:
-    kind = _resolved(evaluator["type"], ICL_EVALUATORS)
-    files = {inspect.getfile(base) for base in kind.__mro__ if base.__module__ not in ("builtins", "abc", "typing")}
-    source = " ".join([*evaluator, *(Path(file).read_text("utf-8") for file in files)])
+def _method(name: str, inferencer: Any) -> str:
+    class_name = _type_name(inferencer["type"]).rpartition(".")[2]
+    if class_name not in _METHODS:
+        sys.exit(f"{name} needs {class_name}, which the bridge does not support.")
+    if inferencer.get("multiround"):
+        sys.exit(f"{name} needs {class_name} with multiround, which the bridge does not support.")
+    return _METHODS[class_name]
+
+
+def _require_safe_evaluator(name: str, evaluator_config: Any) -> None:
+    """Refuse an evaluator whose settings or source suggest that it runs the model's code or asks a judge."""
+    evaluator_class = _resolve_type(evaluator_config["type"], ICL_EVALUATORS)
+    bases = [base for base in evaluator_class.__mro__ if base.__module__ not in ("builtins", "abc", "typing")]
+    files = {inspect.getfile(base) for base in bases}
+    source = " ".join([*evaluator_config, *(Path(file).read_text("utf-8") for file in files)])
+    scored_by = f"{name} is scored by {evaluator_class.__name__}"
     if _RUNS_CODE.search(source):
-        sys.exit(f"{name} is scored by {kind.__name__}, which may run the model's code. The bridge has no sandbox.")
+        sys.exit(f"{scored_by}, which may run the model's code. The bridge has no sandbox.")
     if _ASKS_A_SERVICE.search(source):
-        sys.exit(f"{name} is scored by {kind.__name__}, which may ask a judge. The bridge does not support that.")
+        sys.exit(f"{scored_by}, which may ask a judge. The bridge does not support that.")
 
 
-def _samples(config: Any, dataset: Any, method: str, limit: int | None) -> list[dict[str, Any]]:
-    infer = config["infer_cfg"]
+def _build_samples(config: Any, dataset: Any, method: str, limit: int | None) -> list[dict[str, Any]]:
+    infer_config = config["infer_cfg"]
+    inferencer = infer_config["inferencer"]
     templates = {
-        key: ICL_PROMPT_TEMPLATES.build(infer[key]) if key in infer else None
+        key: ICL_PROMPT_TEMPLATES.build(infer_config[key]) if key in infer_config else None
         for key in ("ice_template", "prompt_template")
     }
-    retriever = ICL_RETRIEVERS.build({**infer["retriever"], "dataset": dataset})
-    labels = (infer["inferencer"].get("labels") or retriever.get_labels(**templates)) if method == "ppl" else None
-    blank = infer["inferencer"].get("gen_field_replace_token", "")
+    retriever = ICL_RETRIEVERS.build({**infer_config["retriever"], "dataset": dataset})
+    labels = None
+    if method == "ppl":
+        labels = inferencer.get("labels") or retriever.get_labels(**templates)
+    answer_placeholder = inferencer.get("gen_field_replace_token", "")
     samples = []
-    for position, chosen in enumerate(retriever.retrieve()[:limit]):
-        examples = retriever.generate_ice(chosen, ice_template=templates["ice_template"])
+    for position, example_indexes in enumerate(retriever.retrieve()[:limit]):
+        examples = retriever.generate_ice(example_indexes, ice_template=templates["ice_template"])
         if labels:
             prompts = [retriever.generate_label_prompt(position, examples, label, **templates) for label in labels]
-            samples.append({"base": _compared([_text(own, "ppl") for own in prompts]), "row": {"labels": labels}})
+            texts = [_as_text(prompt, "ppl") for prompt in prompts]
+            samples.append({"base": _ppl_wording(texts), "row": {"labels": labels}})
         else:
-            prompt = retriever.generate_prompt_for_generate_task(position, examples, blank, **templates)
-            wordings = {
-                "base": [{"role": "user", "content": _text(prompt, "gen")}],
-                "chat": _chat(prompt, _get_meta_template(None)),
-                "api": _chat(prompt, APITemplateParser(_API_TURNS)),
-            }
-            samples.append({kind: {"question": own} for kind, own in wordings.items()} | {"row": {}})
+            prompt = retriever.generate_prompt_for_generate_task(position, examples, answer_placeholder, **templates)
+            samples.append(
+                {
+                    "base": {"question": [{"role": "user", "content": _as_text(prompt, "gen")}]},
+                    "chat": {"question": _as_messages(prompt, _get_meta_template(None))},
+                    "api": {"question": _as_messages(prompt, APITemplateParser(_API_META_TEMPLATE))},
+                    "row": {},
+                }
+            )
     return samples
 
 
-def _is_raw(prompt: Any) -> bool:
+def _is_message_list(prompt: Any) -> bool:
+    """Tell whether a prompt is already a list of chat messages, which needs no template parser."""
     if not (isinstance(prompt, list) and all(isinstance(turn, dict) and "content" in turn for turn in prompt)):
         return False
     if not all(isinstance(turn["content"], str) for turn in prompt):
@@ -183,79 +216,126 @@ def _is_raw(prompt: Any) -> bool:
     return True
 
 
-def _text(prompt: Any, mode: str) -> str:
-    if _is_raw(prompt):
+def _as_text(prompt: Any, mode: str) -> str:
+    if _is_message_list(prompt):
         return "\n".join(turn["content"] for turn in prompt)
     return str(LMTemplateParser().parse_template(prompt, mode))
 
 
-def _chat(prompt: Any, parser: Any) -> list[dict[str, str]]:
-    if _is_raw(prompt):
+def _as_messages(prompt: Any, parser: Any) -> list[dict[str, str]]:
+    if _is_message_list(prompt):
         return [{"role": turn["role"], "content": turn["content"]} for turn in prompt]
     return list(_convert_chat_messages([parser.parse_template(prompt, "gen")])[0])
 
 
-def _compared(texts: list[str]) -> dict[str, Any]:
-    shared = os.path.commonprefix(texts)  # noqa: RUF071
-    if not shared.strip():
+def _ppl_wording(texts: list[str]) -> dict[str, Any]:
+    """Split the texts of the labels into their common start and their continuations, if they start alike."""
+    prefix = os.path.commonprefix(texts)  # noqa: RUF071
+    if not prefix.strip():
         question = [{"role": "user", "content": texts[0]}]
         return {"question": question, "contexts": texts, "continuations": [""] * len(texts)}
-    return {"question": [{"role": "user", "content": shared}], "continuations": [own[len(shared) :] for own in texts]}
+    continuations = [text.removeprefix(prefix) for text in texts]
+    return {"question": [{"role": "user", "content": prefix}], "continuations": continuations}
 
 
-def _trial(sample: dict[str, Any], *, right: bool) -> dict[str, Any]:
-    options = [
-        {"logprob": -1.0 - ((label == sample["reference"]) != right), "tokens": 1}
-        for label in sample["row"].get("labels", ())
-    ]
+def _probe_metrics(evaluator: "_SampleEvaluator", samples: list[dict[str, Any]]) -> tuple[list[str], set[str]]:
+    """Score right and wrong replies in turn. Return all metrics in OpenCompass's order, and those that are usable."""
+    replies = [_trial_reply(sample, right=position % 2 == 0) for position, sample in enumerate(samples)]
+    evaluation = evaluator.evaluate(list(range(len(replies))), replies)
+    right, wrong = evaluation.points[0::2], evaluation.points[1::2]
+    usable = set()
+    for metric in evaluation.mean_metrics:
+        # An error or a distance would be ranked upside down.
+        best_of_right = max(points[metric] for points in right)
+        lower_is_better = bool(wrong) and all(points[metric] > best_of_right for points in wrong)
+        if not lower_is_better:
+            usable.add(metric)
+    return sorted(evaluation.points[0], key=_metric_rank), usable
+
+
+def _metric_rank(metric: str) -> int:
+    """Return a metric's place in OpenCompass's summaries."""
+    return int(METRIC_WHITELIST.index(metric)) if metric in METRIC_WHITELIST else len(METRIC_WHITELIST)
+
+
+def _trial_reply(sample: dict[str, Any], *, right: bool) -> dict[str, Any]:
+    """Make up a reply that is right, or one that is wrong."""
+    options = []
+    for label in sample["row"].get("labels", ()):
+        is_reference = label == sample["reference"]
+        is_preferred = is_reference if right else not is_reference
+        options.append({"logprob": -1.0 if is_preferred else -2.0, "tokens": 1})
     text = str(sample["reference"]) if right else "There is no telling."
     return {"text": text, "options": options, "prompt": sample["base"]["question"][0]["content"], "row": sample["row"]}
 
 
-class _Scoring:
+class _Evaluation(NamedTuple):
+    predictions: list[Any]
+    """Each reply's answer, after the config's postprocessor."""
+    points: list[dict[str, float]]
+    """Each reply's metrics, from 0 to 100."""
+    mean_metrics: set[str]
+    """The metrics whose value for all the replies together is the mean of their values for each."""
+
+
+class _SampleEvaluator:
+    """Runs a dataset's evaluator on one sample at a time, since OpenCompass's evaluators report only totals."""
+
     def __init__(self, name: str, config: Any, dataset: Any) -> None:
-        self._name, self._config, self._column = name, config["eval_cfg"], config["reader_cfg"]["output_column"]
+        self._name = name
+        self._config = config["eval_cfg"]
+        self._answer_column = column = config["reader_cfg"]["output_column"]
         self._rows = dataset.test
         if "dataset_postprocessor" in self._config:
-            process, column = _postprocessor(self._config["dataset_postprocessor"]), self._column
-            self._rows = self._rows.map(lambda row: {column: process(row[column])})
-        self._definition = json.dumps(self._config.to_dict(), sort_keys=True, default=_name)
+            postprocess = _postprocessor(self._config["dataset_postprocessor"])
+            self._rows = self._rows.map(lambda row: {column: postprocess(row[column])})
+        self._config_json = json.dumps(self._config.to_dict(), sort_keys=True, default=_type_name)
 
-    def key(self, position: int) -> str:
-        """Digests a row together with how it is scored."""
-        content = json.dumps([self._definition, self._rows[position]], sort_keys=True, default=str)
+    def row_key(self, position: int) -> str:
+        """Hash a row together with how it is scored."""
+        content = json.dumps([self._config_json, self._rows[position]], sort_keys=True, default=str)
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
     def reference(self, position: int) -> Any:
-        return self._rows[position][self._column] if self._column else None
+        return self._rows[position][self._answer_column] if self._answer_column else None
 
-    def verdicts(self, positions: list[int], replies: list[Any]) -> tuple[list[tuple[Any, dict[str, float]]], set[str]]:
-        """Each sample's answer and scores, and the metrics whose value for all of them is the mean of those."""
+    def evaluate(self, positions: list[int], replies: list[Any]) -> _Evaluation:
+        """Score each reply alone, and then all together, to learn which metrics are means."""
         predictions = [_prediction(reply) for reply in replies]
         if "pred_postprocessor" in self._config:
             predictions = list(map(_postprocessor(self._config["pred_postprocessor"]), predictions))
         prompts = [reply["prompt"] for reply in replies]
-        each = [self._evaluate(*([part] for part in own)) for own in zip(positions, predictions, prompts, strict=True)]
-        averaged = {
-            metric
-            for metric, total in self._evaluate(positions, predictions, prompts).items()
-            if abs(np.mean([own.get(metric, np.nan) for own in each]) - total) <= _TOLERANCE
-        }
-        return list(zip(predictions, each, strict=True)), averaged
+        points = [
+            self._run_evaluator([position], [prediction], [prompt])
+            for position, prediction, prompt in zip(positions, predictions, prompts, strict=True)
+        ]
+        mean_metrics = set()
+        for metric, total in self._run_evaluator(positions, predictions, prompts).items():
+            mean = np.mean([sample_points.get(metric, np.nan) for sample_points in points])
+            if abs(mean - total) <= _TOLERANCE_POINTS:
+                mean_metrics.add(metric)
+        return _Evaluation(predictions, points, mean_metrics)
 
-    def _evaluate(self, positions: list[int], predictions: list[Any], prompts: list[Any]) -> dict[str, float]:
+    def _run_evaluator(self, positions: list[int], predictions: list[Any], prompts: list[Any]) -> dict[str, float]:
         rows = self._rows.select(positions)
-        references = list(rows[self._column]) if self._column else None
+        references = list(rows[self._answer_column]) if self._answer_column else None
         settings = copy.deepcopy(self._config["evaluator"])
-        evaluator = _resolved(settings.pop("type"), ICL_EVALUATORS)(**settings)
-        known = {"predictions": predictions, "references": references, "test_set": rows, "origin_prompt": prompts}
-        known["gold"] = references
-        needed = inspect.signature(evaluator.score).parameters
-        if lacking := [name for name in needed if name not in known]:
-            sys.exit(f"the evaluator of {self._name} needs {lacking[0]}, which the bridge does not have.")
+        evaluator = _resolve_type(settings.pop("type"), ICL_EVALUATORS)(**settings)
+        available = {
+            "predictions": predictions,
+            "references": references,
+            "gold": references,
+            "test_set": rows,
+            "origin_prompt": prompts,
+        }
+        parameters = inspect.signature(evaluator.score).parameters
+        for parameter in parameters:
+            if parameter not in available:
+                sys.exit(f"the evaluator of {self._name} needs {parameter}, which the bridge does not have.")
         with tempfile.TemporaryDirectory() as folder:
             evaluator._out_dir = f"{folder}/{self._name}"
-            result = evaluator.evaluate(1, 1, rows, **{name: known[name] for name in needed})
+            # The first two arguments are k and n.
+            result = evaluator.evaluate(1, 1, rows, **{parameter: available[parameter] for parameter in parameters})
         if "error" in result:
             sys.exit(f"the evaluator of {self._name} says: {result['error']}")
         return {
@@ -266,21 +346,23 @@ class _Scoring:
 
 
 def _prediction(reply: dict[str, Any]) -> Any:
+    """Return a reply's text, or under PPL the label with the lowest loss."""
     if not reply["options"]:
         return reply["text"]
-    # Its Hugging Face models divide by all of a text's tokens, although the first has no loss.
+    # OpenCompass's Hugging Face models divide by all of a text's tokens, although the first has no loss.
     losses = [-option["logprob"] * option["tokens"] / (option["tokens"] + 1) for option in reply["options"]]
     return reply["row"]["labels"][losses.index(min(losses))]
 
 
 def _postprocessor(config: Any) -> Any:
     settings = copy.deepcopy(config)
-    return functools.partial(_resolved(settings.pop("type"), TEXT_POSTPROCESSORS), **settings)
+    return functools.partial(_resolve_type(settings.pop("type"), TEXT_POSTPROCESSORS), **settings)
 
 
-def _resolved(kind: Any, registry: Any) -> Any:
-    return registry.get(kind) if isinstance(kind, str) else kind
+def _resolve_type(name_or_type: Any, registry: Any) -> Any:
+    """Return what a config's `type` stands for. It is a name in a registry, or the class or function itself."""
+    return registry.get(name_or_type) if isinstance(name_or_type, str) else name_or_type
 
 
-def _name(value: Any) -> str:
+def _type_name(value: Any) -> str:
     return str(getattr(value, "__name__", value))
