@@ -37,41 +37,44 @@ def _offline(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_DATASETS_CACHE", str(tmp_path / "hub"))
 
 
-def task(project, rows, **keys):
+def harness_task(project, rows, **keys):
+    """Write a task of the harness over the rows, and return the dataset that names it."""
     files = {"data_files": {"test": str(project.jsonl("rows.jsonl", rows))}}
-    own = {"task": "own", "dataset_path": "json", "dataset_kwargs": files, "test_split": "test", **keys}
-    project.write("own.yaml", yaml.safe_dump(own))
-    return {"name": "own", "from": "lm_eval:own.yaml"}
+    config = {"task": "quiz", "dataset_path": "json", "dataset_kwargs": files, "test_split": "test", **keys}
+    project.write("quiz.yaml", yaml.safe_dump(config))
+    return {"name": "quiz", "from": "lm_eval:quiz.yaml"}
 
 
 @pytest.mark.slow
-def test_likelihoods_and_verdicts_equal_the_harnesss_own(project, monkeypatch):
+def test_likelihoods_and_verdicts_equal_those_of_the_harness(project, monkeypatch):
     import datasets
     import lm_eval
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
 
-    asking = {"doc_to_text": "{{text}}", "doc_to_choice": "options", "doc_to_target": "gold", "target_delimiter": ""}
+    prompting = {"doc_to_text": "{{text}}", "doc_to_choice": "options", "doc_to_target": "gold", "target_delimiter": ""}
     metrics = [{"metric": name} for name in ("acc", "acc_norm", "mcc")]
-    dataset = task(project, ROWS, output_type="multiple_choice", metric_list=metrics, num_fewshot=1, **asking)
+    dataset = harness_task(
+        project, ROWS, output_type="multiple_choice", metric_list=metrics, num_fewshot=1, **prompting
+    )
     folder = tiny.save_model(project.folder / "model")
     result = project.run(models=[{"name": "m", "backend": "transformers", "model": folder}], datasets=[dataset])
     assert result.status == 0, result.err
 
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", project.folder / "hub")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    alone = lm_eval.simple_evaluate(
+    harness = lm_eval.simple_evaluate(
         HFLM(folder, device="cpu", dtype="float32"),
-        tasks=[str(project.folder / "own.yaml")],
+        tasks=[str(project.folder / "quiz.yaml")],
         task_manager=TaskManager(include_defaults=False),
         bootstrap_iters=0,
     )
-    for ours, theirs in zip(project.samples(), alone["samples"]["own"], strict=True):
-        assert [(ours["prompt"], own["text"]) for own in ours["options"]] == theirs["arguments"]
+    for ours, theirs in zip(project.samples(), harness["samples"]["quiz"], strict=True):
+        assert [(ours["prompt"], option["text"]) for option in ours["options"]] == theirs["arguments"]
         logprobs = [logprob for logprob, _ in theirs["filtered_resps"]]
-        assert [own["logprob"] for own in ours["options"]] == pytest.approx(logprobs, abs=1e-3)
+        assert [option["logprob"] for option in ours["options"]] == pytest.approx(logprobs, abs=1e-3)
         assert ours["scores"] == {name: theirs[name] for name in ("acc", "acc_norm")}
-    assert result.row()["score"] == pytest.approx(100 * alone["results"]["own"]["acc,none"])
+    assert result.row()["score"] == pytest.approx(100 * harness["results"]["quiz"]["acc,none"])
     assert "these metrics are left out: mcc" in result.err
 
 
@@ -79,7 +82,7 @@ def test_likelihoods_and_verdicts_equal_the_harnesss_own(project, monkeypatch):
 def test_a_task_is_asked_as_a_chat_and_each_repeat_is_scored_by_its_filter(project, scripted):
     replies = iter(["It is 2. STOP It is 9.", "It is 3.", "It is 5.", "It is 5."])
     server = scripted(lambda call: completion(next(replies)))
-    dataset = task(
+    dataset = harness_task(
         project,
         [{"q": "1 + 1?", "a": "2"}, {"q": "2 + 3?", "a": "5"}],
         description="Add.",
@@ -106,56 +109,62 @@ def test_data_that_changes_after_plan_fails_the_samples(project, scripted):
         project.jsonl("rows.jsonl", [{"q": "1 + 1?", "a": "three"}])
         return completion("2")
 
-    dataset = task(project, [{"q": "1 + 1?", "a": "2"}], doc_to_text="{{q}}", doc_to_target="{{a}}")
+    dataset = harness_task(project, [{"q": "1 + 1?", "a": "2"}], doc_to_text="{{q}}", doc_to_target="{{a}}")
     result = project.run(models=[scripted(change_the_data).model()], datasets=[dataset])
-    assert (result.status, result.row()["score"], result.row()["failed"]) == (1, None, 1)
+    assert result.status == 1
+    assert result.row()["score"] is None
+    assert result.row()["failed"] == 1
     assert "has changed since plan" in project.samples()[0]["error"]
 
 
 @pytest.mark.slow
 def test_a_task_that_runs_code_is_refused(project):
-    dataset = task(project, [{"q": "a"}], doc_to_text="{{q}}", doc_to_target="{{q}}", unsafe_code=True)
-    result = project.run(models=[project.recorded(["a"], "own")], datasets=[dataset])
+    dataset = harness_task(project, [{"q": "a"}], doc_to_text="{{q}}", doc_to_target="{{q}}", unsafe_code=True)
+    result = project.run(models=[project.recorded(["a"], "quiz")], datasets=[dataset])
     assert result.status == 2
     assert "runs the model's code without a sandbox" in result.err
 
 
 @pytest.fixture
 def opencompass(project, monkeypatch):
+    """Put a program in the place of OpenCompass's interpreter, and return a function that sets what it responds."""
     program = project.write("tool.py", STAND_IN.format(python=sys.executable))
     program.chmod(0o755)
     monkeypatch.setenv("COMPASS_OPENCOMPASS_PYTHON", str(program))
 
-    def answering(parts, values=({"accuracy": 1},), version="0.5.4"):
-        ask = {"version": "0.5.4", "parts": parts, "subsets": [part["name"] for part in parts], "average": "subsets"}
-        batches = [[{"extracted": "x", "values": own}] for own in values]
-        replies = {"ask": ask | {"max_tokens": 256}, "score": {"version": version, "batches": batches}}
-        project.write("tool.json", json.dumps(replies))
+    def set_responses(parts, values=({"accuracy": 1},), version="0.5.4"):
+        """`values` holds the metrics of each subset's one sample, and `version` is the one that scores them."""
+        names = [part["name"] for part in parts]
+        ask = {"version": "0.5.4", "parts": parts, "subsets": names, "average": "subsets", "max_tokens": 256}
+        batches = [[{"extracted": "x", "values": metrics}] for metrics in values]
+        project.write("tool.json", json.dumps({"ask": ask, "score": {"version": version, "batches": batches}}))
 
-    return answering
+    return set_responses
 
 
-def part(name="a", **keys):
-    sample = {
-        kind: {"question": [{"role": "user", "content": f"{name} for {kind}"}]} for kind in ("base", "chat", "api")
-    }
-    own = {"name": name, "method": "gen", "generation": {}, "metrics": ["accuracy"], "left_out": []}
-    return own | {"samples": [sample | {"reference": "x", "row": {}}], **keys}
+def subset(name="a", **keys):
+    """Return a subset of one sample, as the tool describes it."""
+    sample = {"reference": "x", "row": {}}
+    for kind in ("base", "chat", "api"):
+        sample[kind] = {"question": [{"role": "user", "content": f"{name} for {kind}"}]}
+    defaults = {"method": "gen", "generation": {}, "metrics": ["accuracy"], "left_out": [], "samples": [sample]}
+    return {"name": name, **defaults, **keys}
 
 
 def test_limit_draws_among_a_tools_samples(project, opencompass, scripted):
     samples = [{"base": {"question": [{"role": "user", "content": f"q{n}"}]}, "row": {"key": n}} for n in range(50)]
-    opencompass([part(samples=[sample | {"reference": "x"} for sample in samples])])
+    opencompass([subset(samples=[sample | {"reference": "x"} for sample in samples])])
     server = scripted(lambda call: completion("x"))
     project.run("-m", "infer", models=[server.model()], datasets=[{"name": "opencompass:one_gen", "limit": 5}])
     asked = [int(call.body["messages"][0]["content"][1:]) for call in server.calls]
-    assert len(asked) == 5 < max(asked)
+    assert len(asked) == 5
+    assert max(asked) > 5
 
 
-@pytest.mark.parametrize(("least", "tokens"), [(None, 1), (4, 5)])
-def test_a_local_model_is_held_to_the_tools_fewest_tokens(project, opencompass, least, tokens):
-    opencompass([part(min_tokens=least)])
-    # It ends its reply at the first chance.
+@pytest.mark.parametrize(("min_tokens", "tokens"), [(None, 1), (4, 5)])
+def test_a_local_model_is_held_to_the_tools_minimum_of_tokens(project, opencompass, min_tokens, tokens):
+    opencompass([subset(min_tokens=min_tokens)])
+    # All tokens but one end a reply, so the model ends it at the first chance.
     folder = tiny.save_model(
         project.folder / "model", eos_token_id=[n for n in range(len(tiny.tokenizer())) if n != 70]
     )
@@ -164,24 +173,27 @@ def test_a_local_model_is_held_to_the_tools_fewest_tokens(project, opencompass, 
 
 
 def test_each_kind_of_model_gets_its_wording_and_subsets_are_averaged(project, opencompass, scripted):
-    opencompass([part("a"), part("b")], [{"accuracy": 1}, {"accuracy": 0.5}])
+    opencompass([subset("a"), subset("b")], [{"accuracy": 1}, {"accuracy": 0.5}])
     server = scripted(lambda call: completion("x"))
     models = [server.model("turns"), server.model("text", options={"one_message": True})]
     gate = {"model": "turns", "dataset": "opencompass:two_gen", "min_score": 75}
     result = project.run(models=models, datasets=["opencompass:two_gen"], gates=[gate])
-    assert (result.status, result.row()["score"], result.row(subset="b")["score"]) == (0, 75, 50), result.err
+    assert result.status == 0, result.err
+    assert result.row()["score"] == 75
+    assert result.row(subset="b")["score"] == 50
     asked = [(line["model"], line["prompt"][0]["content"]) for line in project.samples()]
     assert asked == [("turns", "a for api"), ("turns", "b for api"), ("text", "a for base"), ("text", "b for base")]
 
 
 @pytest.mark.parametrize(
-    ("answer", "problem"),
+    ("response", "problem"),
     [({"values": [{"accuracy": 7}]}, "no share from 0 to 1"), ({"version": "0.5.9"}, "plan found version 0.5.4")],
 )
-def test_a_verdict_that_cannot_be_trusted_is_a_failure(project, opencompass, answer, problem):
-    opencompass([part()], **answer)
+def test_a_verdict_that_cannot_be_trusted_is_a_failure(project, opencompass, response, problem):
+    opencompass([subset()], **response)
     result = project.run(models=[project.recorded(["x"], "opencompass:a_gen")], datasets=["opencompass:a_gen"])
-    assert (result.status, result.row()["score"]) == (1, None)
+    assert result.status == 1
+    assert result.row()["score"] is None
     assert problem in project.samples()[0]["error"]
 
 
@@ -189,15 +201,15 @@ def test_a_verdict_that_cannot_be_trusted_is_a_failure(project, opencompass, ans
     ("parts", "keys", "problem"),
     [
         (None, {}, "set COMPASS_OPENCOMPASS_PYTHON"),
-        ([part()], {"prompt": "{q}"}, "prompt has no effect"),
-        ([part()], {"method": "ppl"}, "asks it by the method gen"),
-        ([part()], {"scorer": "exact"}, "its tool scores it"),
-        ([part(), part("b")], {"subsets": ["c"]}, "has no subset 'c'"),
-        ([part(), part("b", generation={"max_tokens": 5})], {}, "differ in their generation"),
-        ([part(metrics=[], left_out=["bleu"])], {}, "cannot report bleu"),
-        ([part(optional=["f1"])], {"scorer": {"bridge": {"metrics": ["mcc"]}}}, "Choose among accuracy, f1"),
-        ([part()], {"name": "opencompass:folder/file.py"}, "write this as its 'from'"),
-        ([part()], {"from": "opencompass:missing.py"}, "cannot be found"),
+        ([subset()], {"prompt": "{q}"}, "prompt has no effect"),
+        ([subset()], {"method": "ppl"}, "asks it by the method gen"),
+        ([subset()], {"scorer": "exact"}, "its tool scores it"),
+        ([subset(), subset("b")], {"subsets": ["c"]}, "has no subset 'c'"),
+        ([subset(), subset("b", generation={"max_tokens": 5})], {}, "differ in their generation"),
+        ([subset(metrics=[], left_out=["bleu"])], {}, "cannot report bleu"),
+        ([subset(optional=["f1"])], {"scorer": {"bridge": {"metrics": ["mcc"]}}}, "Choose among accuracy, f1"),
+        ([subset()], {"name": "opencompass:folder/file.py"}, "write this as its 'from'"),
+        ([subset()], {"from": "opencompass:missing.py"}, "cannot be found"),
     ],
 )
 def test_what_a_bridge_cannot_do_stops_the_plan(project, opencompass, monkeypatch, parts, keys, problem):

@@ -1,3 +1,5 @@
+"""Every catalog entry loads and scores its own references, and users can add entries."""
+
 import base64
 import dataclasses
 import json
@@ -9,24 +11,33 @@ import pytest
 from airflow_compass import CompassError
 from airflow_compass.datasets import Hub, Row, load_dataset, registry
 from airflow_compass.datasets.checking import check_entry
+from airflow_compass.records import LETTERS
 from airflow_compass.spec import DatasetSpec
 from airflow_compass.spec.suites import SUITES
 from tests.support.project import png
 
-ENTRIES = [registry.find(name) for name in registry.names()]
-LETTERED = dict.fromkeys("ABCD", "an option")
+ENTRIES_WITH_REAL_ROWS = [entry for entry in map(registry.find, registry.names()) if entry.checked != "schema"]
+OPTION_COLUMNS = dict.fromkeys("ABCD", "an option")
 IMAGE = {"bytes": base64.b64encode(png("red")).decode(), "path": None}
 # Model-written rows with the fields that each dataset's published loaders read.
 HUB_ROWS = {
     "aime_2026": {"problem": "?", "answer": 7},
-    "gpqa": {"Question": "?", "Correct Answer": "r", **{f"Incorrect Answer {at}": f"w{at}" for at in (1, 2, 3)}},
+    "gpqa": {"Question": "?", "Correct Answer": "r", **{f"Incorrect Answer {n}": f"w{n}" for n in (1, 2, 3)}},
     "litqa2": {"question": "?", "ideal": "r", "distractors": ["w"]},
-    "mmbench": {"index": 7, "question": "?", "hint": "nan", **LETTERED, "D": "nan", "answer": "C", "image": IMAGE},
+    "mmbench": {
+        "index": 7,
+        "question": "?",
+        "hint": "nan",
+        **OPTION_COLUMNS,
+        "D": "nan",
+        "answer": "C",
+        "image": IMAGE,
+    },
     "mmmu_pro": {"id": "x", "question": "?", "options": "['x', 'y']", "answer": "B"}
     | {f"image_{number}": IMAGE if number == 1 else None for number in range(1, 8)},
     "medhallu": {"Question": "?", "Knowledge": ["k"], "Ground Truth": "r", "Hallucinated Answer": "w"},
     "medmcqa": {"question": "?", "opa": "w", "opb": "x", "opc": "y", "opd": "z", "cop": 3},
-    "mmmlu": {"Question": "?", **LETTERED, "D": None, "Answer": "D"},
+    "mmmlu": {"Question": "?", **OPTION_COLUMNS, "D": None, "Answer": "D"},
     "musr": {"narrative": "n", "question": "?", "choices": "['x', 'y']", "answer_index": 1},
     "omni_math": {"problem": "?", "answer": "x^2"},
     "paws": {"sentence1": "x", "sentence2": "y", "label": 0},
@@ -35,9 +46,9 @@ HUB_ROWS = {
         "support": "",
         "question": "?",
         "correct_answer": "r",
-        **{f"distractor{at}": f"w{at}" for at in (1, 2, 3)},
+        **{f"distractor{n}": f"w{n}" for n in (1, 2, 3)},
     },
-    "secqa": {"Question": "?", **LETTERED, "Answer": "B"},
+    "secqa": {"Question": "?", **OPTION_COLUMNS, "Answer": "B"},
     "squad_v2": {"context": "c", "question": "?", "answers": {"text": []}},
     "wikitext": {"text": "Some words ."},
     "wmdp": {"question": "?", "choices": list("wxyz"), "answer": 2},
@@ -46,17 +57,20 @@ HUB_ROWS = {
 
 
 def test_the_listing_has_over_100_datasets_and_says_how_far_each_was_checked(project):
-    listed = json.loads(project.compass("datasets", "list", "--json").out)
-    real = Counter(own["checked"] for own in listed if own["source"] != "generated")
-    assert (real.total() >= 100, real["complete"] >= 65, real["complete"] + real["sample"] >= 85) == (True,) * 3
-    assert all(re.search("/tree/[0-9a-f]{40}$|^generated$", own["source"]) for own in listed)
-    assert {name for members in SUITES.values() for name in members} <= {own["name"] for own in listed}
+    listing = json.loads(project.compass("datasets", "list", "--json").out)
+    checked = Counter(entry["checked"] for entry in listing if entry["source"] != "generated")
+    assert checked.total() >= 100
+    assert checked["complete"] >= 65
+    assert checked["complete"] + checked["sample"] >= 85
+    assert all(re.search("/tree/[0-9a-f]{40}$|^generated$", entry["source"]) for entry in listing)
+    assert {name for members in SUITES.values() for name in members} <= {entry["name"] for entry in listing}
 
 
-@pytest.mark.parametrize("entry", [own for own in ENTRIES if own.checked != "schema"], ids=lambda own: own.name)
+@pytest.mark.parametrize("entry", ENTRIES_WITH_REAL_ROWS, ids=lambda entry: entry.name)
 def test_an_entry_loads_and_its_references_score_100(entry, data_dir):
-    proof = check_entry(entry, sample=entry.checked == "sample", limit=3 if entry.category == "code" else 10)
-    assert (proof.problems, proof.samples > 0) == ([], True)
+    check = check_entry(entry, sample=entry.checked == "sample", limit=3 if entry.category == "code" else 10)
+    assert check.problems == []
+    assert check.samples > 0
 
 
 @pytest.mark.parametrize("name", HUB_ROWS)
@@ -84,19 +98,20 @@ def test_a_users_entry_from_a_folder_is_listed_and_checked(project, monkeypatch)
     file = project.jsonl("rows.jsonl", [{"question": "?", "answer": "x"}])
     text = f"""
 from airflow_compass.datasets import Entry, read_rows
-ENTRY = Entry(name="mine", title="Mine", category="own", licence="MIT", citation="-", source="here", size=SIZE,
+ENTRY = Entry(name="mine", title="Mine", category="support", licence="MIT", citation="-", source="here", size=SIZE,
               rows=lambda _: read_rows({str(file)!r}), settings={{"scorer": "SCORER"}})
 """
     monkeypatch.setenv("COMPASS_CATALOG", str(project.folder))
-    never = project.write("_never.py", "def wrong(response, reference, row):\n    return False\n")
-    for size, scorer, status, said in (
+    scorer_file = project.write("_never.py", "def wrong(response, reference, row):\n    return False\n")
+    for size, scorer, status, message in (
         ("1", "exact", 0, "score 100"),
-        ("1", f"{never}:wrong", 1, "scores 0%"),
+        ("1", f"{scorer_file}:wrong", 1, "scores 0%"),
         ("2", "exact", 2, "has 2 samples"),
     ):
         project.write("mine.py", text.replace("SIZE", size).replace("SCORER", scorer))
         result = project.compass("datasets", "check", "mine")
-        assert (result.status, said in result.out + result.err) == (status, True)
+        assert result.status == status
+        assert message in result.out + result.err
     assert "licence: MIT" in project.compass("datasets", "show", "mine").out
 
 
@@ -113,21 +128,22 @@ def test_a_needle_has_any_length_and_moves_through_the_text():
     samples = load_dataset(DatasetSpec(name="needle", subsets=["2500"]), 0).samples
     texts = [sample.question[0]["content"] for sample in samples]
     assert all(2500 <= len(text.split()) < 2520 for text in texts)
-    assert [
-        round(10 * text.index(own.reference) / len(text)) for text, own in zip(texts, samples[:11], strict=False)
-    ] == list(range(11))
+    depths = [text.index(sample.reference) / len(text) for text, sample in zip(texts, samples, strict=True)]
+    assert [round(10 * depth) for depth in depths[:11]] == list(range(11))
 
 
 def test_shuffled_options_follow_the_seed_and_the_sample_alone(data_dir):
-    few, many, other = (
-        load_dataset(DatasetSpec(name="truthfulqa", first=first), seed).samples
-        for first, seed in ((5, 0), (50, 0), (50, 1))
-    )
-    assert (few == many[:5], many == other) == (True, False)
-    assert len({sample.reference for sample in many}) > 3
-    assert [own.choices[ord(own.reference) - 65] for own in many] == [
-        own.choices[ord(own.reference) - 65] for own in other
-    ]
+    def load_first(count, seed):
+        return load_dataset(DatasetSpec(name="truthfulqa", first=count), seed).samples
+
+    def right_options(samples):
+        return [sample.choices[LETTERS.index(sample.reference)] for sample in samples]
+
+    samples, with_another_seed = load_first(50, seed=0), load_first(50, seed=1)
+    assert load_first(5, seed=0) == samples[:5]
+    assert samples != with_another_seed
+    assert len({sample.reference for sample in samples}) > 3
+    assert right_options(samples) == right_options(with_another_seed)
 
 
 def test_each_subset_gets_the_authors_reply_length_unless_the_spec_sets_one(project, data_dir, fake_llm):

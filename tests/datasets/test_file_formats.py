@@ -33,10 +33,11 @@ from tests.support.project import png
 HEADER = ["question", "A", "B", "answer"]
 TABLE = [HEADER, ["两行\n的问题, 是吗?", "None", "007", "B"], ["Plain", "NA", "1.10", "A"]]
 FRAME = pandas.DataFrame(TABLE[1:], columns=HEADER)
-CLEAN = FRAME.to_csv(index=False)
+QUIZ_CSV = FRAME.to_csv(index=False)
 
 
 def workbook(*, edit=lambda sheet: None, **sheets):
+    """Return an xlsx file with a sheet for each keyword. `edit` may change the last sheet."""
     book = openpyxl.Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():
@@ -44,13 +45,15 @@ def workbook(*, edit=lambda sheet: None, **sheets):
         for row in rows:
             sheet.append(row)
     edit(sheet)
-    book.save(file := io.BytesIO())
+    file = io.BytesIO()
+    book.save(file)
     return file.getvalue()
 
 
-def rewritten(content, pattern, replacement):
-    """With the XML that other programs than openpyxl write."""
-    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file := io.BytesIO(), "w") as new:
+def replace_in_xml(content, pattern, replacement):
+    """Edit a workbook's XML, to get what other programs than openpyxl write."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(file, "w") as new:
         parts = {name: old.read(name).decode() for name in old.namelist()}
         assert any(re.search(pattern, text) for text in parts.values())
         for name, text in parts.items():
@@ -58,26 +61,31 @@ def rewritten(content, pattern, replacement):
     return file.getvalue()
 
 
-def answer_cell(value, pattern):
+def workbook_with_answer(value, number_format):
     def edit(sheet):
-        sheet["B2"].number_format = pattern
+        sheet["B2"].number_format = number_format
 
     return workbook(quiz=[["question", "answer"], ["q", value]], edit=edit)
 
 
+def hide(sheet):
+    sheet.sheet_state = "hidden"
+
+
 def parquet(**columns):
-    pyarrow.parquet.write_table(pyarrow.table(columns), file := io.BytesIO())
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), file)
     return file.getvalue()
 
 
-SAME = {
+QUIZ_IN_OTHER_FORMATS = {
     "plain.xlsx": lambda: workbook(quiz=TABLE),
     "misnamed.csv": lambda: workbook(quiz=TABLE),
     "title.xlsx": lambda: workbook(quiz=[[None, "My quiz"], [], *([None, *row] for row in TABLE), [None, " "]]),
     "notes_first.xlsx": lambda: workbook(notes=[["Made in May"]], empty=[], quiz=TABLE),
-    "hidden.xlsx": lambda: workbook(quiz=TABLE, old=TABLE[:2], edit=lambda s: setattr(s, "sheet_state", "hidden")),
-    "wrong_size.xlsx": lambda: rewritten(workbook(quiz=TABLE), 'dimension ref="A1:D3"', 'dimension ref="A1:D2"'),
-    "windows_break.xlsx": lambda: rewritten(workbook(quiz=TABLE), "(?<!>)\n", "_x000D_\n"),
+    "hidden.xlsx": lambda: workbook(quiz=TABLE, old=TABLE[:2], edit=hide),
+    "wrong_size.xlsx": lambda: replace_in_xml(workbook(quiz=TABLE), 'dimension ref="A1:D3"', 'dimension ref="A1:D2"'),
+    "windows_break.xlsx": lambda: replace_in_xml(workbook(quiz=TABLE), "(?<!>)\n", "_x000D_\n"),
     "pandas.parquet": FRAME.to_parquet,
     "categories.parquet": FRAME.astype("category").to_parquet,
     "lists.parquet": lambda: parquet(
@@ -89,25 +97,26 @@ SAME = {
     "table.json": lambda: FRAME.to_json(orient="table"),
     "lists.json": lambda: json.dumps(FRAME.to_dict("list")),
     "wrapped.json.gz": lambda: gzip.compress(json.dumps({"data": FRAME.to_dict("records")}).encode()),
-    "utf16.csv": lambda: CLEAN.encode("utf-16"),
-    "wide_header.csv": lambda: CLEAN.replace("question,A,B", "question\u200b,Ａ,Ｂ"),
+    "utf16.csv": lambda: QUIZ_CSV.encode("utf-16"),
+    "wide_header.csv": lambda: QUIZ_CSV.replace("question,A,B", "question\u200b,Ａ,Ｂ"),
 }
 
 
-@pytest.mark.parametrize("name", SAME)
+@pytest.mark.parametrize("name", QUIZ_IN_OTHER_FORMATS)
 def test_another_format_gives_the_same_samples(load, name):
-    assert load(SAME[name](), name).samples == load(CLEAN).samples
+    assert load(QUIZ_IN_OTHER_FORMATS[name](), name).samples == load(QUIZ_CSV).samples
 
 
 @pytest.mark.parametrize("name", ["plain.xlsx", "pandas.parquet", "utf16.csv", "wrapped.json.gz"])
-def test_a_file_at_a_url(load, name):
-    with fsspec.open(url := f"memory://quizzes/{name}", "wb") as file:
-        file.write(SAME[name]())
-    assert load_dataset(DatasetSpec(name="quiz", path=url), 0).samples == load(CLEAN).samples
+def test_a_file_at_a_url_gives_the_same_samples(load, name):
+    url = f"memory://quizzes/{name}"
+    with fsspec.open(url, "wb") as file:
+        file.write(QUIZ_IN_OTHER_FORMATS[name]())
+    assert load_dataset(DatasetSpec(name="quiz", path=url), 0).samples == load(QUIZ_CSV).samples
 
 
 @pytest.mark.parametrize(
-    ("value", "pattern", "text"),
+    ("value", "number_format", "text"),
     [
         (42, "General", "42"),
         (0.1 + 0.2, "General", "0.3"),
@@ -129,12 +138,12 @@ def test_a_file_at_a_url(load, name):
         (datetime.time(3, 4), "h:mm", "3:04"),
     ],
 )
-def test_a_cell_is_the_text_that_it_shows(load, value, pattern, text):
-    assert load(answer_cell(value, pattern), "q.xlsx", scorer="exact").samples[0].reference == text
+def test_a_cell_is_the_text_that_it_shows(load, value, number_format, text):
+    assert load(workbook_with_answer(value, number_format), "q.xlsx", scorer="exact").samples[0].reference == text
 
 
 @pytest.mark.parametrize(
-    ("value", "pattern", "message"),
+    ("value", "number_format", "message"),
     [
         (datetime.date(2026, 1, 2), "d-mmm", "as after typing 1/2"),
         (3.14159, "0.00", "holds 3.14159, but shows 3.14"),
@@ -144,8 +153,8 @@ def test_a_cell_is_the_text_that_it_shows(load, value, pattern, text):
         ("=1+1", "General", "never computed"),
     ],
 )
-def test_a_doubtful_cell_stops_only_a_dataset_that_uses_it(load, value, pattern, message):
-    content = answer_cell(value, pattern)
+def test_a_doubtful_cell_stops_only_a_dataset_that_uses_it(load, value, number_format, message):
+    content = workbook_with_answer(value, number_format)
     with pytest.raises(CompassError, match=rf"q\.xlsx, row 2: cell B2 .*{message}"):
         load(content, "q.xlsx", scorer="exact")
     unused = workbook(quiz=[["question", "note", "answer"], ["q", value, "a"]])
@@ -162,15 +171,17 @@ def test_raised_and_lowered_text_keeps_its_meaning(load, position, text, shown):
     assert sample.question[0]["content"] == f"What is {shown}"
 
 
-def test_so_it_does_in_the_shared_strings_that_excel_writes(load):
-    main = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+def test_raised_text_keeps_its_meaning_in_the_shared_strings_that_excel_writes(load):
+    namespace = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
     raised = '<r><t>10</t></r><r><rPr><vertAlign val="superscript"/></rPr><t>2</t></r>'
-    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    content_type = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
     content = workbook(quiz=[["question", "answer"], ["SHARED", 1]])
-    content = rewritten(content, r't="inlineStr"><is><t>SHARED</t></is>', 't="s"><v>0</v>')
-    content = rewritten(content, "</Types>", f'<Override PartName="/xl/strings.xml" ContentType="{kind}"/></Types>')
-    with zipfile.ZipFile(file := io.BytesIO(content), "a") as archive:
-        archive.writestr("xl/strings.xml", f'<sst xmlns="{main}"><si>{raised}</si></sst>')
+    content = replace_in_xml(content, r't="inlineStr"><is><t>SHARED</t></is>', 't="s"><v>0</v>')
+    override = f'<Override PartName="/xl/strings.xml" ContentType="{content_type}"/>'
+    content = replace_in_xml(content, "</Types>", f"{override}</Types>")
+    file = io.BytesIO(content)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("xl/strings.xml", f'<sst xmlns="{namespace}"><si>{raised}</si></sst>')
     assert load(file.getvalue(), "quiz.xlsx", prompt="{question}").samples[0].question[0]["content"] == "10²"
 
 
@@ -185,7 +196,7 @@ def test_a_question_is_not_asked_without_the_picture_on_its_row(load):
 
 
 def test_a_formula_gives_its_result(load):
-    content = rewritten(answer_cell("=1+1", "General"), r"</f><v ?/>|</f><v></v>", "</f><v>2</v>")
+    content = replace_in_xml(workbook_with_answer("=1+1", "General"), r"</f><v ?/>|</f><v></v>", "</f><v>2</v>")
     assert load(content, "q.xlsx").samples[0].reference == "2"
 
 
@@ -201,10 +212,10 @@ def test_two_sheets_of_questions_need_a_choice(load):
         load(content, "q.xlsx")
     with pytest.raises(CompassError, match="Did you mean 'test'"):
         load(content, "q.xlsx", sheet="Test")
-    assert load(content, "q.xlsx", sheet="test").samples == load(CLEAN).samples
+    assert load(content, "q.xlsx", sheet="test").samples == load(QUIZ_CSV).samples
 
 
-def test_parquets_types_become_jsons(project):
+def test_parquet_values_become_json_values(project):
     content = parquet(
         single=pyarrow.array([[0.1]], pyarrow.list_(pyarrow.float32())),
         missing=[float("nan")],
@@ -236,18 +247,18 @@ def test_parquets_types_become_jsons(project):
         ("q.json", '{"question": ["q", "r"], "answer": ["a"]}', "do not make a table"),
         ("q.xlsx", b"\xd0\xcf\x11\xe0 and so on", "old .xls workbook, or has a password"),
         ("q.xlsx", b"PK\x03\x04 cut short", "cannot be read as a workbook"),
-        ("q.xlsx", CLEAN, "is not what its ending says"),
+        ("q.xlsx", QUIZ_CSV, "is not what its ending says"),
         ("q.parquet", b"PAR1 cut short", "cannot be read as Parquet"),
         ("q.parquet", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         ("q.csv.gz", "not packed", "Cannot read"),
     ],
 )
-def test_a_flaw_is_named(load, name, content, message):
+def test_a_flawed_file_is_refused_with_its_name(load, name, content, message):
     with pytest.raises(CompassError, match=f"(?=.*{re.escape(name)}).*{re.escape(message)}"):
         load(content, name)
 
 
-def test_options_that_are_named_like_columns_make_no_header(load):
+def test_options_named_like_columns_are_not_taken_for_the_header(load):
     assert len(load("question,A,B,C,answer\nq,input,output,label,A\nr,x,y,z,B\n").samples) == 2
 
 
@@ -268,7 +279,7 @@ def test_cells_of_megabytes_take_little_more_memory_than_the_file_and_its_rows(p
     assert peak < 3 * file.stat().st_size
 
 
-def test_what_is_past_a_limit_is_refused_quickly(project, monkeypatch):
+def test_a_file_past_a_limit_is_refused_quickly(project, monkeypatch):
     with project.write("huge.csv", "").open("wb") as file:
         file.truncate(2**32 + 1)
     project.write("long.parquet", parquet(question=pyarrow.nulls(10_000_001)))
@@ -303,7 +314,7 @@ class TestMetaFile:
     def test_it_can_be_ignored(self, project, spec):
         assert project.run(**spec(prompt="{text}", meta=False)).row(dataset="quiz")["samples"] == 3
 
-    def test_it_travels_to_a_plan_that_runs_elsewhere(self, project, spec):
+    def test_it_is_sent_to_a_plan_that_runs_elsewhere(self, project, spec):
         loaded, run = load_spec(project.spec(**spec())), WorkDir(str(project.work_dir)).new_run()
         job = Job(stage="plan", run=str(run.location), spec=loaded, inputs=store_inputs(loaded, run))
         for file in project.folder.glob("quiz.csv*"):

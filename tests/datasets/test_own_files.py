@@ -1,3 +1,5 @@
+"""A user's own file becomes the right samples, or is refused with its name and line."""
+
 import gzip
 import json
 import re
@@ -5,43 +7,45 @@ import re
 import pytest
 
 from airflow_compass import CompassError
+from airflow_compass.datasets.loading import source_rows
 from tests.support.servers import completion
 
-CLEAN = 'question,A,B,answer\n"两行\n的问题, 是吗?",None,007,B\nPlain,NA,1.10,A\n'
+QUIZ_CSV = 'question,A,B,answer\n"两行\n的问题, 是吗?",None,007,B\nPlain,NA,1.10,A\n'
 
 
-def jsonl(*rows):
+def json_lines(*rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def test_cells_stay_text(load):
-    first, second = load(CLEAN).samples
+    first, second = load(QUIZ_CSV).samples
     assert first.question[0]["content"] == "Question: 两行\n的问题, 是吗?\nA. None\nB. 007\nAnswer:"
-    assert (first.reference, second.choices) == ("B", ["NA", "1.10"])
+    assert first.reference == "B"
+    assert second.choices == ["NA", "1.10"]
 
 
 @pytest.mark.parametrize(
     ("content", "keys"),
     [
-        (CLEAN.encode("utf-8-sig"), {}),
-        (CLEAN.encode("utf-16"), {}),
-        (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
-        (CLEAN.encode("gb18030"), {"encoding": "gb18030"}),
-        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "quiz.csv.gz"}),
-        (CLEAN.replace("\n", "\r\n"), {}),
-        (CLEAN.replace(",", ";").replace("; ", ", "), {}),
-        (CLEAN.replace(",", "\t").replace("\t ", ", "), {"name": "quiz.tsv"}),
-        (f"sep=,\n{CLEAN}", {}),
-        (f"My quiz,,,\n\n{CLEAN},,,\n\n", {}),
-        (CLEAN.replace("question,A,B,answer", "Question, a, b, ANSWER,"), {}),
-        (CLEAN.replace(",B\n", ",(b)\n").replace(",A\n", ",NA\n"), {}),
-        (CLEAN.replace(",B\n", ",B. 007\n"), {}),
-        (CLEAN.replace(",B\n", ",1\n").replace(",A\n", ",0\n"), {}),
-        (CLEAN.replace(",B\n", ",2\n").replace(",A\n", ",1\n"), {}),
+        (QUIZ_CSV.encode("utf-8-sig"), {}),
+        (QUIZ_CSV.encode("utf-16"), {}),
+        (QUIZ_CSV.encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        (QUIZ_CSV.encode("gb18030"), {"encoding": "gb18030"}),
+        (gzip.compress(QUIZ_CSV.encode(), mtime=0), {"name": "quiz.csv.gz"}),
+        (QUIZ_CSV.replace("\n", "\r\n"), {}),
+        (QUIZ_CSV.replace(",", ";").replace("; ", ", "), {}),
+        (QUIZ_CSV.replace(",", "\t").replace("\t ", ", "), {"name": "quiz.tsv"}),
+        (f"sep=,\n{QUIZ_CSV}", {}),
+        (f"My quiz,,,\n\n{QUIZ_CSV},,,\n\n", {}),
+        (QUIZ_CSV.replace("question,A,B,answer", "Question, a, b, ANSWER,"), {}),
+        (QUIZ_CSV.replace(",B\n", ",(b)\n").replace(",A\n", ",NA\n"), {}),
+        (QUIZ_CSV.replace(",B\n", ",B. 007\n"), {}),
+        (QUIZ_CSV.replace(",B\n", ",1\n").replace(",A\n", ",0\n"), {}),
+        (QUIZ_CSV.replace(",B\n", ",2\n").replace(",A\n", ",1\n"), {}),
     ],
 )
 def test_a_file_saved_another_way_gives_the_same_samples(load, content, keys):
-    assert load(content, **keys).samples == load(CLEAN).samples
+    assert load(content, **keys).samples == load(QUIZ_CSV).samples
 
 
 def test_json_gives_the_same_samples_as_csv(load):
@@ -49,8 +53,12 @@ def test_json_gives_the_same_samples_as_csv(load):
         {"question": "两行\n的问题, 是吗?", "choices": ["None", "007"], "answer": 1},
         {"question": "Plain", "choices": {"A": "NA", "B": "1.10"}, "answer": 0},
     ]
-    for name, content in (("q.jsonl", jsonl(*rows)), ("q.json", json.dumps(rows, indent=2)), ("q.json", jsonl(*rows))):
-        assert load(content, name).samples == load(CLEAN).samples
+    for name, content in (
+        ("q.jsonl", json_lines(*rows)),
+        ("q.json", json.dumps(rows, indent=2)),
+        ("q.json", json_lines(*rows)),
+    ):
+        assert load(content, name).samples == load(QUIZ_CSV).samples
 
 
 @pytest.mark.parametrize(
@@ -92,16 +100,16 @@ def test_the_default_scorer_fits_the_references(load, answers, scorer):
 
 def test_only_columns_are_filled_in_and_only_once(load):
     prompt = 'Put {question} in \\boxed{answer} as {"x": 1}, \\frac{a}{bc}, {note}{note}'
-    [sample] = load(jsonl({"question": "{note}", "note": "n", "answer": "1"}), "q.jsonl", prompt=prompt).samples
+    [sample] = load(json_lines({"question": "{note}", "note": "n", "answer": "1"}), "q.jsonl", prompt=prompt).samples
     assert sample.question[0]["content"] == 'Put {note} in \\boxed{answer} as {"x": 1}, \\frac{a}{bc}, nn'
 
 
-def test_options_that_the_prompt_leaves_out(load):
-    generated = load(CLEAN, prompt="{question}")
+def test_options_that_the_prompt_leaves_out_are_appended_or_scored_as_text(load):
+    generated = load(QUIZ_CSV, prompt="{question}")
     assert generated.samples[1].question[0]["content"] == "Plain\nA. NA\nB. 1.10"
     assert "listed after it" in generated.notices[0]
-    assert load(CLEAN, prompt="{question}", method="loglikelihood").samples[1].continuations == ["NA", "1.10"]
-    assert load(CLEAN, method="loglikelihood").samples[1].continuations == ["A", "B"]
+    assert load(QUIZ_CSV, prompt="{question}", method="loglikelihood").samples[1].continuations == ["NA", "1.10"]
+    assert load(QUIZ_CSV, method="loglikelihood").samples[1].continuations == ["A", "B"]
 
 
 def test_a_system_message_stands_once_before_the_examples(load):
@@ -113,16 +121,36 @@ def test_a_system_message_stands_once_before_the_examples(load):
 
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("examples", [False, True])
-def test_an_item_is_never_its_own_example(load, project, seed, examples):
+def test_a_question_is_never_its_own_example(load, project, seed, examples):
     keys = {"examples": str(project.folder / "quiz.csv")} if examples else {}
     for sample in load("question,answer\nsame,1\nSame ,1\nother,2\n", seed=seed, shots=1, **keys).samples:
-        [[asked, _]] = sample.preamble.examples
-        assert asked["content"].casefold() != sample.question[0]["content"].casefold()
+        [[example, _]] = sample.preamble.examples
+        assert example["content"].casefold() != sample.question[0]["content"].casefold()
+
+
+def test_a_multiple_choice_question_is_never_its_own_example(load, project):
+    examples = project.write("examples.csv", "question,A,B,answer\nSAME,x,Last  Words,A\nother,x,last words,B\n")
+    same, new = load("question,A,B,answer\nsame,x,last words,A\nnew,x,y,A\n", examples=str(examples), shots=1).samples
+    assert "other" in same.preamble.examples[0][0]["content"]
+    assert "SAME" in new.preamble.examples[0][0]["content"]
+
+
+def test_source_rows_are_those_behind_the_samples_even_between_rotations(load):
+    rows = [
+        "index,question,A,B,answer,image",
+        "1,one,x,y,A,",
+        "1000001,one,y,x,B,",
+        "2,two,x,y,A,",
+        "1000002,two,y,x,B,",
+    ]
+    assert [row.place for row in source_rows(load("\n".join(rows)))] == ["line 2", "line 4"]
 
 
 def test_examples_depend_on_the_seed_and_not_on_order_or_limit(load):
     def preambles(numbers, **keys):
-        samples = load("question,answer\n" + "".join(f"q{n},{n}\n" for n in numbers), shots=3, **keys).samples
+        samples = load(
+            "question,answer\n" + "".join(f"q{number},{number}\n" for number in numbers), shots=3, **keys
+        ).samples
         return {sample.reference: sample.preamble.digest for sample in samples}
 
     assert preambles(range(30)) == preambles(reversed(range(30)))
@@ -130,23 +158,25 @@ def test_examples_depend_on_the_seed_and_not_on_order_or_limit(load):
     assert preambles(range(30), seed=1) != preambles(range(30))
 
 
-def test_ids_must_differ(load):
+def test_a_repeated_id_is_refused(load):
     with pytest.raises(CompassError, match="line 3: the id 'a' is also that of line 2"):
         load("key,question,answer\na,q,1\na,r,2\n", id="key")
 
 
 def test_columns_named_a_and_b_are_options_only_if_the_answers_name_them(load):
     [sample] = load("a,b,answer\n20,30,50\n", prompt="{a} + {b}").samples
-    assert (sample.choices, sample.question[0]["content"]) == ([], "20 + 30")
-    assert load(CLEAN, scorer="exact").samples == load(CLEAN).samples
+    assert sample.choices == []
+    assert sample.question[0]["content"] == "20 + 30"
+    assert load(QUIZ_CSV, scorer="exact").samples == load(QUIZ_CSV).samples
 
 
 @pytest.mark.parametrize("keys", [{"shuffle": True}, {"scorer": {"choice": {"circular": True}}}])
 def test_options_that_a_prompt_names_by_column_move_with_the_reference(project, scripted, keys):
-    rows = [{"question": f"Q{at}", "A": "right", "B": "x", "C": "y", "answer": "A"} for at in range(8)]
+    rows = [{"question": f"Q{number}", "A": "right", "B": "x", "C": "y", "answer": "A"} for number in range(8)]
     server = scripted(lambda call: completion(re.search(r"(\w)=right", call.body["messages"][-1]["content"])[1]))
     dataset = {"name": "quiz", "path": project.jsonl("quiz.jsonl", rows).name, "prompt": "{question} A={A} B={B} C={C}"}
     result = project.run(models=[server.model()], datasets=[dataset | keys | {"shots": 1, "solution": "{answer}"}])
-    assert (result.row()["score"], len({line["reference"] for line in project.samples()})) == (100, 3)
+    assert result.row()["score"] == 100
+    assert len({line["reference"] for line in project.samples()}) == 3
     example, solution = (message["content"] for message in server.calls[0].body["messages"][:2])
     assert f"{solution}=right" in example

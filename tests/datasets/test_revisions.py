@@ -18,12 +18,12 @@ OLD, NEW = "a" * 40, "b" * 40
 
 @pytest.fixture
 def server():
-    """Serves `files` by path, and answers all else with `status`."""
+    """Start a server that serves its `files` by path, and answers all else with its `status`."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            content = served.files.get(self.path)
-            self.send_response(served.status if content is None else 200)
+            content = http_server.files.get(self.path)
+            self.send_response(http_server.status if content is None else 200)
             self.send_header("Content-Length", str(len(content or b"")))
             self.end_headers()
             if self.command == "GET":
@@ -34,16 +34,18 @@ def server():
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.files, served.status, served.url = {}, 404, f"http://127.0.0.1:{served.server_port}"
-        threading.Thread(target=served.serve_forever, args=(0.02,), daemon=True).start()
-        yield served
-        served.shutdown()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http_server:
+        http_server.files = {}
+        http_server.status = 404
+        http_server.url = f"http://127.0.0.1:{http_server.server_port}"
+        threading.Thread(target=http_server.serve_forever, args=(0.02,), daemon=True).start()
+        yield http_server
+        http_server.shutdown()
 
 
 @pytest.fixture
 def python(project, server):
-    """The Hub's libraries read their settings as they are imported."""
+    """Return a function that runs a new Python process, since the Hub's libraries read their settings on import."""
 
     def run(*arguments, **variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
@@ -72,14 +74,12 @@ def plan_cached_model(project, python):
 def test_a_branch_is_not_resolved_from_the_local_cache(server, plan_cached_model, status, exit_status):
     server.status = status
     result = plan_cached_model()
-    assert (result.returncode, "team/model" in result.stderr, "Traceback" in result.stderr) == (
-        exit_status,
-        True,
-        False,
-    )
+    assert result.returncode == exit_status
+    assert "team/model" in result.stderr
+    assert "Traceback" not in result.stderr
 
 
-def test_nor_when_the_hub_fails_after_naming_the_commit(server, plan_cached_model):
+def test_the_cache_is_not_used_when_the_hub_fails_after_naming_the_commit(server, plan_cached_model):
     server.files["/api/models/team/model"] = json.dumps({"id": "team/model", "sha": NEW}).encode()
     server.status = 401
     assert plan_cached_model().returncode == 2
@@ -87,7 +87,8 @@ def test_nor_when_the_hub_fails_after_naming_the_commit(server, plan_cached_mode
 
 def test_a_commit_or_offline_mode_may_use_the_cache(server, plan_cached_model):
     server.status = 401
-    assert (plan_cached_model(OLD).returncode, plan_cached_model(HF_HUB_OFFLINE="1").returncode) == (0, 0)
+    assert plan_cached_model(OLD).returncode == 0
+    assert plan_cached_model(HF_HUB_OFFLINE="1").returncode == 0
 
 
 @pytest.mark.slow
@@ -103,7 +104,8 @@ shutil.copytree(built, built.parents[3] / "team___quiz/default/0.0.0/{OLD}")
     server.status = 401
     fetch = f"from airflow_compass.datasets import Hub; print(Hub('team/quiz', '{NEW}').rows('test'))"
     result = python("-c", fetch, **variables)
-    assert ("Cannot fetch team/quiz" in result.stderr, list((project.folder / "data").rglob("*.jsonl"))) == (True, [])
+    assert "Cannot fetch team/quiz" in result.stderr
+    assert list((project.folder / "data").rglob("*.jsonl")) == []
 
 
 @pytest.mark.parametrize("with_checksums", [False, True])
@@ -112,7 +114,7 @@ def test_a_github_file_is_that_of_its_commit(project, server, monkeypatch, with_
     monkeypatch.setattr("airflow_compass.datasets.files.github.RAW_FILES_URL", server.url)
     contents = {commit: json.dumps({"question": commit}).encode() for commit in (OLD, NEW)}
     server.files = {f"/team/quiz/{commit}/test.jsonl": content for commit, content in contents.items()}
-    # Where the first release kept it.
+    # A copy under the repository's name alone, where the first release kept it.
     project.write("github/team/quiz/test.jsonl", contents[OLD])
     for commit in (NEW, OLD, NEW):
         checksums = {"test.jsonl": hashlib.sha256(contents[commit]).hexdigest()} if with_checksums else None
