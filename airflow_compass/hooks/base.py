@@ -6,7 +6,7 @@ from typing import Any, ClassVar, overload
 
 from airflow.sdk import BaseHook
 
-from airflow_compass.backends import Backend, Host, open_backend
+from airflow_compass.backends import Backend, open_backend
 from airflow_compass.errors import IncompleteError, InputError
 from airflow_compass.hooks.connections import read_connection
 from airflow_compass.provider import CONNECTION_TYPES
@@ -72,7 +72,7 @@ class ModelHook(BaseHook):
 
     def _backend(self, **keys: Any) -> Backend:
         keys = {"name": self.backend, "backend": self.backend, **keys}
-        return open_backend(validate(ModelSpec, keys, type(self).__name__), self.access(), Host())
+        return open_backend(validate(ModelSpec, keys, type(self).__name__), self.access())
 
 
 def _messages(prompt: Prompt) -> list[Message]:
