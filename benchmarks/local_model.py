@@ -113,7 +113,7 @@ def _arithmetic_rate(folder: Path, source: str) -> None:
     import torch
     from transformers import AutoTokenizer
 
-    from airflow_compass.backends import Host, open_backend
+    from airflow_compass.backends import open_backend
     from airflow_compass.backends.transformers.trie import Trie
     from airflow_compass.records import Access
     from airflow_compass.results.reader import RunReader
@@ -122,7 +122,7 @@ def _arithmetic_rate(folder: Path, source: str) -> None:
     run = find_run(str(folder / "work"))
     plan = run.plan()
     planned, requests = plan.models["model"], [request for _, request in RunReader(run, plan).requests(plan.shards[0])]
-    backend = open_backend(planned.spec, Access(), Host())
+    backend = open_backend(planned.spec, Access())
     list(backend.answer(planned, requests[:1]))
     started = _clock()
     prompts = [reply.prompt for _, reply in backend.answer(planned, requests)]

@@ -6,7 +6,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from airflow_compass.backends import Host, open_backend
+from airflow_compass.backends import open_backend
 from airflow_compass.records import Access, Decoding, Preamble, Request, SampleName
 from airflow_compass.spec import ModelSpec
 
@@ -75,7 +75,7 @@ def answer(model, requests, options=None, backend="transformers", **keys):
     """The backend's replies, in the requests' order."""
     on_cpu = {"device": "cpu"} if backend == "transformers" else {}
     spec = ModelSpec(name="m", backend=backend, model=model, options=on_cpu | (options or {}), **keys)
-    backend = open_backend(spec, Access(), Host())
+    backend = open_backend(spec, Access())
     replies = list(backend.answer(backend.resolve(), requests))
     backend.close()
     assert len(replies) == len(requests)
