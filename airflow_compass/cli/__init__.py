@@ -11,8 +11,6 @@ from airflow_compass.cli.exit_status import BAD_INPUT, INCOMPLETE, INTERRUPTED
 from airflow_compass.cli.supervisor import run_in_child
 from airflow_compass.errors import CompassError, InputError
 
-__all__ = ["INCOMPLETE", "main"]  # Old names.
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status.

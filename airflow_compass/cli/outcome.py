@@ -10,7 +10,6 @@ from airflow_compass.report.usage import usage_table
 from airflow_compass.report.wording import decision_text
 from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize import require_complete
-from airflow_compass.store import RunFolder
 
 
 def print_outcome(run: RunReader) -> int:
@@ -43,7 +42,3 @@ def _outcome_text(run: RunReader) -> str:
         paragraphs.append(decision_text(decision))
     paragraphs.append(f"Results: {run.folder.location}")
     return "\n\n".join(paragraphs)
-
-
-def show(run: RunFolder) -> int:  # Old name.
-    return print_outcome(RunReader(run))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from airflow_compass.backends import Backend, Host, open_backend
+from airflow_compass.backends import Backend, open_backend
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Access
 from airflow_compass.spec import ModelSpec
@@ -14,40 +14,49 @@ AccessFor = Callable[[ModelSpec], Access]
 
 
 class BackendPool:
-    """Keeps the last local model open, so that its shards in a row load it once, also with an API judge between."""
+    """Keeps one local model and one other model open. Shards in a row load a model once, even with a judge between.
+
+    Args:
+        access_for: Returns a model's address and credentials.
+        capacity: Settings that change no reply, such as `concurrency`, by model name. They override the plan's.
+        shards_at_once: The most shards that share a rate limit. Without it, all may run together.
+    """
 
     def __init__(
         self, access_for: AccessFor, capacity: Mapping[str, Any] | None = None, shards_at_once: int | None = None
     ) -> None:
-        """`shards_at_once` bounds how many shards share a rate limit. Without it, all may run together."""
         self.shards_at_once = shards_at_once
-        self._access_for, self._capacity = access_for, capacity or {}
-        self._open: dict[bool, Backend] = {}
-        """By whether it holds a model in memory."""
-        self.given_up: dict[str, CompassError] = {}
+        self.failed_models: dict[str, CompassError] = {}
         """Models that failed as a whole, which their next shards need not find out again."""
+        self._access_for = access_for
+        self._capacity = capacity or {}
+        self._open_by_kind: dict[str, Backend] = {}
 
     def will_ask(self, spec: ModelSpec) -> bool:
         """False for a model whose stored replies are only scored."""
         return True
 
-    def adjusted(self, spec: ModelSpec) -> ModelSpec:
+    def with_capacity(self, spec: ModelSpec) -> ModelSpec:
+        """Return the model with this pool's capacity settings."""
         return with_capacity(spec, self._capacity.get(spec.name))
 
     def open(self, spec: ModelSpec, cache_root: Location) -> Backend:
-        spec = self.adjusted(spec)
-        for backend in self._open.values():
+        """Return the model's backend, and close the earlier one of its kind."""
+        spec = self.with_capacity(spec)
+        for backend in self._open_by_kind.values():
             if backend.spec == spec:
                 return backend
-        backend = open_backend(spec, self._access_for(spec), Host(FileHashes(cache_root)))
-        if earlier := self._open.pop(backend.LOADS, None):
+        backend = open_backend(spec, self._access_for(spec), FileHashes(cache_root))
+        kind = "local" if backend.traits.loads_weights else "other"
+        if earlier := self._open_by_kind.pop(kind, None):
             earlier.close()
-        self._open[backend.LOADS] = backend
+        self._open_by_kind[kind] = backend
         return backend
 
     def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
+        while self._open_by_kind:
+            _, backend = self._open_by_kind.popitem()
+            backend.close()
 
     def __enter__(self) -> Self:
         return self

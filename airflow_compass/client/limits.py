@@ -31,6 +31,6 @@ def rate_share(run: RunFolder, plan: Plan, shard: Shard, model: ModelSpec, shard
     if plan.judge and plan.judge.spec.name == model.name:
         unfinished = [other for other in others if plan.is_judged(other) and not run.has_verdicts(other)]
     else:
-        unfinished = [other for other in others if other.model == model.name and not run.is_inferred(other)]
+        unfinished = [other for other in others if other.model == model.name and not run.has_replies(other)]
     asking = len(unfinished) + 1
     return 1 / min(asking, shards_at_once or asking)

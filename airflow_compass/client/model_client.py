@@ -42,7 +42,8 @@ class Episode(Protocol[Result_co]):
 
             async def run(self, client: ModelClient) -> Reply:
                 first = await client.ask(self.request)
-                follow_up = [*self.request.question, said(first), {"role": "user", "content": "Are you sure?"}]
+                doubt = Message(role="user", content="Are you sure?")
+                follow_up = [*self.request.question, first.as_message(), doubt]
                 return await client.ask(replace(self.request, question=follow_up))
         ```
     """
@@ -153,14 +154,14 @@ class ModelClient:
             on_stall: Called just before a stall ends the process.
         """
         self._start(episodes, on_result)
-        spec = backends.adjusted(self._model.spec)
+        spec = backends.with_capacity(self._model.spec)
         with self.cache.saving():
             try:
                 with Watchdog(self._run, self._shard, spec.stall_timeout, on_stall):
                     self._ask_backend(backends)
             except Exception as error:
                 if isinstance(error, CompassError):
-                    backends.given_up[spec.name] = error
+                    backends.failed_models[spec.name] = error
                 failed = Reply(error=describe_error(error))
                 # What broke the first episode may break the others, and must not hide the first error.
                 with contextlib.suppress(Exception):
@@ -183,8 +184,8 @@ class ModelClient:
     def _ask_backend(self, backends: BackendPool) -> None:
         if not self._wait_for_a_request():
             return
-        if self._model.spec.name in backends.given_up:
-            raise backends.given_up[self._model.spec.name]
+        if self._model.spec.name in backends.failed_models:
+            raise backends.failed_models[self._model.spec.name]
         backend = self.connect(backends)
         requests = _Requests(self._next_request)
         with shard_meter(self._run, self._plan, self._shard, backend.spec, backends.shards_at_once) as meter:

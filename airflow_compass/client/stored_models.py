@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from airflow_compass.backends import Backend, Host
+from airflow_compass.backends import Backend
 from airflow_compass.backends.base import Answers
 from airflow_compass.backends.meter import Meter
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
@@ -30,7 +30,7 @@ class PoolWithStoredModels(BackendPool):
 
 class _StoredModelBackend(Backend):
     def __init__(self, spec: ModelSpec, stored: PlannedModel) -> None:
-        super().__init__(spec, Access(), Host())
+        super().__init__(spec, Access())
         self._stored = stored
 
     def resolve(self) -> PlannedModel:

@@ -47,7 +47,7 @@ _SCORER_OF_EVALUATOR = {
 }
 
 
-def custom_dataset(keys: Mapping[str, Any]) -> dict[str, Any]:
+def translate_custom_dataset(keys: Mapping[str, Any]) -> dict[str, Any]:
     """Return a custom dataset as a spec's dataset.
 
     The keys that are passed beat those of the .meta.json, which beat what the rows suggest.

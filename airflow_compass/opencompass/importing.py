@@ -9,11 +9,11 @@ from typing import Any
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.opencompass.foreign_replies import ORIGIN, parse_reply, record_method
 from airflow_compass.opencompass.model_identity import model_from_replies
 from airflow_compass.opencompass.prediction_files import options_by_label
+from airflow_compass.opencompass.prediction_replies import ORIGIN, parse_reply, record_method
 from airflow_compass.opencompass.result_files import GradedAnswer, count_repeats, read_grades
-from airflow_compass.opencompass.run_folders import ForeignRun
+from airflow_compass.opencompass.run_folders import OpenCompassRun
 from airflow_compass.records import (
     LETTERS,
     Decoding,
@@ -54,7 +54,7 @@ class _ImportedDataset:
     """The digest of each model's replies, by OpenCompass's name for the model."""
 
 
-def import_run(source: ForeignRun, runs: WorkDir, board: str, scorers: Mapping[str, str]) -> tuple[RunFolder, Plan]:
+def import_run(source: OpenCompassRun, runs: WorkDir, board: str, scorers: Mapping[str, str]) -> tuple[RunFolder, Plan]:
     """Write a planned and scored run with the replies of one of OpenCompass's. It remains to be summarized.
 
     The predictions are read twice, for the plan and then for the replies, so that they are never all in memory.
@@ -103,7 +103,7 @@ def _choose_scorer(dataset: str, scorers: Mapping[str, str]) -> PlannedScorer | 
 
 
 def _import_dataset(
-    source: ForeignRun, name: str, scorer: PlannedScorer | None, folder: RunFolder, omissions: list[str]
+    source: OpenCompassRun, name: str, scorer: PlannedScorer | None, folder: RunFolder, omissions: list[str]
 ) -> _ImportedDataset | None:
     """Store a dataset's samples as its first usable model was asked them. `omissions` gets the unusable models."""
     dataset = None
@@ -211,7 +211,7 @@ def _plan_dataset(
     )
 
 
-def _build_spec(source: ForeignRun, datasets: Sequence[_ImportedDataset], board: str) -> Spec:
+def _build_spec(source: OpenCompassRun, datasets: Sequence[_ImportedDataset], board: str) -> Spec:
     models = []
     for model in source.datasets_by_model:
         if names := [dataset.planned.name for dataset in datasets if model in dataset.reply_digests]:
@@ -249,7 +249,7 @@ def _build_plan(spec: Spec, datasets: Sequence[_ImportedDataset], run_name: str,
     )
 
 
-def _write_shards(source: ForeignRun, datasets: Sequence[_ImportedDataset], folder: RunFolder, plan: Plan) -> None:
+def _write_shards(source: OpenCompassRun, datasets: Sequence[_ImportedDataset], folder: RunFolder, plan: Plan) -> None:
     """Store each shard's replies, and either OpenCompass's verdicts on them or those of our scorer."""
     run = RunReader(folder, plan)
     datasets_by_name = {dataset.planned.name: dataset for dataset in datasets}

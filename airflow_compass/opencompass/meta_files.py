@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_compass.opencompass.custom_datasets import custom_dataset, read_meta
+from airflow_compass.opencompass.custom_datasets import read_meta, translate_custom_dataset
 from airflow_compass.spec import DatasetSpec, Spec
 from airflow_compass.spec.validation import validate
 
@@ -44,7 +44,7 @@ def _with_meta_file(dataset: DatasetSpec) -> DatasetSpec:
     overrides = {"encoding": dataset.encoding, "sheet": dataset.sheet, "output_column": dataset.answer}
     if dataset.method:
         overrides["infer_method"] = "gen" if dataset.method == "gen" else "ppl"
-    translated = custom_dataset({"path": dataset.path, **overrides})
+    translated = translate_custom_dataset({"path": dataset.path, **overrides})
 
     from_spec = dataset.model_dump(exclude_defaults=True)
     keys = _keys_to_take(meta, from_spec)

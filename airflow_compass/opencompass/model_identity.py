@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.opencompass.foreign_replies import ORIGIN
+from airflow_compass.opencompass.prediction_replies import ORIGIN
 from airflow_compass.records import PlannedModel
 from airflow_compass.spec import ModelSpec
 

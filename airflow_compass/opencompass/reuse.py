@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
-from airflow_compass.opencompass.foreign_replies import ORIGIN, RepliesByPrompt
 from airflow_compass.opencompass.json_files import read_json_object
 from airflow_compass.opencompass.model_identity import model_from_config, model_from_replies, models_in_snapshot
 from airflow_compass.opencompass.prediction_files import find_prediction_files, read_predictions
+from airflow_compass.opencompass.prediction_replies import ORIGIN, RepliesByPrompt
 from airflow_compass.opencompass.station import StationEntry, requests_digest, station_file
 from airflow_compass.records import FORMAT, Plan, PlannedModel, Reply, Request, Sample, Shard
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
@@ -28,12 +28,12 @@ _ReplySource = Callable[[Request], Reply | None]
 _NO_PREDICTION = Reply(error="OpenCompass left no prediction for this prompt.", retryable=False)
 
 
-def is_foreign(run: RunFolder) -> bool:
+def is_opencompass_run(run: RunFolder) -> bool:
     """Whether the folder holds a run of OpenCompass's, which no plan of ours has taken over."""
     return not run.has_plan() and (run.location / "predictions").exists()
 
 
-class Adoption:
+class ReplyReuse:
     """Fills a run's shards with replies that exist already, in OpenCompass's shape.
 
     They come from the predictions that OpenCompass left in the same folder, or else from a station.
@@ -48,7 +48,7 @@ class Adoption:
             raise no_such_file("The station", station)
         self._folder = run
         self._station = station
-        self._is_first_reuse = is_foreign(run)
+        self._is_first_reuse = is_opencompass_run(run)
         self._originals = run.location / ORIGIN
         self._claims_file = self._originals / "adopted.json"
         """For each pair, the digest of the model and the requests that first took over its predictions."""
@@ -80,7 +80,7 @@ class Adoption:
                     )
 
     @contextlib.contextmanager
-    def keeping_originals(self) -> Iterator[None]:
+    def preserve_originals(self) -> Iterator[None]:
         """Keep a copy of OpenCompass's files, which ours will replace. If the block fails, leave all as it was."""
         if not self._is_first_reuse:
             yield
@@ -99,7 +99,7 @@ class Adoption:
             raise
         log.info("OpenCompass's own predictions and results are kept in %s.", self._originals)
 
-    def fitted(self, spec: Spec) -> Spec:
+    def adjust_spec(self, spec: Spec) -> Spec:
         """Return the spec with one dataset in each shard, since replies are reused for a whole shard or not at all."""
         if not self.has_sources:
             return spec
@@ -116,7 +116,7 @@ class Adoption:
             }
         )
 
-    def model_behind(self, model: ModelSpec, datasets: Sequence[str]) -> tuple[PlannedModel, Location | None]:
+    def identify_model(self, model: ModelSpec, datasets: Sequence[str]) -> tuple[PlannedModel, Location | None]:
         """Return what stands in the plan for a model that is not to be asked, and the station's file that says so.
 
         The file is None where all of the model's replies come from the run's own folder.
@@ -137,8 +137,8 @@ class Adoption:
         spec = model_from_config(model, last_entry.model_config).spec
         return planned.model_copy(update={"spec": spec}), last_entry.file
 
-    def adopt(self, plan: Plan, *, partly: bool) -> None:
-        """Fill each shard whose replies are all there. `partly` also fills the shards that lack some."""
+    def fill_shards(self, plan: Plan, *, allow_partial: bool) -> None:
+        """Fill each shard whose replies are all there. `allow_partial` also fills the shards that lack some."""
         if not self.has_sources:
             return
         run = RunReader(self._folder, plan)
@@ -148,7 +148,7 @@ class Adoption:
             source = self._folder_source(run, pair) or self._station_source(run, pair)
             if source is None:
                 continue
-            if count := sum(_fill_shard(run, shard, source, allow_partial=partly) for shard in shards):
+            if count := sum(_fill_shard(run, shard, source, allow_partial=allow_partial) for shard in shards):
                 log.info("%s / %s: took over %d replies.", *pair, count)
             else:
                 log.warning("%s / %s: the replies that were found are for other prompts, or too few.", *pair)

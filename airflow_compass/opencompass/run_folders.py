@@ -13,7 +13,7 @@ _PART = re.compile(r"(?P<dataset>.+)_\d+")
 _SUMMARY_TABLE = re.compile(r"summary_.*\.csv")
 
 
-class ForeignRun:
+class OpenCompassRun:
     """A run folder that OpenCompass wrote.
 
     Attributes:

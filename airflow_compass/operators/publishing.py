@@ -91,13 +91,13 @@ def notify(
     notes: Sequence[str] = (),
 ) -> None:
     """Call each notifier with `compass` in its context. One that fails changes no verdict, and stops no other."""
-    from airflow_compass.report.message import Message
+    from airflow_compass.report.notification import Notification
 
     for notifier in notifiers:
-        message = Message.about(result, summary, notes)
+        notification = Notification.from_result(result, summary, notes)
         try:
             # A notifier renders its templates in place.
-            copy.copy(notifier)({**context, "compass": message})
+            copy.copy(notifier)({**context, "compass": notification})
         except (Exception, SystemExit) as error:
             log.error("%s sent nothing: %s", type(notifier).__name__, redact(str(error)))
 

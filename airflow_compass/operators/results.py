@@ -43,14 +43,14 @@ class _ConcludingOperator(StageOperator):
         raise NotImplementedError
 
     def _push_incomplete_result(self, context: "Context", reasons: Sequence[str]) -> dict[str, Any]:
+        from airflow_compass.report.gate_rules import explain_rule
         from airflow_compass.report.result import undecided_outcome
-        from airflow_compass.report.rulings import ruling
 
         gated = None
         if self._run and self._summary:
             plan, _ = self._run.plan_header()
             gated = plan.is_gated
-        outcome = undecided_outcome(ruling("incomplete"), reasons, gated=gated)
+        outcome = undecided_outcome(explain_rule("incomplete"), reasons, gated=gated)
         result = result_of(context, outcome, self._run, self._summary)
         for task_id in self._gate_task_ids():
             push_result(context, task_id, result)

@@ -6,7 +6,7 @@ from airflow_compass.records.datasets import PlannedDataset, PlannedScorer, Plan
 from airflow_compass.records.messages import IMAGE_MARK, Message, Preamble, characters, media_type
 from airflow_compass.records.models import PlannedModel
 from airflow_compass.records.plan import Plan, PlanHeader, SampleRange, Shard
-from airflow_compass.records.requests import Decoding, Option, Reply, Request, said
+from airflow_compass.records.requests import Decoding, Option, Reply, Request
 from airflow_compass.records.samples import LETTERS, Rotation, Sample, SampleName, Wording
 from airflow_compass.records.scores import (
     CascadeStatistics,
@@ -53,5 +53,4 @@ __all__ = [
     "Wording",
     "characters",
     "media_type",
-    "said",
 ]

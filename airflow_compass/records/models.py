@@ -51,6 +51,11 @@ class PlannedModel(Record):
     def loads_weights(self) -> bool:
         return self.traits.loads_weights
 
+    @property
+    def takes_turns(self) -> bool:
+        """Whether it gets a prompt as separate messages, rather than as one text."""
+        return self.spec.chat is not False and not self.spec.options.get("one_message")
+
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def fingerprint(self) -> str:

@@ -181,11 +181,10 @@ class Reply(Record):
             return False
         return self._is_answer or any(turn._is_answer for turn in self.earlier)
 
+    def as_message(self) -> Message:
+        """Return it as a message of the history: without its reasoning, and never empty, which some APIs refuse."""
+        return Message(role="assistant", content=self.text if self.text.strip() else "(no reply)")
+
     @property
     def _is_answer(self) -> bool:
         return not self.refused and bool(self.options or self.text.strip())
-
-
-def said(reply: Reply) -> Message:
-    """Turn a reply into a message of the history: without its reasoning, and never empty, which some APIs refuse."""
-    return Message(role="assistant", content=reply.text if reply.text.strip() else "(no reply)")

@@ -6,8 +6,7 @@ from pydantic import Field
 
 from airflow_compass.records.base import Record
 from airflow_compass.records.messages import Message, Preamble
-from airflow_compass.spec import ModelSpec
-from airflow_compass.spec.loading import API_BACKENDS
+from airflow_compass.records.models import PlannedModel
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -54,11 +53,15 @@ class Sample(Record):
     wordings: dict[str, Wording] = Field(default_factory=dict)
     """What a "chat" model or an "api" is asked, where that is not what a base model is."""
 
-    def worded_for(self, model: ModelSpec) -> "Sample":
-        if not self.wordings or model.chat is False or model.options.get("one_message"):
+    def worded_for(self, model: PlannedModel) -> "Sample":
+        """Return the sample in the wording for this kind of model, if it has one."""
+        if not self.wordings or not model.takes_turns:
             return self
-        own = (self.wordings.get("api") if model.backend in API_BACKENDS else None) or self.wordings.get("chat")
-        return self.model_copy(update=dict(own)) if own else self
+        if model.traits.remote and "api" in self.wordings:
+            return self.model_copy(update=dict(self.wordings["api"]))
+        if "chat" in self.wordings:
+            return self.model_copy(update=dict(self.wordings["chat"]))
+        return self
 
     def as_asked(self, repeat: int) -> "Sample":
         """Return the sample with its options in the order that this repeat shows. The first shows them unrotated."""

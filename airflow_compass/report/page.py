@@ -2,12 +2,10 @@
 
 from collections import defaultdict
 
-from airflow_compass.records import Summary
 from airflow_compass.records.decisions import GateDecision
 from airflow_compass.report.table import HEADER, TEXT_COLUMNS, footnotes, order_by_dataset, score_cells
 from airflow_compass.report.templating import template_environment
 from airflow_compass.results.reader import RunReader
-from airflow_compass.store import RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
 
 
@@ -45,7 +43,3 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
         text_columns=TEXT_COLUMNS,
         score_cells=score_cells,
     )
-
-
-def write_report(run: RunFolder, summary: Summary, decision: GateDecision | None = None) -> None:  # Old name.
-    write_html_report(RunReader(run).with_summary(summary), decision)

@@ -97,6 +97,3 @@ def decision_text(decision: GateDecision) -> str:
     lines += [f"  note  {line}" for line in setting_lines(decision.checks)]
     lines += ruling_lines(decision.rulings)
     return "\n".join(lines)
-
-
-subject, change, clipped = score_label, difference_text, truncate  # Old names.

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import (
@@ -39,15 +38,22 @@ Pair = tuple[str, str]
 """A model's name and a dataset's name."""
 
 
-class SampleResult(NamedTuple):
+@dataclass(slots=True)
+class SampleResult:
     """One repeat of one sample: what a model was asked, what it replied, and how that was scored."""
 
     model: str
+    name: SampleName
     sample: Sample
-    request: Request
     reply: Reply
     verdict: Verdict | None
     """None while the shard is not scored."""
+    _build_request: RequestBuilder = field(repr=False, compare=False)
+
+    @property
+    def request(self) -> Request:
+        """What the model was asked. It is built on demand, since most readers need only the reply's prompt."""
+        return self._build_request(self.name, self.sample)
 
 
 @dataclass(frozen=True)
@@ -188,7 +194,7 @@ class RunReader:
         """Yield each request with its sample, in the order of the stored replies and verdicts."""
         for piece in shard.pieces:
             if dataset in (None, piece.dataset):
-                build_request = RequestBuilder(self.plan, shard.model, piece, self.folder.images.read)
+                build_request = self._request_builder(shard, piece)
                 for name, sample in self._range_samples(shard, piece):
                     yield sample, build_request(name, sample)
 
@@ -204,13 +210,6 @@ class RunReader:
             for line in self._lines(shard, pack, dataset):
                 yield packs.record_of(Verdict, line)
 
-    def answered_requests(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[Sample, Request, Reply]]:
-        """Yield each request with its sample and its reply, or nothing if the shard has no replies."""
-        if inference := self.inference(shard):
-            replies = self._replies(shard, inference, dataset)
-            for (sample, request), reply in zip(self.requests(shard, dataset), replies, strict=True):
-                yield sample, request, reply
-
     def answered_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Sample, Reply]]:
         """Yield each sample with its name and its reply, or nothing if the shard has no replies."""
         if inference := self.inference(shard):
@@ -221,9 +220,10 @@ class RunReader:
 
     def shard_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[SampleResult]:
         """Yield all that is stored of each sample, or nothing if the shard has no replies."""
+        builders = {piece.dataset: self._request_builder(shard, piece) for piece in shard.pieces}
         verdicts = self.shard_verdicts(shard, dataset)
-        for sample, request, reply in self.answered_requests(shard, dataset):
-            yield SampleResult(shard.model, sample, request, reply, next(verdicts, None))
+        for name, sample, reply in self.answered_samples(shard, dataset):
+            yield SampleResult(shard.model, name, sample, reply, next(verdicts, None), builders[name.dataset])
 
     def require_replies(self, shard: Shard) -> Inference:
         """Return the shard's inference, or raise `IncompleteError` if it has none."""
@@ -262,6 +262,9 @@ class RunReader:
             else:
                 self._shards_of_model[model] = list(self._lazy_shards_by_model.get(model, ()))
         return self._shards_of_model[model]
+
+    def _request_builder(self, shard: Shard, piece: SampleRange) -> RequestBuilder:
+        return RequestBuilder(self.plan, shard.model, piece, self.folder.images.read)
 
     def _range_samples(self, shard: Shard, piece: SampleRange) -> Iterator[tuple[SampleName, Sample]]:
         stored = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)

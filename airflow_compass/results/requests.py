@@ -17,9 +17,8 @@ def range_samples(
 ) -> Iterator[tuple[SampleName, Sample]]:
     """Yield each repeat of each sample with its name, in the wording and the order of options that this model gets."""
     dataset = plan.datasets[piece.dataset]
-    spec = plan.models[model].spec
     for stored in stored_samples:
-        sample = stored.worded_for(spec)
+        sample = stored.worded_for(plan.models[model])
         for repeat in range(dataset.repeats):
             yield SampleName(dataset.name, sample.subset, sample.index, repeat), sample.as_asked(repeat)
 
@@ -85,7 +84,7 @@ def shard_names(plan: PlanHeader, shard: Shard) -> Iterator[SampleName]:
             offset += subset.samples
 
 
-def questions(items: Iterable[Item], repeats: int) -> Iterator[tuple[Item, ...]]:
+def group_by_question(items: Iterable[Item], repeats: int) -> Iterator[tuple[Item, ...]]:
     """Group items that come one for each request into a tuple for each question."""
     return zip(*[iter(items)] * repeats, strict=True)
 

@@ -29,12 +29,13 @@ def _shard_lines(run: RunReader, shard: Shard, dataset: str | None) -> Iterator[
     elif not run.is_scored(shard):
         log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
     judge_prices = plan.judge.spec.prices if plan.judge else None
-    for _, sample, request, reply, stored_verdict in run.shard_samples(shard, dataset):
+    for result in run.shard_samples(shard, dataset):
+        sample, reply, stored_verdict = result.sample, result.reply, result.verdict
         if stored_verdict is None and reply.error is None:
             continue
-        verdict = stored_verdict or Verdict(name=request.name, status="failed", error=reply.error)
-        line = _line(shard.model, request.name, sample, reply, verdict)
-        if images := _image_names(sample, request):
+        verdict = stored_verdict or Verdict(name=result.name, status="failed", error=reply.error)
+        line = _line(shard.model, result.name, sample, reply, verdict)
+        if images := _image_names(sample, result.request):
             line["images"] = [str(run.folder.images.file(name)) for name in images]
         if sample.later_turns:
             line["turns"] = _turns(sample, reply, verdict)

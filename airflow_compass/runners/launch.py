@@ -123,7 +123,7 @@ def _clear_earlier_problem(job: Job) -> None:
     """Forget why an earlier launch of this stage failed. A shard has one problem, so the other stage's must stay."""
     if job.shard is None:
         return
-    failed_in_inference = not job.folder.is_inferred(job.planned_shard)
+    failed_in_inference = not job.folder.has_replies(job.planned_shard)
     if failed_in_inference == (job.stage == "infer"):
         job.folder.clear_problem(job.planned_shard)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def stage_listeners() -> list[RunListener]:
     """Return the listeners that need only the store. They are called inside the stage, wherever it runs."""
-    from airflow_compass.opencompass.export.run_files import OpenCompassFiles
+    from airflow_compass.opencompass.listener import OpenCompassFiles
 
     return [OpenCompassFiles()]
 

@@ -10,9 +10,9 @@ from typing import Literal
 from airflow_compass.client.backend_pool import AccessFor, BackendPool
 from airflow_compass.client.stored_models import PoolWithStoredModels
 from airflow_compass.errors import InputError
-from airflow_compass.opencompass.foreign_replies import ORIGIN
 from airflow_compass.opencompass.meta_files import with_meta_files
-from airflow_compass.opencompass.reuse import Adoption, is_foreign
+from airflow_compass.opencompass.prediction_replies import ORIGIN
+from airflow_compass.opencompass.reuse import ReplyReuse, is_opencompass_run
 from airflow_compass.records import Plan, PlannedModel
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.plan import plan_run, reuse
@@ -49,8 +49,8 @@ def find_reused_run(runs: WorkDir, name: str | None) -> RunFolder | None:
         return None
     if name != LATEST:
         run = RunFolder(runs.location / name)
-        return run if run.has_plan() or is_foreign(run) else runs.named(name)
-    latest = next((run for run in runs.runs() if run.has_plan() or is_foreign(run)), None)
+        return run if run.has_plan() or is_opencompass_run(run) else runs.named(name)
+    latest = next((run for run in runs.runs() if run.has_plan() or is_opencompass_run(run)), None)
     if latest is None:
         log.warning("%s holds no run to reuse.", runs.location)
     return latest
@@ -73,19 +73,21 @@ def plan_locally(
     spec = with_meta_files(spec)
     with contextlib.ExitStack() as stack:
         with _folder_to_plan_in(runs, reused) as run:
-            adoption = Adoption(reused or run, station)
-            adoption.require_same_models(spec)
-            with adoption.keeping_originals():
-                stored_models = _models_to_rescore(spec, reused or run, adoption, access_for) if mode == "eval" else {}
+            reply_reuse = ReplyReuse(reused or run, station)
+            reply_reuse.require_same_models(spec)
+            with reply_reuse.preserve_originals():
+                stored_models = {}
+                if mode == "eval":
+                    stored_models = _models_to_rescore(spec, reused or run, reply_reuse, access_for)
                 backends = stack.enter_context(PoolWithStoredModels(access_for, stored_models))
-                plan = plan_run(adoption.fitted(spec), run, backends)
+                plan = plan_run(reply_reuse.adjust_spec(spec), run, backends)
                 is_decided = False
                 if reused and reused is not run:
                     run, plan = _place_draft(run, reused, runs, spec, concludes=mode != "infer")
                     is_decided = reuse.is_decided(run)
-                    adoption = Adoption(run, station)
+                    reply_reuse = ReplyReuse(run, station)
                 if not is_decided:
-                    adoption.adopt(plan, partly=mode == "eval")
+                    reply_reuse.fill_shards(plan, allow_partial=mode == "eval")
         yield PlannedRun(run, plan, backends, is_decided)
 
 
@@ -159,7 +161,7 @@ def _place_draft(
 
 
 def _models_to_rescore(
-    spec: Spec, run: RunFolder, adoption: Adoption, access_for: AccessFor
+    spec: Spec, run: RunFolder, reply_reuse: ReplyReuse, access_for: AccessFor
 ) -> dict[str, PlannedModel]:
     """Return by name the models whose stored replies are only scored. Raise unless each is the one in the spec."""
     models_in_run = run.plan().models if run.has_plan() else {}
@@ -171,8 +173,8 @@ def _models_to_rescore(
             continue
         if model.name in models_in_run:
             stored, station_file = models_in_run[model.name], None
-        elif adoption.has_sources:
-            stored, station_file = adoption.model_behind(model, [dataset.name for dataset in spec.datasets])
+        elif reply_reuse.has_sources:
+            stored, station_file = reply_reuse.identify_model(model, [dataset.name for dataset in spec.datasets])
         else:
             raise InputError(
                 f"Run {run.name} has no replies of the model {model.name!r}. Leave out --mode to get them."

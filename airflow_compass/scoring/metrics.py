@@ -26,11 +26,6 @@ class LoadedDataset(Protocol):
     def samples(self) -> Sequence[Sample]: ...
 
 
-def is_unbounded(dataset: PlannedDataset, metric: str) -> bool:
-    """Whether the metric's scale has no end. That of a user's function runs from 0 to 100, whatever it is called."""
-    return not dataset.metric(metric).bounded
-
-
 def repeat_metrics(dataset: PlannedDataset) -> list[str]:
     """Return the names of the metrics that are made from the primary one's repeats, such as pass@8."""
     if dataset.repeats == 1:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from airflow_compass.records import Message, Reply, Sample, said
+from airflow_compass.records import Message, Reply, Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
 from airflow_compass.scoring.function import DEFAULT_METRIC
@@ -20,7 +20,8 @@ def at_turns(sample: Sample, replies: Sequence[Reply] = ()) -> list[Sample]:
     turn_samples = []
     for index, messages in enumerate([sample.question, *sample.later_turns]):
         if index > 0:
-            history.append(said(replies[index - 1] if replies else Reply()))
+            previous_reply = replies[index - 1] if replies else Reply()
+            history.append(previous_reply.as_message())
         history += messages
         fields = {
             "question": list(history),

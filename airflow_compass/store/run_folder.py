@@ -164,7 +164,7 @@ class RunFolder:
         if not failed:
             self.shard_file(shard, "partial").remove()
 
-    def is_inferred(self, shard: Shard) -> bool:
+    def has_replies(self, shard: Shard) -> bool:
         """Whether the shard has a file of complete replies. Unlike `RunReader`, it does not check the file."""
         return self.shard_file(shard, "replies").exists()
 

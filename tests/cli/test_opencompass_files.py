@@ -17,8 +17,8 @@ from airflow_compass.backends.prompts import as_text
 from airflow_compass.hooks import access_for
 from airflow_compass.opencompass.export.json_stream import streaming_json
 from airflow_compass.opencompass.export.predictions import likelihood_record
-from airflow_compass.opencompass.foreign_replies import RepliesByPrompt
 from airflow_compass.opencompass.listener import OpenCompassFiles
+from airflow_compass.opencompass.prediction_replies import RepliesByPrompt
 from airflow_compass.records import Option, Preamble, Reply, Request, Sample, SampleName
 from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.jobs import Job, perform

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from airflow_compass import CompassError
+from airflow_compass.report.gate_rules import explain_rule
 from airflow_compass.report.result import outcome_of, undecided_outcome
-from airflow_compass.report.rulings import ruling
 from airflow_compass.store import find_run
 from tests.support.quizzes import run_quiz
 from tests.support.servers import Response
@@ -46,7 +46,7 @@ def test_every_notifier_is_told_even_after_one_fails(lark, project):
     run = find_run(str(run_quiz(project, {"m": "+-"}, gates=[{"model": "m", "min_score": 60}]).folder))
     (notifier, server), chat = lark({"code": 0}), Chat()
     notifiers = [lambda context: 1 / 0, chat, notifier]
-    for outcome in (outcome_of(run.gate()), undecided_outcome(ruling("incomplete"), ["It died."], gated=True)):
+    for outcome in (outcome_of(run.gate()), undecided_outcome(explain_rule("incomplete"), ["It died."], gated=True)):
         notify(notifiers, {"ti": TASK}, result_of({"ti": TASK}, outcome, run, run.summary()), run.summary())
     assert [(text.partition(":")[0], "50.00" in text) for text in sent] == [("fail", True), ("incomplete", True)]
 

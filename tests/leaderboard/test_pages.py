@@ -16,7 +16,7 @@ from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.indexing import run_id, sync
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.records.decisions import Origin
-from airflow_compass.report.message import Message
+from airflow_compass.report.notification import Notification
 from airflow_compass.report.result import outcome_of
 from airflow_compass.store import find_run
 from airflow_compass.store.heartbeat import Heartbeat, write_heartbeat
@@ -104,7 +104,7 @@ def test_hostile_parameters_stay_text(hostile, client):
 
 def test_hostile_text_stays_text_in_messages(hostile):
     run = find_run(str(hostile.folder))
-    message = Message.about(outcome_of(run.gate()) | {"url": "/results"}, run.summary())
+    message = Notification.from_result(outcome_of(run.gate()) | {"url": "/results"}, run.summary())
     assert MARKUP in message.text
     assert MARKUP in Page(message.html).text
     assert Page(message.html).tags == ["h3", "pre", "p", "a"]

@@ -22,21 +22,23 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.cli.outcome import print_outcome
     from airflow_compass.errors import InputError
     from airflow_compass.opencompass.importing import import_run
-    from airflow_compass.opencompass.reuse import is_foreign
-    from airflow_compass.opencompass.run_folders import ForeignRun
+    from airflow_compass.opencompass.reuse import is_opencompass_run
+    from airflow_compass.opencompass.run_folders import OpenCompassRun
     from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.local import DEFAULT_WORK_DIR, conclude
     from airflow_compass.store import Location, RunFolder, WorkDir
 
     # FOLDER is a run or a work dir. A work dir's runs are imported oldest first.
     candidates = [RunFolder(Location.of(arguments.folder)), *reversed(WorkDir(arguments.folder).runs())]
-    folders = [folder for folder in candidates if is_foreign(folder)]
+    folders = [folder for folder in candidates if is_opencompass_run(folder)]
     if not folders:
         raise InputError(f"{arguments.folder} holds no run of OpenCompass's. Give the folder that has predictions/.")
     work_dir = WorkDir(arguments.work_dir or DEFAULT_WORK_DIR)
     statuses = []
     for folder in folders:
-        outcome = conclude(*import_run(ForeignRun(folder.location), work_dir, arguments.name, dict(arguments.scorer)))
+        outcome = conclude(
+            *import_run(OpenCompassRun(folder.location), work_dir, arguments.name, dict(arguments.scorer))
+        )
         statuses.append(print_outcome(RunReader(outcome.run)))
     return max(statuses)
 

@@ -78,13 +78,13 @@ def _open_index(arguments: Namespace, stack: contextlib.ExitStack) -> tuple["Dat
 
 def _check_work_dir(work_dir: str) -> None:
     """Refuse a folder without runs, and point out the runs that need importing."""
-    from airflow_compass.opencompass.reuse import is_foreign
+    from airflow_compass.opencompass.reuse import is_opencompass_run
     from airflow_compass.store import WorkDir
 
     runs = WorkDir(work_dir).runs()
     if not runs:
         raise InputError(f"There are no runs in {work_dir}. Give the work dir: the folder that holds the runs.")
-    foreign_count = sum(map(is_foreign, runs))
+    foreign_count = sum(map(is_opencompass_run, runs))
     if foreign_count:
         command = f"compass import {work_dir} -w {work_dir}"
         print(f"{foreign_count} runs there are OpenCompass's own, and show once imported: {command}", file=sys.stderr)

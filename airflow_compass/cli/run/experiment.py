@@ -116,20 +116,16 @@ def _spec_from_flags(arguments: Namespace) -> Spec:
 
 def _datasets_from_flags(arguments: Namespace) -> list[dict[str, Any]]:
     from airflow_compass.opencompass.configs import find_datasets
-    from airflow_compass.opencompass.custom_datasets import custom_dataset
+    from airflow_compass.opencompass.custom_datasets import translate_custom_dataset
 
     if arguments.datasets:
         warn_unused(arguments, CUSTOM_DATASET, "beside --datasets")
         return find_datasets(arguments.datasets, _config_dir(arguments))
     settings = {name.removeprefix("custom_dataset_"): getattr(arguments, name) for name in CUSTOM_DATASET}
-    return [custom_dataset(settings)]
+    return [translate_custom_dataset(settings)]
 
 
 def _config_dir(arguments: Namespace) -> str:
     if arguments.config_dir and not Path(arguments.config_dir).expanduser().is_dir():
         log.warning("--config-dir: %s is no folder, so only built-in names are known.", arguments.config_dir)
     return arguments.config_dir or _DEFAULT_CONFIG_DIR
-
-
-Chosen = RunConfig  # Old name.
-choose = load_run_config  # Old name.

@@ -5,10 +5,10 @@ import logging
 import sys
 from argparse import Namespace
 
-from airflow_compass.cli import INCOMPLETE
-from airflow_compass.cli.outcome import show
+from airflow_compass.cli.exit_status import INCOMPLETE
+from airflow_compass.cli.outcome import print_outcome
 from airflow_compass.cli.run import previews
-from airflow_compass.cli.run.experiment import Chosen, choose, names_nothing, outputs_for
+from airflow_compass.cli.run.experiment import RunConfig, load_run_config, names_nothing, outputs_for
 from airflow_compass.cli.run.flags import CUSTOM_DATASET, HUGGING_FACE, SLURM, warn_unused
 from airflow_compass.cli.run.lark import Lark
 from airflow_compass.cli.run.workers import WorkerOptions
@@ -41,7 +41,7 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"--mode {mode} works on replies that exist. Add -r (--reuse) or --read-from-station.")
     only_summarizes = mode == "viz" and not arguments.read_from_station and not _only_previews(arguments)
     with _stdout_to_stderr():
-        experiment = None if only_summarizes and names_nothing(arguments) else choose(arguments)
+        experiment = None if only_summarizes and names_nothing(arguments) else load_run_config(arguments)
     configured_work_dir = experiment.spec.work_dir if experiment else None
     runs = WorkDir(arguments.work_dir or configured_work_dir or DEFAULT_WORK_DIR)
     reused = find_reused_run(runs, arguments.reuse)
@@ -59,12 +59,14 @@ def _only_previews(arguments: Namespace) -> bool:
     return bool(arguments.dry_run or arguments.dump_only_message_path)
 
 
-def _must_plan_for_gate(experiment: Chosen | None, run: RunFolder) -> bool:
+def _must_plan_for_gate(experiment: RunConfig | None, run: RunFolder) -> bool:
     """If the config or the run has a gate, the config's gates decide, on its own models and data. That takes a plan."""
     return experiment is not None and (experiment.spec.is_gated or RunReader(run).plan.is_gated)
 
 
-def _run_stages(arguments: Namespace, experiment: Chosen, runs: WorkDir, reused: RunFolder | None, lark: Lark) -> int:
+def _run_stages(
+    arguments: Namespace, experiment: RunConfig, runs: WorkDir, reused: RunFolder | None, lark: Lark
+) -> int:
     mode: Mode = "eval" if arguments.mode == "viz" else arguments.mode
     workers = WorkerOptions(arguments, experiment.runner)
     outputs = outputs_for(arguments, experiment.spec.outputs)
@@ -111,7 +113,7 @@ def _preview(arguments: Namespace, spec: Spec, runs: WorkDir, reused: RunFolder 
     return 0
 
 
-def _summarize_again(arguments: Namespace, folder: RunFolder, experiment: Chosen | None, lark: Lark) -> int:
+def _summarize_again(arguments: Namespace, folder: RunFolder, experiment: RunConfig | None, lark: Lark) -> int:
     warn_unused(arguments, _WORKER_FLAGS, "with --mode viz")
     plan = folder.plan()
     if experiment is None:
@@ -148,7 +150,7 @@ def _conclude_and_show(folder: RunFolder, plan: Plan, lark: Lark) -> int:
     lark.say(f"{score_table(outcome.summary)}{verdict}\nThe summary is in {folder.location}/summary")
     if plan.outputs.summarizer != Summarizer():
         print(f"{latest_table(folder.location)}\n")
-    return show(folder)
+    return print_outcome(RunReader(folder))
 
 
 def _show_inference(run: RunReader) -> int:
@@ -163,7 +165,7 @@ def _show_inference(run: RunReader) -> int:
 
 def _is_inferred(run: RunReader, shard: Shard) -> bool:
     """Failed requests count against a shard only if they were more than `allow_failed`, which leaves a problem."""
-    if run.folder.is_inferred(shard):
+    if run.folder.has_replies(shard):
         return True
     return run.inference(shard) is not None and not run.folder.problem(shard)
 

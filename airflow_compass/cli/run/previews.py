@@ -10,7 +10,6 @@ import yaml
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.errors import InputError
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
-from airflow_compass.opencompass.export.run_files import takes_turns
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report.table import text_table
 from airflow_compass.report.usage import amount_text
@@ -91,7 +90,7 @@ def _prompt_records(run: RunReader, model: str, dataset: str, shards: Sequence[S
     requests = [(sample, request) for shard in shards for sample, request in run.requests(shard, dataset)]
     if not run.plan.datasets[dataset].circular:
         requests.sort(key=lambda sample_and_request: sample_and_request[1].name.repeat)
-    is_chat = takes_turns(run.plan.models[model])
+    is_chat = run.plan.models[model].takes_turns
     for sample, request in requests:
         message: Any
         if sample.later_turns:

@@ -12,7 +12,7 @@ from airflow_compass.opencompass.configs.evaluators import needs_options, transl
 from airflow_compass.opencompass.configs.sections import BRIDGE_ADVICE, ConfigSection
 from airflow_compass.opencompass.configs.templates import template_with_examples
 from airflow_compass.opencompass.configs.values import resolve_path, short_name, without_blanks
-from airflow_compass.opencompass.custom_datasets import as_k_list, custom_dataset, parse_test_range
+from airflow_compass.opencompass.custom_datasets import as_k_list, parse_test_range, translate_custom_dataset
 
 _FILE_LOADERS = ("CustomDataset", "JsonlDataset", "HFDataset")
 _METHOD_OF_INFERENCER = {"GenInferencer": "gen", "PPLInferencer": "ppl"}
@@ -71,7 +71,7 @@ def _translate_dataset(config: Any, where: str, context: TranslationContext) -> 
         # It is written as a spec's dataset already.
         return keys
     paths = {key: resolve_path(keys[key], context.folder) for key in ("path", "meta_path") if keys.get(key)}
-    return custom_dataset(keys | paths)
+    return translate_custom_dataset(keys | paths)
 
 
 def _translate_catalog_dataset(section: ConfigSection) -> dict[str, Any]:
@@ -105,7 +105,7 @@ def _translate_file_dataset(section: ConfigSection, loader: str, context: Transl
     template = template_with_examples(infer, read_rows(path, None, [answer_column]), answer_column)
     scorer = _take_scorer(evaluation, method, context)
 
-    dataset = custom_dataset(
+    dataset = translate_custom_dataset(
         {
             "abbr": section.take("abbr"),
             "path": path,

@@ -7,7 +7,7 @@ from typing import Any
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.opencompass.dialogues import TO_OPENCOMPASS_ROLE
 from airflow_compass.opencompass.prediction_files import LABEL_PREFIX
-from airflow_compass.records import LETTERS, Message, PlanHeader, PlannedModel, Reply, Request, Sample
+from airflow_compass.records import LETTERS, Message, PlanHeader, Reply, Request, Sample
 from airflow_compass.results.reader import SampleResult
 
 _MIN_RECORDS_PER_PART = 16
@@ -25,11 +25,6 @@ def record_places(plan: PlanHeader, dataset: str) -> Iterator[tuple[str, int]]:
         file_name = f"{dataset}.json" if size >= total else f"{dataset}_{part}.json"
         for number in range(min(size, total - start)):
             yield file_name, number
-
-
-def takes_turns(model: PlannedModel) -> bool:
-    """Whether the model gets a prompt as separate messages, rather than as one text."""
-    return model.spec.chat is not False and not model.spec.options.get("one_message")
 
 
 def shown_prompt(prompt: str | list[Message]) -> Any:
@@ -55,22 +50,20 @@ def generation_record(result: SampleResult, *, as_turns: bool, with_lengths: boo
 
     `as_turns` says that the model took messages, which are then shown without its chat template.
     """
-    sample, request, reply = result.sample, result.request, result.reply
-    if sample.later_turns:
-        record = _conversation_record(sample, request, reply, with_lengths=with_lengths)
+    if result.sample.later_turns:
+        record = _conversation_record(result, with_lengths=with_lengths)
     else:
-        record = _single_turn_record(sample, request, reply, as_turns=as_turns, with_lengths=with_lengths)
-    if reply.error is not None:
-        record["error"] = reply.error
+        record = _single_turn_record(result, as_turns=as_turns, with_lengths=with_lengths)
+    if result.reply.error is not None:
+        record["error"] = result.reply.error
     return record
 
 
-def _single_turn_record(
-    sample: Sample, request: Request, reply: Reply, *, as_turns: bool, with_lengths: bool
-) -> dict[str, Any]:
+def _single_turn_record(result: SampleResult, *, as_turns: bool, with_lengths: bool) -> dict[str, Any]:
+    sample, reply = result.sample, result.reply
     prompt = reply.prompt
     if as_turns and isinstance(prompt, str):
-        prompt = as_messages(request, reply.dropped_examples)
+        prompt = as_messages(result.request, reply.dropped_examples)
     elif not as_turns and not isinstance(prompt, str):
         prompt = "\n".join(message["content"] for message in prompt)
     record = {"origin_prompt": shown_prompt(prompt), "prediction": _full_text(reply), "gold": sample.reference}
@@ -84,10 +77,10 @@ def _single_turn_record(
     return record
 
 
-def _conversation_record(sample: Sample, request: Request, reply: Reply, *, with_lengths: bool) -> dict[str, Any]:
-    turns = reply.turns
+def _conversation_record(result: SampleResult, *, with_lengths: bool) -> dict[str, Any]:
+    sample, turns = result.sample, result.reply.turns
     record = {
-        "origin_prompt": all_turns(sample, request),
+        "origin_prompt": all_turns(sample, result.request),
         "prediction": [_full_text(turn) for turn in turns],
         "gold": sample.reference,
     }

@@ -21,10 +21,6 @@ from airflow_compass.redaction import redact
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.store import Location
 
-# Until the command line and the runners import these from their own modules.
-from airflow_compass.opencompass.export.predictions import takes_turns as takes_turns  # isort: skip
-from airflow_compass.opencompass.listener import OpenCompassFiles as OpenCompassFiles  # isort: skip
-
 log = logging.getLogger(__name__)
 
 _Scores = Mapping[str, Any]

@@ -11,10 +11,10 @@ from airflow_compass.opencompass.export.details import (
     question_details,
     rotation_details,
 )
-from airflow_compass.opencompass.export.predictions import generation_record, likelihood_record, takes_turns
+from airflow_compass.opencompass.export.predictions import generation_record, likelihood_record
 from airflow_compass.records import PlannedDataset, Verdict
 from airflow_compass.results.reader import Pair, RunReader, SampleResult
-from airflow_compass.results.requests import questions
+from airflow_compass.results.requests import group_by_question
 from airflow_compass.store.disk_collections import DiskList
 
 ExportedSample = tuple[dict[str, Any], dict[str, Any] | None]
@@ -31,7 +31,7 @@ def exported_samples(run: RunReader, pair: Pair, *, with_details: bool) -> Itera
     if dataset.method != "gen":
         samples = _likelihood_samples(results, dataset.method, with_details=with_details)
     else:
-        as_turns, with_lengths = takes_turns(model), run.plan.outputs.lengths
+        as_turns, with_lengths = model.takes_turns, run.plan.outputs.lengths
         records = (
             (generation_record(result, as_turns=as_turns, with_lengths=with_lengths), result) for result in results
         )
@@ -45,7 +45,7 @@ def exported_samples(run: RunReader, pair: Pair, *, with_details: bool) -> Itera
 
 def _with_rotations_reversed(results: Iterable[SampleResult], rotations: int) -> Iterator[SampleResult]:
     """OpenCompass turns the options the other way round."""
-    for unrotated, *rotated in questions(results, rotations):
+    for unrotated, *rotated in group_by_question(results, rotations):
         yield unrotated
         yield from reversed(rotated)
 
@@ -73,7 +73,7 @@ def _with_details(
                 rotation_details(dataset, number, sample=result.sample, record=record, verdict=_verdict(result)),
             )
     else:
-        for number, question in enumerate(questions(records, dataset.repeats)):
+        for number, question in enumerate(group_by_question(records, dataset.repeats)):
             repeats = [record for record, _ in question]
             verdicts = [_verdict(result) for _, result in question]
             yield repeats[0], question_details(dataset, number, repeats, verdicts)
@@ -89,7 +89,7 @@ def _verdict(result: SampleResult) -> Verdict:
 def _in_order_of_repeats(samples: Iterable[ExportedSample], repeats: int) -> Iterator[ExportedSample]:
     """Yield the first repeat of every question, then the second, and so on. The later ones wait on disk."""
     later_repeats = [DiskList() for _ in range(repeats - 1)]
-    for first, *others in questions(samples, repeats):
+    for first, *others in group_by_question(samples, repeats):
         yield first
         for waiting, sample in zip(later_repeats, others, strict=True):
             waiting.append(pickle.dumps(sample))

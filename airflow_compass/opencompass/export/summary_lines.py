@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from airflow_compass.opencompass.export.metrics import named_scores, with_rotation_scores
 from airflow_compass.records import PlannedDataset, ScoreRow
 from airflow_compass.results.reader import RunReader
-from airflow_compass.results.requests import questions
+from airflow_compass.results.requests import group_by_question
 
 MISSING = "-"
 
@@ -66,7 +66,8 @@ def summary_lines(run: RunReader) -> dict[str, SummaryLine]:
         line = lines[name] = _scored_line(run, dataset, dataset.protocol, rows[name, None])
         if dataset.circular:
             for model, scores in line.scores.items():
-                line.scores[model] = with_rotation_scores(scores, questions(run.verdicts(model, name), dataset.repeats))
+                questions = group_by_question(run.verdicts(model, name), dataset.repeats)
+                line.scores[model] = with_rotation_scores(scores, questions)
         for subset in dataset.subsets:
             if not subset.name:
                 continue

@@ -8,7 +8,7 @@ from airflow_compass.client.progress import LogProgress, OpenProgress
 from airflow_compass.records import Access, Plan, Reply, SampleName, Shard, Status, Verdict
 from airflow_compass.redaction import redact
 from airflow_compass.results.reader import RunReader
-from airflow_compass.results.requests import questions, require_tolerable
+from airflow_compass.results.requests import group_by_question, require_tolerable
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.scoring.choice import CIRCULAR
 from airflow_compass.stages.evaluate.judging import ShardJudge
@@ -116,7 +116,7 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
 
 def _require_all_rotations(verdicts: Iterable[Verdict], rotations: int) -> Iterator[Verdict]:
     """Count a question as right only if each rotation of its options is, and as failed if any of them failed."""
-    for question in questions(verdicts, rotations):
+    for question in group_by_question(verdicts, rotations):
         error = next((verdict.error for verdict in question if verdict.error is not None), None)
         for verdict in question:
             if error is not None:

@@ -10,7 +10,7 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, Judgment, Message, Plan, Preamble, Reply, Request, SampleName, Shard, said
+from airflow_compass.records import Decoding, Judgment, Message, Plan, Preamble, Reply, Request, SampleName, Shard
 from airflow_compass.results.requests import with_added_text
 from airflow_compass.scoring.base import Query
 from airflow_compass.store import RunFolder
@@ -51,7 +51,7 @@ class JudgeEpisode:
             # The same request would get the same reply, so each further attempt differs.
             if reply.error is None:
                 reminder = f"That holds no verdict that I can read. Be brief. {self.query.reminder}"
-                question = [*request.question, said(reply), Message(role="user", content=reminder)]
+                question = [*request.question, reply.as_message(), Message(role="user", content=reminder)]
                 request = replace(request, question=question)
             elif request.schema and not reply.retryable:
                 request = self.cached_as

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from airflow_compass.records.decisions import INCOMPLETE_RUN, Finding, GateDecision, GateVerdict, Provenance
-from airflow_compass.report import write_report
-from airflow_compass.report.rulings import Hold, ruling, rulings_of
+from airflow_compass.report import write_html_report
+from airflow_compass.report.gate_rules import Hold, explain_holds, explain_rule
 from airflow_compass.results.listeners import RunListener
 from airflow_compass.results.pairing import Side
 from airflow_compass.results.reader import RunReader
@@ -34,7 +34,7 @@ def decide_gates(run: RunReader, listeners: Sequence[RunListener] = ()) -> GateD
 
     metadata.archive_decision(decision)
     run.folder.write_gate(decision)
-    write_report(run.folder, run.summary, decision)
+    write_html_report(run, decision)
     # A new snapshot, which sees the decision.
     decided_run = run.with_summary(run.summary)
     for listener in listeners:
@@ -46,11 +46,11 @@ def _decide(run: RunReader, results: CheckResults, findings: list[Finding]) -> G
     inconclusive_checks = [check for check in results.checks if check.verdict == "inconclusive"]
     verdict: GateVerdict
     if results.holds:
-        verdict, rulings = "fail", rulings_of(results.holds)
+        verdict, rulings = "fail", explain_holds(results.holds)
     elif inconclusive_checks:
-        verdict, rulings = "inconclusive", [ruling("drop_not_shown")]
+        verdict, rulings = "inconclusive", [explain_rule("drop_not_shown")]
     else:
-        verdict, rulings = "pass", [ruling("all_passed" if run.plan.is_gated else "no_gates")]
+        verdict, rulings = "pass", [explain_rule("all_passed" if run.plan.is_gated else "no_gates")]
     reasons = [hold.reason for hold in results.holds] + [check.reason for check in inconclusive_checks]
     return GateDecision(
         run=run.folder.name,

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from airflow_compass.fields import as_text
 from airflow_compass.quality.replies import allowed_flaws, describe_flaw, is_empty
-from airflow_compass.report.wording import clipped
+from airflow_compass.report.wording import truncate
 from airflow_compass.results.pairing import Side
 from airflow_compass.spec.gates import ReplyShares
 
@@ -99,4 +99,4 @@ def _settings(side: Side, dataset: str) -> dict[str, Any]:
 
 
 def _format(value: Any) -> str:
-    return "unset" if value is None else clipped(as_text(value), _LONGEST_VALUE)
+    return "unset" if value is None else truncate(as_text(value), _LONGEST_VALUE)

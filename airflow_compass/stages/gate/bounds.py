@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_compass.records.decisions import GateCheck, GateVerdict, Rule
-from airflow_compass.report.rulings import Hold
-from airflow_compass.report.wording import subject
+from airflow_compass.report.gate_rules import Hold
+from airflow_compass.report.wording import score_label
 from airflow_compass.results.pairing import Side
 from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import GateSpec
@@ -48,7 +48,7 @@ def _check_bound(gate: GateSpec, candidate: Side, name: str) -> CheckResults:
             max_score=gate.max_score,
             verdict=verdict,
             blocks=rule is not None,
-            reason=f"{subject(gate.model, name, gate.subset)}: {explanation}.",
+            reason=f"{score_label(gate.model, name, gate.subset)}: {explanation}.",
         )
         return CheckResults(checks=[check], holds=[Hold(rule, check.reason)] if rule else [])
 

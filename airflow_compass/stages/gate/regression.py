@@ -6,8 +6,8 @@ A candidate's comparisons are corrected together, since any one of them can hold
 from collections.abc import Sequence
 
 from airflow_compass.records.decisions import GateCheck
-from airflow_compass.report.rulings import Hold
-from airflow_compass.report.wording import subject
+from airflow_compass.report.gate_rules import Hold
+from airflow_compass.report.wording import score_label
 from airflow_compass.results.baselines import BaselineFinder, BaselineHistory
 from airflow_compass.results.pairing import NotComparableError, PairedScores, Side, pair, require_directions
 from airflow_compass.results.reader import RunReader
@@ -102,6 +102,6 @@ def _not_comparable(gate: GateSpec, name: str, reason: str) -> CheckResults:
         max_drop=gate.max_drop,
         verdict="fail",
         blocks=True,
-        reason=f"{subject(gate.model, name, gate.subset)}: {reason}.",
+        reason=f"{score_label(gate.model, name, gate.subset)}: {reason}.",
     )
     return CheckResults(checks=[check], holds=[Hold("not_comparable", check.reason)])

@@ -9,8 +9,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from airflow_compass.records.decisions import Comparison, GateCheck, GateVerdict, Rule
-from airflow_compass.report.rulings import Hold
-from airflow_compass.report.wording import change, p_text, subject
+from airflow_compass.report.gate_rules import Hold
+from airflow_compass.report.wording import difference_text, p_text, score_label
 from airflow_compass.results.pairing import PairedScores, Side
 from airflow_compass.spec.gates import OnInconclusive
 from airflow_compass.stages.gate.bent_scores import bending_causes, setting_differences
@@ -81,7 +81,7 @@ class RegressionRules:
         if len(pairings) > 1:
             score = f"{self.candidate.model}: its mean over {len(pairings)} datasets"
         else:
-            score = f"{subject(self.candidate.model, first.dataset, first.subset)}: its {first.metric}"
+            score = f"{score_label(self.candidate.model, first.dataset, first.subset)}: its {first.metric}"
         return Hold(
             "mean_drop",
             f"{score} is {-mean.gain:.2f} worse than that of {self._name_of(first.baseline)}, "
@@ -114,7 +114,7 @@ class RegressionRules:
         if drift:
             drift_comparison = drift.pairing.comparison(self.family)
             first_run = drift_comparison.baseline.run
-            sentences.append(f"Since run {first_run}, the first that passed: {change(drift_comparison)}")
+            sentences.append(f"Since run {first_run}, the first that passed: {difference_text(drift_comparison)}")
             if self._drops_significantly(drift.pairing.contrast, self.max_drop * drift.releases):
                 rules.append("drift")
                 sentences.append(f"That is more than {self.max_drop:g} for each of the {drift.releases} releases since")
@@ -186,9 +186,10 @@ class RegressionRules:
 
     def _describe(self, pairing: PairedScores, comparison: Comparison, assessment: _Assessment) -> list[str]:
         """Return the sentences of a check's reason, without their full stops."""
+        label = score_label(self.candidate.model, pairing.dataset, pairing.subset)
         sentences = [
-            f"{subject(self.candidate.model, pairing.dataset, pairing.subset)}: {pairing.metric} {pairing.score:.2f} "
-            f"against {pairing.baseline_score:.2f} for {self._name_of(pairing.baseline)}, {change(comparison)}",
+            f"{label}: {pairing.metric} {pairing.score:.2f} against {pairing.baseline_score:.2f} "
+            f"for {self._name_of(pairing.baseline)}, {difference_text(comparison)}",
             assessment.explanation,
         ]
         if pairing.failed:

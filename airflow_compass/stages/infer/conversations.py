@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_compass.client.model_client import ModelClient
-from airflow_compass.records import Message, Reply, Request, Shard, said
+from airflow_compass.records import Message, Reply, Request, Shard
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import with_added_to_question
 
@@ -27,7 +27,7 @@ class Conversation:
         for messages in self.later_turns:
             if replies[-1].error is not None:
                 break
-            question = [*request.question, said(replies[-1]), *messages]
+            question = [*request.question, replies[-1].as_message(), *messages]
             request = replace(request, question=question, turn=request.turn + 1)
             replies.append(await client.ask(request))
         return replies

@@ -49,7 +49,7 @@ def _check_abilities(model: PlannedModel, dataset: PlannedDataset) -> None:
             f"{where}: the {model.spec.backend} backend gives no likelihoods, which the method {dataset.method} "
             "needs. All models get the same method, so set method: gen on the dataset."
         )
-    if dataset.method != "gen" and dataset.scorer.traits.needs_greedy and model.spec.backend != "transformers":
+    if dataset.method != "gen" and dataset.scorer.traits.needs_greedy and not model.traits.reports_greedy:
         raise InputError(
             f"{where}: the {model.spec.backend} backend does not tell whether a continuation is the greedy one. "
             "Set method: gen on the dataset."

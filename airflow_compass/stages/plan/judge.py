@@ -6,6 +6,7 @@ from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, abridged, suggest
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
 from airflow_compass.spec import Generation, ModelSpec, Spec
+from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan.sharding import Work
 
 _JUDGE_TOKENS = 2048
@@ -25,7 +26,7 @@ def check_judging(spec: Spec, datasets: Sequence[PlannedDataset]) -> None:
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} is no model. {suggest(baseline, models)}")
         if baseline and (models[baseline].optional or not _runs_on(models[baseline], name)):
             raise InputError(f"Dataset {name!r}: its baseline {baseline!r} must run on it, and not be optional.")
-        if dataset.judged and spec.judge and spec.judge.backend == "recorded":
+        if dataset.judged and spec.judge and traits_of(spec.judge.backend).replays:
             judged = [model for model in spec.models if _runs_on(model, name) and model.name != baseline]
             _require_recorded_replies(name, judged)
 
@@ -42,7 +43,7 @@ def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None
             f"{where}, but {abridged(model.name for model in judged)} would share them. "
             "Evaluate each model in a spec of its own, with its own file of verdicts."
         )
-    if judged and judged[0].backend != "recorded":
+    if judged and not traits_of(judged[0].backend).replays:
         raise InputError(
             f"{where}, but {judged[0].name!r} is asked anew. Give it the backend recorded, with the replies that "
             "were judged, as compass samples prints them."

@@ -41,7 +41,7 @@ class ModelPlanner:
 
     def _pin(self, spec: ModelSpec, datasets: Sequence[StoredDataset]) -> PlannedModel:
         backend = self._open(spec)
-        if self._spec.max_cost is not None and backend.BILLS and not spec.prices:
+        if self._spec.max_cost is not None and backend.traits.bills and not spec.prices:
             raise InputError(f"Model {spec.name!r}: max_cost needs its prices, such as {{input: 0.5, output: 2}}.")
         model = backend.resolve()
         self._notices += backend.check_work({dataset.planned.name: dataset.planned for dataset in datasets})

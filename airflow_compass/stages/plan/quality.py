@@ -14,7 +14,7 @@ from airflow_compass.quality.replies import reply_row
 from airflow_compass.quality.samples import SAMPLE_FLAWS, find_flawed_samples, sample_row
 from airflow_compass.quality.suites import read_suite
 from airflow_compass.quality.validation import Suite, require_columns, validate
-from airflow_compass.records import PlannedDataset, Reply, SampleName, Verdict
+from airflow_compass.records import PlannedDataset, Reply, Sample, SampleName, Verdict
 from airflow_compass.records.decisions import DatasetReview, Finding
 from airflow_compass.spec import Spec
 from airflow_compass.store import Location, RunFolder
@@ -41,11 +41,12 @@ class _SampleSources:
         """Return what a user's suite sees: each sample's fields, and over them the columns of its source row."""
         rows = []
         for sample in self._dataset.samples:
-            columns = (
-                self._rows_by_subset[sample.subset][sample.index].values if self._dataset.spec.path else sample.row
-            )
+            columns = self._source_row(sample).values if self._dataset.spec.path else sample.row
             rows.append(sample_row(sample) | columns)
         return rows
+
+    def _source_row(self, sample: Sample) -> Row:
+        return self._rows_by_subset[sample.subset][sample.index]
 
     @cached_property
     def _rows_by_subset(self) -> dict[str | None, list[Row]]:

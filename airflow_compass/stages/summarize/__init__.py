@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import Summary
-from airflow_compass.report import write_report
+from airflow_compass.report import write_html_report
 from airflow_compass.results.listeners import RunListener
 from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize.reply_quality import review_replies
@@ -23,7 +23,7 @@ def summarize_run(run: RunReader, listeners: Sequence[RunListener] = ()) -> Summ
     run.folder.write_summary(summary)
     run = run.with_summary(summary)
     metadata = RunMetadata(run.folder)
-    write_report(run.folder, summary)
+    write_html_report(run)
 
     for listener in listeners:
         listener.summarized(run)
@@ -31,7 +31,7 @@ def summarize_run(run: RunReader, listeners: Sequence[RunListener] = ()) -> Summ
     # The quality checks come last, so that a slow or broken suite does not hold back the scores.
     findings_changed = review_replies(run, metadata)
     if findings_changed:
-        write_report(run.folder, summary)
+        write_html_report(run)
     return summary
 
 

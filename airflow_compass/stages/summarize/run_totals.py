@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 
 from airflow_compass.records import CascadeStatistics, Judgment, SampleName, Shard, ShardProblem, Summary, Verdict
 from airflow_compass.results.reader import RunReader, shards_by_pair
-from airflow_compass.results.requests import describe_failures, questions, shard_names
+from airflow_compass.results.requests import describe_failures, group_by_question, shard_names
 from airflow_compass.results.usage import run_usage
 from airflow_compass.stages.summarize.cascades import CascadeCount
-from airflow_compass.stages.summarize.score_rows import Pair, group_rows
+from airflow_compass.stages.summarize.score_rows import PairTotals, group_rows
 
 
 class _BadVerdictsError(Exception):
@@ -30,13 +30,13 @@ class _RunTotals:
     def __init__(self, run: RunReader, *, check_before_adding: bool) -> None:
         self._run = run
         self._check_before_adding = check_before_adding
-        self._totals: dict[tuple[str, str], Pair] = {}
+        self._totals: dict[tuple[str, str], PairTotals] = {}
         self._cascades: dict[tuple[str, str], CascadeCount] = {}
         self._judgments: dict[str, Judgment] = {}
         """By the key of the judge's request, since samples that were judged together were paid for once."""
         for model, name in shards_by_pair(run.shards):
             dataset = run.plan.datasets[name]
-            self._totals[model, name] = Pair(run.plan.models[model], dataset, run.plan.tolerated_failures(name))
+            self._totals[model, name] = PairTotals(run.plan.models[model], dataset, run.plan.tolerated_failures(name))
             if dataset.scorer.traits.is_cascade:
                 self._cascades[model, name] = CascadeCount(model, dataset)
 
@@ -109,7 +109,7 @@ class _RunTotals:
             totals = self._totals[model, dataset]
             tallies = totals.tallies(subset)
             cascade = self._cascades.get((model, dataset))
-            for repeats in questions(subset_verdicts, totals.dataset.repeats):
+            for repeats in group_by_question(subset_verdicts, totals.dataset.repeats):
                 for tally in tallies:
                     tally.add_question(repeats)
                 for verdict in repeats:

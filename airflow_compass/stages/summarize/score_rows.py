@@ -15,7 +15,7 @@ from airflow_compass.stats.repeats import estimators
 _NO_SCORE = dict.fromkeys(["score", "low", "high", "if_failed_wrong", "if_failed_right", "standard_error"])
 
 
-class Pair:
+class PairTotals:
     """The tallies of one model on one dataset and its subsets, from which its rows are made."""
 
     def __init__(self, model: PlannedModel, dataset: PlannedDataset, tolerated: int) -> None:
