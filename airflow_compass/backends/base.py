@@ -1,20 +1,20 @@
-"""The protocol that every backend follows. A backend knows nothing of scoring or of the cache."""
+"""The base class of every backend. A backend knows nothing of scoring or of the cache."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from airflow_compass.backends.meter import Meter
+from airflow_compass.backends.reasoning import split_reply
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
-from airflow_compass.spec import ModelSpec
+from airflow_compass.redaction import redact
+from airflow_compass.spec import ModelSpec, Section, validate
 from airflow_compass.spec.backends import BackendTraits
 
 Answers = Generator[tuple[Request, Reply], None, None]
-
-
 FileHasher = Callable[[Path], str]
 
 
@@ -23,19 +23,59 @@ def Host(hash_file: FileHasher = file_sha256) -> FileHasher:  # noqa: N802
     return hash_file
 
 
+class BackendOptions(Section):
+    """The keys that a backend accepts under a model's `options`, as pydantic fields. Any other key is an error."""
+
+    CAPACITY: ClassVar[set[str]] = set()
+    """The options that cannot change a reply, such as a batch size. They stay out of the fingerprint."""
+
+    def fingerprinted(self) -> dict[str, Any]:
+        """Return the options that can change a reply. Defaults are left out, so a new option changes no fingerprint."""
+        return self.model_dump(exclude=self.CAPACITY, exclude_defaults=True)
+
+
 class Backend(ABC):
+    """Runs one model. A subclass needs only `answer`; for a model behind an API, subclass `ApiBackend` instead.
+
+    Making a backend must be cheap, since `plan` and fully cached runs do so too. Load the model in `answer`.
+
+    Example:
+        ```python
+        class EchoBackend(Backend):
+            def answer(self, planned, requests, meter=None):
+                for request in requests:
+                    messages = as_messages(request)
+                    yield request, self.make_reply(request, messages[-1]["content"], prompt=messages)
+        ```
+
+    Args:
+        spec: The model, as the spec gives it.
+        access: Its address and credentials, from the Connection that `conn_id` names.
+        hash_file: Returns a local file's SHA-256. It remembers results, so use it to fingerprint large files.
+
+    Raises:
+        InputError: If the model has a key or an option that this backend does not accept.
+    """
+
+    traits: ClassVar[BackendTraits] = BackendTraits()
+    """What the rest of the system needs to know about this backend."""
     VERSION: ClassVar[int] = 1
     """Part of the fingerprint. Raise it with any change that could alter a reply."""
-    traits: ClassVar[BackendTraits] = BackendTraits()
+    OPTIONS: ClassVar[type[BackendOptions] | None] = None
+    """The class of `self.options`. Without one, `spec.options` is not checked, and all of it is fingerprinted."""
     UNUSED_KEYS: ClassVar[tuple[str, ...]] = ()
-    """Keys of a model that mean nothing here. Ignoring one would evaluate something other than what was asked."""
+    """Keys of a model that are refused here. Ignoring one would evaluate something other than what was asked."""
 
     def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher = file_sha256) -> None:
-        self.spec, self.access, self.hash_file = spec, access, hash_file
+        self.spec = spec
+        self.access = access
+        self.hash_file = hash_file
         self.label = f"Model {spec.name!r}"
         for key in self.UNUSED_KEYS:
             if getattr(spec, key):
                 raise InputError(f"{self.label}: the {spec.backend} backend has no use for {key!r}. Remove it.")
+        if self.OPTIONS:
+            self.options = validate(self.OPTIONS, spec.options, f"{self.label}, options")
 
     @property
     def BILLS(self) -> bool:  # noqa: N802
@@ -47,45 +87,114 @@ class Backend(ABC):
 
     @classmethod
     def variant(cls, spec: ModelSpec, access: Access) -> "type[Backend]":
-        """The class that serves this model, where one backend's name stands for several."""
+        """Return the class that serves this model, where one backend's name stands for several classes."""
         return cls
 
     @abstractmethod
-    def resolve(self) -> PlannedModel:
-        """Pin and fingerprint the model as it is now, without loading it."""
-
-    @abstractmethod
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
-        """Yield one reply for each request, as they finish. A failure of one request is a reply with an error.
+        """Yield each request with its reply, in any order, as soon as that reply is finished.
 
-        An iterator that has run dry may have more after a reply. What the backend does not take, it is given again.
-        A backend that sends paid requests passes each attempt through `meter`, which holds the rates and the budget.
+        Args:
+            planned: What `resolve` returned when the run was planned.
+            requests: They are made as they are taken, so take only as many as can be worked on. The iterator may have
+                more after a reply, even if it had run dry. Any that are not taken come again in another call.
+            meter: The rate limits and the budget. A backend that bills passes each attempt through it.
+
+        Yields:
+            A request and its reply. If one request fails, its reply has an `error`.
+
+        Raises:
+            ModelError: If no request can succeed until someone mends the model or its settings.
+            UnavailableError: If the model is out of reach for now. Airflow then retries the task.
         """
 
+    def resolve(self) -> PlannedModel:
+        """Pin and fingerprint the model as it is now, without loading it.
+
+        By default the fingerprint covers what the spec says of the model. What stands behind a name can change unseen,
+        so replies are reused across runs only if the model has a `revision`. A backend that can tell more, such as the
+        hash of a file, overrides this and returns `self.make_planned(...)`.
+        """
+        spec = self.spec
+        ingredients = spec.model_dump(include={"model", "revision", "adapter", "tokenizer", "chat"})
+        ingredients["base_url"] = redact(spec.base_url or self.access.base_url or "")
+        ingredients["options"] = self.options.fingerprinted() if self.OPTIONS else spec.options
+        return self.make_planned(ingredients, reuse="always" if spec.revision else "within_run")
+
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        """Raise if the model does not fit these datasets. Returns notices."""
+        """Raise an `InputError` if the model does not fit these datasets, and return any notices for the user."""
         return []
 
     def check_ids(self, dataset: str, ids: Iterable[tuple[str | None, int, str]]) -> None:  # noqa: B027
-        """Raise if what the model holds for a subset and index is about another sample than the one with this id."""
+        """Raise an `InputError` if a reply that the model holds is about another sample than the dataset's.
+
+        Args:
+            dataset: The dataset's name.
+            ids: The subset, the index and the id of each of its samples.
+        """
 
     def probe(self) -> list[str]:
-        """Raise if a model that has never answered does not exist. Costs nothing, and returns notices."""
+        """Check, at no cost, that the model exists, and return any notices. `plan` calls it if no reply is cached."""
         return []
 
     def close(self) -> None:  # noqa: B027
-        """Give back what `answer` loaded."""
+        """Release whatever `answer` loaded."""
 
     def confirm(self, planned: PlannedModel) -> None:
-        """Raise unless the model is still exactly the one that was planned."""
-        found = self.resolve().ingredients
-        changed = [key for key in planned.ingredients | found if planned.ingredients.get(key) != found.get(key)]
+        """Raise a `ModelError` unless the model is still exactly the one that was planned."""
+        before, now = planned.ingredients, self.resolve().ingredients
+        changed = [key for key in before | now if before.get(key) != now.get(key)]
         if changed:
             raise ModelError(
                 f"{self.label} has changed since plan fingerprinted it ({', '.join(changed)}), at {planned.source}. "
                 "Restore it, or plan again to evaluate what is there now: clear the plan task, or start a new run."
             )
 
-    def _identity(self) -> dict[str, object]:
-        added = {"add": self.spec.add.model_dump(exclude_none=True)} if self.spec.add else {}
-        return {"backend": self.spec.backend, "backend_version": self.VERSION, **added}
+    def make_planned(self, ingredients: Mapping[str, Any], **fields: Any) -> PlannedModel:
+        """Build the result of `resolve`.
+
+        Args:
+            ingredients: Everything that can change a reply, as JSON values. They are stored, so they must hold no
+                secret. The backend's name and `VERSION`, and the model's `add`, are added here.
+            **fields: Further fields of `PlannedModel`. `methods` and `sees_images` default to the traits.
+        """
+        defaults = {
+            "spec": self.spec,
+            "source": self.spec.model,
+            "methods": list(self.traits.methods),
+            "sees_images": self.traits.images,
+        }
+        all_ingredients = {**self._identity(), **ingredients}
+        return PlannedModel(ingredients=all_ingredients, backend_traits=self.traits, **defaults | fields)
+
+    def make_reply(
+        self,
+        request: Request,
+        text: str | None,
+        reasoning: str | None = None,
+        *,
+        cut_off: bool = False,
+        starts_in_reasoning: bool = False,
+        **fields: Any,
+    ) -> Reply:
+        """Build a reply from generated text: set its reasoning apart, and end the answer at the request's stops.
+
+        Args:
+            request: What was asked.
+            text: What the model wrote, with any reasoning tags.
+            reasoning: Reasoning that the model's server reports separately.
+            cut_off: Whether generation ended at the token limit.
+            starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
+            **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `reply_tokens` and `refused`.
+        """
+        split = split_reply(text or "", request.decoding.stop, opened=starts_in_reasoning)
+        return Reply(
+            text=split.answer, reasoning=reasoning or split.reasoning, cut_off=cut_off and not split.stopped, **fields
+        )
+
+    def _identity(self) -> dict[str, Any]:
+        """Return the ingredients that every model's fingerprint has."""
+        identity: dict[str, Any] = {"backend": self.spec.backend, "backend_version": self.VERSION}
+        if self.spec.add:
+            identity["add"] = self.spec.add.model_dump(exclude_none=True)
+        return identity

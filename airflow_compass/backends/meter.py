@@ -7,8 +7,8 @@ from airflow_compass.records import Request
 from airflow_compass.spec import ModelSpec
 
 _CHARACTERS_PER_TOKEN = 4
-_TOKENS_OF_AN_IMAGE = 5000
-"""More than most models take for one. Each vendor counts in its own way."""
+# More than most models take for an image. Each vendor counts in its own way.
+_MOST_TOKENS_PER_IMAGE = 5000
 _TOKENS_AROUND_A_MESSAGE = 16
 
 
@@ -24,63 +24,74 @@ class Budget(Protocol):
         """Replace an amount that was set aside by what was really spent."""
 
 
-class Rate:
+class _RateLimit:
     """Spaces requests evenly, since a server may count a minute's limit by the second."""
 
-    def __init__(self, per_minute: float | None) -> None:
-        self._seconds_each = 60 / per_minute if per_minute else 0.0
+    def __init__(self, per_minute: float | None, share: float) -> None:
+        self._seconds_per_unit = 60 / (per_minute * share) if per_minute else 0.0
         self.free_at = 0.0
 
-    def spend(self, amount: float, now: float) -> None:
-        """A negative amount gives back what an estimate took too much."""
-        self.free_at = max(self.free_at, now) + amount * self._seconds_each
+    def spend(self, units: float, now: float) -> None:
+        """Count requests or tokens. A negative number corrects an estimate that was too high."""
+        self.free_at = max(self.free_at, now) + units * self._seconds_per_unit
 
 
 class Meter:
-    """A shard's share of the run's rates and money. A request reserves its worst case until its reply tells."""
+    """A shard's share of the run's rate limits and money. All times are those of `time.monotonic`.
+
+    Before each attempt, wait until `free_at` and call `admit`, which reserves the attempt's worst-case cost. After it,
+    call `settle` with what it really used.
+
+    Args:
+        spec: The model, with its rate limits and prices.
+        rate_share: This shard's part of the rate limits.
+        budget: The run's money, if it has a `max_cost`.
+    """
 
     def __init__(self, spec: ModelSpec, rate_share: float = 1.0, budget: Budget | None = None) -> None:
-        self._prices, self.budget = spec.prices, budget
-        self._requests, self._tokens = (
-            Rate(limit and limit * rate_share) for limit in (spec.requests_per_minute, spec.tokens_per_minute)
-        )
+        self.budget = budget
+        self._prices = spec.prices
+        self._request_rate = _RateLimit(spec.requests_per_minute, rate_share)
+        self._token_rate = _RateLimit(spec.tokens_per_minute, rate_share)
 
     @property
     def free_at(self) -> float:
-        return max(self._requests.free_at, self._tokens.free_at)
+        """The time from which the rate limits allow another request."""
+        return max(self._request_rate.free_at, self._token_rate.free_at)
 
     def admit(self, request: Request, now: float) -> bool:
-        """False if the request might cost more than is left."""
+        """Count an attempt that is about to be sent, or return False if it might cost more than is left."""
         if self.budget and self._prices and not self.budget.reserve(self._prices.cost(*most_tokens(request))):
             return False
-        self._requests.spend(1, now)
-        self._tokens.spend(_expected_tokens(request), now)
+        self._request_rate.spend(1, now)
+        self._token_rate.spend(_expected_tokens(request), now)
         return True
 
-    def settle(self, request: Request, used: tuple[int, int] | None, now: float) -> None:
-        """`used` is the prompt's and the reply's tokens, or None if they are not known."""
-        if used:
-            self._tokens.spend(sum(used) - _expected_tokens(request), now)
+    def settle(self, request: Request, used_tokens: tuple[int, int] | None, now: float) -> None:
+        """Correct the estimates by the prompt's and the reply's real tokens. With None, the worst case is charged."""
+        if used_tokens:
+            self._token_rate.spend(sum(used_tokens) - _expected_tokens(request), now)
         if self.budget and self._prices:
-            most = most_tokens(request)
-            self.budget.settle(self._prices.cost(*most), self._prices.cost(*(used or most)))
+            reserved = self._prices.cost(*most_tokens(request))
+            cost = self._prices.cost(*used_tokens) if used_tokens else reserved
+            self.budget.settle(reserved, cost)
 
 
 def most_tokens(request: Request) -> tuple[int, int]:
-    """Bounds on the tokens of the prompt and of the reply. No token is shorter than a byte."""
-    prompt = sum(len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
+    """Return upper bounds on the tokens of the prompt and of the reply. No token is shorter than a byte."""
+    prompt_tokens = sum(len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
     if request.method == "gen":
-        prompt += _TOKENS_OF_AN_IMAGE * len(request.images)
-        return prompt, request.decoding.max_tokens
+        return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), request.decoding.max_tokens
     if request.contexts:
-        prompts, replies = zip(*map(most_tokens, request.apart()), strict=True)
-        return sum(prompts), sum(replies)
+        bounds = [most_tokens(part) for part in request.apart()]
+        return sum(prompt for prompt, _ in bounds), sum(reply for _, reply in bounds)
+    # The prompt is sent with each continuation and once alone, and the server generates one token for each text.
     texts = len(request.continuations) + 1
-    return texts * prompt + len("".join(request.continuations).encode()), texts
+    return texts * prompt_tokens + len("".join(request.continuations).encode()), texts
 
 
 def _expected_tokens(request: Request) -> int:
-    prompt = request.length // _CHARACTERS_PER_TOKEN + 1
-    return (
-        prompt + request.decoding.max_tokens if request.method == "gen" else prompt * (len(request.continuations) + 1)
-    )
+    prompt_tokens = request.length // _CHARACTERS_PER_TOKEN + 1
+    if request.method == "gen":
+        return prompt_tokens + request.decoding.max_tokens
+    return prompt_tokens * (len(request.continuations) + 1)

@@ -4,34 +4,53 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-OPENERS = ("<think>", "<thinking>", "[THINK]")
-CLOSERS = ("</think>", "</thinking>", "[/THINK]")
+OPENING_TAGS = ("<think>", "<thinking>", "[THINK]")
+CLOSING_TAGS = ("</think>", "</thinking>", "[/THINK]")
 
-_OPENER = re.compile("|".join(map(re.escape, OPENERS)))
-_CLOSER = re.compile("|".join(map(re.escape, CLOSERS)))
+_OPENING_TAG = re.compile("|".join(map(re.escape, OPENING_TAGS)))
+_CLOSING_TAG = re.compile("|".join(map(re.escape, CLOSING_TAGS)))
 
 
-class Parts(NamedTuple):
+class SplitReply(NamedTuple):
+    """Generated text, taken apart."""
+
     reasoning: str | None
     answer: str
     stopped: bool
+    """Whether a stop ended the answer."""
 
 
 def opens_reasoning(prompt: str) -> bool:
-    """Whether a chat template has already opened the reasoning."""
-    return prompt.rstrip().endswith(OPENERS)
+    """Return whether the prompt ends in an opening tag, as some chat templates make it."""
+    return prompt.rstrip().endswith(OPENING_TAGS)
 
 
-def split_reply(text: str, stops: Iterable[str] = (), *, opened: bool = False) -> Parts:
-    """Reasoning that is never closed leaves no answer, and stops count only after the reasoning."""
-    *thoughts, answer = _CLOSER.split(text)
+def split_reply(text: str, stops: Iterable[str] = (), *, opened: bool = False) -> SplitReply:
+    """Split text into reasoning and answer. Reasoning that is never closed leaves no answer.
+
+    Args:
+        text: What the model wrote.
+        stops: Texts that end the answer. They do not count inside the reasoning.
+        opened: Whether the prompt has already opened a reasoning tag.
+    """
+    *thoughts, answer = _CLOSING_TAG.split(text)
     if opened and not thoughts:
         thoughts, answer = [answer], ""
-    elif unclosed := _OPENER.search(answer):
-        thoughts, answer = [*thoughts, answer[unclosed.end() :]], answer[: unclosed.start()]
+    elif unclosed := _OPENING_TAG.search(answer):
+        thoughts.append(answer[unclosed.end() :])
+        answer = answer[: unclosed.start()]
+
     reasoning = None
     if thoughts:
-        reasoning = "\n".join(_OPENER.sub("", thought).strip() for thought in thoughts)
+        reasoning = "\n".join(_OPENING_TAG.sub("", thought).strip() for thought in thoughts)
         answer = answer.lstrip()
-    ends = [position for stop in stops if (position := answer.find(stop)) >= 0]
-    return Parts(reasoning, answer[: min(ends, default=None)], bool(ends))
+
+    stop_positions = [answer.index(stop) for stop in stops if stop in answer]
+    if stop_positions:
+        return SplitReply(reasoning, answer[: min(stop_positions)], stopped=True)
+    return SplitReply(reasoning, answer, stopped=False)
+
+
+# Former names, until their last users have switched.
+OPENERS = OPENING_TAGS
+CLOSERS = CLOSING_TAGS

@@ -1,5 +1,6 @@
 """Replies that were made elsewhere, read from a JSON Lines file."""
 
+import codecs
 import hashlib
 import io
 import json
@@ -20,10 +21,8 @@ from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request
 from airflow_compass.spec import validate
 from airflow_compass.spec.backends import traits_of
 
-_BYTE_ORDER_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
-
-class _Line(BaseModel, coerce_numbers_to_str=True):
+class _RecordedLine(BaseModel, coerce_numbers_to_str=True):
     dataset: str
     subset: str | None = None
     index: int = Field(ge=0)
@@ -34,51 +33,47 @@ class _Line(BaseModel, coerce_numbers_to_str=True):
 
 
 @dataclass
-class _Index:
-    places: dict[tuple[SampleName, int], tuple[int, int]] = field(default_factory=dict)
-    """By sample and turn, where its line starts and stops."""
+class _LineIndex:
+    spans: dict[tuple[SampleName, int], tuple[int, int]] = field(default_factory=dict)
+    """By sample and turn, the offsets at which its line starts and stops."""
     ids: dict[str, dict[tuple[str | None, int], list[tuple[str, str]]]] = field(default_factory=dict)
-    """By dataset, then by subset and index: each line that states an id, with that id."""
+    """By dataset, then by subset and index, the place and the id of each line that states an id."""
 
 
 class RecordedBackend(Backend):
+    """Looks each reply up by its sample. The file's content is the model's fingerprint."""
+
     traits = traits_of("recorded")
     UNUSED_KEYS = ("adapter", "tokenizer", "base_url", "api_key_env", "options", "add")
 
     def resolve(self) -> PlannedModel:
-        ingredients = {**self._identity(), "replies": hashlib.sha256(self._content).hexdigest()}
-        return PlannedModel(
-            spec=self.spec,
-            ingredients=ingredients,
-            source=self.spec.model,
-            reuse="never",
-            sees_images=True,
-            backend_traits=self.traits,
-        )
+        return self.make_planned({"replies": hashlib.sha256(self._content).hexdigest()}, reuse="never")
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        subsets: dict[str, set[str | None]] = {}
-        for name, _ in self._index.places:
-            subsets.setdefault(name.dataset, set()).add(name.subset)
+        file = self.spec.model
+        recorded_subsets: dict[str, set[str | None]] = {}
+        for sample, _ in self._index.spans:
+            recorded_subsets.setdefault(sample.dataset, set()).add(sample.subset)
         for dataset in datasets.values():
-            if dataset.name not in subsets:
+            if dataset.name not in recorded_subsets:
                 raise InputError(
-                    f"{self.spec.model} has no line for the dataset {dataset.name!r}. {suggest(dataset.name, subsets)}"
+                    f"{file} has no line for the dataset {dataset.name!r}. {suggest(dataset.name, recorded_subsets)}"
                 )
+            recorded = recorded_subsets[dataset.name]
             planned = [subset.name for subset in dataset.subsets]
-            if subsets[dataset.name].isdisjoint(planned):
+            if recorded.isdisjoint(planned):
                 raise InputError(
-                    f"{self.spec.model}: no line for {dataset.name!r} has one of its subsets, such as "
-                    f"{json.dumps(planned[0])}. The file has {json.dumps(min(subsets[dataset.name], key=str))}."
+                    f"{file}: no line for {dataset.name!r} has one of its subsets, such as {json.dumps(planned[0])}. "
+                    f"The file has {json.dumps(min(recorded, key=str))}."
                 )
         return []
 
     def check_ids(self, dataset: str, ids: Iterable[tuple[str | None, int, str]]) -> None:
-        stated = self._index.ids.get(dataset)
-        if not stated:
+        recorded_ids = self._index.ids.get(dataset)
+        if not recorded_ids:
             return
         for subset, index, sample_id in ids:
-            for where, line_id in stated.get((subset, index), ()):
+            for where, line_id in recorded_ids.get((subset, index), ()):
                 if line_id != sample_id:
                     raise InputError(
                         f"{where}: its id is {line_id!r}, but index {index} of {dataset!r} is the sample "
@@ -87,54 +82,59 @@ class RecordedBackend(Backend):
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         for request in requests:
-            prompt = as_messages(request)
-            if place := self._index.places.get((request.name, request.turn)):
-                start, stop = place
-                reasoning, text, _ = split_reply(str(json.loads(self._content[start:stop])["response"]))
-                yield request, Reply(prompt=prompt, text=text, reasoning=reasoning)
-            else:
-                turn = f"'s turn {request.turn}" * (request.turn > 1)
-                error = f"{self.spec.model} has no line for this sample{turn}."
-                yield request, Reply(prompt=prompt, error=error, retryable=False)
+            yield request, self._look_up(request)
+
+    def _look_up(self, request: Request) -> Reply:
+        prompt = as_messages(request)
+        span = self._index.spans.get((request.name, request.turn))
+        if span is None:
+            missing = f"this sample's turn {request.turn}" if request.turn > 1 else "this sample"
+            return Reply(prompt=prompt, error=f"{self.spec.model} has no line for {missing}.", retryable=False)
+        start, stop = span
+        split = split_reply(str(json.loads(self._content[start:stop])["response"]))
+        return Reply(prompt=prompt, text=split.answer, reasoning=split.reasoning)
 
     @cached_property
     def _content(self) -> bytes:
-        """Read once, so that what is fingerprinted is what is scored."""
+        """The file as UTF-8. It is read once, so that what is fingerprinted is what is scored."""
         try:
-            fs, path = open_filesystem(self.spec.model)
-            with fs.open(path, "rb", compression="infer") as file:
+            filesystem, path = open_filesystem(self.spec.model)
+            with filesystem.open(path, "rb", compression="infer") as file:
                 content: bytes = file.read()
-            if content.startswith(_BYTE_ORDER_MARKS):
+            if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 content = content.decode("utf-16").encode()
         except FileNotFoundError:
             raise no_such_file(f"{self.label}: the replies", self.spec.model) from None
         except (OSError, EOFError, UnicodeError) as error:
             raise InputError(f"{self.label}: cannot read {self.spec.model}: {error}") from None
-        return content.removeprefix(b"\xef\xbb\xbf")
+        return content.removeprefix(codecs.BOM_UTF8)
 
     @cached_property
-    def _index(self) -> _Index:
-        index = _Index()
-        for where, place, data in self._lines():
-            line = validate(_Line, data, where)
-            name = SampleName(line.dataset, line.subset or None, line.index, line.repeat)
-            if (name, line.turn) in index.places:
+    def _index(self) -> _LineIndex:
+        index = _LineIndex()
+        for where, span, data in self._parse_lines():
+            line = validate(_RecordedLine, data, where)
+            sample = SampleName(line.dataset, line.subset or None, line.index, line.repeat)
+            if (sample, line.turn) in index.spans:
                 raise InputError(
-                    f"{where}: a second reply for {name}. Remove one, or number them with 'repeat' or 'turn'."
+                    f"{where}: a second reply for {sample}. Remove one, or number them with 'repeat' or 'turn'."
                 )
-            index.places[name, line.turn] = place
+            index.spans[sample, line.turn] = span
             if line.id:
-                stated = index.ids.setdefault(line.dataset, {}).setdefault((name.subset, line.index), [])
-                stated.append((where, line.id.strip()))
+                dataset_ids = index.ids.setdefault(line.dataset, {})
+                dataset_ids.setdefault((sample.subset, line.index), []).append((where, line.id.strip()))
         return index
 
-    def _lines(self) -> Iterator[tuple[str, tuple[int, int], Any]]:
+    def _parse_lines(self) -> Iterator[tuple[str, tuple[int, int], Any]]:
+        """Yield the place, the offsets and the value of each line that is not blank."""
         start = 0
-        for number, text in enumerate(io.BytesIO(self._content), 1):
-            where, stop = f"{self.spec.model}, line {number}", start + len(text)
-            if text.strip():
+        for number, line in enumerate(io.BytesIO(self._content), 1):
+            where = f"{self.spec.model}, line {number}"
+            stop = start + len(line)
+            if line.strip():
                 try:
-                    yield where, (start, stop), json.loads(text)
+                    data = json.loads(line)
                 except (ValueError, RecursionError) as error:
                     raise InputError(f"{where}: not valid JSON ({error}). Write one UTF-8 object a line.") from None
+                yield where, (start, stop), data
             start = stop

@@ -1,4 +1,4 @@
-"""Base models behind the Completions route, and a real server."""
+"""Base models behind the Completions route, and the three OpenAI routes at a real server."""
 
 import subprocess
 import sys
@@ -15,28 +15,40 @@ from tests.support.servers import Response
 QUIZ = "question,A,B,answer\nThe sky is,blue,football and foot,A\nWhat is the colour,sky,1 2 3,B\n"
 
 
-def echoing(reference):
-    """Answers as vLLM does: the prompt's tokens, the first without a log-probability, and then a generated one."""
+def echoing_responder(reference):
+    """Answer as vLLM does: the prompt's tokens, the first without a log-probability, and then a generated one."""
 
-    def choice(index, prompt):
+    def echo(prompt):
         tokens = reference.tokens(prompt)
         with torch.inference_mode():
             logprobs = reference.model(tokens).logits[0].log_softmax(-1)
-        following = [*tokens[0, 1:].tolist(), int(logprobs[-1].argmax())]
-        echo = {
-            "tokens": reference.tokenizer.convert_ids_to_tokens([int(tokens[0, 0]), *following]),
-            "token_logprobs": [None, *(float(row[token]) for row, token in zip(logprobs, following, strict=True))],
+        token_ids = [*tokens[0].tolist(), int(logprobs[-1].argmax())]
+        token_logprobs = [float(row[token]) for row, token in zip(logprobs, token_ids[1:], strict=True)]
+        return {
+            "tokens": reference.tokenizer.convert_ids_to_tokens(token_ids),
+            "token_logprobs": [None, *token_logprobs],
         }
-        return {"index": index, "text": prompt, "logprobs": echo, "finish_reason": "length"}
 
-    return lambda call: Response({"choices": [choice(*pair) for pair in enumerate(call.body["prompt"])][::-1]})
+    def respond(call):
+        choices = [
+            {"index": index, "text": prompt, "logprobs": echo(prompt), "finish_reason": "length"}
+            for index, prompt in enumerate(call.body["prompt"])
+        ]
+        # A server may send its choices in any order.
+        return Response({"choices": choices[::-1]})
+
+    return respond
+
+
+def text_completion(text, finish_reason="stop"):
+    return Response({"choices": [{"index": 0, "text": text, "finish_reason": finish_reason}]})
 
 
 @pytest.mark.parametrize("method", ["loglikelihood", "ppl"])
 def test_echoed_likelihoods_equal_the_local_backends(project, scripted, method):
     folder = tiny.save_model(project.folder / "model")
     models = [
-        scripted(echoing(tiny.Reference(folder))).model(chat=False),
+        scripted(echoing_responder(tiny.Reference(folder))).model(chat=False),
         {"name": "local", "backend": "transformers", "model": folder},
     ]
     quiz = {"name": "quiz", "path": project.write("quiz.csv", QUIZ).name, "prompt": "{question}", "method": method}
@@ -47,8 +59,8 @@ def test_echoed_likelihoods_equal_the_local_backends(project, scripted, method):
         ]
 
 
-def test_a_server_that_ignores_echo_is_named_at_once(project, scripted):
-    server = scripted(lambda call: Response({"choices": [{"index": 0, "text": "x", "finish_reason": "length"}]}))
+def test_a_server_that_ignores_echo_fails_after_one_request(project, scripted):
+    server = scripted(lambda call: text_completion("x", "length"))
     quiz = {"name": "quiz", "path": project.write("quiz.csv", QUIZ).name, "method": "loglikelihood"}
     assert "Use method: gen" in project.run(models=[server.model(chat=False, concurrency=1)], datasets=[quiz]).err
     assert len(server.calls) == 1
@@ -56,14 +68,23 @@ def test_a_server_that_ignores_echo_is_named_at_once(project, scripted):
 
 @pytest.mark.parametrize(("text", "calls"), [(" 4\nQ: 7", 1), ("<think>Q: hmm</think>4\nQ: 7", 2)])
 def test_the_server_stops_a_base_model_but_not_its_reasoning(project, scripted, text, calls):
-    def honouring_stops(call):
-        said = text.partition("Q:")[0] if "Q:" in call.body.get("stop", ()) else text
-        return Response({"choices": [{"index": 0, "text": said, "finish_reason": "stop"}]})
+    def respond_up_to_a_stop(call):
+        if "Q:" in call.body.get("stop", ()):
+            return text_completion(text.partition("Q:")[0])
+        return text_completion(text)
 
-    server = scripted(honouring_stops)
+    server = scripted(respond_up_to_a_stop)
     model = server.model(chat=False, generation={"stop": ["Q:", *"vwxyz"]})
     assert project.run(models=[model], datasets=[project.sums(1)]).row()["score"] == 100
-    assert (len(server.calls), len(server.calls[0].body["stop"])) == (calls, 4)
+    assert len(server.calls) == calls
+    assert len(server.calls[0].body["stop"]) == 4
+
+
+@pytest.mark.parametrize(("text", "finish_reason"), [(None, "stop"), ("4", "abort")])
+def test_a_missing_or_aborted_text_is_a_failure_and_no_empty_reply(project, scripted, text, finish_reason):
+    model = scripted(lambda call: text_completion(text, finish_reason)).model(chat=False, retries=0)
+    row = project.run(models=[model], datasets=[project.sums(1)]).row()
+    assert (row["score"], row["failed"]) == (None, 1)
 
 
 @pytest.mark.slow
@@ -95,10 +116,9 @@ def test_a_real_server_gives_the_local_backends_text(project, smollm2):
         finally:
             server.kill()
     assert result.status == 0, result.err
-    texts = {
-        model["name"]: [line["response"].strip() for line in project.samples("--model", model["name"])]
-        for model in models
-    }
+    texts = {}
+    for model in models:
+        texts[model["name"]] = [sample["response"].strip() for sample in project.samples("--model", model["name"])]
     assert texts["chat"] == texts["streamed"] == texts["responses"] == texts["local"]
     assert texts["completions"] == texts["local_base"]
     assert all(texts["chat"] + texts["completions"])

@@ -1,3 +1,7 @@
+"""The backend `openai`, and through it what all API backends do about errors, keys and model names."""
+
+import re
+
 import pytest
 
 from tests.support.project import files_holding
@@ -9,14 +13,19 @@ KEY = "test-key-4f9a1c77"
 
 
 def test_wrong_unanswered_and_cut_off_are_counted_apart_and_all_stay_in_the_denominator(project, scripted):
-    replies = {
-        "0": completion("The answer is 4."),
-        "1": completion("The answer is 9."),
-        "2": completion(None, "length", reasoning_content="It may be 6"),
-        "3": completion(None, refusal="No."),
-        "4": completion("8", "content_filter"),
-    }
-    server = scripted(lambda call: replies[call.body["messages"][0]["content"][8]])
+    replies = [
+        completion("The answer is 4."),
+        completion("The answer is 9."),
+        completion(None, "length", reasoning_content="It may be 6"),
+        completion(None, refusal="No."),
+        completion("8", "content_filter"),
+    ]
+
+    def respond(call):
+        sample_index = int(re.match(r"What is (\d)", call.body["messages"][0]["content"])[1])
+        return replies[sample_index]
+
+    server = scripted(respond)
     row = project.run(models=[server.model()], datasets=[project.sums(5, prompt="{question}")]).row()
     assert (row["score"], row["samples"], row["unanswered"], row["cut_off"], row["failed"]) == (20, 5, 3, 1, 0)
     assert len(server.calls) == 5
@@ -24,18 +33,18 @@ def test_wrong_unanswered_and_cut_off_are_counted_apart_and_all_stay_in_the_deno
 
 
 def test_stops_never_cut_reasoning_short(project, scripted):
-    def honouring_stops(call):
+    def respond_up_to_a_stop(call):
         text = "<think>Question: hmm</think>4\nQuestion: is it 7"
         for stop in call.body.get("stop", ()):
             text = text.partition(stop)[0]
         return completion(text)
 
-    model = scripted(honouring_stops).model(generation={"stop": ["Question:"]})
+    model = scripted(respond_up_to_a_stop).model(generation={"stop": ["Question:"]})
     assert project.run(models=[model], datasets=[project.sums(1)]).row()["score"] == 100
     assert project.samples()[0]["response"] == "4\n"
 
 
-def test_what_is_sent_is_what_samples_show(project, scripted):
+def test_the_stored_prompt_is_the_one_that_was_sent(project, scripted):
     server = scripted(lambda call: completion("4"))
     model = server.model(generation={"max_tokens": 9, "temperature": 0.5}, options={"extra_body": {"min_p": 0.1}})
     project.run(models=[model], datasets=[project.sums(1, repeats=2)])
@@ -54,7 +63,7 @@ def test_what_is_sent_is_what_samples_show(project, scripted):
         (error(400, "temperature", code="unsupported_value"), "refuses a setting"),
     ],
 )
-def test_what_no_retry_mends_ends_the_model_at_once(project, scripted, response, cause):
+def test_a_fatal_error_ends_all_the_models_shards_at_once(project, scripted, response, cause):
     server = scripted(lambda call: response)
     result = project.run(models=[server.model(concurrency=2)], datasets=[project.sums(50), project.sums(50, "more")])
     assert result.status == 1
@@ -137,15 +146,18 @@ def test_a_misspelt_model_name_fails_in_plan_at_no_cost(project, fake_llm):
 
 
 def test_an_unlisted_name_fails_in_plan_only_if_the_server_refuses_it(project, scripted, fake_llm):
-    strict = scripted(lambda call: error(404, f"The model `{call.body['model']}` does not exist"))
-    assert project.run(models=[strict.model(model="large")], datasets=[project.sums()]).status == 2
-    lenient = project.run(models=[fake_llm().model(model="large")], datasets=[project.sums()])
-    assert lenient.status == 0
-    assert "lists no model 'large'" in lenient.err
+    strict_server = scripted(lambda call: error(404, f"The model `{call.body['model']}` does not exist"))
+    assert project.run(models=[strict_server.model(model="large")], datasets=[project.sums()]).status == 2
+
+    lenient_server = fake_llm()
+    result = project.run(models=[lenient_server.model(model="large")], datasets=[project.sums()])
+    assert result.status == 0
+    assert "lists no model 'large'" in result.err
 
 
 def test_the_environments_proxy_is_used(project, scripted, monkeypatch):
-    proxy, server = scripted(lambda call: completion("4")), scripted(lambda call: completion("9"))
+    proxy = scripted(lambda call: completion("4"))
+    server = scripted(lambda call: completion("9"))
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("http_proxy", proxy.root)

@@ -1,36 +1,39 @@
-"""No key goes where it was not sent, or comes back into a file."""
+"""A key goes only to the server that it is meant for, and never comes back into a file or a log."""
 
 import base64
 import html
 import json
 import os
+from functools import partial
 from urllib.parse import quote, quote_plus
 
 import pytest
 
 from airflow_compass.redaction import mask
-from tests.backends.test_vendors import VENDORS, vendor  # noqa: F401
-from tests.support import vendors
 from tests.support.project import files_holding
 from tests.support.servers import Response, completion
-from tests.support.vendors import Said
+from tests.support.vendors import KEY_VARIABLE, VENDORS, ScriptedReply, in_chat_format, start_vendor
 
 pytestmark = pytest.mark.usefixtures("short_waits")
 
-AMBIENT = {
+VENDOR_ENVIRONMENT = {
     "OPENAI_CUSTOM_HEADERS": "X-Proxy-Auth: ambient-1\nAuthorization: Bearer ambient-2",
+    "OPENAI_API_KEY": "ambient-openai-key",
+    "OPENAI_ADMIN_KEY": "ambient-admin-key",
+    "OPENAI_ORG_ID": "ambient-org-id",
+    "OPENAI_ORGANIZATION": "ambient-organization",
+    "OPENAI_PROJECT_ID": "ambient-project-id",
     "ANTHROPIC_CUSTOM_HEADERS": "X-Proxy-Auth: ambient-3\nX-Api-Key: ambient-4",
-    **{
-        name: f"ambient-{name}"
-        for name in (
-            *("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_ORGANIZATION", "OPENAI_PROJECT_ID"),
-            *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
-            *("GOOGLE_API_KEY", "GEMINI_API_KEY", "GOOGLE_CLOUD_PROJECT"),
-        )
-    },
+    "ANTHROPIC_API_KEY": "ambient-anthropic-key",
+    "ANTHROPIC_AUTH_TOKEN": "ambient-anthropic-token",
+    "AZURE_OPENAI_AD_TOKEN": "ambient-azure-token",
+    "AZURE_OPENAI_API_KEY": "ambient-azure-key",
+    "GOOGLE_API_KEY": "ambient-google-key",
+    "GEMINI_API_KEY": "ambient-gemini-key",
+    "GOOGLE_CLOUD_PROJECT": "ambient-google-project",
 }
 KEY = "Zm9v/k3y+x&y=8Qz"
-SPELLINGS = {
+ESCAPED_KEYS = {
     "plain": KEY,
     "json": KEY.replace("/", "\\/"),
     "json twice": json.dumps(KEY.replace("/", "\\/"))[1:-1],
@@ -42,34 +45,42 @@ SPELLINGS = {
 
 
 @pytest.fixture
-def ambient(monkeypatch):
-    for name, value in AMBIENT.items():
+def vendor(scripted, monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    return partial(start_vendor, scripted)
+
+
+@pytest.fixture
+def vendor_environment(monkeypatch):
+    for name, value in VENDOR_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
 
 
+@pytest.mark.usefixtures("vendor_environment")
 @pytest.mark.parametrize("has_a_key", [True, False])
 @pytest.mark.parametrize("name", VENDORS)
-def test_nothing_ambient_goes_to_a_named_server(project, vendor, ambient, name, has_a_key):  # noqa: F811
-    server, model = vendor(name, lambda call: Said("4"))
+def test_a_server_that_the_spec_names_gets_none_of_the_vendors_variables(project, vendor, name, has_a_key):
+    server, model = vendor(name, lambda call: ScriptedReply("4"))
     if not has_a_key and name != "azure":
         del model["api_key_env"]
     assert project.run(models=[model], datasets=[project.sums(1)]).row()["score"] == 100
     [call] = server.calls
     assert "ambient" not in str(call)
-    assert os.environ.items() >= AMBIENT.items()
+    assert os.environ.items() >= VENDOR_ENVIRONMENT.items()
 
 
-def test_a_server_that_the_environment_names_gets_the_environments_headers(project, scripted, ambient, monkeypatch):
-    server = scripted(lambda call: vendors.chat(call, Said("4")))
+@pytest.mark.usefixtures("vendor_environment")
+def test_a_server_that_the_environment_names_gets_the_environments_headers(project, scripted, monkeypatch):
+    server = scripted(lambda call: in_chat_format(call, ScriptedReply("4")))
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     project.run(models=[{"name": "m", "backend": "openai", "model": "fake"}], datasets=[project.sums(1)])
     headers = server.calls[0].headers
-    assert (headers["x-proxy-auth"], headers["openai-organization"]) == ("ambient-1", "ambient-OPENAI_ORG_ID")
+    assert (headers["x-proxy-auth"], headers["openai-organization"]) == ("ambient-1", "ambient-org-id")
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
-def test_a_key_is_masked_in_each_usual_escaping(spelling):
-    assert mask(f"Refused {SPELLINGS[spelling]}, sorry.", [KEY]) == "Refused ***, sorry."
+@pytest.mark.parametrize("escaping", ESCAPED_KEYS)
+def test_a_key_is_masked_in_each_usual_escaping(escaping):
+    assert mask(f"Refused {ESCAPED_KEYS[escaping]}, sorry.", [KEY]) == "Refused ***, sorry."
 
 
 @pytest.mark.parametrize("user", ["", "a:", "ab:", "abc:"])
@@ -79,15 +90,19 @@ def test_a_key_is_masked_in_base64(user):
 
 
 @pytest.mark.parametrize("name", VENDORS)
-@pytest.mark.parametrize("where", ["error", "reply"])
-def test_an_echoed_key_reaches_no_file_and_no_log(project, vendor, monkeypatch, name, where):  # noqa: F811
-    escaped = SPELLINGS["json"]
-    refusal = Response(f'{{"error": {{"code": 400, "message": "Bad key {escaped}"}}}}'.encode(), 400)
-    _, model = vendor(name, lambda call: refusal if where == "error" else Said(f"{KEY} says 4", f"I hold {escaped}"))
-    monkeypatch.setenv("VENDOR_KEY", KEY)
+@pytest.mark.parametrize("echoed_in", ["error", "reply"])
+def test_an_echoed_key_reaches_no_file_and_no_log(project, vendor, name, echoed_in):
+    escaped_key = ESCAPED_KEYS["json"]
+    responses = {
+        "error": Response(f'{{"error": {{"code": 400, "message": "Bad key {escaped_key}"}}}}'.encode(), 400),
+        "reply": ScriptedReply(f"{KEY} says 4", reasoning=f"I hold {escaped_key}"),
+    }
+    _, model = vendor(name, lambda call: responses[echoed_in])
     result = project.run(models=[model], datasets=[project.sums(1)])
     assert "***" in str(project.samples())
-    assert (files_holding("Zm9v", project.folder), "Zm9v" in result.out + result.err) == ([], False)
+    start_of_key = KEY[:4]
+    assert files_holding(start_of_key, project.folder) == []
+    assert start_of_key not in result.out + result.err
 
 
 @pytest.mark.parametrize(

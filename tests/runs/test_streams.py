@@ -1,4 +1,4 @@
-"""A shard passes through the stages as a stream, and comes out whole."""
+"""A shard's samples are streamed through memory and temporary files, and none is lost on the way."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ import threading
 
 import pytest
 
-from airflow_compass.backends.api.calls import Calls
+from airflow_compass.backends.api.calls import ConcurrentCalls
 from airflow_compass.backends.api.dispatch import Dispatcher
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.meter import Meter
@@ -30,47 +30,52 @@ def loop():
 
 
 def test_an_api_shard_holds_only_the_samples_in_flight(project, scripted):
-    def held():
-        return sum(type(own) in (Request, Reply, Sample) for own in gc.get_objects())
+    request_numbers = itertools.count()
+    counts_halfway = []
+
+    def count_live_records():
+        return sum(type(instance) in (Request, Reply, Sample) for instance in gc.get_objects())
 
     def respond(call):
-        if next(arrivals) == 300:
-            counts.append(held())
+        if next(request_numbers) == 300:
+            counts_halfway.append(count_live_records())
         return completion("1")
 
     gc.collect()
-    arrivals, counts = itertools.count(), [held()]
+    count_before = count_live_records()
     project.run(models=[scripted(respond).model(concurrency=4)], datasets=[project.sums(600)])
-    before, halfway = counts
-    assert 0 < halfway - before < 30
+    [count_halfway] = counts_halfway
+    assert 0 < count_halfway - count_before < 30
 
 
-def test_a_request_that_cannot_be_made_costs_none_of_those_in_flight(loop):
-    async def call(job):
+def test_replies_in_flight_still_arrive_when_the_next_request_cannot_be_made(loop):
+    async def call(pending):
         await asyncio.sleep(0.01)
-        return Reply(text=str(job.request.name.position))
+        return Reply(text=str(pending.request.name.position))
 
     def requests():
         for position in range(3):
             yield Request(SampleName("d", None, position, 0), Preamble(), [])
         raise OSError("the store is gone")
 
-    heard, spec = [], ModelSpec(name="m", backend="b", model="m", concurrency=8)
-    with Calls(loop, call) as calls, pytest.raises(OSError, match="the store is gone"):
-        heard.extend(reply.text for _, reply in Dispatcher(calls, "m", spec, Meter(spec)).run(requests()))
-    assert sorted(heard) == ["0", "1", "2"]
+    texts = []
+    spec = ModelSpec(name="m", backend="b", model="m", concurrency=8)
+    with ConcurrentCalls(loop, call) as calls, pytest.raises(OSError, match="the store is gone"):
+        texts.extend(reply.text for _, reply in Dispatcher(calls, "m", spec, Meter(spec)).run(requests()))
+    assert sorted(texts) == ["0", "1", "2"]
 
 
-def test_a_caller_that_stays_away_does_not_hold_up_the_open_calls(loop):
-    first_taken, second_ended = threading.Event(), threading.Event()
+def test_a_busy_caller_does_not_hold_up_the_open_calls(loop):
+    first_taken = threading.Event()
+    second_ended = threading.Event()
 
-    async def call(job):
-        if job == "second":
+    async def call(name):
+        if name == "second":
             await asyncio.to_thread(first_taken.wait)
             second_ended.set()
-        return job
+        return name
 
-    with Calls(loop, call) as calls:
+    with ConcurrentCalls(loop, call) as calls:
         calls.start("first")
         calls.start("second")
         assert calls.next_ended(30) == ("first", "first")
@@ -79,59 +84,64 @@ def test_a_caller_that_stays_away_does_not_hold_up_the_open_calls(loop):
         assert calls.next_ended(30) == ("second", "second")
 
 
-def test_calls_that_are_left_are_cancelled(loop):
+def test_unfinished_calls_are_cancelled_on_exit(loop):
     cancelled = threading.Event()
 
-    async def call(job):
+    async def call(name):
         try:
             await asyncio.Event().wait()
         finally:
             cancelled.set()
 
-    with Calls(loop, call) as calls:
+    with ConcurrentCalls(loop, call) as calls:
         calls.start("endless")
         assert calls.next_ended(0.05) is None
     assert cancelled.wait(30)
 
 
 def test_a_disk_list_reads_back_between_appends_and_after_it_outgrows_memory():
-    chance, items, expected = random.Random(0), disk_collections.DiskList(), []
+    rng = random.Random(0)
+    items = disk_collections.DiskList()
+    expected = []
     for _ in range(300):
-        expected.append(chance.randbytes(chance.choice([0, 1, 100, 20_000])))
+        expected.append(rng.randbytes(rng.choice([0, 1, 100, 20_000])))
         assert items.append(expected[-1]) == len(expected) - 1
-        position = chance.randrange(len(expected))
+        position = rng.randrange(len(expected))
         assert items[position] == expected[position]
     assert list(items) == expected
 
 
 @pytest.fixture
 def packed(tmp_path):
-    """Lines both far shorter and far longer than what is read at once."""
-    chance, file = random.Random(0), Location.of(str(tmp_path / "pack.jsonl.gz"))
-    lines = [chance.randbytes(chance.choice([0, 5, 40_000])).hex().encode() for _ in range(30)]
+    """A pack's file and its lines, which are both far shorter and far longer than what is read at once."""
+    rng = random.Random(0)
+    file = Location.of(str(tmp_path / "pack.jsonl.gz"))
+    lines = [rng.randbytes(rng.choice([0, 5, 40_000])).hex().encode() for _ in range(30)]
     packs.write_pack(file, {"of": "x"}, lines)
     return file, lines
 
 
-def test_a_pack_is_plain_gzip_and_stays_as_it_was_read(packed):
+def test_a_pack_is_plain_gzip_and_an_open_one_ignores_a_rewrite(packed):
     file, lines = packed
     assert gzip.decompress(file.read()).split(b"\n")[1:] == [*lines, b""]
     pack = packs.Pack(file)
     packs.write_pack(file, {"of": "y"}, [b"other"])
-    assert (pack.header["of"], len(pack), list(pack), list(pack)) == ("x", 30, lines, lines)
+    assert (pack.header["of"], len(pack)) == ("x", 30)
+    assert list(pack) == lines
+    assert list(pack) == lines, "A pack can be read twice."
 
 
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda content: b"",
-        lambda content: content[:-1],
-        lambda content: content[: len(content) // 2],
-        lambda content: content + b"\0",
-        lambda content: content[:-5000] + bytes([content[-5000] ^ 1]) + content[-4999:],
+        pytest.param(lambda content: b"", id="empty"),
+        pytest.param(lambda content: content[:-1], id="last byte lost"),
+        pytest.param(lambda content: content[: len(content) // 2], id="second half lost"),
+        pytest.param(lambda content: content + b"\0", id="byte added"),
+        pytest.param(lambda content: content[:-5000] + bytes([content[-5000] ^ 1]) + content[-4999:], id="bit flipped"),
     ],
 )
-def test_damage_anywhere_in_a_pack_is_found_before_a_line_is_given(packed, damage):
+def test_damage_anywhere_in_a_pack_is_found_when_it_is_opened(packed, damage):
     file, _ = packed
     file.write(damage(file.read()))
     with pytest.raises(packs.DamagedError, match=r"pack\.jsonl\.gz is damaged"):
@@ -150,15 +160,19 @@ def test_a_missing_temporary_folder_is_no_cache_miss(tmp_path, monkeypatch, remo
 
 
 def test_a_temporary_disk_that_fills_up_costs_no_reply(project, scripted, monkeypatch):
-    def respond(call):
-        full.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: PTH123, SIM115
+    def fill_the_disk(call):
+        while_full.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "r+b"))  # noqa: PTH123, SIM115
         return completion("1" * 100_000)
 
-    server, datasets = scripted(lambda call: respond(call) if filling else completion("1")), [project.sums(10)]
-    with monkeypatch.context() as full:
-        filling = True
+    disk_is_full = True
+    server = scripted(lambda call: fill_the_disk(call) if disk_is_full else completion("1"))
+    datasets = [project.sums(10)]
+    with monkeypatch.context() as while_full:
         result = project.run(models=[server.model(concurrency=1)], datasets=datasets)
-    assert (result.status, "No space left on device. Free some space" in result.err) == (1, True)
-    filling, paid = False, len(server.calls)
+    assert result.status == 1
+    assert "No space left on device. Free some space" in result.err
+    paid_in_first_run = len(server.calls)
+
+    disk_is_full = False
     assert project.run(models=[server.model()], datasets=datasets).status == 0
-    assert 1 < paid < len(server.calls) == 10
+    assert 1 < paid_in_first_run < len(server.calls) == 10

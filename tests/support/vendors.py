@@ -1,72 +1,91 @@
-"""Each vendor's wire format, written from its SDK's types."""
+"""Each vendor's wire format, written from its SDK's types, and a server that speaks it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tests.support.servers import Response
 
-PROMPT_TOKENS, REPLY_TOKENS = 11, 7
+PROMPT_TOKENS = 11
+REPLY_TOKENS = 7
+KEY_VARIABLE = "VENDOR_KEY"
 
 
 @dataclass
-class Said:
+class ScriptedReply:
+    """What the model behind a vendor's server replies, in no particular format."""
+
     text: str = ""
     reasoning: str = ""
     ending: str = "stop"
-    """stop, length, refusal, or broken: the server does not finish it."""
+    """One of stop, length, refusal and broken. The server never finishes a broken reply."""
 
 
 def event_stream(events, named=False):
-    lines = [(f"event: {event['type']}\n" if named else "") + f"data: {json.dumps(event)}\n\n" for event in events]
-    return Response("".join(lines).encode(), headers={"Content-Type": "text/event-stream"})
+    """Return the events as server-sent events, each under the name of its type if `named`."""
+    content = ""
+    for event in events:
+        if named:
+            content += f"event: {event['type']}\n"
+        content += f"data: {json.dumps(event)}\n\n"
+    return Response(content.encode(), headers={"Content-Type": "text/event-stream"})
 
 
-def chat(call, said):
-    finish = {"refusal": "content_filter", "broken": None}.get(said.ending, said.ending)
-    usage = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": REPLY_TOKENS, "total_tokens": 18}
-    head = {"id": "c", "created": 0, "model": "fake"}
+def in_chat_format(call, reply):
+    finish_reason = {"stop": "stop", "length": "length", "refusal": "content_filter", "broken": None}[reply.ending]
+    usage = {
+        "prompt_tokens": PROMPT_TOKENS,
+        "completion_tokens": REPLY_TOKENS,
+        "total_tokens": PROMPT_TOKENS + REPLY_TOKENS,
+    }
+    common_fields = {"id": "c", "created": 0, "model": "fake"}
     if not call.body.get("stream"):
-        message = {"role": "assistant", "content": said.text or None, "reasoning_content": said.reasoning or None}
-        choices = [{"index": 0, "message": message, "finish_reason": finish}] if finish else []
-        return Response({**head, "object": "chat.completion", "choices": choices, "usage": usage})
-    deltas = [
-        {"role": "assistant", "reasoning_content": said.reasoning},
-        *({"content": letter} for letter in said.text),
-    ]
+        message = {"role": "assistant", "content": reply.text or None, "reasoning_content": reply.reasoning or None}
+        choices = [{"index": 0, "message": message, "finish_reason": finish_reason}] if finish_reason else []
+        return Response({**common_fields, "object": "chat.completion", "choices": choices, "usage": usage})
+
+    deltas = [{"role": "assistant", "reasoning_content": reply.reasoning}]
+    deltas += [{"content": letter} for letter in reply.text]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
-    if finish:
-        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}, {"choices": [], "usage": usage}]
-    return event_stream({**head, "object": "chat.completion.chunk", **chunk} for chunk in chunks)
+    if finish_reason:
+        chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish_reason}]})
+        chunks.append({"choices": [], "usage": usage})
+    return event_stream({**common_fields, "object": "chat.completion.chunk", **chunk} for chunk in chunks)
 
 
-def responses(call, said):
-    part = (
-        {"type": "refusal", "refusal": "No."}
-        if said.ending == "refusal"
-        else {"type": "output_text", "text": said.text}
-    )
+def in_responses_format(call, reply):
+    status = {"stop": "completed", "length": "incomplete", "refusal": "completed", "broken": "failed"}[reply.ending]
+    if reply.ending == "refusal":
+        part = {"type": "refusal", "refusal": "No."}
+    else:
+        part = {"type": "output_text", "text": reply.text}
     response = {
-        "status": {"length": "incomplete", "broken": "failed"}.get(said.ending, "completed"),
-        "incomplete_details": {"reason": "max_output_tokens"} if said.ending == "length" else None,
+        "status": status,
+        "incomplete_details": {"reason": "max_output_tokens"} if reply.ending == "length" else None,
         "output": [
-            {"type": "reasoning", "summary": [{"type": "summary_text", "text": said.reasoning}]},
+            {"type": "reasoning", "summary": [{"type": "summary_text", "text": reply.reasoning}]},
             {"type": "message", "role": "assistant", "content": [part]},
         ],
         "usage": {"input_tokens": PROMPT_TOKENS, "output_tokens": REPLY_TOKENS},
     }
     if not call.body.get("stream"):
         return Response(response)
-    last = [{"type": f"response.{response['status']}", "response": response}] * (said.ending != "broken")
-    return event_stream([{"type": "response.output_text.delta", "delta": said.text}, *last], named=True)
+
+    events = [{"type": "response.output_text.delta", "delta": reply.text}]
+    if reply.ending != "broken":
+        events.append({"type": f"response.{status}", "response": response})
+    return event_stream(events, named=True)
 
 
-def anthropic(call, said):
-    stop = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal", "broken": None}[said.ending]
-    blocks = [{"type": "thinking", "thinking": said.reasoning, "signature": "s"}, {"type": "text", "text": said.text}]
+def in_anthropic_format(call, reply):
+    stop_reason = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal", "broken": None}[reply.ending]
+    blocks = [{"type": "thinking", "thinking": reply.reasoning, "signature": "s"}, {"type": "text", "text": reply.text}]
     usage = {"input_tokens": PROMPT_TOKENS - 4, "cache_read_input_tokens": 4, "output_tokens": REPLY_TOKENS}
     message = {"id": "m", "type": "message", "role": "assistant", "model": "fake", "usage": usage}
     if not call.body.get("stream"):
-        return Response({**message, "content": blocks, "stop_reason": stop})
+        return Response({**message, "content": blocks, "stop_reason": stop_reason})
+
     events = [{"type": "message_start", "message": {**message, "content": []}}]
     for index, block in enumerate(blocks):
         kind = block["type"]
@@ -75,22 +94,61 @@ def anthropic(call, said):
             {"type": "content_block_delta", "index": index, "delta": {"type": f"{kind}_delta", kind: block[kind]}},
             {"type": "content_block_stop", "index": index},
         ]
-    if stop:
-        events += [{"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}, {"type": "message_stop"}]
+    if stop_reason:
+        events.append({"type": "message_delta", "delta": {"stop_reason": stop_reason}, "usage": usage})
+        events.append({"type": "message_stop"})
     return event_stream(events, named=True)
 
 
-def gemini(call, said):
-    finish = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY", "broken": None}[said.ending]
-    parts = [{"text": said.reasoning, "thought": True}, {"text": said.text}]
+def in_gemini_format(call, reply):
+    finish_reason = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY", "broken": None}[reply.ending]
+    thought = {"text": reply.reasoning, "thought": True}
+    answer = {"text": reply.text}
     usage = {"promptTokenCount": PROMPT_TOKENS, "candidatesTokenCount": REPLY_TOKENS - 3, "thoughtsTokenCount": 3}
 
-    def chunk(parts, finish):
-        return {
-            "candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}],
-            "usageMetadata": usage,
-        }
+    def chunk(parts, finish_reason):
+        candidate = {"content": {"role": "model", "parts": parts}, "finishReason": finish_reason}
+        return {"candidates": [candidate], "usageMetadata": usage}
 
     if "streamGenerateContent" in call.path:
-        return event_stream([chunk(parts[:1], None), chunk(parts[1:], finish)])
-    return Response(chunk(parts, finish))
+        return event_stream([chunk([thought], None), chunk([answer], finish_reason)])
+    return Response(chunk([thought, answer], finish_reason))
+
+
+class Vendor(NamedTuple):
+    """One way to reach a model through an SDK."""
+
+    format_reply: Callable
+    model_keys: dict
+    base_path: str = "/v1"
+
+
+VENDORS = {
+    "chat": Vendor(in_chat_format, {"backend": "openai"}),
+    "azure": Vendor(in_chat_format, {"backend": "openai", "options": {"api_version": "2025-04-01"}}, base_path=""),
+    "responses": Vendor(in_responses_format, {"backend": "openai_responses"}),
+    "anthropic": Vendor(in_anthropic_format, {"backend": "anthropic"}),
+    "gemini": Vendor(in_gemini_format, {"backend": "gemini"}, base_path="/v1beta"),
+    "gateway": Vendor(in_chat_format, {"backend": "litellm"}),
+    "library": Vendor(in_chat_format, {"backend": "litellm", "model": "openai/fake", "options": {"library": True}}),
+}
+_MODEL_LIST = Response({"data": [{"id": "fake"}], "models": [{"name": "models/fake"}]})
+
+
+def start_vendor(scripted, name, respond, **options):
+    """Start a vendor's server, and return it with a model that calls it with the key in `KEY_VARIABLE`.
+
+    If `respond(call)` returns a `ScriptedReply`, that is put in the vendor's format. Anything else is sent as it is.
+    """
+    vendor = VENDORS[name]
+
+    def respond_in_format(call):
+        response = respond(call)
+        return vendor.format_reply(call, response) if isinstance(response, ScriptedReply) else response
+
+    server = scripted(respond_in_format, listing=_MODEL_LIST)
+    model = server.model(
+        **vendor.model_keys, base_url=server.root + vendor.base_path, api_key_env=KEY_VARIABLE, retries=1
+    )
+    model["options"] = model.get("options", {}) | options
+    return server, model

@@ -1,1 +1,6 @@
 """Backends that call a server, and the one layer that paces and retries their requests."""
+
+from airflow_compass.backends.api.base import ApiBackend, ApiOptions
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
+
+__all__ = ["ApiBackend", "ApiError", "ApiOptions", "ErrorKind"]

@@ -5,9 +5,9 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.faults import Fault, Kind
+from airflow_compass.backends.api.errors import HTTP_OVERLOADED, ApiError, ErrorKind
 from airflow_compass.backends.api.image_parts import anthropic_messages
-from airflow_compass.backends.prompts import without_system
+from airflow_compass.backends.prompts import system_and_turns
 from airflow_compass.records import PlannedDataset, Reply, Request
 from airflow_compass.spec.backends import traits_of
 
@@ -15,20 +15,23 @@ if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
 # The SDK expects a longer reply to outlast an idle connection.
-_LONGEST_UNSTREAMED = 21_333
-_CUT_OFF = ("max_tokens", "model_context_window_exceeded")
-_FINISHED = ("end_turn", "stop_sequence", "tool_use", "refusal", *_CUT_OFF)
-_OVERLOADED = 529
+_MOST_UNSTREAMED_TOKENS = 21_333
+_CUT_OFF_REASONS = ("max_tokens", "model_context_window_exceeded")
+_FINISHED_REASONS = ("end_turn", "stop_sequence", "tool_use", "refusal", *_CUT_OFF_REASONS)
 
 
 class AnthropicOptions(ApiOptions):
+    """The options of the backend `anthropic`."""
+
     stream: bool | None = None
-    """Default: only where max_tokens is above 21,333."""
+    """Whether replies are streamed. By default they are only where max_tokens is above 21,333."""
 
 
 class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
+    """A model behind Anthropic's Messages API, which takes no sampling settings."""
+
     OPTIONS = AnthropicOptions
-    SDK = ("anthropic", "anthropic")
+    SDK_MODULE = "anthropic"
     VENDOR_URL = "https://api.anthropic.com"
     traits = traits_of("anthropic")
     options: AnthropicOptions
@@ -43,8 +46,8 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
     def connect(self) -> "AsyncAnthropic":
         from anthropic import AsyncAnthropic, Timeout
 
-        if self.base_url == self.VENDOR_URL and not self.api_key:
-            raise self.no_key()
+        if self.at_vendor and not self.api_key:
+            raise self.missing_key_error()
         return AsyncAnthropic(
             base_url=self.base_url.removesuffix("/v1"),
             api_key=self.api_key or "none",
@@ -59,48 +62,54 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
     async def list_models(self, client: "AsyncAnthropic") -> list[str]:
         return [model.id for model in (await client.models.list(limit=1000)).data]
 
-    async def knock(self, client: "AsyncAnthropic") -> None:
+    async def try_model_name(self, client: "AsyncAnthropic") -> None:
         await client.models.retrieve(self.spec.model)
 
     async def ask(self, client: "AsyncAnthropic", request: Request) -> Reply:
-        system, messages = without_system(request)
-        limit = request.decoding.max_tokens
+        system, messages = system_and_turns(request)
+        schema = self.schema_of(request)
+        output_config = {"format": {"type": "json_schema", "schema": schema}} if schema else None
         body: dict[str, Any] = {
             "model": self.spec.model,
             "messages": anthropic_messages(request, messages),
-            "max_tokens": limit,
+            "max_tokens": request.decoding.max_tokens,
+            "extra_body": self.with_extra_body({"system": system or None, "output_config": output_config}),
         }
-        schema = self.schema_of(request)
-        output = schema and {"format": {"type": "json_schema", "schema": schema}}
-        body |= {"extra_body": self.completed({"system": system or None, "output_config": output})}
-        message: Any
-        if limit > _LONGEST_UNSTREAMED if self.options.stream is None else self.options.stream:
-            async with client.messages.stream(**body) as stream:
-                message = await stream.get_final_message()
-        else:
-            message = await client.messages.create(**body)
-        if message.stop_reason not in _FINISHED:
-            raise Fault(Kind.TRANSIENT, f"The reply was not finished (stop reason {message.stop_reason!r}).")
+        if not self._streams(request):
+            return self._read_message(request, await client.messages.create(**body))
+        async with client.messages.stream(**body) as stream:
+            message = await stream.get_final_message()
+        return self._read_message(request, message)
+
+    def _streams(self, request: Request) -> bool:
+        if self.options.stream is None:
+            return request.decoding.max_tokens > _MOST_UNSTREAMED_TOKENS
+        return self.options.stream
+
+    def _read_message(self, request: Request, message: Any) -> Reply:
+        if message.stop_reason not in _FINISHED_REASONS:
+            raise ApiError(ErrorKind.TRANSIENT, f"The reply was not finished (stop reason {message.stop_reason!r}).")
         usage = message.usage
-        return self.generated(
+        cached_tokens = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
+        return self.make_reply(
             request,
-            "".join(block.text for block in message.content if block.type == "text"),
-            "\n\n".join(block.thinking for block in message.content if block.type == "thinking"),
-            cut_off=message.stop_reason in _CUT_OFF,
+            text="".join(block.text for block in message.content if block.type == "text"),
+            reasoning="\n\n".join(block.thinking for block in message.content if block.type == "thinking"),
+            cut_off=message.stop_reason in _CUT_OFF_REASONS,
             refused=message.stop_reason == "refusal",
-            prompt_tokens=usage.input_tokens
-            + (usage.cache_creation_input_tokens or 0)
-            + (usage.cache_read_input_tokens or 0),
+            prompt_tokens=usage.input_tokens + cached_tokens,
             reply_tokens=usage.output_tokens,
         )
 
-    def fault_of(self, error: Exception) -> Fault | None:
+    def translate_error(self, error: Exception) -> ApiError | None:
         from anthropic import APIConnectionError, APIStatusError
 
+        if isinstance(error, APIConnectionError):
+            return self.connection_error(error)
         if not isinstance(error, APIStatusError):
-            return self.connection_fault(error) if isinstance(error, APIConnectionError) else None
+            return None
         status, body = error.status_code, str(error.body)
         # An error in the middle of a stream comes with the stream's own status.
         if status == HTTPStatus.OK:
-            status = _OVERLOADED if "overloaded_error" in body else HTTPStatus.INTERNAL_SERVER_ERROR
-        return self.http_fault(status, body, error.response.headers)
+            status = HTTP_OVERLOADED if "overloaded_error" in body else HTTPStatus.INTERNAL_SERVER_ERROR
+        return self.http_error(status, body, error.response.headers)

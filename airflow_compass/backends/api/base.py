@@ -1,4 +1,4 @@
-"""What all API backends share: identity, time limits, redaction, and checking a model's name."""
+"""The base class of the backends that call a server: its address and key, time limits, and redaction."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Generic, TypeVar
@@ -16,31 +16,37 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue
 
 from airflow_compass.activity import activity
-from airflow_compass.backends.api.ambient import VENDOR_VARIABLES, header_values, without_variables
-from airflow_compass.backends.api.calls import Calls
-from airflow_compass.backends.api.dispatch import Dispatcher, Job
-from airflow_compass.backends.api.faults import Fault, Kind, http_fault
+from airflow_compass.backends.api.calls import ConcurrentCalls
+from airflow_compass.backends.api.dispatch import Dispatcher, PendingRequest
+from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_header_values, without_variables
+from airflow_compass.backends.api.errors import ApiError, ErrorKind, error_from_response
 from airflow_compass.backends.api.loop import BackgroundLoop
-from airflow_compass.backends.base import Answers, Backend, FileHasher
+from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages, as_text
-from airflow_compass.backends.reasoning import split_reply
+from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
 from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
 from airflow_compass.redaction import looks_random, mask, redact
-from airflow_compass.spec import ModelSpec, Section, validate
+from airflow_compass.spec import ModelSpec
+from airflow_compass.spec.backends import BackendTraits
 
 Client = TypeVar("Client")
+Result = TypeVar("Result")
 
 _PROBE_SECONDS = 10.0
-_BASE_SECONDS = 90.0
+_BASE_TIMEOUT_SECONDS = 90.0
 _SLOWEST_TOKENS_PER_SECOND = 5
-_LIKELY_A_TYPO = 0.74
+_SIMILARITY_OF_A_TYPO = 0.74
 # One thread must not put back the variables that another is hiding.
-_CONNECTING = threading.Lock()
+_CONNECT_LOCK = threading.Lock()
 
 
-class ApiOptions(Section):
+class ApiOptions(BackendOptions):
+    """The options that every API backend has."""
+
+    CAPACITY: ClassVar[set[str]] = {"timeout", "check_model", "stream"}
+
     timeout: float | None = Field(None, gt=0)
     """Seconds for one attempt. Default: 90, and one more for every five of max_tokens."""
     check_model: bool = True
@@ -54,85 +60,74 @@ class ApiOptions(Section):
 
 
 class ApiBackend(Backend, Generic[Client]):
-    UNUSED_KEYS = ("adapter", "tokenizer")
-    OPTIONS: ClassVar[type[ApiOptions]] = ApiOptions
-    VENDOR_URL: ClassVar[str]
-    SDK: ClassVar[tuple[str, str] | None] = None
-    """The module and the extra that installs it, unless it is always there."""
-    CHAT: ClassVar[bool] = True
+    """A model behind an API. A subclass needs only `connect` and `ask`, which makes one attempt at one request.
 
-    def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher) -> None:
+    This class adds concurrency, retries, time limits, rate limits and the budget, and keeps the key out of errors and
+    replies. The coroutines run on an event loop in another thread, and must not block it.
+
+    Attributes:
+        base_url: The server's address: the spec's, the Connection's, the environment's or else `VENDOR_URL`.
+    """
+
+    traits = BackendTraits(remote=True, bills=True)
+    OPTIONS: ClassVar[type[ApiOptions]] = ApiOptions
+    UNUSED_KEYS = ("adapter", "tokenizer")
+    VENDOR_URL: ClassVar[str] = ""
+    """The address of the vendor's own service, if there is one."""
+    SDK_MODULE: ClassVar[str | None] = None
+    """For a built-in backend, a module that the extra of the backend's name installs."""
+    CHAT: ClassVar[bool] = True
+    """Whether the API takes messages, and not one text."""
+    options: ApiOptions
+
+    def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher = file_sha256) -> None:
         super().__init__(spec, access, hash_file)
-        self.options = validate(self.OPTIONS, spec.options, f"{self.label}, options")
-        if self.SDK:
-            require(f"The {spec.backend} backend", self.SDK[1], self.SDK[0])
+        if self.SDK_MODULE:
+            require(f"The {spec.backend} backend", spec.backend, self.SDK_MODULE)
         if spec.chat is False and self.CHAT:
             raise InputError(f"{self.label}: the {spec.backend} backend always sends messages. Remove chat: false.")
         named_url = spec.base_url or access.base_url
-        self.base_url = (named_url or os.environ.get(self.traits.url_variable or "") or self.VENDOR_URL).rstrip("/")
-        if (self.base_url and not self.base_url.startswith(("http://", "https://"))) or redact(
-            self.base_url
-        ) != self.base_url:
-            raise InputError(
-                f"{self.label}: the base URL {redact(self.base_url)!r} must start with http:// or https:// "
-                "and hold no password or key."
-            )
+        environment_url = os.environ.get(self.traits.url_variable or "")
+        self.base_url = (named_url or environment_url or self.VENDOR_URL).rstrip("/")
+        self._check_base_url()
         # Nothing that the environment holds for the vendor goes to a server that a spec merely names.
-        self._takes_ambient = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
+        self._trusts_environment = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
+
+    # What a subclass defines.
 
     @abstractmethod
     def connect(self) -> Client:
-        """The SDK's client, with its own retries off."""
-
-    @abstractmethod
-    async def disconnect(self, client: Client) -> None: ...
+        """Return an asynchronous client for `self.base_url` and `self.api_key`, with its own retries turned off."""
 
     @abstractmethod
     async def ask(self, client: Client, request: Request) -> Reply:
-        """One attempt."""
+        """Make one attempt at a request, and return `self.make_reply(...)`.
 
-    @abstractmethod
-    async def list_models(self, client: Client) -> list[str]: ...
+        Raises:
+            ApiError: If the attempt fails. Any other exception goes to `translate_error`.
+        """
 
-    @abstractmethod
-    def fault_of(self, error: Exception) -> Fault | None:
-        """What one of the SDK's own errors means."""
+    async def disconnect(self, client: Client) -> None:
+        """Close the client."""
 
-    async def knock(self, client: Client) -> None:
-        """Name the model in a request that is never billed, and raise what the server says to it."""
+    async def list_models(self, client: Client) -> list[str]:
+        """Return the names that the server lists, so that `plan` can catch a misspelt one."""
+        return []
 
-    @property
-    def hostname(self) -> str:
-        return urlsplit(self.base_url).hostname or ""
+    async def try_model_name(self, client: Client) -> None:
+        """Name the model in a request that is never billed, and raise whatever error the server gives."""
 
-    @property
-    def api_key(self) -> str | None:
-        variable = self.spec.api_key_env
-        if variable and not os.environ.get(variable):
-            raise InputError(f"{self.label}: api_key_env names {variable}, which is not set here.")
-        ambient = (
-            next(filter(None, map(os.environ.get, self.traits.key_variables)), None) if self._takes_ambient else None
-        )
-        # A key read from a file often ends in a newline, and HTTP clients quote a bad header in their error.
-        return ((os.environ[variable] if variable else self.access.api_key or ambient) or "").strip() or None
+    def translate_error(self, error: Exception) -> ApiError | None:
+        """Return what one of the client's own exceptions means. With None, it counts as transient."""
+        return None
 
-    @property
-    def foreign_variables(self) -> Sequence[str]:
-        """Those that are meant for another server than this one."""
-        return () if self._takes_ambient else VENDOR_VARIABLES
-
-    def hiding_foreign_variables(self) -> contextlib.AbstractContextManager[None]:
-        return without_variables(name for name in self.foreign_variables if name != self.spec.api_key_env)
-
-    def no_key(self) -> InputError:
-        variable = self.traits.key_variables[0]
-        return InputError(f"{self.label}: no API key. Give conn_id or api_key_env, or set {variable}.")
-
-    def time_limit(self, request: Request) -> float:
-        return self.options.timeout or _BASE_SECONDS + request.decoding.max_tokens / _SLOWEST_TOKENS_PER_SECOND
+    def prompt_of(self, request: Request) -> str | list[Message]:
+        """Return the prompt as the server gets it, to be stored with the reply."""
+        return as_messages(request)
 
     @property
     def at_vendor(self) -> bool:
+        """Whether the server is the vendor's own service."""
         return self.base_url == self.VENDOR_URL
 
     @property
@@ -140,77 +135,158 @@ class ApiBackend(Backend, Generic[Client]):
         """Whether the spec's temperature of 0 never reaches the server."""
         return "temperature" in self.options.extra_body
 
-    def schema_of(self, request: Request) -> dict[str, Any] | None:
-        wanted = self.options.structured_output
-        return request.schema if (self.at_vendor if wanted is None else wanted) else None
+    @property
+    def foreign_variables(self) -> Sequence[str]:
+        """The environment variables that are meant for another server, and that the client must not see."""
+        return () if self._trusts_environment else VENDOR_VARIABLES
 
-    def completed(self, body: dict[str, Any]) -> dict[str, Any]:
+    # What a subclass uses.
+
+    @property
+    def hostname(self) -> str:
+        """The host of `base_url`."""
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def api_key(self) -> str | None:
+        """The key from `api_key_env`, else from the Connection, else from one of the traits' `key_variables`."""
+        # A key read from a file often ends in a newline, and HTTP clients quote a bad header in their error.
+        return self._find_key().strip() or None
+
+    def time_limit(self, request: Request) -> float:
+        """Return the seconds that one attempt may take."""
+        return self.options.timeout or _BASE_TIMEOUT_SECONDS + request.decoding.max_tokens / _SLOWEST_TOKENS_PER_SECOND
+
+    def schema_of(self, request: Request) -> dict[str, Any] | None:
+        """Return the JSON schema that the server should hold the reply to, if any."""
+        enforced = self.options.structured_output
+        if enforced is None:
+            enforced = self.at_vendor
+        return request.schema if enforced else None
+
+    def with_extra_body(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Return a request's body with the option `extra_body` merged in, and without the fields that are None."""
         return {key: value for key, value in (body | self.options.extra_body).items() if value is not None}
 
-    def prompt_of(self, request: Request) -> str | list[Message]:
-        return as_messages(request)
+    def make_reply(self, request: Request, text: str | None, reasoning: str | None = None, **fields: Any) -> Reply:
+        """Build a reply as `Backend.make_reply` does, and mask the key if the server echoed it.
+
+        Do not send the request's stops to the server, which would cut reasoning short. They are applied here.
+        """
+        return super().make_reply(
+            request, self._mask_secrets(request, text), self._mask_secrets(request, reasoning), **fields
+        )
+
+    def http_error(self, status: int, body: str, headers: Mapping[str, str]) -> ApiError:
+        """Return the error to raise for an HTTP response. Its status and body decide whether it is retried."""
+        return error_from_response(status, self.redact(body), headers)
+
+    def connection_error(self, error: BaseException) -> ApiError:
+        """Return the error to raise when the connection fails. It quotes the innermost cause."""
+        while (cause := error.__cause__ or error.__context__) and str(cause):
+            error = cause
+        reason = self.redact(str(error)) or type(error).__name__
+        never_sent = isinstance(error, ConnectionRefusedError | socket.gaierror)
+        return ApiError(ErrorKind.TRANSIENT, f"The connection failed ({reason}).", unbilled=never_sent)
+
+    def missing_key_error(self) -> InputError:
+        """Return the error to raise if the server needs a key and there is none."""
+        advice = "Give conn_id or api_key_env"
+        if self.traits.key_variables:
+            advice += f", or set {self.traits.key_variables[0]}"
+        return InputError(f"{self.label}: no API key. {advice}.")
+
+    def redact(self, text: str) -> str:
+        """Return the text without the key, the values of headers, or anything else that looks like a secret."""
+        return redact(text, [*self.access.secrets, self.api_key or "", *custom_header_values()])
+
+    # What the stages and the hooks call.
 
     def resolve(self) -> PlannedModel:
         spec = self.spec
-        settings = self.options.model_dump(exclude={"timeout", "check_model", "stream"}, exclude_defaults=True)
-        ingredients = {"base_url": self.base_url, "model": spec.model, "revision": spec.revision, "options": settings}
-        return PlannedModel(
+        ingredients = {
+            "base_url": self.base_url,
+            "model": spec.model,
+            "revision": spec.revision,
+            "options": self.options.fingerprinted(),
+            "chat": self.CHAT,
+        }
+        return self.make_planned(
+            ingredients,
             spec=spec.model_copy(update={"chat": self.CHAT}),
-            ingredients={**self._identity(), **ingredients, "chat": self.CHAT},
-            source=" at ".join(filter(None, (spec.model, self.base_url))),
+            source=f"{spec.model} at {self.base_url}" if self.base_url else spec.model,
             reuse="always" if spec.revision else "within_run",
-            sees_images=self.CHAT,
-            backend_traits=self.traits,
             always_samples=self.always_samples,
         )
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         label = f"{self.label} ({planned.source})"
-        with self._session() as (loop, client), Calls(loop, partial(self._attempt, client)) as calls:
-            for request, reply in Dispatcher(calls, label, self.spec, meter or Meter(self.spec)).run(requests):
+        with self._session() as (loop, client), ConcurrentCalls(loop, partial(self._attempt, client)) as calls:
+            dispatcher = Dispatcher(calls, label, self.spec, meter or Meter(self.spec))
+            for request, reply in dispatcher.run(requests):
                 yield request, reply.model_copy(update={"prompt": self.prompt_of(self._as_sent(request))})
 
-    def models(self) -> list[str]:
-        """The names that the server lists. Raises a Fault."""
+    def fetch_model_names(self) -> list[str]:
+        """Connect, and return the names that the server lists. Raises an `ApiError` if that fails."""
         with self._session() as (loop, client):
-            return loop.submit(self._guarded(self.list_models(client), _PROBE_SECONDS)).result()  # type: ignore[no-any-return]
+            return loop.submit(self._guard(self.list_models(client), _PROBE_SECONDS)).result()
+
+    models = fetch_model_names  # The former name, until its last user has switched.
 
     def probe(self) -> list[str]:
         if not self.options.check_model:
             return []
         name = self.spec.model
         try:
-            listed = self.models()
-        except Fault as fault:
+            listed = self.fetch_model_names()
+        except ApiError as error:
             # A key or a server may be mended before the shard runs, and other models need not wait for that.
-            return [f"{self.label}: could not check its name at {self.base_url}. {fault}"]
+            return [f"{self.label}: could not check its name at {self.base_url}. {error}"]
         if name in listed or not listed:
             return []
         problem = f"{self.label}: {self.base_url} lists no model {name!r}. {suggest(name, listed)}"
         # Servers answer to aliases that they do not list, so an unlisted name alone proves nothing.
         is_alias = any(other.startswith((f"{name}-", f"{name}:")) for other in listed)
-        if (not is_alias and nearest(name, listed, _LIKELY_A_TYPO)) or self._refuses_name():
+        is_typo = not is_alias and nearest(name, listed, _SIMILARITY_OF_A_TYPO) is not None
+        if is_typo or self._server_refuses_name():
             raise InputError(f"{problem} If the name is right, set options: {{check_model: false}}.")
         return [] if is_alias else [problem]
 
-    def generated(
-        self, request: Request, text: str | None, reasoning: str | None = None, *, opened: bool = False, **fields: Any
-    ) -> Reply:
-        """A reply from what the server sent. Stops are applied here, since a server would cut reasoning short."""
-        text, reasoning = self._without_secrets(request, text), self._without_secrets(request, reasoning)
-        parts = split_reply(text or "", request.decoding.stop, opened=opened)
-        fields["cut_off"] = fields.get("cut_off", False) and not parts.stopped
-        return Reply(text=parts.answer, reasoning=reasoning or parts.reasoning, **fields)
+    def _server_refuses_name(self) -> bool:
+        with self._session() as (loop, client):
+            try:
+                loop.submit(self._guard(self.try_model_name(client), _PROBE_SECONDS)).result()
+            except ApiError as error:
+                return error.kind is ErrorKind.FATAL and self.spec.model in str(error)
+        return False
 
-    def http_fault(self, status: int, body: str, headers: Mapping[str, str]) -> Fault:
-        return http_fault(status, self.redact(body), headers)
+    def _check_base_url(self) -> None:
+        redacted = redact(self.base_url)
+        lacks_scheme = bool(self.base_url) and not self.base_url.startswith(("http://", "https://"))
+        if lacks_scheme or redacted != self.base_url:
+            raise InputError(
+                f"{self.label}: the base URL {redacted!r} must start with http:// or https:// "
+                "and hold no password or key."
+            )
 
-    def _without_secrets(self, request: Request, text: str | None) -> str | None:
-        """A server may echo its key. Only what cannot be an ordinary word is masked, since the text is scored."""
+    def _find_key(self) -> str:
+        if variable := self.spec.api_key_env:
+            if not os.environ.get(variable):
+                raise InputError(f"{self.label}: api_key_env names {variable}, which is not set here.")
+            return os.environ[variable]
+        if self.access.api_key:
+            return self.access.api_key
+        if self._trusts_environment:
+            for variable in self.traits.key_variables:
+                if os.environ.get(variable):
+                    return os.environ[variable]
+        return ""
+
+    def _mask_secrets(self, request: Request, text: str | None) -> str | None:
+        """Mask only the secrets that cannot be ordinary words, since the text is scored."""
         if not text or not self._unmistakable_secrets:
             return text
-        masked = mask(text, self._unmistakable_secrets)
-        if masked == text:
+        if mask(text, self._unmistakable_secrets) == text:
             return text
         # What the prompt itself says is data, and may be the right answer.
         prompt = as_text(request)
@@ -221,6 +297,7 @@ class ApiBackend(Backend, Generic[Client]):
         return [secret for secret in (self.api_key or "", *self.access.credentials) if looks_random(secret)]
 
     def _as_sent(self, request: Request) -> Request:
+        """Apply the option `one_message`."""
         if not self.options.one_message:
             return request
         message = Message(role="user", content=as_text(request))
@@ -228,17 +305,12 @@ class ApiBackend(Backend, Generic[Client]):
             message["images"] = request.images
         return replace(request, preamble=Preamble(), question=[message])
 
-    def _refuses_name(self) -> bool:
-        with self._session() as (loop, client):
-            try:
-                loop.submit(self._guarded(self.knock(client), _PROBE_SECONDS)).result()
-            except Fault as fault:
-                return fault.kind is Kind.FATAL and self.spec.model in str(fault)
-        return False
+    def _without_foreign_variables(self) -> contextlib.AbstractContextManager[None]:
+        return without_variables(name for name in self.foreign_variables if name != self.spec.api_key_env)
 
     @contextlib.contextmanager
     def _session(self) -> Iterator[tuple[BackgroundLoop, Client]]:
-        with activity.loading(), _CONNECTING, self.hiding_foreign_variables():
+        with activity.loading(), _CONNECT_LOCK, self._without_foreign_variables():
             client = self.connect()
         with contextlib.closing(BackgroundLoop()) as loop:
             try:
@@ -246,39 +318,30 @@ class ApiBackend(Backend, Generic[Client]):
             finally:
                 loop.submit(self.disconnect(client)).result()
 
-    async def _attempt(self, client: Client, job: Job) -> Reply | Fault:
-        started, request = time.monotonic(), self._as_sent(job.request)
+    async def _attempt(self, client: Client, pending: PendingRequest) -> Reply | ApiError:
+        started = time.monotonic()
+        request = self._as_sent(pending.request)
         try:
-            reply: Reply = await self._guarded(self.ask(client, request), self.time_limit(request))
-        except Fault as fault:
-            return fault
+            reply = await self._guard(self.ask(client, request), self.time_limit(request))
+        except ApiError as error:
+            return error
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
 
-    async def _guarded(self, call: Any, seconds: float) -> Any:
-        """Await an SDK call under a limit on its whole time, and turn whatever it raises into a Fault."""
+    async def _guard(self, call: Awaitable[Result], seconds: float) -> Result:
+        """Await a call under a limit on its whole time, and turn whatever it raises into a redacted `ApiError`."""
         try:
             async with asyncio.timeout(seconds):
                 return await call
         except TimeoutError:
-            raise Fault(Kind.TRANSIENT, f"No reply within {seconds:g} s (options: timeout).") from None
-        except Fault as fault:
-            fault.args = (self.redact(str(fault)),)
+            raise ApiError(ErrorKind.TRANSIENT, f"No reply within {seconds:g} s (options: timeout).") from None
+        except ApiError as error:
+            error.args = (self.redact(str(error)),)
             raise
         except InputError as error:
-            raise Fault(Kind.FATAL, str(error)) from None
+            raise ApiError(ErrorKind.FATAL, str(error)) from None
         except Exception as error:
-            unreadable = f"The reply could not be read ({type(error).__name__}: {self.redact(str(error))[:300]})."
-            raise self.fault_of(error) or Fault(Kind.TRANSIENT, unreadable) from None
-
-    def connection_fault(self, error: BaseException) -> Fault:
-        while (cause := error.__cause__ or error.__context__) and str(cause):
-            error = cause
-        never_sent = isinstance(error, ConnectionRefusedError | socket.gaierror)
-        return Fault(
-            Kind.TRANSIENT,
-            f"The connection failed ({self.redact(str(error)) or type(error).__name__}).",
-            answered=never_sent,
-        )
-
-    def redact(self, text: str) -> str:
-        return redact(text, [*self.access.secrets, self.api_key or "", *header_values()])
+            if translated := self.translate_error(error):
+                translated.args = (self.redact(str(translated)),)
+                raise translated from None
+            reason = f"{type(error).__name__}: {self.redact(str(error))[:300]}"
+            raise ApiError(ErrorKind.TRANSIENT, f"The reply could not be read ({reason}).") from None

@@ -11,73 +11,76 @@ from typing import Any, Generic, Self, TypeVar
 
 from airflow_compass.backends.api.loop import BackgroundLoop
 
-Job = TypeVar("Job")
+Argument = TypeVar("Argument")
 Result = TypeVar("Result")
 
 _LONGEST_PAUSE_SECONDS = 0.1
 
 
-class Calls(Generic[Job, Result]):
-    """The loop hands over all that ended in one of its rounds, and pauses until the caller has dealt with them.
+class ConcurrentCalls(Generic[Argument, Result]):
+    """Calls one coroutine function with many arguments, and gives the results to a synchronous caller as they come.
 
+    The loop delivers all calls that finished in one of its rounds, and pauses until the caller has dealt with them.
     Two busy threads would pass the interpreter's lock to and fro at each system call, which takes half as long again.
     """
 
-    def __init__(self, loop: BackgroundLoop, call: Callable[[Job], Coroutine[Any, Any, Result]]) -> None:
-        self._loop, self._call = loop, call
-        self._handed: queue.SimpleQueue[list[tuple[Job, asyncio.Task[Result]]]] = queue.SimpleQueue()
-        self._caller_waits = threading.Event()
-        # The caller's.
-        self._unstarted: list[Job] = []
-        self._taken: deque[tuple[Job, asyncio.Task[Result]]] = deque()
-        # The loop's.
+    def __init__(self, loop: BackgroundLoop, function: Callable[[Argument], Coroutine[Any, Any, Result]]) -> None:
+        self._loop = loop
+        self._function = function
+        self._deliveries: queue.SimpleQueue[list[tuple[Argument, asyncio.Task[Result]]]] = queue.SimpleQueue()
+        self._caller_is_waiting = threading.Event()
+        # Only the caller's thread uses these two.
+        self._unstarted: list[Argument] = []
+        self._delivered: deque[tuple[Argument, asyncio.Task[Result]]] = deque()
+        # Only the loop's thread uses these two.
         self._running: set[asyncio.Task[Result]] = set()
-        self._ended: list[tuple[Job, asyncio.Task[Result]]] = []
+        self._undelivered: list[tuple[Argument, asyncio.Task[Result]]] = []
 
-    def start(self, job: Job) -> None:
-        """It starts when the caller next has to wait."""
-        self._unstarted.append(job)
+    def start(self, argument: Argument) -> None:
+        """Queue a call. It starts when the caller next has to wait."""
+        self._unstarted.append(argument)
 
-    def next_ended(self, timeout: float) -> tuple[Job, Result] | None:
-        if not self._taken:
+    def next_ended(self, timeout: float) -> tuple[Argument, Result] | None:
+        """Return the argument and the result of a call that has ended, or None if none ends in time."""
+        if not self._delivered:
             if self._unstarted:
-                self._loop.soon(partial(self._start_all, self._unstarted))
+                self._loop.call_soon(partial(self._start_all, self._unstarted))
                 self._unstarted = []
-            self._caller_waits.set()
+            self._caller_is_waiting.set()
             with contextlib.suppress(queue.Empty):
-                self._taken.extend(self._handed.get(timeout=timeout))
-        if not self._taken:
+                self._delivered.extend(self._deliveries.get(timeout=timeout))
+        if not self._delivered:
             return None
-        job, task = self._taken.popleft()
-        return job, task.result()
+        argument, task = self._delivered.popleft()
+        return argument, task.result()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Abandon what is still running."""
-        self._loop.soon(self._cancel_all)
-        self._caller_waits.set()
+        """Cancel the calls that are still running."""
+        self._loop.call_soon(self._cancel_all)
+        self._caller_is_waiting.set()
 
-    def _start_all(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            task = asyncio.create_task(self._call(job))
+    def _start_all(self, arguments: list[Argument]) -> None:
+        for argument in arguments:
+            task = asyncio.create_task(self._function(argument))
             self._running.add(task)
-            task.add_done_callback(partial(self._note_end, job))
+            task.add_done_callback(partial(self._on_finished, argument))
 
-    def _note_end(self, job: Job, task: "asyncio.Task[Result]") -> None:
+    def _on_finished(self, argument: Argument, task: "asyncio.Task[Result]") -> None:
         if task in self._running:
             self._running.remove(task)
-            if not self._ended:
-                task.get_loop().call_soon(self._hand_over)
-            self._ended.append((job, task))
+            if not self._undelivered:
+                task.get_loop().call_soon(self._deliver)
+            self._undelivered.append((argument, task))
 
-    def _hand_over(self) -> None:
-        ended, self._ended = self._ended, []
-        self._caller_waits.clear()
-        self._handed.put(ended)
-        # Bounded, since a slow caller must not let the open calls run out of time.
-        self._caller_waits.wait(_LONGEST_PAUSE_SECONDS)
+    def _deliver(self) -> None:
+        finished, self._undelivered = self._undelivered, []
+        self._caller_is_waiting.clear()
+        self._deliveries.put(finished)
+        # The pause is bounded, since a slow caller must not let the open calls run out of time.
+        self._caller_is_waiting.wait(_LONGEST_PAUSE_SECONDS)
 
     def _cancel_all(self) -> None:
         while self._running:

@@ -3,52 +3,69 @@
 from collections.abc import AsyncIterable
 from typing import Any
 
-from airflow_compass.backends.api.faults import Fault, Kind
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
 
-_TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
+_STREAMED_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
 
 
 def response_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
-    return schema and {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
+    """Return the request's field that holds a reply to a JSON schema."""
+    if not schema:
+        return None
+    return {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
 
 
 def read_completion(completion: Any) -> dict[str, Any]:
-    """The arguments of `ApiBackend.generated`."""
-    choice, usage = completion["choices"][0], completion.get("usage") or {}
-    message, finish = choice["message"], choice.get("finish_reason")
-    if finish in ("error", "abort"):
-        raise Fault(Kind.TRANSIENT, f"The server gave up on the reply (finish reason {finish!r}).")
-    text, reasoning = message.get("content"), message.get("reasoning_content") or message.get("reasoning")
+    """Return a completion's content as keyword arguments for `ApiBackend.make_reply`."""
+    choice = completion["choices"][0]
+    message = choice["message"]
+    finish_reason = choice.get("finish_reason")
+    check_not_aborted(finish_reason)
+
+    text = message.get("content")
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
     if isinstance(text, list):
+        # Some servers send typed parts, with the reasoning among them.
         thoughts = [thought for part in text if isinstance(part.get("thinking"), list) for thought in part["thinking"]]
-        text, reasoning = _texts_of(text), reasoning or _texts_of(thoughts)
-    refused = finish == "content_filter" or bool(message.get("refusal"))
-    if not (text or reasoning or refused or finish):
-        raise Fault(Kind.TRANSIENT, "The server sent neither a reply nor a reason for that.")
+        reasoning = reasoning or _join_text_parts(thoughts)
+        text = _join_text_parts(text)
+    refused = finish_reason == "content_filter" or bool(message.get("refusal"))
+    if not (text or reasoning or refused or finish_reason):
+        raise ApiError(ErrorKind.TRANSIENT, "The server sent neither a reply nor a reason for that.")
+
+    usage = completion.get("usage") or {}
     return {
         "text": text,
         "reasoning": reasoning,
-        "cut_off": finish in ("length", "model_length"),
+        "cut_off": finish_reason in ("length", "model_length"),
         "refused": refused,
         "prompt_tokens": usage.get("prompt_tokens"),
         "reply_tokens": usage.get("completion_tokens"),
     }
 
 
+def check_not_aborted(finish_reason: str | None) -> None:
+    """Raise if the server gave up on a reply, whose text must then not be scored."""
+    if finish_reason in ("error", "abort"):
+        raise ApiError(ErrorKind.TRANSIENT, f"The server gave up on the reply (finish reason {finish_reason!r}).")
+
+
 async def join_chunks(chunks: AsyncIterable[Any]) -> dict[str, Any]:
-    parts: dict[str, list[str]] = {key: [] for key in _TEXTS}
-    finish = usage = None
+    """Put a stream's chunks together into one completion."""
+    pieces: dict[str, list[str]] = {field: [] for field in _STREAMED_FIELDS}
+    finish_reason = usage = None
     async for chunk in chunks:
         usage = chunk.get("usage") or usage
         for choice in chunk.get("choices") or ():
-            finish = choice.get("finish_reason") or finish
-            for key, texts in parts.items():
-                texts.append((choice.get("delta") or {}).get(key) or "")
-    if finish is None:
-        raise Fault(Kind.TRANSIENT, "The stream ended before the reply did.")
-    message = {key: "".join(texts) for key, texts in parts.items()}
-    return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+            finish_reason = choice.get("finish_reason") or finish_reason
+            delta = choice.get("delta") or {}
+            for field, texts in pieces.items():
+                texts.append(delta.get(field) or "")
+    if finish_reason is None:
+        raise ApiError(ErrorKind.TRANSIENT, "The stream ended before the reply did.")
+    message = {field: "".join(texts) for field, texts in pieces.items()}
+    return {"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
 
 
-def _texts_of(parts: list[dict[str, Any]]) -> str:
+def _join_text_parts(parts: list[dict[str, Any]]) -> str:
     return "".join(part["text"] for part in parts if part.get("type") == "text")

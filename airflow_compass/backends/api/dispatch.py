@@ -1,4 +1,4 @@
-"""A sliding window of requests, with bounded attempts. The SDKs' own retries are off."""
+"""Keeping a window of requests in flight, and retrying those that fail. The SDKs' own retries are off."""
 
 import heapq
 import itertools
@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from airflow_compass.activity import activity
-from airflow_compass.backends.api.calls import Calls
-from airflow_compass.backends.api.faults import Fault, Kind
-from airflow_compass.backends.api.window import Window
+from airflow_compass.backends.api.calls import ConcurrentCalls
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.window import ConcurrencyWindow
 from airflow_compass.backends.base import Answers
 from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import ModelError, UnavailableError
@@ -27,158 +27,205 @@ FIRST_BACKOFF_SECONDS = 0.5
 _LONGEST_BACKOFF_SECONDS = 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 300.0
 _FAILURES_OF_AN_OUTAGE = 3
-_MOST_REFUSALS = 20
-_FIRST_FAULTS_LOGGED = 5
+_MOST_TIMES_THROTTLED = 20
+_MOST_ERRORS_LOGGED = 5
 
 
 @dataclass
-class Job:
+class PendingRequest:
+    """A request that has no final reply yet, with the count of its unsuccessful attempts."""
+
     request: Request
     failures: int = 0
-    refusals: int = 0
+    times_throttled: int = 0
 
 
 class Dispatcher:
-    """Runs on the caller's thread, so a slot is given away only once the caller has saved the reply that held it."""
+    """Decides which request is sent when, and what follows from each error.
 
-    def __init__(self, calls: Calls[Job, Reply | Fault], label: str, spec: ModelSpec, meter: Meter) -> None:
-        self._calls, self._label, self._retries = calls, label, spec.retries
-        self._window, self._meter = Window(spec.concurrency), meter
-        self._most_waiting = 4 * spec.concurrency
-        self._requests: Iterator[Request] = iter(())
-        self._fresh: Request | None = None
-        self._waiting: list[tuple[float, int, Job]] = []
-        self._order = itertools.count()
+    It runs on the caller's thread, so a slot is given away only once the caller has saved the reply that held it.
+    """
+
+    def __init__(
+        self, calls: ConcurrentCalls[PendingRequest, Reply | ApiError], label: str, spec: ModelSpec, meter: Meter
+    ) -> None:
+        self._calls = calls
+        self._label = label
+        self._meter = meter
+        self._retries = spec.retries
+        self._window = ConcurrencyWindow(spec.concurrency)
         self._in_flight = 0
         self._paused_until = 0.0
+
+        self._requests: Iterator[Request] = iter(())
+        self._next_request: Request | None = None
+        # A heap, by the time at which each is due and then by arrival.
+        self._retry_queue: list[tuple[float, int, PendingRequest]] = []
+        self._arrival_numbers = itertools.count()
+        self._longest_retry_queue = 4 * spec.concurrency
+
         self._last_success = time.monotonic()
         self._failures_since_success = 0
-        self._lone_refusals = 0
-        self._faults = 0
+        self._times_throttled_alone = 0
+        self._error_count = 0
+        # While either is set, nothing more is sent. A success lifts an outage, but never a fatal error.
         self._outage: str | None = None
-        self._ending: Exception | None = None
+        self._fatal_error: Exception | None = None
 
     def run(self, requests: Iterable[Request]) -> Answers:
+        """Yield each request with its final reply."""
         self._requests = iter(requests)
-        while self._in_flight or self._waiting or self._peek():
+        while self._in_flight or self._retry_queue or self._peek():
             # What is in flight is paid for, so even a fatal error waits for it.
-            if not self._in_flight and (self._ending or self._outage):
-                raise self._ending or UnavailableError(self._outage)
+            if self._is_halted and not self._in_flight:
+                raise self._fatal_error or UnavailableError(self._outage)
             # Each request has a time limit of its own, so waiting for one is no stall.
             activity.beat()
-            if ended := self._calls.next_ended(timeout=min(self._launch(), 1.0)):
+            seconds_to_wait = self._fill_window()
+            if finished := self._calls.next_ended(timeout=min(seconds_to_wait, 1.0)):
+                pending, outcome = finished
                 self._in_flight -= 1
-                if reply := self._settle(*ended):
-                    yield ended[0].request, reply
-        if self._ending:
-            raise self._ending
+                if reply := self._settle(pending, outcome):
+                    yield pending.request, reply
+        if self._fatal_error:
+            raise self._fatal_error
+
+    @property
+    def _is_halted(self) -> bool:
+        return self._fatal_error is not None or self._outage is not None
+
+    def _halt(self, error: Exception) -> None:
+        if self._fatal_error is None:
+            self._fatal_error = error
 
     def _peek(self) -> Request | None:
-        """The next request that has had no attempt. If it cannot be made, those in flight are still waited for."""
-        try:
-            self._fresh = self._fresh or next(self._requests, None)
-        except Exception as error:
-            self._ending = self._ending or error
-        return self._fresh
+        """Return the next request that has had no attempt, without taking it."""
+        if self._next_request is None:
+            try:
+                self._next_request = next(self._requests, None)
+            except Exception as error:
+                # Not raised yet, so that the requests in flight are still waited for.
+                self._halt(error)
+        return self._next_request
 
-    def _launch(self) -> float:
-        """Fill the window. Returns the seconds until more could be sent, unless a reply comes first."""
-        while self._in_flight < self._window.size and not (self._ending or self._outage):
+    def _fill_window(self) -> float:
+        """Send what may be sent now, and return the seconds until more could be, unless a reply comes first."""
+        while self._in_flight < self._window.size and not self._is_halted:
             now = time.monotonic()
-            if now < (free_at := max(self._paused_until, self._meter.free_at)):
+            free_at = max(self._paused_until, self._meter.free_at)
+            if now < free_at:
                 return free_at - now
-            if self._waiting and self._waiting[0][0] <= now:
-                job = heapq.heappop(self._waiting)[2]
-            elif len(self._waiting) < self._most_waiting and (request := self._peek()):
-                job, self._fresh = Job(request), None
-            else:
-                return self._waiting[0][0] - now if self._waiting else math.inf
-            if not self._meter.admit(job.request, now):
-                return self._out_of_money(job)
-            self._calls.start(job)
+            pending = self._take_next(now)
+            if pending is None:
+                return self._next_retry_at - now
+            if not self._meter.admit(pending.request, now):
+                return self._on_budget_exceeded(pending)
+            self._calls.start(pending)
             self._in_flight += 1
         return math.inf
 
-    def _out_of_money(self, job: Job) -> float:
-        """Replies in flight give back most of what they reserved, so it is final only without any."""
-        self._wait(job, 0)
+    @property
+    def _next_retry_at(self) -> float:
+        return self._retry_queue[0][0] if self._retry_queue else math.inf
+
+    def _take_next(self, now: float) -> PendingRequest | None:
+        """Take a retry that is due, or else a new request, unless too many are waiting for a retry."""
+        if self._next_retry_at <= now:
+            _, _, pending = heapq.heappop(self._retry_queue)
+            return pending
+        if len(self._retry_queue) < self._longest_retry_queue and (request := self._peek()):
+            self._next_request = None
+            return PendingRequest(request)
+        return None
+
+    def _on_budget_exceeded(self, pending: PendingRequest) -> float:
+        """Put the request back, and return the seconds to wait."""
+        self._retry_later(pending, 0)
         if self._in_flight:
+            # Their replies will give back most of what they reserved.
             return math.inf
         limit = self._meter.budget.limit if self._meter.budget else 0
-        self._ending = ModelError(
-            f"{self._label}: the next request could take the run past its max_cost of {limit:g}. "
-            "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."
+        self._halt(
+            ModelError(
+                f"{self._label}: the next request could take the run past its max_cost of {limit:g}. "
+                "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."
+            )
         )
         return 0
 
-    def _settle(self, job: Job, outcome: Reply | Fault) -> Reply | None:
-        """The job's final reply, or None if it waits for another attempt."""
-        if isinstance(outcome, Fault):
-            self._meter.settle(job.request, (0, 0) if outcome.answered else None, time.monotonic())
-            self._faults += 1
-            if self._faults <= _FIRST_FAULTS_LOGGED and outcome.kind is Kind.TRANSIENT:
-                log.info("%s, %s: %s", self._label, job.request.name, outcome)
-            return self._handle(job, outcome)
-        used = None if outcome.prompt_tokens is None else (outcome.prompt_tokens, outcome.reply_tokens or 0)
-        self._meter.settle(job.request, used, time.monotonic())
-        self._window.succeeded()
-        self._heard_from_server()
+    def _settle(self, pending: PendingRequest, outcome: Reply | ApiError) -> Reply | None:
+        """Account for an attempt. Returns the request's final reply, or None if it waits for another attempt."""
+        if isinstance(outcome, ApiError):
+            self._meter.settle(pending.request, (0, 0) if outcome.unbilled else None, time.monotonic())
+            return self._on_error(pending, outcome)
+        used_tokens = None if outcome.prompt_tokens is None else (outcome.prompt_tokens, outcome.reply_tokens or 0)
+        self._meter.settle(pending.request, used_tokens, time.monotonic())
+        self._window.on_success()
+        self._note_server_is_up()
         return outcome
 
-    def _heard_from_server(self) -> None:
+    def _note_server_is_up(self) -> None:
         self._last_success = time.monotonic()
-        self._failures_since_success = self._lone_refusals = 0
+        self._failures_since_success = 0
+        self._times_throttled_alone = 0
         self._outage = None
 
-    def _handle(self, job: Job, fault: Fault) -> Reply | None:
-        match fault.kind:
-            case Kind.FATAL:
-                self._ending = self._ending or ModelError(f"{self._label}: {fault}")
-                return Reply(error=str(fault), retryable=False)
-            case Kind.REJECTED:
-                self._heard_from_server()
-                return Reply(error=str(fault), retryable=False)
-            case Kind.FILTERED:
-                self._heard_from_server()
+    def _on_error(self, pending: PendingRequest, error: ApiError) -> Reply | None:
+        self._error_count += 1
+        match error.kind:
+            case ErrorKind.FATAL:
+                self._halt(ModelError(f"{self._label}: {error}"))
+                return Reply(error=str(error), retryable=False)
+            case ErrorKind.REJECTED:
+                self._note_server_is_up()
+                return Reply(error=str(error), retryable=False)
+            case ErrorKind.FILTERED:
+                self._note_server_is_up()
                 return Reply(refused=True, prompt_tokens=0, reply_tokens=0)
-            case Kind.THROTTLED:
-                return self._slow_down(job, fault)
-            case Kind.TRANSIENT:
-                return self._try_again(job, fault)
+            case ErrorKind.THROTTLED:
+                return self._on_throttled(pending, error)
+            case ErrorKind.TRANSIENT:
+                return self._on_transient_error(pending, error)
 
-    def _try_again(self, job: Job, fault: Fault) -> Reply | None:
+    def _on_transient_error(self, pending: PendingRequest, error: ApiError) -> Reply | None:
+        if self._error_count <= _MOST_ERRORS_LOGGED:
+            log.info("%s, %s: %s", self._label, pending.request.name, error)
         self._failures_since_success += 1
         silence = time.monotonic() - self._last_success
         if silence >= PATIENCE_SECONDS and self._failures_since_success >= _FAILURES_OF_AN_OUTAGE:
-            # Only a suspicion while requests are in flight: one slow success lifts it.
-            self._outage = f"{self._label}: the endpoint has answered nothing for {silence:.0f} s. Last error: {fault}"
-        job.failures += 1
-        if job.failures > self._retries:
-            return Reply(error=f"{fault} ({job.failures} attempt{'s' * (job.failures > 1)})")
-        self._wait(job, max(fault.retry_after, _backoff(job.failures - 1) * random.uniform(0.5, 1)))
+            self._outage = f"{self._label}: the endpoint has answered nothing for {silence:.0f} s. Last error: {error}"
+
+        pending.failures += 1
+        if pending.failures > self._retries:
+            attempts = "1 attempt" if pending.failures == 1 else f"{pending.failures} attempts"
+            return Reply(error=f"{error} ({attempts})")
+        backoff = _backoff_seconds(pending.failures - 1) * random.uniform(0.5, 1)
+        self._retry_later(pending, max(error.retry_after, backoff))
         return None
 
-    def _slow_down(self, job: Job, fault: Fault) -> Reply | None:
-        """A refusal beside other requests is congestion, which costs no attempt. A lone one pauses all."""
-        self._window.refused(self._in_flight)
-        if fault.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
-            self._outage = f"{self._label}: the server asks for a wait of {fault.retry_after:.0f} s. {fault}"
+    def _on_throttled(self, pending: PendingRequest, error: ApiError) -> Reply | None:
+        """Narrow the window, which costs the request no attempt. If it was the only one in flight, pause them all."""
+        self._window.on_throttled(self._in_flight)
+        if error.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
+            self._outage = f"{self._label}: the server asks for a wait of {error.retry_after:.0f} s. {error}"
         elif not self._in_flight:
-            self._lone_refusals += 1
-            if self._lone_refusals > self._retries:
-                self._outage = f"{self._label}: the server refused even one request at a time. Last error: {fault}"
+            self._times_throttled_alone += 1
+            if self._times_throttled_alone > self._retries:
+                self._outage = f"{self._label}: the server refused even one request at a time. Last error: {error}"
             # Five such pauses outlast a limit that is counted by the minute.
-            self._paused_until = time.monotonic() + max(fault.retry_after, _backoff(self._lone_refusals + 1))
-        job.refusals += 1
-        if job.refusals > max(_MOST_REFUSALS, self._retries):
-            return Reply(error=f"{fault} (refused {job.refusals} times)")
-        self._wait(job, max(fault.retry_after, FIRST_BACKOFF_SECONDS))
+            pause = max(error.retry_after, _backoff_seconds(self._times_throttled_alone + 1))
+            self._paused_until = time.monotonic() + pause
+
+        pending.times_throttled += 1
+        if pending.times_throttled > max(_MOST_TIMES_THROTTLED, self._retries):
+            return Reply(error=f"{error} (refused {pending.times_throttled} times)")
+        self._retry_later(pending, max(error.retry_after, FIRST_BACKOFF_SECONDS))
         return None
 
-    def _wait(self, job: Job, seconds: float) -> None:
+    def _retry_later(self, pending: PendingRequest, seconds: float) -> None:
         due = time.monotonic() + min(seconds, _LONGEST_RETRY_AFTER_SECONDS)
-        heapq.heappush(self._waiting, (due, next(self._order), job))
+        heapq.heappush(self._retry_queue, (due, next(self._arrival_numbers), pending))
 
 
-def _backoff(doublings: int) -> float:
+def _backoff_seconds(doublings: int) -> float:
     return min(FIRST_BACKOFF_SECONDS * 2.0**doublings, _LONGEST_BACKOFF_SECONDS)

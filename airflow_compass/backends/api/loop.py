@@ -18,18 +18,21 @@ class BackgroundLoop:
         self._thread.start()
 
     def submit(self, coroutine: Coroutine[Any, Any, Result]) -> "Future[Result]":
+        """Start a coroutine on the loop."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
-    def soon(self, callback: Callable[[], object]) -> None:
+    def call_soon(self, callback: Callable[[], object]) -> None:
+        """Have the loop's thread call a function."""
         self._loop.call_soon_threadsafe(callback)
 
     def close(self) -> None:
-        self.submit(self._wind_down()).result()
+        """Cancel whatever still runs, and end the thread."""
+        self.submit(self._cancel_remaining_tasks()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _wind_down(self) -> None:
+    async def _cancel_remaining_tasks(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
         for task in others:
             task.cancel()

@@ -1,6 +1,6 @@
 """OpenAI's Chat Completions, and the many servers that speak it."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_compass.backends.api.chat_format import join_chunks, read_completion, response_format
 from airflow_compass.backends.api.image_parts import chat_messages
@@ -17,36 +17,39 @@ if TYPE_CHECKING:
 _PATH = "/chat/completions"
 
 
-class ChatOptions(OpenAIOptions):
+class OpenAIChatOptions(OpenAIOptions):
+    """The options of the backend `openai` for a chat model."""
+
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     """Default: max_completion_tokens at OpenAI and Azure and for their reasoning models, else max_tokens."""
 
 
 class OpenAIChatBackend(OpenAIBase):
-    OPTIONS = ChatOptions
-    options: ChatOptions
+    """A chat model at OpenAI, at Azure or at any compatible server."""
+
+    OPTIONS = OpenAIChatOptions
+    options: OpenAIChatOptions
 
     @classmethod
     def variant(cls, spec: ModelSpec, access: Access) -> type[Backend]:
         return OpenAICompletionsBackend if spec.chat is False else cls
 
-    async def knock(self, client: "AsyncOpenAI") -> None:
+    async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "messages": []})
 
     async def ask(self, client: "AsyncOpenAI", request: Request) -> Reply:
-        usual_field = "max_completion_tokens" if self.at_vendor or self.reasons else "max_tokens"
-        body = {
+        default_field = "max_completion_tokens" if self.at_vendor or self.is_reasoning_model else "max_tokens"
+        body: dict[str, Any] = {
             "model": self.spec.model,
             "messages": chat_messages(request, as_messages(request)),
             "response_format": response_format(self.schema_of(request)),
-            self.options.max_tokens_field or usual_field: request.decoding.max_tokens,
-            **self.sampling(request.decoding),
+            self.options.max_tokens_field or default_field: request.decoding.max_tokens,
+            **self.sampling_fields(request.decoding),
             "seed": request.seed if request.decoding.temperature else None,
         }
         if self.options.stream:
-            completion = await join_chunks(
-                self.events(client, _PATH, body | {"stream_options": {"include_usage": True}})
-            )
+            body["stream_options"] = {"include_usage": True}
+            completion = await join_chunks(self.stream(client, _PATH, body))
         else:
             completion = await self.post(client, _PATH, body)
-        return self.generated(request, **read_completion(completion))
+        return self.make_reply(request, **read_completion(completion))

@@ -1,14 +1,15 @@
 """The Completions route, for base models. It has likelihoods where the server echoes them, as vLLM does."""
 
-import itertools
 from typing import TYPE_CHECKING, Any
 
-from airflow_compass.backends.api.faults import Fault, Kind
+from airflow_compass.backends.api.chat_format import check_not_aborted
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.openai_base import OpenAIBase
-from airflow_compass.backends.prompts import as_text, spaced
+from airflow_compass.backends.prompts import as_text, with_leading_space
 from airflow_compass.backends.reasoning import opens_reasoning, split_reply
 from airflow_compass.errors import InputError
 from airflow_compass.records import Option, PlannedModel, Reply, Request
+from airflow_compass.spec.backends import ALL_METHODS
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -19,59 +20,76 @@ _NO_ECHO = "The server does not echo the prompt's log-probabilities, so it has n
 
 
 class OpenAICompletionsBackend(OpenAIBase):
+    """A base model at an OpenAI-compatible server: the backend `openai` with `chat: false`."""
+
+    traits = OpenAIBase.traits.model_copy(update={"methods": ALL_METHODS, "images": False})
     CHAT = False
 
     def resolve(self) -> PlannedModel:
         if self.options.stream:
             raise InputError(f"{self.label}: the option stream is for chat models. Remove it.")
-        planned = super().resolve()
-        return planned.model_copy(update={"methods": ["gen", "loglikelihood", "ppl"]})
+        return super().resolve()
 
     def prompt_of(self, request: Request) -> str:
         return as_text(request)
 
-    async def knock(self, client: "AsyncOpenAI") -> None:
+    async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "prompt": []})
 
     async def ask(self, client: "AsyncOpenAI", request: Request) -> Reply:
-        return await (self._generate if request.method == "gen" else self._score)(client, request)
+        if request.method == "gen":
+            return await self._generate(client, request)
+        if request.contexts:
+            return await self._score_each_context(client, request)
+        return await self._score(client, request)
 
     async def _generate(self, client: "AsyncOpenAI", request: Request) -> Reply:
-        """A base model never stops by itself, so the server gets the stops, unless they turn out to cut reasoning."""
-        decoding, prompt = request.decoding, self.prompt_of(request)
+        """Generate text. A base model never stops by itself, so this server does get the stops.
+
+        If one of them turns out to have cut the reasoning short, the model is asked again without them.
+        """
+        decoding = request.decoding
+        prompt = self.prompt_of(request)
         body = {
             "model": self.spec.model,
             "prompt": prompt,
             "max_tokens": decoding.max_tokens,
-            **self.sampling(decoding),
+            **self.sampling_fields(decoding),
+            "seed": request.seed if decoding.temperature else None,
         }
-        body["seed"] = request.seed if decoding.temperature else None
-        opened = opens_reasoning(prompt)
-        stops = None if opened else decoding.stop[:_MOST_STOPS] or None
-        completions = [await self.post(client, _PATH, body | {"stop": stops})]
-        choice = completions[0]["choices"][0]
-        parts = split_reply(choice["text"])
-        if stops and choice["finish_reason"] == "stop" and parts.reasoning is not None and not parts.answer:
+        starts_in_reasoning = opens_reasoning(prompt)
+        stops = [] if starts_in_reasoning else decoding.stop[:_MOST_STOPS]
+        completions = [await self.post(client, _PATH, body | {"stop": stops or None})]
+        choice = _read_choice(completions[0])
+        if stops and _stopped_in_reasoning(choice):
             completions.append(await self.post(client, _PATH, body))
-            choice = completions[1]["choices"][0]
-        finish = choice["finish_reason"]
-        if finish in ("error", "abort"):
-            raise Fault(Kind.TRANSIENT, f"The server gave up on the reply (finish reason {finish!r}).")
-        flags = {"cut_off": finish == "length", "refused": finish == "content_filter"}
-        return self.generated(request, choice["text"], opened=opened, **flags, **_usage(completions))
+            choice = _read_choice(completions[1])
+        return self.make_reply(
+            request,
+            choice["text"],
+            starts_in_reasoning=starts_in_reasoning,
+            cut_off=choice["finish_reason"] == "length",
+            refused=choice["finish_reason"] == "content_filter",
+            **_total_usage(completions),
+        )
+
+    async def _score_each_context(self, client: "AsyncOpenAI", request: Request) -> Reply:
+        replies = [await self._score(client, part) for part in request.apart()]
+        return Reply(
+            options=[reply.options[0] for reply in replies],
+            prompt_tokens=_sum_if_all_known([reply.prompt_tokens for reply in replies]),
+            reply_tokens=_sum_if_all_known([reply.reply_tokens for reply in replies]),
+        )
 
     async def _score(self, client: "AsyncOpenAI", request: Request) -> Reply:
-        """The context is sent alone as well, since only the server knows where its tokens end."""
-        if request.contexts:
-            parts = [await self._score(client, part) for part in request.apart()]
-            used = {key: [getattr(part, key) for part in parts] for key in ("prompt_tokens", "reply_tokens")}
-            totals: dict[str, Any] = {key: sum(own) for key, own in used.items() if None not in own}
-            return Reply(options=[part.options[0] for part in parts], **totals)
+        """Have the server echo the context with each continuation, and add up the log-probabilities."""
         context = self.prompt_of(request)
         verbatim = request.preamble.verbatim
-        continuations = [text if verbatim else spaced(context, text) for text in request.continuations]
-        alone = [context.rstrip() if verbatim else context] * (request.method == "loglikelihood")
-        prompts = [context + text for text in continuations] + alone
+        continuations = [text if verbatim else with_leading_space(context, text) for text in request.continuations]
+        prompts = [context + text for text in continuations]
+        if request.method == "loglikelihood":
+            # The context is sent alone as well, since only the server knows where its tokens end.
+            prompts.append(context.rstrip() if verbatim else context)
         body = {
             "model": self.spec.model,
             "prompt": prompts,
@@ -81,26 +99,66 @@ class OpenAICompletionsBackend(OpenAIBase):
             "temperature": 0,
         }
         completion = await self.post(client, _PATH, body)
-        choices = sorted(completion["choices"], key=lambda choice: choice["index"])
-        echoes = [choice.get("logprobs") or {} for choice in choices]
-        if len(echoes) != len(prompts) or any((echo.get("token_logprobs") or [0])[0] is not None for echo in echoes):
-            raise Fault(Kind.FATAL, _NO_ECHO)
-        # The last token of each is the one that the server had to generate.
-        columns = zip(*(echo["tokens"][:-1] for echo in echoes), strict=False)
-        shared = list(itertools.takewhile(lambda tokens: len(set(tokens)) == 1, columns))
-        first = 1 if request.method == "ppl" else max(len(shared), 1)
+        echoes = _read_echoes(completion, len(prompts))
+
+        first_scored = 1 if request.method == "ppl" else max(_count_shared_tokens(echoes), 1)
         options = []
-        for text, echo in zip(continuations, echoes, strict=False):
-            logprobs = echo["token_logprobs"][first:-1]
+        for text, echo in zip(continuations, echoes[: len(continuations)], strict=True):
+            # The last token is the one that the server had to generate.
+            logprobs = echo["token_logprobs"][first_scored:-1]
             if not logprobs:
-                raise Fault(Kind.REJECTED, f"The option {text!r} has no tokens.")
-            total = sum(logprobs) / (len(logprobs) if request.method == "ppl" else 1)
-            options.append(Option(text=text, logprob=total, tokens=len(logprobs)))
-        return Reply(options=options, **_usage([completion]))
+                raise ApiError(ErrorKind.REJECTED, f"The option {text!r} has no tokens.")
+            logprob = sum(logprobs) / len(logprobs) if request.method == "ppl" else sum(logprobs)
+            options.append(Option(text=text, logprob=logprob, tokens=len(logprobs)))
+        return Reply(options=options, **_total_usage([completion]))
 
 
-def _usage(completions: list[Any]) -> dict[str, Any]:
-    if not all(completion.get("usage") for completion in completions):
+def _read_choice(completion: Any) -> Any:
+    """Return a completion's only choice, or raise if it holds nothing that may be scored."""
+    choice = completion["choices"][0]
+    check_not_aborted(choice["finish_reason"])
+    if choice["text"] is None:
+        raise ApiError(ErrorKind.TRANSIENT, "The server sent a completion without text.")
+    return choice
+
+
+def _stopped_in_reasoning(choice: Any) -> bool:
+    split = split_reply(choice["text"])
+    return choice["finish_reason"] == "stop" and split.reasoning is not None and not split.answer
+
+
+def _read_echoes(completion: Any, expected: int) -> list[Any]:
+    """Return the tokens and log-probabilities of each prompt, in order."""
+    choices = sorted(completion["choices"], key=lambda choice: choice["index"])
+    echoes = [choice.get("logprobs") or {} for choice in choices]
+    # Only an echoed prompt starts with a token that has no log-probability.
+    all_echoed = all(echo.get("token_logprobs") and echo["token_logprobs"][0] is None for echo in echoes)
+    if len(echoes) != expected or not all_echoed:
+        raise ApiError(ErrorKind.FATAL, _NO_ECHO)
+    return echoes
+
+
+def _count_shared_tokens(echoes: list[Any]) -> int:
+    """Count the tokens with which all the echoed prompts begin."""
+    count = 0
+    for tokens in zip(*(echo["tokens"][:-1] for echo in echoes), strict=False):
+        if len(set(tokens)) > 1:
+            break
+        count += 1
+    return count
+
+
+def _total_usage(completions: list[Any]) -> dict[str, Any]:
+    usages = [completion.get("usage") for completion in completions]
+    if not all(usages):
         return {}
-    fields = {"prompt_tokens": "prompt_tokens", "reply_tokens": "completion_tokens"}
-    return {ours: sum(completion["usage"][theirs] for completion in completions) for ours, theirs in fields.items()}
+    return {
+        "prompt_tokens": sum(usage["prompt_tokens"] for usage in usages),
+        "reply_tokens": sum(usage["completion_tokens"] for usage in usages),
+    }
+
+
+def _sum_if_all_known(counts: list[int | None]) -> int | None:
+    if None in counts:
+        return None
+    return sum(filter(None, counts))

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from airflow_compass.backends.api.faults import Fault, Kind
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.image_parts import responses_messages
 from airflow_compass.backends.api.openai_base import OpenAIBase
 from airflow_compass.backends.prompts import as_messages
@@ -12,48 +12,52 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _PATH = "/responses"
-_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+_FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class OpenAIResponsesBackend(OpenAIBase):
-    async def knock(self, client: "AsyncOpenAI") -> None:
+    """A model behind the Responses API. The server is told not to store the exchange."""
+
+    async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "input": []})
 
     async def ask(self, client: "AsyncOpenAI", request: Request) -> Reply:
         schema = self.schema_of(request)
+        output_format = {"format": {"type": "json_schema", "name": "verdict", "strict": True, "schema": schema}}
         body = {
             "model": self.spec.model,
             "input": responses_messages(request, as_messages(request)),
-            "text": schema and {"format": {"type": "json_schema", "name": "verdict", "strict": True, "schema": schema}},
+            "text": output_format if schema else None,
             "max_output_tokens": request.decoding.max_tokens,
-            **self.sampling(request.decoding),
+            **self.sampling_fields(request.decoding),
             "store": False,
         }
         if not self.options.stream:
-            return self._read(request, await self.post(client, _PATH, body))
-        endings = [event async for event in self.events(client, _PATH, body) if event["type"] in _LAST_EVENTS]
-        if not endings:
-            raise Fault(Kind.TRANSIENT, "The stream ended before the reply did.")
-        return self._read(request, endings[-1]["response"])
+            return self._read_response(request, await self.post(client, _PATH, body))
+        final_events = [event async for event in self.stream(client, _PATH, body) if event["type"] in _FINAL_EVENTS]
+        if not final_events:
+            raise ApiError(ErrorKind.TRANSIENT, "The stream ended before the reply did.")
+        return self._read_response(request, final_events[-1]["response"])
 
-    def _read(self, request: Request, response: Any) -> Reply:
-        status, reason = response["status"], (response.get("incomplete_details") or {}).get("reason")
+    def _read_response(self, request: Request, response: Any) -> Reply:
+        status = response["status"]
+        reason = (response.get("incomplete_details") or {}).get("reason")
         if status != "completed" and reason not in ("max_output_tokens", "content_filter"):
-            raise Fault(Kind.TRANSIENT, self.redact(f"The reply is {status}: {response.get('error') or reason}"))
-        items, usage = response["output"], response.get("usage") or {}
-        said = [part for item in items if item["type"] == "message" for part in item["content"]]
-        thoughts = [
-            part["text"]
-            for item in items
-            if item["type"] == "reasoning"
-            for part in item.get("content") or item.get("summary") or ()
-        ]
-        return self.generated(
+            raise ApiError(ErrorKind.TRANSIENT, f"The reply is {status}: {response.get('error') or reason}")
+
+        message_parts, thoughts = [], []
+        for item in response["output"]:
+            if item["type"] == "message":
+                message_parts += item["content"]
+            elif item["type"] == "reasoning":
+                thoughts += item.get("content") or item.get("summary") or []
+        usage = response.get("usage") or {}
+        return self.make_reply(
             request,
-            "".join(part["text"] for part in said if part["type"] == "output_text"),
-            "\n\n".join(thoughts),
+            text="".join(part["text"] for part in message_parts if part["type"] == "output_text"),
+            reasoning="\n\n".join(thought["text"] for thought in thoughts),
             cut_off=reason == "max_output_tokens",
-            refused=reason == "content_filter" or any(part["type"] == "refusal" for part in said),
+            refused=reason == "content_filter" or any(part["type"] == "refusal" for part in message_parts),
             prompt_tokens=usage.get("input_tokens"),
             reply_tokens=usage.get("output_tokens"),
         )

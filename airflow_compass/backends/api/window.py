@@ -1,21 +1,31 @@
 """How many requests may be in flight."""
 
+_FEWEST_SUCCESSES_BEFORE_FIRST_GROWTH = 16
 
-class Window:
-    """Shrinks to what the server took when it refuses a request, and feels its way back up to the ceiling."""
+
+class ConcurrencyWindow:
+    """Shrinks to what the server accepted when it throttles, and grows back to the ceiling in doubling steps."""
 
     def __init__(self, ceiling: int) -> None:
-        self.size = self._ceiling = ceiling
+        self.size = ceiling
+        self._ceiling = ceiling
         self._successes = 0
         self._step = 1
 
-    def refused(self, in_flight: int) -> None:
+    def on_throttled(self, in_flight: int) -> None:
+        """Shrink to the number of other requests that the server is still working on."""
         self.size = max(1, min(self.size, in_flight))
-        self._successes, self._step = 0, 1
+        self._successes = 0
+        self._step = 1
 
-    def succeeded(self) -> None:
+    def on_success(self) -> None:
+        """Count a reply, and grow once two whole windows have succeeded."""
         self._successes += 1
-        # Each probe that fails costs a refusal, so a small window waits for a minimum of replies before its first.
-        if self._successes >= max(2 * self.size, 16 if self._step == 1 else 0):
+        needed = 2 * self.size
+        if self._step == 1:
+            # Each growth that fails costs a throttled request, so a small window must not try too often.
+            needed = max(needed, _FEWEST_SUCCESSES_BEFORE_FIRST_GROWTH)
+        if self._successes >= needed:
             self.size = min(self.size + self._step, self._ceiling)
-            self._successes, self._step = 0, min(2 * self._step, self._ceiling)
+            self._successes = 0
+            self._step = min(2 * self._step, self._ceiling)
