@@ -13,8 +13,9 @@ from airflow_compass.records.decisions import Comparison, GateCheck
 from airflow_compass.report.comparison import FlippedSample, comparison_text
 from airflow_compass.report.gate_rules import Hold, explain_holds
 from airflow_compass.report.wording import ruling_lines, setting_lines
-from airflow_compass.results.compare import comparable_names, compare_models, flipped_samples, judge_as_a_gate
-from airflow_compass.results.pairing import Pairing, Side
+from airflow_compass.results.compare import comparable_names, compare_models, flipped_samples
+from airflow_compass.results.pairing import PairedScores, Side
+from airflow_compass.stages.gate.regression import check_like_a_gate
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def print_comparison(
     flips = {result.pairing.dataset: _first_flips(candidate, result.pairing, max_flips) for result in results}
     gate = None
     if max_drop is not None:
-        verdicts = judge_as_a_gate(candidate, results, max_drop)
+        verdicts = check_like_a_gate(candidate, [result.pairing for result in results], max_drop)
         gate = _GatePreview(
             checks={check.dataset: check for check in verdicts.checks},
             holds=verdicts.holds,
@@ -75,7 +76,7 @@ def print_comparison(
     return GATE_FAILED if gate and gate.holds else 0
 
 
-def _first_flips(candidate: Side, pairing: Pairing, limit: int | None) -> list[FlippedSample]:
+def _first_flips(candidate: Side, pairing: PairedScores, limit: int | None) -> list[FlippedSample]:
     """Return the first samples that got worse, and then the first that got better."""
     worse = [(question, gain) for question, gain in pairing.flips.items() if gain < 0]
     better = [(question, gain) for question, gain in pairing.flips.items() if gain > 0]

@@ -2,12 +2,13 @@
 
 from airflow_compass.records.access import Access
 from airflow_compass.records.base import FORMAT, Record
-from airflow_compass.records.datasets import PlannedDataset, PlannedScorer, PlannedSubset
+from airflow_compass.records.datasets import PlannedDataset, PlannedSubset
 from airflow_compass.records.messages import IMAGE_MARK, Message, Preamble, characters, media_type
 from airflow_compass.records.models import PlannedModel
 from airflow_compass.records.plan import Plan, PlanHeader, SampleRange, Shard
 from airflow_compass.records.requests import Decoding, Option, Reply, Request
 from airflow_compass.records.samples import LETTERS, Rotation, Sample, SampleName, Wording
+from airflow_compass.records.scorers import PlannedScorer
 from airflow_compass.records.scores import (
     CascadeStatistics,
     Judgment,

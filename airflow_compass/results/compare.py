@@ -1,7 +1,7 @@
 """Comparing two models on all their datasets, and listing the samples on which they differ."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,6 @@ from airflow_compass.records.decisions import Comparison
 from airflow_compass.results.pairing import NotComparableError, PairedScores, Side, pair, require_directions
 from airflow_compass.results.per_question_scores import Question
 from airflow_compass.results.samples import sample_lines
-from airflow_compass.stages.gate.check_results import CheckResults
-from airflow_compass.stages.gate.regression import check_like_a_gate
 
 SampleLine = dict[str, Any]
 """One line of `compass samples`."""
@@ -58,10 +56,6 @@ def compare_models(
         except NotComparableError as error:
             refusals[name] = str(error)
     return [Compared(pairing, pairing.comparison(family=len(pairings))) for pairing in pairings], refusals
-
-
-def judge_as_a_gate(candidate: Side, compared: Sequence[Compared], max_drop: float) -> CheckResults:
-    return check_like_a_gate(candidate, [entry.pairing for entry in compared], max_drop)
 
 
 def comparable_names(side: Side) -> list[str]:

@@ -122,6 +122,7 @@ def decoding(location: Location) -> Iterator[None]:
     """Turn a failure to unpack or parse the file into a `DamagedError` that names it."""
     try:
         yield
-    except (gzip.BadGzipFile, EOFError, zlib.error, isal_zlib.error, ValueError) as error:
+    # isal's stubs declare its error class as an instance.
+    except (gzip.BadGzipFile, EOFError, zlib.error, isal_zlib.error, ValueError) as error:  # type: ignore[misc]
         reason = str(error).partition("\n")[0]
         raise DamagedError(f"{location} is damaged ({reason}). Run the stage that wrote it again.") from None

@@ -11,7 +11,7 @@ from airflow_compass.errors import CompassError, InputError
 
 if TYPE_CHECKING:
     from airflow_compass.datasets import Entry
-    from airflow_compass.datasets.checking import Proof
+    from airflow_compass.datasets.checking import EntryCheck
 
 _MAX_PROBLEMS_SHOWN = 10
 
@@ -108,14 +108,14 @@ def _check(arguments: Namespace) -> int:
         raise InputError(f"--limit must be 1 or more, not {arguments.limit}.")
     status = 0
     for entry in _find_entries(arguments.names):
-        proof, on_sample = _check_entry(entry, prefer_sample=arguments.sample, limit=arguments.limit)
-        _print_proof(entry.name, proof, on_sample=on_sample)
-        if proof.problems:
+        check, on_sample = _check_entry(entry, prefer_sample=arguments.sample, limit=arguments.limit)
+        _print_check(entry.name, check, on_sample=on_sample)
+        if check.problems:
             status = INCOMPLETE
     return status
 
 
-def _check_entry(entry: "Entry", *, prefer_sample: bool, limit: int | None) -> "tuple[Proof, bool]":
+def _check_entry(entry: "Entry", *, prefer_sample: bool, limit: int | None) -> "tuple[EntryCheck, bool]":
     """Check the entry, on its sample if the complete data is out of reach. Also return whether the sample was used."""
     from airflow_compass.datasets.checking import check_entry
 
@@ -131,18 +131,18 @@ def _check_entry(entry: "Entry", *, prefer_sample: bool, limit: int | None) -> "
     return check_entry(entry, sample=True, limit=limit), True
 
 
-def _print_proof(name: str, proof: "Proof", *, on_sample: bool) -> None:
-    if proof.problems:
-        outcome = f"{len(proof.problems)} references do not score 100"
-    elif proof.with_references:
-        outcome = f"the references of {proof.with_references - len(proof.excused)} score 100"
+def _print_check(name: str, check: "EntryCheck", *, on_sample: bool) -> None:
+    if check.problems:
+        outcome = f"{len(check.problems)} references do not score 100"
+    elif check.with_references:
+        outcome = f"the references of {check.with_references - len(check.excused)} score 100"
     else:
         outcome = "the benchmark has no reference replies to score"
     caveat = " (not the complete data)" if on_sample else ""
-    print(f"{name}: {proof.samples} samples load{caveat}; {outcome}.")
-    for problem in proof.problems[:_MAX_PROBLEMS_SHOWN]:
+    print(f"{name}: {check.samples} samples load{caveat}; {outcome}.")
+    for problem in check.problems[:_MAX_PROBLEMS_SHOWN]:
         print(f"  {problem}")
-    for sample in proof.excused:
+    for sample in check.excused:
         print(f"  known to be faulty: {sample}")
 
 

@@ -1,7 +1,5 @@
 """A dataset's prompt: the user's or a default one, filled in for each row."""
 
-import operator
-
 from airflow_compass.datasets.prompts.image_marks import image_slot
 from airflow_compass.datasets.prompts.layout import CONTEXT_COLUMNS, QUESTION_COLUMNS, Layout
 from airflow_compass.datasets.prompts.templates import OPTIONS_FIELD, Template, prompt_messages
@@ -38,7 +36,7 @@ class Prompt:
     def fill(self, row: Row, options: list[str]) -> list[Message]:
         """Return the row's messages. A column of images leaves a slot, which `place_images` fills."""
         self._require_question(row)
-        listing = "\n".join(map(operator.concat, _OPTION_LABELS, options))
+        listing = "\n".join([label + option for label, option in zip(_OPTION_LABELS, options, strict=False)])
         if self._layout.images:
             row = row.with_values(**{column: image_slot(column) for column in self._layout.images})
         messages: list[Message] = [

@@ -74,7 +74,7 @@ class Pods(Runner[_PodHandle]):
     def resume_from(self, event: dict[str, Any]) -> int:
         """Have the next `start` rejoin the pod of a trigger's event. Return how many pods were preempted before it."""
         self._event = event
-        self._preemptions = event[_EVENT_KEY]["preemptions"]
+        self._preemptions = int(event[_EVENT_KEY]["preemptions"])
         return self._preemptions
 
     def start(self, job: Job, secrets: Secrets) -> _PodHandle:
