@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow_compass.digest import file_sha256
 from airflow_compass.spec import Spec
+from airflow_compass.spec.backends import traits_of
 from airflow_compass.store import Location, RunFolder
 
 # The text under these keys is no path, whatever it looks like, or is a path inside a pod.
@@ -37,7 +38,7 @@ def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
 def restore_inputs(spec: Spec, copies: dict[str, str], folder: Path) -> Spec:
     """Fetch the copies that `store_inputs` made into a folder, and return the spec with its paths leading there."""
     # Inference reads recorded replies later, in another process, so the plan must name their copy in the store.
-    reply_files = {model.model for model in (*spec.models, spec.judge) if model and model.backend == "recorded"}
+    reply_files = {model.model for model in (*spec.models, spec.judge) if model and traits_of(model.backend).replays}
 
     def restore(path: str) -> str:
         if path not in copies:

@@ -15,6 +15,7 @@ from airflow_compass.opencompass.prediction_replies import ORIGIN
 from airflow_compass.opencompass.reuse import ReplyReuse, is_opencompass_run
 from airflow_compass.records import Plan, PlannedModel
 from airflow_compass.spec import ModelSpec, Spec
+from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan import plan_run, reuse
 from airflow_compass.store import RunFolder, WorkDir
 
@@ -168,7 +169,7 @@ def _models_to_rescore(
     needs_revision = reuse.needs_revisions(run, spec)
     stored_models = {}
     for model in spec.models:
-        if model.backend == "recorded":
+        if traits_of(model.backend).replays:
             # No cache holds its replies, so they are read again.
             continue
         if model.name in models_in_run:
