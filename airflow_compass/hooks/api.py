@@ -1,5 +1,6 @@
-"""Hooks of the backends that call a server."""
+"""The hooks of the backends that call a server."""
 
+from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import urlsplit
 
@@ -11,36 +12,40 @@ from airflow_compass.errors import CompassError, abridged
 from airflow_compass.hooks.base import ModelHook
 from airflow_compass.records import Access
 
+_SCHEMES = ("http", "https")
 _ID_HEADERS = {"organization": "OpenAI-Organization", "project": "OpenAI-Project"}
 
 
 class ApiHook(ModelHook):
-    """The Connection's host is the base URL, and its password the key."""
+    """The base of the hooks for APIs. The Connection's host is the base URL, and its password is the key."""
 
     def test_connection(self) -> tuple[bool, str]:
-        """Lists the server's models, which costs nothing."""
+        """List the server's models, which costs nothing. Airflow's Test button calls this.
+
+        Returns:
+            Whether the server answered, and a message to show.
+        """
         try:
-            backend = cast(ApiBackend[Any], self._backend(model="any"))
+            backend = cast(ApiBackend[Any], self._open_backend(model="any"))
             if not backend.base_url:
                 return True, "LiteLLM's library is installed. It can check a key only by a paid request."
-            return True, f"Connected to {backend.base_url}, which lists: {abridged(backend.models()) or 'no models'}."
+            models = abridged(backend.models()) or "no models"
         except (CompassError, Fault) as error:
             return False, str(error)
+        return True, f"Connected to {backend.base_url}, which lists: {models}."
 
-    def _access_from(self, connection: Any) -> Access:
+    def _parse_connection(self, connection: Any) -> Access:
         extra = connection.extra_dejson
-        # Where Airflow's own OpenAI provider keeps the client's settings.
-        client = extra.get("openai_client_kwargs") or {}
-        headers = {header: client[key] for key, header in _ID_HEADERS.items() if client.get(key)}
-        headers |= (client.get("default_headers") or {}) | (extra.get("headers") or {})
-        by_identity = extra.get("auth_type") == "workload_identity"
+        # Airflow's own OpenAI provider keeps the client's settings under this key.
+        client_settings = extra.get("openai_client_kwargs") or {}
+        uses_identity = extra.get("auth_type") == "workload_identity"
         access = Access(
-            base_url=client.get("base_url") or _base_url(connection),
-            api_key=client.get("api_key") or connection.password or None,
-            headers={name: str(value) for name, value in headers.items()},
-            query=client.get("default_query") or {},
-            api_version=extra.get("api_version") if not by_identity else None,
-            identity=extra if by_identity else {},
+            base_url=client_settings.get("base_url") or _base_url(connection),
+            api_key=client_settings.get("api_key") or connection.password or None,
+            headers=_headers(extra, client_settings),
+            query=client_settings.get("default_query") or {},
+            api_version=None if uses_identity else extra.get("api_version"),
+            identity=extra if uses_identity else {},
         )
         for secret in access.secrets:
             mask_secret(secret)
@@ -48,7 +53,11 @@ class ApiHook(ModelHook):
 
 
 class OpenAIHook(ApiHook):
-    """OpenAI, and any server that speaks its API. Also takes the `openai` Connections of Airflow's own provider."""
+    """Calls OpenAI, or any server that speaks its API. It also takes the `openai` Connections of Airflow's provider.
+
+    Args:
+        conn_id: The Connection. Without one, the key comes from `OPENAI_API_KEY`.
+    """
 
     conn_type = "compass_openai"
     default_conn_name = "compass_openai_default"
@@ -57,7 +66,11 @@ class OpenAIHook(ApiHook):
 
 
 class AnthropicHook(ApiHook):
-    """Anthropic's Messages API."""
+    """Calls Anthropic's Messages API.
+
+    Args:
+        conn_id: The Connection. Without one, the key comes from `ANTHROPIC_API_KEY`.
+    """
 
     conn_type = "compass_anthropic"
     default_conn_name = "compass_anthropic_default"
@@ -66,7 +79,11 @@ class AnthropicHook(ApiHook):
 
 
 class GeminiHook(ApiHook):
-    """Google's Gemini API."""
+    """Calls Google's Gemini API.
+
+    Args:
+        conn_id: The Connection. Without one, the key comes from `GOOGLE_API_KEY` or `GEMINI_API_KEY`.
+    """
 
     conn_type = "compass_gemini"
     default_conn_name = "compass_gemini_default"
@@ -75,7 +92,11 @@ class GeminiHook(ApiHook):
 
 
 class LiteLLMHook(ApiHook):
-    """A LiteLLM gateway if the Connection has a host, and otherwise LiteLLM's library."""
+    """Calls a LiteLLM gateway if the Connection has a host, and otherwise LiteLLM's library.
+
+    Args:
+        conn_id: The Connection. Without one, the library reads each vendor's usual environment variable.
+    """
 
     conn_type = "compass_litellm"
     default_conn_name = "compass_litellm_default"
@@ -83,14 +104,24 @@ class LiteLLMHook(ApiHook):
     backend = "litellm"
 
 
+def _headers(extra: Mapping[str, Any], client_settings: Mapping[str, Any]) -> dict[str, str]:
+    headers = {header: client_settings[key] for key, header in _ID_HEADERS.items() if client_settings.get(key)}
+    headers.update(client_settings.get("default_headers") or {})
+    headers.update(extra.get("headers") or {})
+    return {name: str(value) for name, value in headers.items()}
+
+
 def _base_url(connection: Any) -> str | None:
-    """A Connection that was written as a URI has its URL taken apart into host, port and schema."""
+    """Put the base URL together. Airflow splits a Connection that was written as a URI into host, port and schema."""
     if not connection.host:
         return None
-    scheme = connection.conn_type if connection.conn_type in ("http", "https") else "https"
-    schema = connection.schema or ""
-    if schema in ("http", "https"):
-        scheme, schema = schema, ""
+    # Airflow's `schema` field holds either the URL's scheme or its path.
+    if connection.schema in _SCHEMES:
+        scheme, default_path = connection.schema, ""
+    else:
+        scheme = connection.conn_type if connection.conn_type in _SCHEMES else "https"
+        default_path = f"/{connection.schema or ''}"
     url = urlsplit(connection.host if "://" in connection.host else f"{scheme}://{connection.host}")
     port = f":{connection.port}" if connection.port and not url.port else ""
-    return f"{url.scheme}://{url.netloc}{port}{url.path.rstrip('/') or '/' + schema}".rstrip("/")
+    path = url.path.rstrip("/") or default_path
+    return f"{url.scheme}://{url.netloc}{port}{path}".rstrip("/")

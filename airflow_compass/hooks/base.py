@@ -1,4 +1,4 @@
-"""What all hooks share."""
+"""The base class of all hooks."""
 
 import contextlib
 from collections.abc import Sequence
@@ -17,13 +17,18 @@ Prompt = str | Sequence[Message]
 
 
 class ModelHook(BaseHook):
+    """Reads a model's Connection, and lets a task of your own call that model.
+
+    Args:
+        conn_id: The Connection. Without one, the key comes from the vendor's usual environment variable.
+    """
+
     conn_name_attr = "conn_id"
     conn_type: ClassVar[str]
     hook_name: ClassVar[str]
     backend: ClassVar[str]
 
     def __init__(self, conn_id: str | None = None) -> None:
-        """:param conn_id: Without one, the key comes from the vendor's usual environment variable."""
         super().__init__()
         self.conn_id = conn_id
 
@@ -31,11 +36,14 @@ class ModelHook(BaseHook):
         super().__init_subclass__(**kwargs)
         # Airflow 3.1 reads a form only from a method of the hook's own class. Later ones read the provider's info.
         if vars(cls).get("conn_type") in CONNECTION_TYPES and "get_ui_field_behaviour" not in vars(cls):
-            form = {key.replace("-", "_"): value for key, value in CONNECTION_TYPES[cls.conn_type][2].items()}
+            form = {key.replace("-", "_"): value for key, value in CONNECTION_TYPES[cls.conn_type].form.items()}
             cls.get_ui_field_behaviour = staticmethod(lambda: form)  # type: ignore[method-assign]
 
     def access(self) -> Access:
-        return self._access_from(read_connection(self.conn_id)) if self.conn_id else Access()
+        """Return the address and keys in the Connection, or an empty `Access` if the hook has no `conn_id`."""
+        if not self.conn_id:
+            return Access()
+        return self._parse_connection(read_connection(self.conn_id))
 
     @overload
     def generate(self, prompts: str, *, model: str, **settings: Any) -> str: ...
@@ -44,36 +52,47 @@ class ModelHook(BaseHook):
     def generate(self, prompts: Sequence[Prompt], *, model: str, **settings: Any) -> list[str]: ...
 
     def generate(self, prompts: str | Sequence[Prompt], *, model: str, **settings: Any) -> str | list[str]:
-        """The model's answer to each prompt, in order and without its reasoning. Nothing is cached.
+        """Ask the model, with the same pacing and retries as a shard. Nothing is cached.
 
-        :param prompts: One text, or a list of texts or of message lists.
-        :param settings: Keys of a spec's model, such as `options`, or of its `generation`, such as `max_tokens`.
-        :raises CompassError: If any prompt fails.
+        Example:
+            ```python
+            answers = OpenAIHook("llm_gateway").generate(["What is 2 + 3?"], model="my-model", max_tokens=64)
+            ```
+
+        Args:
+            prompts: One text, or a list in which each prompt is a text or a list of messages.
+            model: The API's name for the model, or a Hub id or a folder.
+            **settings: Keys of a spec's model, such as `options`, or of its `generation`, such as `max_tokens`.
+
+        Returns:
+            The answer to one text, or the answers to a list in the same order. Any reasoning is left out.
+
+        Raises:
+            CompassError: If a setting is wrong, or any prompt fails.
         """
         if isinstance(prompts, str):
             return self.generate([prompts], model=model, **settings)[0]
         if any(isinstance(prompt, dict) for prompt in prompts):
             raise InputError("generate() takes a list of prompts. Put a list of messages inside another list.")
         generation = {key: settings.pop(key) for key in Generation.model_fields if key in settings}
-        with contextlib.closing(self._backend(model=model, **{"generation": generation, **settings})) as backend:
+        settings.setdefault("generation", generation)
+        with contextlib.closing(self._open_backend(model=model, **settings)) as backend:
             decoding = Decoding.of(backend.spec.generation)
-            requests = [
-                Request(SampleName("prompt", None, number, 0), Preamble(), _messages(prompt), decoding=decoding)
-                for number, prompt in enumerate(prompts)
-            ]
+            requests = [_make_request(number, prompt, decoding) for number, prompt in enumerate(prompts)]
             replies = dict(backend.answer(backend.resolve(), requests))
         for request, reply in replies.items():
             if reply.error is not None:
                 raise IncompleteError(f"{request.name} failed: {reply.error}", retryable=reply.retryable)
         return [replies[request].text for request in requests]
 
-    def _access_from(self, connection: Any) -> Access:
+    def _parse_connection(self, connection: Any) -> Access:
         return Access(api_key=connection.password or None)
 
-    def _backend(self, **keys: Any) -> Backend:
-        keys = {"name": self.backend, "backend": self.backend, **keys}
-        return open_backend(validate(ModelSpec, keys, type(self).__name__), self.access())
+    def _open_backend(self, **settings: Any) -> Backend:
+        model = {"name": self.backend, "backend": self.backend, **settings}
+        return open_backend(validate(ModelSpec, model, type(self).__name__), self.access())
 
 
-def _messages(prompt: Prompt) -> list[Message]:
-    return [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
+def _make_request(number: int, prompt: Prompt, decoding: Decoding) -> Request:
+    messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
+    return Request(SampleName("prompt", None, number, 0), Preamble(), messages, decoding=decoding)

@@ -10,24 +10,32 @@ from airflow_compass.redaction import redact
 
 
 def read_connection(conn_id: str) -> Any:
+    """Return an Airflow Connection.
+
+    Raises:
+        InputError: If there is none with this id.
+        UnavailableError: If it cannot be read just now.
+    """
     try:
-        return BaseHook.get_connection(conn_id) if in_task() else _outside_a_task(conn_id)
+        if _is_inside_a_task():
+            return BaseHook.get_connection(conn_id)
+        return _read_outside_a_task(conn_id)
     except Exception as error:
-        raise _explain(conn_id, error) from None
+        raise _translate_error(conn_id, error) from None
 
 
-def in_task() -> bool:
+def _is_inside_a_task() -> bool:
     return getattr(task_runner, "SUPERVISOR_COMMS", None) is not None
 
 
-def _outside_a_task(conn_id: str) -> Any:
-    """The SDK alone would see the environment and the secrets backends, but not Airflow's database."""
+def _read_outside_a_task(conn_id: str) -> Any:
+    # The SDK alone would see the environment and the secrets backends, but not Airflow's database.
     from airflow.models.connection import Connection
 
     return Connection.get_connection_from_secrets(conn_id)
 
 
-def _explain(conn_id: str, error: Exception) -> CompassError:
+def _translate_error(conn_id: str, error: Exception) -> CompassError:
     if "NotFound" in type(error).__name__:
         return InputError(
             f"Airflow has no Connection {conn_id!r}. Add it under Admin > Connections, "

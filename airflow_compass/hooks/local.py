@@ -1,4 +1,4 @@
-"""Hooks of the backends that run weights themselves."""
+"""The hooks of the backends that load a model's weights into this process."""
 
 from airflow_compass.errors import CompassError
 from airflow_compass.hooks.base import ModelHook
@@ -6,12 +6,16 @@ from airflow_compass.redaction import redact
 
 
 class HubHook(ModelHook):
-    """The Connection's password is a Hugging Face token."""
+    """The base of the hooks for local models. The Connection's password is a Hugging Face token."""
 
     def test_connection(self) -> tuple[bool, str]:
-        """Checks that the backend is installed, and that the Hub accepts the token."""
+        """Check that the backend is installed, and that the Hub accepts the token.
+
+        Returns:
+            Whether both are so, and a message to show.
+        """
         try:
-            token = self._backend(model="any").access.api_key
+            token = self._open_backend(model="any").access.api_key
         except CompassError as error:
             return False, str(error)
         if not token:
@@ -25,7 +29,11 @@ class HubHook(ModelHook):
 
 
 class TransformersHook(HubHook):
-    """Models that Hugging Face transformers runs in this process."""
+    """Runs a model in this process with Hugging Face transformers.
+
+    Args:
+        conn_id: The Connection with a Hugging Face token. Without one, the token comes from `HF_TOKEN`.
+    """
 
     conn_type = "compass_transformers"
     default_conn_name = "compass_transformers_default"
@@ -34,7 +42,11 @@ class TransformersHook(HubHook):
 
 
 class VLLMHook(HubHook):
-    """Models that vLLM's engine runs in this process. For a vLLM server, use `OpenAIHook`."""
+    """Runs a model in this process with vLLM's engine. For a vLLM server, use `OpenAIHook`.
+
+    Args:
+        conn_id: The Connection with a Hugging Face token. Without one, the token comes from `HF_TOKEN`.
+    """
 
     conn_type = "compass_vllm"
     default_conn_name = "compass_vllm_default"
@@ -43,7 +55,11 @@ class VLLMHook(HubHook):
 
 
 class LMDeployHook(HubHook):
-    """Models that LMDeploy runs in this process. Unverified: it has not yet run on a GPU."""
+    """Runs a model in this process with LMDeploy. This is unverified, since it has not yet run on a GPU.
+
+    Args:
+        conn_id: The Connection with a Hugging Face token. Without one, the token comes from `HF_TOKEN`.
+    """
 
     conn_type = "compass_lmdeploy"
     default_conn_name = "compass_lmdeploy_default"
