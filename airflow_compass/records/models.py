@@ -12,7 +12,7 @@ from airflow_compass.spec.backends import BUILT_IN_BACKENDS, BackendTraits
 
 
 class PlannedModel(Record):
-    """A model with everything that could move pinned, and with what it can do. `Backend.resolve` returns it."""
+    """A model whose revisions and settings are pinned, together with what it can do. `Backend.resolve` returns it."""
 
     spec: ModelSpec
     """The spec's model, with its revisions, `chat` and `dtype` filled in."""
@@ -42,13 +42,14 @@ class PlannedModel(Record):
         """The traits of its backend. A stored run can be read without the plugin that made it."""
         if self.backend_traits:
             return self.backend_traits
-        # Older plans store none. Nor does a model that no backend resolved, and that one has no weights to load.
+        # Older plans store no traits. Nor does a model that no backend resolved, which has no weights to load.
         built_in = BUILT_IN_BACKENDS.get(self.spec.backend)
         traits = built_in.traits if built_in else BackendTraits()
         return traits.model_copy(update={"loads_weights": "weights" in self.ingredients})
 
     @property
     def loads_weights(self) -> bool:
+        """Whether the model is loaded into the process that calls it."""
         return self.traits.loads_weights
 
     @property

@@ -51,7 +51,10 @@ class BackendTraits(BaseModel):
     model_is: Literal["name", "path", "path_or_name"] = "name"
     """What a spec's `model` holds. A relative path starts at the spec's folder, and a name is left as it is."""
     connection_type: str | None = "http"
-    """The type of Airflow Connection that `conn_id` names, or None if the backend reads no Connection."""
+    """The type of Airflow Connection that `conn_id` names, or None if the backend reads no Connection.
+
+    Unless it is one of this package's types, the host becomes `Access.base_url` and the password `Access.api_key`.
+    """
     key_variables: tuple[str, ...] = ()
     """The environment variables that may hold the key, where the model names neither a Connection nor a variable."""
     url_variable: str | None = None
@@ -66,7 +69,7 @@ class BuiltInBackend(NamedTuple):
     traits: BackendTraits
 
 
-def _local(connection_type: str, *, images: bool = True, reports_greedy: bool = False) -> BackendTraits:
+def _local_traits(connection_type: str, *, images: bool = True, reports_greedy: bool = False) -> BackendTraits:
     return BackendTraits(
         loads_weights=True,
         methods=ALL_METHODS,
@@ -78,7 +81,9 @@ def _local(connection_type: str, *, images: bool = True, reports_greedy: bool = 
     )
 
 
-def _api(connection_type: str, url_variable: str | None = None, *key_variables: str) -> BackendTraits:
+def _api_traits(
+    connection_type: str, *, url_variable: str | None = None, key_variables: tuple[str, ...] = ()
+) -> BackendTraits:
     return BackendTraits(
         remote=True,
         bills=True,
@@ -89,21 +94,23 @@ def _api(connection_type: str, url_variable: str | None = None, *key_variables: 
     )
 
 
-_TRANSFORMERS = _local("compass_transformers", reports_greedy=True)
-_OPENAI = _api("compass_openai", "OPENAI_BASE_URL", "OPENAI_API_KEY")
-_ANTHROPIC = _api("compass_anthropic", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
-_GEMINI = _api("compass_gemini", "GOOGLE_GEMINI_BASE_URL", "GOOGLE_API_KEY", "GEMINI_API_KEY")
+_TRANSFORMERS = _local_traits("compass_transformers", reports_greedy=True)
+_OPENAI = _api_traits("compass_openai", url_variable="OPENAI_BASE_URL", key_variables=("OPENAI_API_KEY",))
+_ANTHROPIC = _api_traits("compass_anthropic", url_variable="ANTHROPIC_BASE_URL", key_variables=("ANTHROPIC_API_KEY",))
+_GEMINI = _api_traits(
+    "compass_gemini", url_variable="GOOGLE_GEMINI_BASE_URL", key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY")
+)
 _RECORDED = BackendTraits(replays=True, images=True, model_is="path", connection_type=None)
 
 BUILT_IN_BACKENDS = {
     "transformers": BuiltInBackend("transformers.backend:TransformersBackend", _TRANSFORMERS),
-    "vllm": BuiltInBackend("vllm:VLLMBackend", _local("compass_vllm")),
-    "lmdeploy": BuiltInBackend("lmdeploy:LMDeployBackend", _local("compass_lmdeploy", images=False)),
+    "vllm": BuiltInBackend("vllm:VLLMBackend", _local_traits("compass_vllm")),
+    "lmdeploy": BuiltInBackend("lmdeploy:LMDeployBackend", _local_traits("compass_lmdeploy", images=False)),
     "openai": BuiltInBackend("api.openai_chat:OpenAIChatBackend", _OPENAI),
     "openai_responses": BuiltInBackend("api.openai_responses:OpenAIResponsesBackend", _OPENAI),
     "anthropic": BuiltInBackend("api.anthropic:AnthropicBackend", _ANTHROPIC),
     "gemini": BuiltInBackend("api.gemini:GeminiBackend", _GEMINI),
-    "litellm": BuiltInBackend("api.litellm:LiteLLMBackend", _api("compass_litellm")),
+    "litellm": BuiltInBackend("api.litellm:LiteLLMBackend", _api_traits("compass_litellm")),
     "recorded": BuiltInBackend("recorded:RecordedBackend", _RECORDED),
 }
 
@@ -139,8 +146,8 @@ def load_plugin(name: str) -> Any:
             "If a plugin provides it, install that package here too."
         )
     if len(plugins[name]) > 1:
-        rivals = " and ".join(sorted(map(_describe, plugins[name])))
-        raise InputError(f"the backend {name!r} is registered by {rivals}. Uninstall all but one, or rename them.")
+        packages = " and ".join(sorted(map(_describe, plugins[name])))
+        raise InputError(f"the backend {name!r} is registered by {packages}. Uninstall all but one, or rename them.")
     [entry_point] = plugins[name]
     try:
         plugin = entry_point.load()

@@ -1,15 +1,9 @@
-"""What the parts of a spec are made of. Field docstrings become the published JSON Schema."""
+"""The types that the sections of a spec share. The docstrings of fields become the published JSON Schema."""
 
 import re
 from typing import Annotated, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from airflow_compass.errors import suggest
 
@@ -17,22 +11,27 @@ Method = Literal["gen", "loglikelihood", "ppl"]
 BRIDGES = ("opencompass", "lm_eval")
 
 
-def _path_safe(name: str) -> str:
+def _require_file_name(name: str) -> str:
+    """Check a name that will be part of a path. A bridged dataset's name keeps its prefix, as in `lm_eval:arc_easy`."""
     tool, _, target = name.partition(":")
-    if tool in BRIDGES and "/" in target:
+    is_bridged = tool in BRIDGES and bool(target)
+    if is_bridged and "/" in target:
         raise ValueError(f"{name!r} cannot name a file. Give the dataset a short name, and write this as its 'from'")
-    if not re.fullmatch(r"\w[\w.+=@-]{0,99}", target if tool in BRIDGES and target else name):
+    if not re.fullmatch(r"\w[\w.+=@-]{0,99}", target if is_bridged else name):
         raise ValueError(f"{name!r} cannot name a file. Use up to 100 letters, digits and . _ - + = @")
     return name
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
-Name = Annotated[str, AfterValidator(_path_safe)]
+Name = Annotated[str, AfterValidator(_require_file_name)]
+"""A text that is safe as a file's name."""
 Text = Annotated[str, Field(min_length=1)]
-Texts = Annotated[list[Text], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+"""A text that is not empty."""
+Texts = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]
+"""A list of texts. A single one may be written without the list."""
 
 
 class Section(BaseModel):
@@ -51,22 +50,26 @@ class Section(BaseModel):
 
 
 class Generation(Section):
-    """How replies are generated. The catalog, a model and a dataset may each set these; the later wins."""
+    """How replies are generated. The catalog, a model and a dataset may each set a key, and the last of them wins."""
 
     max_tokens: int | None = Field(None, ge=1)
     """The most tokens in a reply, reasoning included. Default: 512."""
     temperature: float | None = Field(None, ge=0)
-    """Default: 0, which is greedy."""
+    """The sampling temperature. Default: 0, which is greedy decoding."""
     top_p: float | None = Field(None, gt=0, le=1)
+    """Sample only from the likeliest tokens whose probabilities add up to this."""
     top_k: int | None = Field(None, ge=1)
+    """Sample only from this many of the likeliest tokens."""
     stop: Texts = []
-    """Texts that end a reply. They add up, and never cut reasoning short."""
+    """Texts that end a reply. Those of the catalog, the model and the dataset all apply, but never inside reasoning."""
 
     def then(self, later: "Generation") -> "Generation":
+        """Return these settings overridden by those that `later` sets, with the stop texts of both."""
         stop = list(dict.fromkeys([*self.stop, *later.stop]))
         return self.model_copy(update={**later.model_dump(exclude_none=True), "stop": stop})
 
 
-def require_known(place: str, kind: str, name: str, known: list[str]) -> None:
-    if name not in known:
-        raise ValueError(f"{place}: {name!r} is no {kind}. {suggest(name, known)}")
+def require_known(place: str, kind: str, name: str, valid_names: list[str]) -> None:
+    """Raise `ValueError`, for pydantic to report, unless a name is valid. `kind` says what it should have named."""
+    if name not in valid_names:
+        raise ValueError(f"{place}: {name!r} is no {kind}. {suggest(name, valid_names)}")

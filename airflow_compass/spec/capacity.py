@@ -1,16 +1,16 @@
-"""Overrides of the settings that change how fast a model answers, and never what."""
+"""The Variable `compass_capacity`, which overrides the settings that affect a model's speed but not its replies."""
 
 import json
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.spec.loading import merge
+from airflow_compass.spec.loading import deep_merge
 from airflow_compass.spec.models import ModelSpec
 from airflow_compass.spec.validation import validate
 
 VARIABLE = "compass_capacity"
-# An option that does change replies is caught when the fingerprint is confirmed.
-_KEYS = (
+# Some `options` do change replies. A shard catches those when it confirms the model's fingerprint.
+_CAPACITY_KEYS = (
     "resources",
     "pod",
     "concurrency",
@@ -23,7 +23,7 @@ _KEYS = (
 
 
 def parse_capacity(text: str | None) -> dict[str, Any]:
-    """Settings by model name."""
+    """Parse the Variable's JSON, and return each model's overrides by the model's name."""
     try:
         return dict(json.loads(text or "{}"))
     except (ValueError, TypeError):
@@ -33,12 +33,13 @@ def parse_capacity(text: str | None) -> dict[str, Any]:
 
 
 def with_capacity(spec: ModelSpec, override: Any) -> ModelSpec:
+    """Return the model with its overrides applied. Raise `InputError` for any that is not a capacity setting."""
     if override is None:
         return spec
     where = f"The Variable {VARIABLE}, model {spec.name!r}"
     if not isinstance(override, dict):
         raise InputError(f'{where}: expected settings such as {{"concurrency": 8}}.')
     for key in override:
-        if key not in _KEYS:
-            raise InputError(f"{where}: {key!r} is no capacity setting. {suggest(key, _KEYS)}")
-    return validate(ModelSpec, merge(spec.model_dump(exclude_defaults=True), override), where)
+        if key not in _CAPACITY_KEYS:
+            raise InputError(f"{where}: {key!r} is no capacity setting. {suggest(key, _CAPACITY_KEYS)}")
+    return validate(ModelSpec, deep_merge(spec.model_dump(exclude_defaults=True), override), where)

@@ -1,34 +1,46 @@
-"""From a file, a dict or a Spec to a checked Spec whose paths are absolute."""
+"""Loading a spec from a file, a dict or a `Spec`: checking it, and making its paths absolute."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from airflow_compass.errors import InputError, nearest, suggest
 from airflow_compass.redaction import conceal, find_concealed
 from airflow_compass.spec.backends import traits_of
+from airflow_compass.spec.base import Section
 from airflow_compass.spec.datasets import DatasetSpec
 from airflow_compass.spec.document import Document, read_document
 from airflow_compass.spec.models import ModelSpec
 from airflow_compass.spec.schema import Spec
-from airflow_compass.spec.validation import dotted, validate
+from airflow_compass.spec.validation import format_place, validate
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
 
 CONFIG_CONNECTION = "config:"
-"""Starts the `conn_id` of a model whose key stays in its OpenCompass config, and is read from there when needed."""
+"""The prefix of the `conn_id` of a model whose key stays in its OpenCompass config, and is read from there."""
 
-API_BACKENDS = ("openai", "openai_responses", "anthropic", "gemini", "litellm")
+_MISSPELLING_CUTOFF = 0.8
+_SectionT = TypeVar("_SectionT", bound=Section)
 
 
 def load_spec(
     source: SpecSource, *, folder: Path | None = None, models: Sequence[Mapping[str, Any]] = (), name: str = "The spec"
 ) -> Spec:
-    """Read a spec, with `models` merged by name into its own.
+    """Read and check a spec.
 
-    Relative paths start at the spec file's folder. `folder` is where a relative `source` starts, and stands in
-    for the folder of a spec that has no file, which errors call `name`.
+    Args:
+        source: A file, a dict or a `Spec`. The relative paths in a file start at that file's folder.
+        folder: Where a relative `source` starts, and the paths of a spec that has no file. Default: the current one.
+        models: Models that are merged by name into the spec's. One with a new name and a `backend` is added.
+        name: What errors call a spec that has no file.
+
+    Returns:
+        The spec, with absolute paths.
+
+    Raises:
+        InputError: If the spec cannot be read, is not valid, or holds a key or password.
     """
     folder = (folder or Path()).absolute()
     if isinstance(source, Spec):
@@ -37,19 +49,28 @@ def load_spec(
         document = Document(name, source)
     else:
         path = folder / Path(source).expanduser()
-        document, folder = read_document(path), path.parent
+        document = read_document(path)
+        folder = path.parent
     if not isinstance(document.data, Mapping):
         raise InputError(f"{document.name}: a spec is a mapping with at least 'models' and 'datasets'.")
 
+    # Secrets are masked before anything else looks at the data, so that no error can quote one.
     data = conceal(document.data)
     if models:
         data["models"] = _merge_models(data.get("models") or [], conceal(models))
     if place := find_concealed(data):
         raise InputError(
-            f"{document.where(place)}: {dotted(place)}: this holds a key or password, which a spec must not. "
+            f"{document.where(place)}: {format_place(place)}: this holds a key or password, which a spec must not. "
             "Put it in an Airflow Connection (conn_id), or name an environment variable (api_key_env)."
         )
-    return _anchor(validate(Spec, data, document.where), folder)
+    return _resolve_paths(validate(Spec, data, document.where), folder)
+
+
+def deep_merge(base: Any, override: Any) -> Any:
+    """Merge two dicts key by key, at every depth. Any other value of `override` replaces that of `base`."""
+    if isinstance(base, dict) and isinstance(override, dict):
+        return base | {key: deep_merge(base.get(key), value) for key, value in override.items()}
+    return override
 
 
 def _merge_models(declared: Any, overrides: Any) -> list[Any]:
@@ -61,7 +82,8 @@ def _merge_models(declared: Any, overrides: Any) -> list[Any]:
         names = [str(model["name"]) for model in merged]
         name = str(override["name"])
         if name in names:
-            merged[names.index(name)] = merge(merged[names.index(name)], override)
+            position = names.index(name)
+            merged[position] = deep_merge(merged[position], override)
         elif "backend" in override:
             merged.append(override)
         else:
@@ -71,68 +93,78 @@ def _merge_models(declared: Any, overrides: Any) -> list[Any]:
     return merged
 
 
-def merge(base: Any, override: Any) -> Any:
-    if isinstance(base, dict) and isinstance(override, dict):
-        return base | {key: merge(base.get(key), value) for key, value in override.items()}
-    return override
-
-
-def _anchor(spec: Spec, folder: Path) -> Spec:
-    return spec.model_copy(
+def _resolve_paths(spec: Spec, folder: Path) -> Spec:
+    resolve = partial(_absolute, folder=folder)
+    return _with_absolute(spec, ["work_dir", "cache_dir"], folder).model_copy(
         update={
-            "work_dir": _absolute(spec.work_dir, folder),
-            "cache_dir": _absolute(spec.cache_dir, folder),
-            "outputs": spec.outputs.model_copy(update={"station": _absolute(spec.outputs.station, folder)}),
-            "quality": spec.quality.anchored(lambda location: _absolute(location, folder) or location),
-            "gates": [gate.anchored(lambda location: _absolute(location, folder) or location) for gate in spec.gates],
-            "models": [_anchor_model(model, folder) for model in spec.models],
-            "judge": spec.judge and _anchor_model(spec.judge, folder),
-            "datasets": [_anchor_dataset(dataset, folder) for dataset in spec.datasets],
+            "outputs": _with_absolute(spec.outputs, ["station"], folder),
+            "quality": spec.quality.anchored(resolve),
+            "gates": [gate.anchored(resolve) for gate in spec.gates],
+            "models": [_resolve_model_paths(model, folder) for model in spec.models],
+            "judge": _resolve_model_paths(spec.judge, folder) if spec.judge else None,
+            "datasets": [_resolve_dataset_paths(dataset, folder) for dataset in spec.datasets],
         }
     )
 
 
-def _anchor_model(model: ModelSpec, folder: Path) -> ModelSpec:
-    model_is = traits_of(model.backend).model_is
-    if model_is == "path":
-        return model.model_copy(update={"model": _absolute(model.model, folder)})
-    if model_is == "name":
-        return model
-    sources = {key: getattr(model, key) for key in ("model", "adapter", "tokenizer")}
-    return model.model_copy(
-        update={key: _absolute(source, folder) for key, source in sources.items() if _is_path(source, folder)}
-    )
+def _resolve_model_paths(model: ModelSpec, folder: Path) -> ModelSpec:
+    match traits_of(model.backend).model_is:
+        case "name":
+            return model
+        case "path":
+            return _with_absolute(model, ["model"], folder)
+        case "path_or_name":
+            keys = [key for key in ("model", "adapter", "tokenizer") if _is_path(getattr(model, key), folder)]
+            return _with_absolute(model, keys, folder)
 
 
 def _is_path(source: str | None, folder: Path) -> bool:
-    """Whether a source names a folder, if perhaps a misspelt one, and not a Hub id."""
+    """Return whether a model's source is a folder, and not a Hub id."""
     if source is None:
         return False
     if source.startswith((".", "~", "/")) or source.count("/") > 1 or (folder / source).exists():
         return True
-    siblings = [config.parent.name for config in (folder / source).parent.glob("*/*config.json")]
-    return nearest(Path(source).name, siblings, cutoff=0.8) is not None and "/" not in source
+    if "/" in source:
+        return False
+    # A misspelt folder counts too, so that the error suggests the right one and does not speak of the Hub.
+    model_folders = [config.parent.name for config in folder.glob("*/*config.json")]
+    return nearest(source, model_folders, cutoff=_MISSPELLING_CUTOFF) is not None
 
 
-def _anchor_dataset(dataset: DatasetSpec, folder: Path) -> DatasetSpec:
-    paths = {"path": _absolute(dataset.path, folder), "examples": _absolute(dataset.examples, folder)}
-    if dataset.bridge and dataset.bridge[1].endswith((".py", ".yaml")):
-        paths["from_"] = f"{dataset.bridge[0]}:{_absolute(dataset.bridge[1], folder)}"
-    return dataset.model_copy(update={**paths, "scorer": _anchor_scorer(dataset.scorer, folder)})
+def _resolve_dataset_paths(dataset: DatasetSpec, folder: Path) -> DatasetSpec:
+    changes = {"scorer": _resolve_scorer_paths(dataset.scorer, folder)}
+    if dataset.bridge:
+        tool, target = dataset.bridge
+        if target.endswith((".py", ".yaml")):
+            changes["from_"] = f"{tool}:{_absolute(target, folder)}"
+    return _with_absolute(dataset, ["path", "examples"], folder).model_copy(update=changes)
 
 
-def _anchor_scorer(scorer: Any, folder: Path) -> Any:
+def _resolve_scorer_paths(scorer: Any, folder: Path) -> Any:
+    """Resolve the file of each `file.py:function`, also among the steps of a cascade."""
     if isinstance(scorer, str) and ".py:" in scorer:
         file, _, function = scorer.rpartition(":")
         return f"{_absolute(file, folder)}:{function}"
     if isinstance(scorer, list):
-        return [_anchor_scorer(step, folder) for step in scorer]
+        return [_resolve_scorer_paths(step, folder) for step in scorer]
     if isinstance(scorer, dict):
-        return {key: _anchor_scorer(own, folder) if key in ("cascade", "steps") else own for key, own in scorer.items()}
+        return {
+            key: _resolve_scorer_paths(value, folder) if key in ("cascade", "steps") else value
+            for key, value in scorer.items()
+        }
     return scorer
 
 
-def _absolute(location: str | None, folder: Path) -> str | None:
-    if location is None or "://" in location:
+def _with_absolute(section: _SectionT, keys: Iterable[str], folder: Path) -> _SectionT:
+    """Return a copy of a section in which these keys, where they are set, hold absolute paths."""
+    locations = {key: getattr(section, key) for key in keys}
+    return section.model_copy(
+        update={key: None if location is None else _absolute(location, folder) for key, location in locations.items()}
+    )
+
+
+def _absolute(location: str, folder: Path) -> str:
+    """Return a path as seen from a folder. A URL stays as it is."""
+    if "://" in location:
         return location
     return str(folder / Path(location).expanduser())

@@ -1,9 +1,6 @@
-"""A spec's models."""
+"""The section of a spec that describes a model."""
 
-from pydantic import (
-    Field,
-    JsonValue,
-)
+from pydantic import Field, JsonValue
 
 from airflow_compass.spec.base import Generation, Name, Section, Text, Texts
 
@@ -12,48 +9,53 @@ class Resources(Section):
     """What one shard of a model needs."""
 
     gpus: int = Field(0, ge=0)
+    """The number of GPUs."""
     cpus: float | None = Field(None, gt=0)
+    """The number of CPU cores."""
     memory: str | None = Field(None, pattern=r"^\d+(\.\d+)?([KMGT]i|[kMGT])$")
-    """Such as 32Gi."""
+    """The memory, written as in Kubernetes, such as 32Gi."""
 
 
 class Prices(Section):
     """What a million tokens cost, in any one currency."""
 
     input: float = Field(ge=0)
+    """The price of a million prompt tokens."""
     output: float = Field(ge=0)
-    """Reasoning included."""
+    """The price of a million reply tokens, reasoning included."""
 
     def cost(self, prompt_tokens: int, reply_tokens: int) -> float:
+        """Return what these numbers of tokens cost."""
         return (self.input * prompt_tokens + self.output * reply_tokens) / 1e6
 
 
 class Sharding(Section):
-    """How the work is cut into tasks. It never changes a result."""
+    """How the work is cut into shards. This never changes a result."""
 
     max_samples: int = Field(20_000, ge=1)
-    """A larger dataset is split into even parts."""
+    """A dataset with more samples than this is split into even shards."""
     per_dataset: int = Field(1, ge=1)
-    """Split each dataset into this many parts, where each still gets 16 samples."""
+    """Split each dataset into this many shards, as long as each still gets 16 samples."""
     per_model: int | None = Field(None, ge=1)
-    """Pack all datasets into this many shards of even cost instead, so that a model loads only as often."""
+    """Pack all datasets into this many shards of even cost instead, so that a model loads only that often."""
 
 
 class Added(Section):
-    """Text that one model gets beside each dataset's prompts."""
+    """Text that is added to every prompt of one model."""
 
     system: Text | None = None
-    """Opens the system message."""
+    """Text for the start of the system message."""
     before: Text | None = None
-    """Stands right before each question."""
+    """Text that goes right before each question."""
     after: Text | None = None
-    """Stands right after each question."""
+    """Text that goes right after each question."""
 
 
 class ModelSpec(Section):
     """A model to evaluate."""
 
     name: Name
+    """What results, gates and the leaderboard call the model."""
     backend: Text
     """What runs the model, such as transformers, openai or recorded."""
     model: Text
@@ -65,38 +67,45 @@ class ModelSpec(Section):
     tokenizer: Text | None = None
     """A folder, or a Hub id with an optional @revision. Default: the adapter's if it has one, else the model's."""
     chat: bool | None = None
-    """Default: whether the tokenizer has a chat template."""
+    """Whether prompts are sent as chat messages. Default: whether the tokenizer has a chat template."""
     generation: Generation = Generation()
+    """How its replies are generated."""
     add: Added | None = None
+    """Text that is added to each of its prompts."""
     options: dict[str, JsonValue] = {}
     """The backend's own settings."""
     conn_id: Text | None = None
     """The Airflow Connection that holds the key, and an API's base URL."""
     base_url: Text | None = None
+    """The API's base URL. It overrides that of the Connection."""
     api_key_env: Text | None = None
     """The name of the environment variable that holds the key."""
     concurrency: int = Field(16, ge=1, le=10_000)
     """The most API requests in flight, for one shard."""
     retries: int = Field(5, ge=0, le=100)
-    """Further attempts at one API request."""
+    """How often an API request that fails is sent again."""
     requests_per_minute: float | None = Field(None, gt=0)
-    """For the whole run. It is divided among the model's shards."""
+    """A limit on requests for the whole run, which is divided among the model's shards."""
     tokens_per_minute: float | None = Field(None, gt=0)
-    """Likewise, for prompts and replies together."""
+    """A limit on prompt and reply tokens together, which is divided in the same way."""
     prices: Prices | None = None
+    """What its tokens cost. The spec's max_cost needs this for each model that is billed."""
     stall_timeout: float = Field(900, gt=0)
     """Seconds without any computation after which a shard ends itself. Downloading and loading do not count."""
     resources: Resources = Resources()
+    """The GPUs, CPUs and memory that each of its shards asks for."""
     pod: dict[str, JsonValue] = {}
     """Options of the pod operator for this model's inference, such as node_selector."""
     sharding: Sharding | None = None
+    """How its work is cut into shards. Default: as the spec's sharding says."""
     datasets: Texts | None = Field(None, min_length=1)
-    """Evaluate on these of the spec's datasets only."""
+    """The names of the spec's datasets on which it is evaluated. Default: all."""
     optional: bool = False
-    """Its failure leaves its scores out, and fails neither the run nor another model's gate."""
+    """Whether it may fail. Its scores are then left out, and neither the run nor another model's gate fails."""
 
 
 class JudgeSpec(ModelSpec):
     """The model that the judge and pairwise scorers ask."""
 
     name: Name = "judge"
+    """What logs and the Variable compass_capacity call the judge."""

@@ -1,4 +1,4 @@
-"""What a run writes in OpenCompass's names and shapes."""
+"""The section of a spec that says which files a run writes in OpenCompass's formats."""
 
 import ast
 import operator
@@ -18,29 +18,37 @@ _OPERATORS: dict[type, Callable[..., float]] = {
     ast.USub: operator.neg,
 }
 _FUNCTIONS: dict[str, Callable[..., float]] = {"min": min, "max": max, "abs": abs}
+# A score on which a transform is tried. It is not round, so that it is unlikely to be a divisor's zero.
+_TRIAL_SCORE = 37.3
 
 
-def transformed(expression: str, x: float) -> float:
-    def value(node: ast.expr) -> float:
+def transformed(expression: str, score: float) -> float:
+    """Return the value of an arithmetic expression in which `x` is a score. No code is executed.
+
+    Raises:
+        SyntaxError: If the expression holds anything but `x`, numbers, operators, `min`, `max` and `abs`.
+    """
+
+    def evaluate(node: ast.expr) -> float:
         match node:
             case ast.Name(id="x"):
-                return x
+                return score
             case ast.Constant(value=int() | float() as number):
                 return float(number)
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(left), value(right))
+                return _OPERATORS[type(sign)](evaluate(left), evaluate(right))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(operand))
+                return _OPERATORS[type(sign)](evaluate(operand))
             case ast.Call(ast.Name(id=name), arguments, []) if name in _FUNCTIONS:
-                return _FUNCTIONS[name](*map(value, arguments))
+                return _FUNCTIONS[name](*map(evaluate, arguments))
         raise SyntaxError
 
-    return float(value(ast.parse(expression.strip(), mode="eval").body))
+    return float(evaluate(ast.parse(expression.strip(), mode="eval").body))
 
 
-def _arithmetic(expression: str) -> str:
+def _require_arithmetic(expression: str) -> str:
     try:
-        transformed(expression, 37.3)
+        transformed(expression, _TRIAL_SCORE)
     except (SyntaxError, TypeError, ArithmeticError, RecursionError):
         raise ValueError(f"{expression!r} is not arithmetic on x. Use numbers, + - * / **, min, max and abs") from None
     return expression
@@ -50,21 +58,27 @@ class SummaryGroup(Section):
     """A row of the summary files that is computed from other rows."""
 
     name: Text
+    """The name of the new row."""
     subsets: list[Text] | list[tuple[Text, Text]] = Field(min_length=1)
-    """Names of rows, or pairs of a name and a metric."""
+    """The rows that it is computed from: their names, or pairs of a name and a metric."""
     metric: Text | None = None
     """What the aggregate is called."""
     weights: dict[str, Annotated[float, Field(ge=0)]] = {}
-    """By name, or by name@metric."""
-    transforms: dict[str, Annotated[str, AfterValidator(_arithmetic)]] = {}
-    """By name, an expression in x that is applied to the score first."""
+    """The weight of each row, by its name or by name@metric."""
+    transforms: dict[str, Annotated[str, AfterValidator(_require_arithmetic)]] = {}
+    """By a row's name, an expression in x that is applied to its score first."""
     sum: bool = False
+    """Whether the aggregate is the sum of the scores."""
     std: bool = False
+    """Whether the aggregate is their standard deviation."""
     harmonic_mean: bool = False
+    """Whether the aggregate is their harmonic mean."""
 
     @model_validator(mode="after")
-    def _weighs_all(self) -> Self:
-        for member in self.subsets if self.weights else ():
+    def _require_a_weight_for_each_row(self) -> Self:
+        if not self.weights:
+            return self
+        for member in self.subsets:
             name = member if isinstance(member, str) else member[0]
             if not any(name in (key, key.rpartition("@")[0]) for key in self.weights):
                 raise ValueError(f"the group {self.name!r} has weights, but none for {name!r}")
@@ -77,20 +91,23 @@ class Summarizer(Section):
     dataset_abbrs: list[str | tuple[str, str]] | None = None
     """The rows to show: a name, or a name and a metric. Default: all."""
     summary_groups: list[SummaryGroup] = []
+    """Further rows, which are computed from other rows."""
 
     @model_validator(mode="before")
     @classmethod
-    def _default_type(cls, data: Any) -> Any:
+    def _drop_opencompass_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if (kind := str(data.get("type") or "DefaultSummarizer").rpartition(".")[2]) != "DefaultSummarizer":
-            raise ValueError(f"the summarizer {kind} is not supported. Use dataset_abbrs and summary_groups")
+        class_path = str(data.get("type") or "DefaultSummarizer")
+        class_name = class_path.rpartition(".")[2]
+        if class_name != "DefaultSummarizer":
+            raise ValueError(f"the summarizer {class_name} is not supported. Use dataset_abbrs and summary_groups")
         # OpenCompass no longer reads prompt_db either.
         return {key: value for key, value in data.items() if key not in ("type", "prompt_db")}
 
 
 class Outputs(Section):
-    """The files in OpenCompass's shapes. None of this changes a score."""
+    """The files in OpenCompass's formats. None of this changes a score."""
 
     predictions: bool = True
     """Write predictions/."""
@@ -105,12 +122,14 @@ class Outputs(Section):
     repeat_analysis: bool = False
     """List the replies that repeat themselves, in summary/."""
     summarizer: Summarizer = Summarizer()
+    """The rows of the summary files."""
     station: Text | None = None
     """A folder or URL that gets a copy of each complete result."""
     station_overwrite: bool = False
+    """Replace a result that the station already holds."""
 
     @model_validator(mode="after")
-    def _have_their_input(self) -> Self:
+    def _require_predictions_where_needed(self) -> Self:
         if not self.predictions and (self.lengths or self.repeat_analysis or self.station):
             raise ValueError("lengths, repeat_analysis and station need the predictions. Remove predictions: false")
         return self

@@ -1,14 +1,10 @@
-"""A whole spec."""
+"""The top level of a spec, and the checks that span its sections."""
 
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from airflow_compass.spec.base import Name, Section, Text, require_known
 from airflow_compass.spec.datasets import DatasetSpec, Group
@@ -21,31 +17,54 @@ DEFAULT_NAME = "default"
 
 
 class Spec(Section):
-    """An evaluation: models, datasets and gates."""
+    """An evaluation: which models run on which datasets, and what they must score.
+
+    It has the same keys as a spec file, and is accepted wherever such a file is.
+
+    Example:
+        ```python
+        Spec(
+            models=[{"name": "candidate", "backend": "openai", "model": "my-model", "conn_id": "llm_gateway"}],
+            datasets=["gsm8k"],
+            gates=[{"model": "candidate", "min_score": 60}],
+        )
+        ```
+    """
 
     format: int = Field(1, ge=1, le=1)
+    """The version of the spec's format."""
     name: Name = DEFAULT_NAME
+    """The name of the leaderboard, and of the runs that share baselines."""
     work_dir: Text | None = None
     """Where runs are stored: a folder or any fsspec URL."""
     cache_dir: Text | None = None
     """Where replies are cached. Default: .cache in the work dir."""
     seed: int = 0
+    """The seed for drawing samples and examples, and for sampling replies."""
     models: list[ModelSpec] = Field(min_length=1)
+    """The models to evaluate."""
     datasets: list[DatasetSpec] = Field(min_length=1)
+    """The datasets to evaluate them on. A name alone stands for a dataset or a suite of the catalog."""
     judge: JudgeSpec | None = None
+    """The model that grades replies, for the scorers that need one."""
     max_cost: float | None = Field(None, ge=0)
     """The most that the run may spend on APIs, over all its tries, in the currency of the models' prices."""
     sharding: Sharding = Sharding()
+    """How the work is cut into shards. A model may have its own."""
     allow_failed: float = Field(0, ge=0, lt=1)
     """The share of failed samples, for each model and dataset, with which a score is still published."""
     groups: dict[Name, Group] = {}
     """Averages of datasets: a list of names, or a weight for each name."""
     gates: list[GateSpec] = []
+    """The checks that decide whether a model goes on or is held."""
     quality: QualitySpec = QualitySpec()
+    """The checks of the datasets and of the replies."""
     outputs: Outputs = Outputs()
+    """Which files are written in OpenCompass's formats."""
 
     @property
     def is_gated(self) -> bool:
+        """Whether anything in the spec can hold a model."""
         return bool(self.gates) or self.quality.can_fail_the_gate
 
     @model_validator(mode="before")
@@ -55,36 +74,45 @@ class Spec(Section):
 
     @field_validator("datasets", mode="before", json_schema_input_type=list[str | DatasetSpec])
     @classmethod
-    def _expand_names(cls, datasets: Any) -> Any:
+    def _expand_bare_names(cls, datasets: Any) -> Any:
         if not isinstance(datasets, list):
             return datasets
         return [{"name": dataset} if isinstance(dataset, str) else dataset for dataset in datasets]
 
     @model_validator(mode="after")
-    def _names_agree(self) -> Self:
-        datasets = [dataset.name for dataset in self.datasets]
-        _require_unique("datasets", datasets)
-        _require_unique("models", (model.name for model in self.models))
-        if self.judge and self.judge.name in (model.name for model in self.models):
-            raise ValueError(f"judge: a model is named {self.judge.name!r} too. Give the judge a name of its own")
-        for key in ("sharding", "datasets", "optional"):
-            if getattr(self.judge, key, None):
-                raise ValueError(f"judge.{key}: this is for the evaluated models only. Remove it")
+    def _check_names(self) -> Self:
+        dataset_names = [dataset.name for dataset in self.datasets]
+        model_names = [model.name for model in self.models]
+        _require_unique("datasets", dataset_names)
+        _require_unique("models", model_names)
+        if self.judge:
+            _check_judge(self.judge, model_names)
         for position, model in enumerate(self.models):
-            for name in model.datasets or ():
-                require_known(f"models[{position}].datasets", "dataset of this spec", name, datasets)
-        datasets_of = {model.name: model.datasets or datasets for model in self.models}
+            _require_datasets(f"models[{position}].datasets", model.datasets or (), dataset_names)
         for group, members in self.groups.items():
-            if group in datasets:
+            if group in dataset_names:
                 raise ValueError(f"groups.{group}: a dataset has that name too. Give the group a name of its own")
-            for name in members:
-                require_known(f"groups.{group}", "dataset of this spec", name, datasets)
-        check_gate_names(self.gates, datasets_of, self.groups)
+            _require_datasets(f"groups.{group}", members, dataset_names)
+        datasets_by_model = {model.name: model.datasets or dataset_names for model in self.models}
+        check_gate_names(self.gates, datasets_by_model, self.groups)
         return self
 
 
 def _require_unique(section: str, names: Iterable[str]) -> None:
-    # Folded, since names become paths and some file systems ignore case.
+    # Names become paths, and some file systems ignore case.
     for name, count in Counter(name.casefold() for name in names).items():
         if count > 1:
             raise ValueError(f"{count} {section} are named {name!r}. Give each a name of its own")
+
+
+def _check_judge(judge: JudgeSpec, model_names: list[str]) -> None:
+    if judge.name in model_names:
+        raise ValueError(f"judge: a model is named {judge.name!r} too. Give the judge a name of its own")
+    for key in ("sharding", "datasets", "optional"):
+        if getattr(judge, key):
+            raise ValueError(f"judge.{key}: this is for the evaluated models only. Remove it")
+
+
+def _require_datasets(place: str, names: Iterable[str], dataset_names: list[str]) -> None:
+    for name in names:
+        require_known(place, "dataset of this spec", name, dataset_names)
