@@ -18,7 +18,7 @@ TRAINING_TEXTS = [
 
 @task
 def train() -> str:
-    """A few steps of LoRA, in place of your training. Returns the adapter's folder."""
+    """Trains a LoRA adapter for a few steps, in place of your training, and returns its folder."""
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -1,4 +1,4 @@
-"""The operators wired by hand, with the spec written in the DAG and a scorer of its own."""
+"""Wires the operators by hand, with a spec that is written in the DAG and a custom scorer."""
 
 from airflow.sdk import DAG, task_group
 
@@ -22,8 +22,8 @@ SPEC = {
 }
 
 
-@task_group
-def shard(reference):
+@task_group(group_id="shard")
+def infer_and_score(reference):
     """In a mapped group, each shard is scored as soon as its own inference ends."""
     infer = InferOperator(task_id="infer", shard=reference, retries=2)
     return EvalOperator(task_id="eval", shard=infer.output)
@@ -32,5 +32,5 @@ def shard(reference):
 with DAG("compass_by_hand", schedule=None, params={"limit": 8}, doc_md=__doc__, tags=["compass"]):
     plan = PlanOperator(task_id="plan", spec=SPEC)
     summarize = SummarizeOperator(task_id="summarize", plan=plan.output)
-    shard.expand(reference=plan.output) >> summarize
+    infer_and_score.expand(reference=plan.output) >> summarize
     GateOperator(task_id="gate", run=summarize.output)

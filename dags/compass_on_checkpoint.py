@@ -2,7 +2,8 @@
 
 Training emits an event on the Asset `checkpoints`, whose extra names the model as the gateway serves it:
 `{"model": "run-7-step-900"}`. Airflow may merge several events into one run, or leave some waiting for a later one.
-So the first DAG looks at all events, on each new one and every hour, and starts one run of the second for each.
+So the first DAG lists all events, whenever one arrives and every hour. It starts one run of the second DAG for each
+event that has none yet.
 """
 
 import json
@@ -18,7 +19,7 @@ from airflow_compass import EvalTaskGroup
 from airflow_compass.notifications import LarkNotifier
 
 CHECKPOINTS = Asset("checkpoints")
-EVALUATION = "compass_evaluate_checkpoint"
+EVALUATION_DAG_ID = "compass_evaluate_checkpoint"
 REGISTRY = Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser() / "models"
 MAX_NEW_RUNS = 500
 
@@ -29,7 +30,7 @@ def new_checkpoints(inlet_events, ti) -> list[dict]:
     new_runs = []
     for event in sorted(inlet_events[CHECKPOINTS], key=lambda event: event.id):
         run_id = f"checkpoint_{event.id}"
-        if not ti.get_dr_count(EVALUATION, run_ids=[run_id]):
+        if not ti.get_dr_count(EVALUATION_DAG_ID, run_ids=[run_id]):
             new_runs.append({"trigger_run_id": run_id, "conf": event.extra})
     return new_runs[:MAX_NEW_RUNS]
 
@@ -51,10 +52,10 @@ with DAG(
     tags=["compass"],
 ):
     TriggerDagRunOperator.partial(
-        task_id="start", trigger_dag_id=EVALUATION, skip_when_already_exists=True, max_active_tis_per_dag=1
+        task_id="start", trigger_dag_id=EVALUATION_DAG_ID, skip_when_already_exists=True, max_active_tis_per_dag=1
     ).expand_kwargs(new_checkpoints())
 
-with DAG(EVALUATION, schedule=None, params={"model": ""}, max_active_runs=1, doc_md=__doc__, tags=["compass"]):
+with DAG(EVALUATION_DAG_ID, schedule=None, params={"model": ""}, max_active_runs=1, doc_md=__doc__, tags=["compass"]):
     evaluate = EvalTaskGroup(
         spec="evals/checkpoints.yaml",
         models=[{"name": "candidate", "model": "{{ params.model }}"}],

@@ -1,4 +1,4 @@
-"""Lets a judge grade what rules reject, and compare two models. It needs an OpenAI Connection named `judge`."""
+"""Has a judge grade the replies that rules reject, and compare two models. It needs an OpenAI Connection `judge`."""
 
 from airflow.sdk import DAG
 

@@ -2,5 +2,5 @@
 
 
 def mentions_answer(response, reference, row):
-    """The reference is the right option's letter, which is also the name of its column."""
+    """Checks that the reply names the right option. The reference is its letter, and so the name of its column."""
     return row[reference].casefold() in response.casefold()

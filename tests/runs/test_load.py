@@ -1,5 +1,6 @@
-"""What a faulty or crowded server costs. The timings are in benchmarks/."""
+"""How many requests a faulty or crowded server costs, and how they are paced. The timings are in benchmarks/."""
 
+import itertools
 import time
 
 import pytest
@@ -9,6 +10,7 @@ from airflow_compass.backends.api.faults import Fault, Kind, http_fault
 from airflow_compass.backends.meter import Meter
 from airflow_compass.client import limits
 from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.errors import UnavailableError
 from airflow_compass.hooks import access_for
 from airflow_compass.records import Decoding, Preamble, Reply, Request, SampleName
 from airflow_compass.spec import ModelSpec, load_spec
@@ -17,14 +19,14 @@ from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import WorkDir
 
 
-def test_a_server_that_takes_16_at_once_refuses_under_a_tenth(project, fake_llm):
+def test_a_server_with_room_for_16_requests_has_to_refuse_under_a_tenth(project, fake_llm):
     server = fake_llm("--capacity", 16, "--latency", 0.04, "--sigma", 0.5)
     assert project.run(models=[server.model(concurrency=64)], datasets=[project.sums(2000)]).row()["score"] == 100
     assert server.stats["rate_limited"] < 0.1 * server.stats["requests"]
     assert server.stats["repeats"] == 0
 
 
-def test_transient_faults_cost_no_answer_twice(project, fake_llm):
+def test_no_answer_is_bought_twice_despite_transient_faults(project, fake_llm):
     server = fake_llm("--fail-rate", 0.05)
     assert project.run(models=[server.model(concurrency=64)], datasets=[project.sums(2000)]).row()["score"] == 100
     stats = server.stats
@@ -33,91 +35,124 @@ def test_transient_faults_cost_no_answer_twice(project, fake_llm):
 
 
 @pytest.mark.usefixtures("short_waits")
-def test_one_in_a_hundred_fails_for_good(project, fake_llm):
-    server, marked = fake_llm("--poison", "POISON"), range(0, 2000, 100)
+def test_requests_that_always_fail_block_the_score_unless_allowed_and_are_sent_again_alone(project, fake_llm):
+    server = fake_llm("--poison", "POISON")
+    marked = range(0, 2000, 100)
     spec = {"models": [server.model(concurrency=64)], "datasets": [project.sums(2000, marked=marked)]}
     result = project.run(**spec)
     assert (result.status, result.row()["score"]) == (1, None)
     assert [sample["index"] for sample in project.samples("--status", "failed")] == list(marked)
+
     allowed = project.run(**spec, allow_failed=0.02)
     assert (allowed.status, allowed.row()["score"], allowed.row()["flagged"]) == (0, 100, True)
+
     server.restart()
     assert (project.run(**spec).status, server.stats["requests"]) == (0, 20)
 
 
-def test_the_window_spans_datasets_and_never_exceeds_the_concurrency(project, fake_llm):
+def test_the_requests_in_flight_span_datasets_and_never_exceed_the_concurrency(project, fake_llm):
     server = fake_llm("--latency", 1, "--sigma", 0)
     datasets = [project.sums(3, "a" * length) for length in range(1, 5)]
     project.run(models=[server.model(concurrency=8)], datasets=datasets, sharding={"per_model": 1})
     assert server.stats["peak_in_flight"] == 8
 
 
+class FakeClock:
+    """Takes the place of the module `time`. It advances only while the dispatcher waits."""
+
+    START = 1000.0
+
+    def __init__(self):
+        self.elapsed = 0.0
+
+    def monotonic(self):
+        return self.START + self.elapsed
+
+
+class InstantCalls:
+    """Each call ends at once: with the next of `faults`, and once those are used up with a reply of 100 tokens."""
+
+    def __init__(self, clock, faults):
+        self.send_times = []
+        self._clock = clock
+        self._faults = iter(faults)
+        self._ended = []
+
+    def start(self, call):
+        self.send_times.append(round(self._clock.elapsed, 3))
+        self._ended.append((call, next(self._faults, Reply(prompt_tokens=50, reply_tokens=50))))
+
+    def next_ended(self, timeout):
+        if self._ended:
+            return self._ended.pop(0)
+        self._clock.elapsed += timeout + 1e-9
+        return None
+
+
 @pytest.fixture
-def sent_at(monkeypatch):
-    """Dispatches on a clock that only waiting advances. Returns when each attempt was sent."""
-    now = [1000.0]
-    monkeypatch.setattr(dispatch, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-
-    class Instant:
-        def __init__(self, outcomes):
-            self.outcomes, self.times, self.ended = iter(outcomes), [], []
-
-        def start(self, job):
-            self.times.append(round(now[0] - 1000, 3))
-            self.ended.append((job, next(self.outcomes, Reply(prompt_tokens=50, reply_tokens=50))))
-
-        def next_ended(self, timeout):
-            if self.ended:
-                return self.ended.pop(0)
-            now[0] += timeout + 1e-9
-            return None
-
-    def run(outcomes, count, share=1.0, **keys):
-        calls, spec = Instant(outcomes), ModelSpec(name="m", backend="b", model="m", **keys)
-        dispatcher = dispatch.Dispatcher(calls, "m", spec, Meter(spec, share))
-        question, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
-        names = (SampleName("d", None, n, 0) for n in range(count))
-        list(dispatcher.run([Request(name, Preamble(), question, decoding=decoding) for name in names]))
-        return calls.times
-
-    return run
+def clock(monkeypatch):
+    clock = FakeClock()
+    monkeypatch.setattr(dispatch, "time", clock)
+    return clock
 
 
-def test_rates_are_obeyed_and_shared(sent_at):
-    assert sent_at([], 4, requests_per_minute=120) == [0, 0.5, 1, 1.5]
+def send_times(clock, *, requests, faults=(), rate_share=1.0, **model_keys):
+    """Dispatch a number of requests, and return the second at which each attempt was sent."""
+    calls = InstantCalls(clock, faults)
+    model = ModelSpec(name="m", backend="b", model="m", **model_keys)
+    dispatcher = dispatch.Dispatcher(calls, "m", model, Meter(model, rate_share))
+    messages, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
+    names = [SampleName("d", None, index, 0) for index in range(requests)]
+    list(dispatcher.run([Request(name, Preamble(), messages, decoding=decoding) for name in names]))
+    return calls.send_times
 
 
-def test_a_token_rate_counts_what_was_really_used(sent_at):
-    assert sent_at([], 3, share=0.5, tokens_per_minute=6000) == [0, 2, 4]
+def test_requests_are_spaced_out_to_meet_the_request_rate(clock):
+    assert send_times(clock, requests=4, requests_per_minute=120) == [0, 0.5, 1, 1.5]
 
 
-def test_retry_after_holds_every_request(sent_at):
-    assert sent_at([http_fault(429, "", {"retry-after": "20"})], 2, concurrency=1) == [0, 20, 20]
+def test_a_share_of_the_token_rate_counts_the_tokens_that_were_really_used(clock):
+    assert send_times(clock, requests=3, rate_share=0.5, tokens_per_minute=6000) == [0, 2, 4]
 
 
-def test_a_dead_endpoint_ends_the_shard_within_a_minute_or_so(sent_at):
-    started = dispatch.time.monotonic()
-    with pytest.raises(dispatch.UnavailableError, match="answered nothing"):
-        sent_at(iter(lambda: Fault(Kind.TRANSIENT, "refused"), None), 20_000, concurrency=64)
-    assert 45 <= dispatch.time.monotonic() - started < 70
+def test_retry_after_holds_every_request(clock):
+    refusal = http_fault(429, "", {"retry-after": "20"})
+    assert send_times(clock, requests=2, faults=[refusal], concurrency=1) == [0, 20, 20]
+
+
+def test_a_dead_endpoint_ends_the_shard_within_about_a_minute(clock):
+    endless_faults = itertools.repeat(Fault(Kind.TRANSIENT, "refused"))
+    with pytest.raises(UnavailableError, match="answered nothing"):
+        send_times(clock, requests=20_000, faults=endless_faults, concurrency=64)
+    assert 45 <= clock.elapsed < 70
 
 
 @pytest.mark.parametrize(
     ("headers", "seconds"),
     [({"retry-after-ms": "1500"}, 1.5), ({"retry-after": "soon"}, 0), ({"retry-after": "-3"}, 0)],
 )
-def test_ways_of_writing_retry_after(headers, seconds):
+def test_retry_after_is_read_in_milliseconds_and_ignored_if_it_is_nonsense(headers, seconds):
     assert http_fault(429, "", headers).retry_after == seconds
-    dated = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 600))
-    assert 500 < http_fault(429, "", {"retry-after": dated}).retry_after <= 600
+
+
+def test_retry_after_may_be_a_date():
+    in_ten_minutes = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 600))
+    assert 500 < http_fault(429, "", {"retry-after": in_ten_minutes}).retry_after <= 600
 
 
 def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm, monkeypatch):
+    shares = []
+
+    def record_share(model, share):
+        shares.append(share)
+        return Meter(model, share)
+
+    monkeypatch.setattr(limits, "Meter", record_share)
     model = fake_llm().model(requests_per_minute=1e6)
     spec = load_spec(project.spec(models=[model], datasets=[project.sums(4)], sharding={"max_samples": 1}))
-    run, backends, shares = WorkDir(project.work_dir).new_run(), BackendPool(access_for), []
-    monkeypatch.setattr(limits, "Meter", lambda model, share: shares.append(share) or Meter(model, share))
-    plan = plan_run(spec, run, backends)
-    for shard in plan.shards:
-        infer_shard(run, plan, shard, backends)
+    run = WorkDir(project.work_dir).new_run()
+    with BackendPool(access_for) as backends:
+        plan = plan_run(spec, run, backends)
+        for shard in plan.shards:
+            infer_shard(run, plan, shard, backends)
     assert shares == [1 / 4, 1 / 3, 1 / 2, 1]

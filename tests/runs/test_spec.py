@@ -1,3 +1,5 @@
+"""Reading a spec: how its mistakes are reported, how models are merged into it, and how its work is sharded."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,7 +11,15 @@ from airflow_compass.stages.plan.sharding import Work, cut_shards
 from scripts.generate_docs import generated_files
 
 MODEL = "models: [{name: m, backend: recorded, model: replies.jsonl}]\n"
-QUIZ = "datasets: [{name: quiz, path: quiz.csv%s}]\n"
+QUIZ = "datasets: [{name: quiz, path: quiz.csv}]\n"
+
+
+def with_dataset_keys(keys):
+    return MODEL + f"datasets: [{{name: quiz, path: quiz.csv, {keys}}}]\n"
+
+
+def with_gate(keys):
+    return MODEL + QUIZ + f"gates: [{{{keys}}}]"
 
 
 @pytest.mark.parametrize(
@@ -18,27 +28,27 @@ QUIZ = "datasets: [{name: quiz, path: quiz.csv%s}]\n"
         (MODEL + "datsets: [gsm8k]", "line 2: datsets: unknown key 'datsets'. Did you mean 'datasets'?"),
         (MODEL + "datasets: [gsm8]", "the catalog has no 'gsm8'. Did you mean 'gsm8k'?"),
         (MODEL + "datasets: [{name: mmlu, subsets: [anatomie]}]", "Did you mean 'anatomy'?"),
-        (MODEL + QUIZ % ", answer: anser", "has no column 'anser', which 'answer' names. Did you mean 'answer'?"),
-        (MODEL + QUIZ % ", prompt: '{qestion}'", "Did you mean 'question'?"),
-        (MODEL + QUIZ % ", prompt: '{question} {answer}'", "which is the answer"),
-        (MODEL + QUIZ % ", prompt: Hello", "names no column"),
-        (MODEL + QUIZ % ", scorer: numbr", "Did you mean 'number'?"),
-        (MODEL + QUIZ % ", scorer: {number: {tolerence: 1}}", "Did you mean 'tolerance'?"),
-        (MODEL + QUIZ % ", scorer: choice", "needs options"),
-        (MODEL + QUIZ % ", method: loglikelyhood", "Did you mean 'loglikelihood'?"),
-        (MODEL + QUIZ % ", method: ppl", "needs choices"),
-        (MODEL + QUIZ % ", method: ppl, choices: [x, answer], answer_is: text", "set method: gen"),
-        (MODEL + QUIZ % ", limit: 0", "datasets[0].limit: should be greater than or equal to 1"),
-        (MODEL + QUIZ % ", shots: 3", "has only 0 examples"),
-        (MODEL + QUIZ.replace("quiz.csv", "quizz.csv") % "", "quiz.csv?"),
-        (MODEL + QUIZ.replace("name: quiz", "name: quizz") % "", "no line for the dataset 'quizz'"),
-        (MODEL + QUIZ.replace("name: quiz", "name: ../quiz") % "", "cannot name a file"),
-        (MODEL.replace("recorded", "recordd") + QUIZ % "", "Did you mean 'recorded'?"),
-        (MODEL + QUIZ % "" + "gates: [{model: mm, min_score: 1}]", "Did you mean 'm'?"),
-        (MODEL + QUIZ % "" + "gates: [{model: m, dataset: quiz, subset: a, min_score: 1}]", "has no subset 'a'"),
-        (MODEL + QUIZ % "" + "gates: [{model: m, metric: acuracy, min_score: 1}]", "Did you mean 'accuracy'?"),
-        (MODEL + QUIZ % "" + "gates: [{model: m}]", "a gate needs"),
-        (MODEL + MODEL + QUIZ % "", "line 2: the key 'models' appears twice"),
+        (with_dataset_keys("answer: anser"), "has no column 'anser', which 'answer' names. Did you mean 'answer'?"),
+        (with_dataset_keys("prompt: '{qestion}'"), "Did you mean 'question'?"),
+        (with_dataset_keys("prompt: '{question} {answer}'"), "which is the answer"),
+        (with_dataset_keys("prompt: Hello"), "names no column"),
+        (with_dataset_keys("scorer: numbr"), "Did you mean 'number'?"),
+        (with_dataset_keys("scorer: {number: {tolerence: 1}}"), "Did you mean 'tolerance'?"),
+        (with_dataset_keys("scorer: choice"), "needs options"),
+        (with_dataset_keys("method: loglikelyhood"), "Did you mean 'loglikelihood'?"),
+        (with_dataset_keys("method: ppl"), "needs choices"),
+        (with_dataset_keys("method: ppl, choices: [x, answer], answer_is: text"), "set method: gen"),
+        (with_dataset_keys("limit: 0"), "datasets[0].limit: should be greater than or equal to 1"),
+        (with_dataset_keys("shots: 3"), "has only 0 examples"),
+        (MODEL + "datasets: [{name: quiz, path: quizz.csv}]", "quiz.csv?"),
+        (MODEL + "datasets: [{name: quizz, path: quiz.csv}]", "no line for the dataset 'quizz'"),
+        (MODEL + "datasets: [{name: ../quiz, path: quiz.csv}]", "cannot name a file"),
+        (MODEL.replace("recorded", "recordd") + QUIZ, "Did you mean 'recorded'?"),
+        (with_gate("model: mm, min_score: 1"), "Did you mean 'm'?"),
+        (with_gate("model: m, dataset: quiz, subset: a, min_score: 1"), "has no subset 'a'"),
+        (with_gate("model: m, metric: acuracy, min_score: 1"), "Did you mean 'accuracy'?"),
+        (with_gate("model: m"), "a gate needs"),
+        (MODEL + MODEL + QUIZ, "line 2: the key 'models' appears twice"),
         (MODEL + "datasets: [gsm8k, gsm8k]", "2 datasets are named 'gsm8k'"),
         (MODEL + "datasets: [", "not valid YAML"),
         ("", "a spec is a mapping"),
@@ -63,13 +73,13 @@ def test_a_mistake_is_named_and_leaves_no_run_behind(project, spec, message):
         {"options": {"extra_body": {"Authorization": "hunter2hunter2"}}},
     ],
 )
-def test_a_literal_key_is_refused_and_not_repeated(keys):
+def test_a_literal_key_is_refused_and_not_quoted_in_the_error(keys):
     with pytest.raises(CompassError, match="holds a key or password") as caught:
         load_spec({"models": [{"name": "m", "backend": "openai", "model": "m", **keys}], "datasets": ["gsm8k"]})
     assert "hunter2" not in str(caught.value)
 
 
-def test_revisions_stay_as_written(project):
+def test_a_revision_that_looks_like_a_number_stays_as_written(project):
     path = project.write("s.yaml", "models: [{name: m, backend: openai, model: m, revision: 1.10}]\ndatasets: [gsm8k]")
     assert load_spec(path).models[0].revision == "1.10"
 
@@ -83,32 +93,47 @@ def test_models_merge_by_name():
         load_spec(spec, models=[{"name": "mm", "model": "new"}])
 
 
+def planned_model(name):
+    return PlannedModel(spec=ModelSpec(name=name, backend="b", model="m"), ingredients={}, source="")
+
+
+def planned_dataset(name, *, samples, prompt_length):
+    return PlannedDataset(
+        name=name,
+        subsets=[PlannedSubset(name=None, samples=samples, protocol="")],
+        mean_prompt_length=prompt_length,
+        repeats=1,
+        content="",
+        protocol="",
+        method="gen",
+        scorer=PlannedScorer(name="", version=""),
+        metrics=[],
+    )
+
+
 @given(
     sizes=st.lists(st.integers(1, 60), min_size=1, max_size=5),
     sharding=st.builds(Sharding, max_samples=st.integers(1, 70), per_model=st.none() | st.integers(1, 9)),
-    most=st.integers(2, 40),
+    map_length=st.integers(2, 40),
 )
-def test_shards_cover_each_sample_once_within_the_map_length(sizes, sharding, most):
-    how = {"content": "", "protocol": "", "method": "gen", "scorer": PlannedScorer(name="", version=""), "metrics": []}
-    work = [
-        Work(
-            PlannedModel(spec=ModelSpec(name=model, backend="b", model="m"), ingredients={}, source=""),
-            PlannedDataset(
-                name=f"d{number}",
-                subsets=[PlannedSubset(name=None, samples=size, protocol="")],
-                mean_prompt_length=1000 * number,
-                repeats=1,
-                **how,
-            ),
-            Decoding(),
-        )
-        for model in "ab"
-        for number, size in enumerate(sizes)
+def test_shards_cover_each_sample_once_within_the_map_length(sizes, sharding, map_length):
+    datasets = [
+        planned_dataset(f"d{number}", samples=size, prompt_length=1000 * number) for number, size in enumerate(sizes)
     ]
-    shards = cut_shards(work, sharding, 0, most)
-    assert len(shards) == len({shard.id for shard in shards}) == len({shard.label for shard in shards}) <= most
-    covered = [(shard.model, p.dataset, n) for shard in shards for p in shard.pieces for n in range(p.start, p.stop)]
-    assert covered == [(model, f"d{d}", n) for model in "ab" for d, size in enumerate(sizes) for n in range(size)]
+    work, all_samples = [], []
+    for model in ("a", "b"):
+        for dataset, size in zip(datasets, sizes, strict=True):
+            work.append(Work(planned_model(model), dataset, Decoding()))
+            all_samples += [(model, dataset.name, index) for index in range(size)]
+
+    shards = cut_shards(work, sharding, 0, map_length)
+
+    assert len(shards) == len({shard.id for shard in shards}) == len({shard.label for shard in shards}) <= map_length
+    covered_samples = []
+    for shard in shards:
+        for piece in shard.pieces:
+            covered_samples += [(shard.model, piece.dataset, index) for index in range(piece.start, piece.stop)]
+    assert covered_samples == all_samples
 
 
 def test_generated_docs_are_fresh():

@@ -1,3 +1,5 @@
+"""The DAGs of test_scheduler.py."""
+
 from datetime import timedelta
 
 from airflow.sdk import DAG, task
@@ -27,5 +29,7 @@ with DAG("holding", schedule=None, params={"spec": "", "skip": False}, default_a
     evaluate >> promote("", "")
 
 with DAG("literal_key", schedule=None):
-    model = {"name": "api", "backend": "openai", "model": "fake", "api_key": "-".join(["literal", "9d2e", "41b7"])}
+    # Airflow stores this file's source, so the key must not stand in it in one piece.
+    key = "-".join(["literal", "9d2e", "41b7"])
+    model = {"name": "api", "backend": "openai", "model": "fake", "api_key": key}
     EvalTaskGroup(spec={"models": [model], "datasets": ["gsm8k"]})

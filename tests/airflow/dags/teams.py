@@ -1,3 +1,5 @@
+"""The DAGs of test_two_teams.py: two teams' evaluations, and a deployment that follows one of them."""
+
 import json
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from airflow_compass import EvalTaskGroup
 
 @task
 def train(params):
+    """Fails if a test has put a file named `broken` beside the spec."""
     if Path(params["spec"]).with_name("broken").exists():
         raise RuntimeError("The training failed.")
 
@@ -36,12 +39,12 @@ for team, on_gate_fail in (("team_a", "skip"), ("team_b", "fail")):
         promote(evaluate.output)
         report(evaluate.output, evaluate.output["verdict"])
 
-PASSED = Asset("compass/team_b/evaluate", group="evaluation")
+TEAM_B_PASSED = Asset("compass/team_b/evaluate", group="evaluation")
 
-with DAG("deploy", schedule=[PASSED]):
+with DAG("deploy", schedule=[TEAM_B_PASSED]):
 
     @task
     def deploy(triggering_asset_events):
-        return [event.extra for event in triggering_asset_events[PASSED]]
+        return [event.extra for event in triggering_asset_events[TEAM_B_PASSED]]
 
     deploy()
