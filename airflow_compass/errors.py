@@ -35,20 +35,20 @@ class IncompleteError(CompassError):
         self.retryable = retryable
 
 
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.0) -> str | None:
-    """Return the known name that is most like `name`, ignoring case."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=cutoff)
-    return by_folded[matches[0]] if matches else None
+def nearest(name: str, valid_names: Iterable[str], cutoff: float = 0.0) -> str | None:
+    """Return the valid name that is most like `name`, ignoring case."""
+    by_casefold = {candidate.casefold(): candidate for candidate in valid_names}
+    matches = difflib.get_close_matches(name.casefold(), by_casefold, n=1, cutoff=cutoff)
+    return by_casefold[matches[0]] if matches else None
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
+def suggest(name: str, valid_names: Iterable[str]) -> str:
     """Return a sentence to follow "X is unknown.", which points to the nearest valid name."""
-    names = list(dict.fromkeys(known))
+    names = list(dict.fromkeys(valid_names))
     if not names:
         return "There are none to choose from."
-    if close := nearest(name, names, cutoff=0.6):
-        return f"Did you mean {close!r}?"
+    if close_match := nearest(name, names, cutoff=0.6):
+        return f"Did you mean {close_match!r}?"
     if len(names) == 1:
         return f"The only one is {names[0]!r}."
     return f"The nearest is {nearest(name, names)!r}, among: {abridged(names)}."

@@ -55,8 +55,8 @@ def _spellings(secret: str) -> re.Pattern[str]:
         # Base64 works on three bytes at a time, so a text has three forms. Their ends depend on its neighbours.
         content = secret.encode(errors="replace")
         for start in range(3):
-            whole = content[start : start + (len(content) - start) // 3 * 3]
-            patterns.append("".join(map(_spellings_of_character, base64.b64encode(whole).decode())))
+            aligned = content[start : start + (len(content) - start) // 3 * 3]
+            patterns.append("".join(map(_spellings_of_character, base64.b64encode(aligned).decode())))
     return re.compile("|".join(patterns))
 
 

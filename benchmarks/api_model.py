@@ -17,9 +17,10 @@ Client = Callable[[Path, str, Path, int], Usage]
 
 def beside_peers(folder: Path) -> None:
     """Put the same questions through us, each peer, and the bare SDK."""
-    ours = _case("compass", _compass, folder)
-    fastest = min(_case(peer.__name__.strip("_"), peer, folder).seconds for peer in (_lm_eval, _opencompass, _inspect))
-    print(f"=> {fastest / ours.seconds:.2f}x as fast as the fastest peer")
+    compass = _case("compass", _compass, folder)
+    peers = {"lm_eval": _lm_eval, "opencompass": _opencompass, "inspect": _inspect}
+    fastest = min(_case(name, peer, folder).seconds for name, peer in peers.items())
+    print(f"=> {fastest / compass.seconds:.2f}x as fast as the fastest peer")
     bare = _case("the SDK alone", _sdk_alone, folder)
     print(f"=> the SDK alone is {fastest / bare.seconds:.2f}x as fast as the fastest peer")
 
@@ -27,7 +28,7 @@ def beside_peers(folder: Path) -> None:
 def under_strain(folder: Path) -> None:
     """Measure us against a server that fails or limits requests, and at a high concurrency."""
     _case("5% faults", _compass, folder, "--fail-rate", "0.05")
-    _case("the server takes 16", _compass, folder, "--capacity", "16", ideal_at=16)
+    _case("the server takes 16", _compass, folder, "--capacity", "16", server_capacity=16)
     for questions in (5000, 20_000):
         _case(f"{questions} questions at 512", _compass, folder, questions=questions, concurrency=512)
     _case("the SDK alone, 20000 questions at 512", _sdk_alone, folder, questions=20_000, concurrency=512)
@@ -40,7 +41,7 @@ def _case(
     *server_flags: str,
     questions: int = QUESTIONS,
     concurrency: int = CONCURRENCY,
-    ideal_at: int = 0,
+    server_capacity: int | None = None,
 ) -> Usage:
     case_folder = folder / title.replace(" ", "-")
     rows = [{"prompt": f"What is {number} + 7?", "answer": str(number + 7)} for number in range(questions)]
@@ -49,7 +50,8 @@ def _case(
         stats = server.stats
     if stats["distinct_prompts"] != questions:
         raise SystemExit(f"{title}: {stats['distinct_prompts']} of {questions} questions were answered.")
-    ratio = (stats["last_reply_at"] - stats["first_request_at"]) * (ideal_at or concurrency) / stats["latency_sum"]
+    ideal_seconds = stats["latency_sum"] / (server_capacity or concurrency)
+    ratio = (stats["last_reply_at"] - stats["first_request_at"]) / ideal_seconds
     refused = 100 * stats["rate_limited"] / stats["requests"]
     print(f"{title}: {usage}; first request to last reply {ratio:.2f}x the ideal; {refused:.1f}% refused")
     return usage
@@ -69,8 +71,11 @@ def _lm_eval(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
         "task": "work",
         "dataset_path": "json",
         "dataset_kwargs": {"data_files": {"test": str(rows)}},
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "prompt",
+        "doc_to_target": "answer",
     }
-    task |= {"test_split": "test", "output_type": "generate_until", "doc_to_text": "prompt", "doc_to_target": "answer"}
     (folder / "work.yaml").write_text(json.dumps(task))
     settings = f"model=fake,base_url={url}/chat/completions,num_concurrent={concurrency},tokenizer_backend=None"
     command = [peer_program("lm-eval", "lm_eval"), "--model", "local-chat-completions", "--model_args", settings]
@@ -78,13 +83,22 @@ def _lm_eval(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
 
 
 def _opencompass(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
-    model = {"type": "opencompass.models.OpenAISDK", "abbr": "model", "path": "fake", "key": "none", "max_out_len": 512}
-    model |= {"openai_api_base": url, "tokenizer_path": model_folder(), "query_per_second": 10_000}
-    model |= {"max_workers": concurrency, "batch_size": concurrency}
+    model = {
+        "type": "opencompass.models.OpenAISDK",
+        "abbr": "model",
+        "path": "fake",
+        "key": "none",
+        "max_out_len": 512,
+        "openai_api_base": url,
+        "tokenizer_path": model_folder(),
+        "query_per_second": 10_000,
+        "max_workers": concurrency,
+        "batch_size": concurrency,
+    }
     runner = {"type": "LocalRunner", "task": {"type": "OpenICLInferConcurrentTask"}}
     infer = {"partitioner": {"type": "NaivePartitioner"}, "runner": runner}
-    reading = {"type": "opencompass.utils.text_postprocessors.match_answer_pattern", "answer_pattern": r"(\d+)"}
-    scoring = {"evaluator": {"type": "AccEvaluator"}, "pred_postprocessor": reading}
+    postprocessor = {"type": "opencompass.utils.text_postprocessors.match_answer_pattern", "answer_pattern": r"(\d+)"}
+    scoring = {"evaluator": {"type": "AccEvaluator"}, "pred_postprocessor": postprocessor}
     return run_opencompass(folder, model, rows, "{prompt}", {"type": "GenInferencer"}, scoring, infer=infer)
 
 

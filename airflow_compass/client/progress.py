@@ -38,9 +38,11 @@ class LogProgress:
         if now >= self._next_line or self._done == self._total:
             self._next_line = now + _SECONDS_BETWEEN_LINES
             rate = (self._done - self._done_at_start) / max(now - self._started, 1e-9)
-            left = timedelta(seconds=round((self._total - self._done) / rate))
+            time_left = timedelta(seconds=round((self._total - self._done) / rate))
             percent = 100 * self._done // self._total
-            log.info("%s: %d of %d (%d%%), %.3g/s, ETA %s", self._label, self._done, self._total, percent, rate, left)
+            log.info(
+                "%s: %d of %d (%d%%), %.3g/s, ETA %s", self._label, self._done, self._total, percent, rate, time_left
+            )
 
     def close(self) -> None:
         pass

@@ -79,7 +79,7 @@ def load_dataset(spec: DatasetSpec, seed: int, entry: Entry | None = None) -> Da
         metrics=open_scorer(scorer).metrics,
         samples=samples,
         notices=list(dict.fromkeys(notices)),
-        subsets=[name or "" for name, _, _ in samples.subsets],
+        subsets=[subset.name or "" for subset in samples.subsets],
         rotations=samples.most_rotations if scorer.traits.rotates_options else 0,
         images=images.contents,
     )

@@ -125,10 +125,10 @@ class Finding(Record):
     def __str__(self) -> str:
         subject = f"Model {self.model!r} on {self.dataset!r}" if self.model else f"Dataset {self.dataset!r}"
         text = f"{subject}: {self.problem}"
-        if shown := self.rows[:_MOST_ROWS_SHOWN]:
-            text += f": {', '.join(shown)}"
-            if self.count > len(shown):
-                text += f" and {self.count - len(shown)} more"
+        if first_rows := self.rows[:_MOST_ROWS_SHOWN]:
+            text += f": {', '.join(first_rows)}"
+            if self.count > len(first_rows):
+                text += f" and {self.count - len(first_rows)} more"
         return f"{text}."
 
 

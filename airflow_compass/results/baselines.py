@@ -164,7 +164,7 @@ def model_of(run: RunReader, model: str) -> Side:
 
 
 def _pinned_folder(run: str, beside: RunFolder) -> RunFolder:
-    folder = RunFolder(Location.of(run)) if "/" in run else WorkDir(str(beside.location.parent)).named(run)
+    folder = RunFolder(Location.of(run)) if "/" in run else WorkDir(str(beside.location.parent)).run_named(run)
     if folder.location.url == beside.location.url:
         raise InputError(f"Run {folder.name} is the run being made, so it cannot also be the pinned baseline.")
     if not folder.has_summary():

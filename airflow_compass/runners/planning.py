@@ -50,7 +50,7 @@ def find_reused_run(runs: WorkDir, name: str | None) -> RunFolder | None:
         return None
     if name != LATEST:
         run = RunFolder(runs.location / name)
-        return run if run.has_plan() or is_opencompass_run(run) else runs.named(name)
+        return run if run.has_plan() or is_opencompass_run(run) else runs.run_named(name)
     latest = next((run for run in runs.runs() if run.has_plan() or is_opencompass_run(run)), None)
     if latest is None:
         log.warning("%s holds no run to reuse.", runs.location)

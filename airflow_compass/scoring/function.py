@@ -60,7 +60,7 @@ class FunctionScorer(Scorer):
         try:
             result = self._function(attempt.reply.text, reference, row)
         except (Exception, SystemExit) as error:
-            return Score(error=f"The scorer {self._name} raised {describe_error(error)}")
+            return Score(error=f"The scorer {self._name} raised {describe_user_error(error)}")
         values = dict(result) if isinstance(result, Mapping) else {DEFAULT_METRIC: result}
         if not values or not all(isinstance(name, str) and is_share(value) for name, value in values.items()):
             return Score(
@@ -76,7 +76,7 @@ def is_share(value: Any) -> bool:
     return _is_bool(value) or (isinstance(value, numbers.Real) and 0 <= float(value) <= 1)
 
 
-def describe_error(error: BaseException) -> str:
+def describe_user_error(error: BaseException) -> str:
     """Describe an exception from a user's code in one line, with the file and line that raised it."""
     description = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
@@ -121,7 +121,7 @@ def _run_source(source: str, *, file_name: str, module_name: str) -> ModuleType:
         exec(compile(source, file_name, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"The scorer {file_name} does not load: {describe_error(error)}. It runs alone, so it may import only "
+            f"The scorer {file_name} does not load: {describe_user_error(error)}. It runs alone, so it may import only "
             "installed packages; name a scorer with files of its own as module:function."
         ) from None
     return module

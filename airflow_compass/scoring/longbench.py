@@ -53,10 +53,10 @@ class LongBenchScorer(Scorer):
 
 def _class_score(text: str, reference: str, classes: Sequence[str]) -> float:
     """Naming the right class earns a point, which is shared with each wrong class that is named too."""
-    named = [name for name in classes if name in text]
-    if reference not in named:
+    mentioned = [name for name in classes if name in text]
+    if reference not in mentioned:
         return 0.0
-    wrong = [name for name in named if name not in reference]
+    wrong = [name for name in mentioned if name not in reference]
     return 1 / (1 + len(wrong))
 
 

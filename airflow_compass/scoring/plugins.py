@@ -19,7 +19,7 @@ from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
-from airflow_compass.scoring.function import describe_error, is_share
+from airflow_compass.scoring.function import describe_user_error, is_share
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
         scorer_class = plugin.load()
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"{subject} does not load: {redact(describe_error(error))}. Repair or reinstall that package."
+            f"{subject} does not load: {redact(describe_user_error(error))}. Repair or reinstall that package."
         ) from None
     if not (inspect.isclass(scorer_class) and issubclass(scorer_class, Scorer)):
         raise InputError(f"{subject} is no subclass of airflow_compass.scoring.Scorer.")
@@ -111,7 +111,7 @@ class PluginScorer(BatchScorer):
         except CompassError:
             raise
         except Exception as error:
-            raise InputError(f"The scorer {self._name} does not start: {redact(describe_error(error))}") from None
+            raise InputError(f"The scorer {self._name} does not start: {redact(describe_user_error(error))}") from None
         self.reads_row, self.needs_reference = plugin.reads_row, plugin.needs_reference
         self.declared_metrics = plugin.declared_metrics
         if not _are_metrics(self.declared_metrics) or plugin.metrics != self.metrics:
@@ -155,7 +155,7 @@ class PluginScorer(BatchScorer):
         try:
             scores = list(self._plugin.score_all(attempts))
         except (Exception, SystemExit) as error:
-            return [Score(error=f"The scorer {self._name} raised {describe_error(error)}")] * len(attempts)
+            return [Score(error=f"The scorer {self._name} raised {describe_user_error(error)}")] * len(attempts)
         if len(scores) != len(attempts):
             problem = f"The scorer {self._name} returned {len(scores)} scores for {len(attempts)} replies."
             return [Score(error=problem)] * len(attempts)

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import overload
+from typing import NamedTuple, overload
 
 from pydantic_core import from_json
 
@@ -21,14 +21,21 @@ def sample_of(line: bytes, preamble: Preamble) -> Sample:
     return sample
 
 
+class SubsetContent(NamedTuple):
+    """What one subset holds. The order of the fields is part of a dataset's content digest."""
+
+    name: str | None
+    samples: int
+    digest: str
+
+
 class Samples(Sequence[Sample]):
     """A sequence of samples that waits on disk. What `plan` needs to know of them all is counted as they come."""
 
     def __init__(self, samples: Iterable[Sample]) -> None:
         self._lines = DiskList()
         self._preambles: list[Preamble] = []
-        self.subsets: list[tuple[str | None, int, str]] = []
-        """Each one's name, number of samples and content digest."""
+        self.subsets: list[SubsetContent] = []
         self.drawn: dict[str | None, list[int]] = {}
         """The indexes of each subset whose samples are not simply its first ones."""
         self.characters = self.most_rotations = self.most_turns = 0
@@ -39,7 +46,7 @@ class Samples(Sequence[Sample]):
                 content.update(sample.preamble.digest.encode())
                 content.update(self._add(sample))
                 indexes.append(sample.index)
-            self.subsets.append((name, len(indexes), content.hexdigest()))
+            self.subsets.append(SubsetContent(name, len(indexes), content.hexdigest()))
             if indexes[-1] != len(indexes) - 1:
                 self.drawn[name] = indexes
 
@@ -61,16 +68,16 @@ class Samples(Sequence[Sample]):
         return map(sample_of, self._lines, self._preambles)
 
     @overload
-    def __getitem__(self, at: int) -> Sample: ...
+    def __getitem__(self, position: int) -> Sample: ...
 
     @overload
-    def __getitem__(self, at: slice) -> list[Sample]: ...
+    def __getitem__(self, position: slice) -> list[Sample]: ...
 
-    def __getitem__(self, at: int | slice) -> Sample | list[Sample]:
-        chosen = range(len(self))[at]
-        if isinstance(chosen, range):
-            return [self[position] for position in chosen]
-        return sample_of(self._lines[chosen], self._preambles[chosen])
+    def __getitem__(self, position: int | slice) -> Sample | list[Sample]:
+        if isinstance(position, slice):
+            return [self[index] for index in range(len(self))[position]]
+        index = range(len(self))[position]
+        return sample_of(self._lines[index], self._preambles[index])
 
     def _add(self, sample: Sample) -> bytes:
         line = Sample.__pydantic_serializer__.to_json(sample, exclude=_STORED_SEPARATELY, exclude_defaults=True)

@@ -44,7 +44,7 @@ class WorkDir:
         """Return the newest run that has a plan, if there is one."""
         return next((run for run in self.runs() if run.has_plan()), None)
 
-    def named(self, name: str) -> RunFolder:
+    def run_named(self, name: str) -> RunFolder:
         """Return the run with this name, or raise `InputError`."""
         names = [run.name for run in self.runs()]
         if name not in names:

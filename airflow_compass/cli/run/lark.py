@@ -17,12 +17,12 @@ class Lark:
     """Posts a run's progress for `--lark`. A message that is lost never stops the run.
 
     Args:
-        wanted: Whether the flag is given. If not, nothing is posted.
+        enabled: Whether the flag is given. If not, nothing is posted.
         url: The config's `lark_bot_url`. Default: the environment variable `COMPASS_LARK_URL`.
     """
 
-    def __init__(self, *, wanted: bool, url: str | None) -> None:
-        self._url = _webhook_url(url) if wanted else None
+    def __init__(self, *, enabled: bool, url: str | None) -> None:
+        self._url = _webhook_url(url) if enabled else None
 
     def say(self, text: str, title: str | None = None) -> None:
         """Post a message."""

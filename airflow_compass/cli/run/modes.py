@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> int:
     reused = find_reused_run(runs, arguments.reuse)
     if needs_earlier_run and not reused:
         raise InputError(f"--mode {mode} needs an earlier run. Name the work dir that holds it with -w.")
-    lark = Lark(wanted=arguments.lark, url=experiment.lark_url if experiment else None)
+    lark = Lark(enabled=arguments.lark, url=experiment.lark_url if experiment else None)
     if only_summarizes and reused and reused.has_plan() and not _must_plan_for_gate(experiment, reused):
         return _summarize_again(arguments, reused, experiment, lark)
     if experiment is None:

@@ -24,13 +24,15 @@ class Prompt:
         self._layout = layout
         messages = prompt_messages(spec) or [PromptMessage(role="user", content=_default_prompt(layout))]
         self._templates = [(message.role, question_template(message.content, layout)) for message in messages]
-        shown = {column for _, template in self._templates for column in template.columns}
-        if not shown:
+        shown_columns = {column for _, template in self._templates for column in template.columns}
+        if not shown_columns:
             example = layout.columns.names[0]
             raise InputError(f"Dataset {spec.name!r}: its prompt names no column, such as {{{example}}}.")
-        self.question_columns = sorted(shown - {OPTIONS_FIELD, *layout.options, *layout.images})
+        self.question_columns = sorted(shown_columns - {OPTIONS_FIELD, *layout.options, *layout.images})
         has_options = bool(layout.options)
-        self.shows_options = has_options and (OPTIONS_FIELD in shown or shown.issuperset(layout.options))
+        self.shows_options = has_options and (
+            OPTIONS_FIELD in shown_columns or shown_columns.issuperset(layout.options)
+        )
         self.appends_options = has_options and not self.shows_options and not spec.uses_likelihoods
 
     def fill(self, row: Row, options: list[str]) -> list[Message]:

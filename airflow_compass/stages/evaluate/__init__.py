@@ -63,7 +63,7 @@ def _shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> I
         (name, Attempt(sample, reply, name, rival=baseline_replies.get(name)))
         for name, sample, reply in run.answered_samples(shard)
     )
-    for dataset, group in itertools.groupby(attempts, key=lambda named: named[0].dataset):
+    for dataset, group in itertools.groupby(attempts, key=lambda name_and_attempt: name_and_attempt[0].dataset):
         planned = run.plan.datasets[dataset]
         scorer = open_scorer(planned.scorer)
         if judge:
