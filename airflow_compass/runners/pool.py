@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.errors import CompassError, InputError
+from airflow_compass.errors import InputError
 from airflow_compass.runners.cached_shards import scores_quickly
 from airflow_compass.runners.gpus import free_gpus, visible_gpus
 from airflow_compass.runners.launch import Cancellation
@@ -135,7 +135,7 @@ def _count_cached_jobs(jobs: ShardJobs) -> int:
     """Count a shard's first jobs that need no worker: inference that is all cached, and a quick scorer after it."""
     first = jobs[0]
     # If looking fails, the shard's own job meets the same error and reports it.
-    with contextlib.suppress(CompassError):
+    with contextlib.suppress(Exception):
         if first.stage == "infer" and infer_from_cache(first.folder, first.plan, first.planned_shard):
             return len(jobs) if scores_quickly(first.plan, first.planned_shard) else 1
     return 0

@@ -76,14 +76,16 @@ class ClusterScheduler:
 
 def run_shard(runner: Runner[Any], jobs: ShardJobs, secrets: Secrets, cancellation: Cancellation) -> None:
     """Run a shard's jobs in order. If inference fails, whatever replies it has stored are still scored."""
+    has_failed = False
     for job in jobs:
-        log.debug("%s starts.", job.label)
         try:
+            if has_failed and (cancellation.is_requested or not _has_replies(job)):
+                return
+            log.debug("%s starts.", job.label)
             run_job(runner, job, secrets, cancellation)
         except CompassError:
             log.debug("%s failed.", job.label, exc_info=True)
-            if cancellation.is_requested or not _has_replies(job):
-                return
+            has_failed = True
         except Exception:
             log.exception("%s failed unexpectedly.", job.label)
             return
