@@ -5,8 +5,9 @@ import pkgutil
 
 from airflow_compass.backends.base import Backend, FileHasher
 from airflow_compass.digest import file_sha256
-from airflow_compass.errors import InputError
+from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import Access
+from airflow_compass.redaction import redact
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.backends import BUILT_IN_BACKENDS, load_plugin
 
@@ -22,7 +23,16 @@ def open_backend(spec: ModelSpec, access: Access, hash_file: FileHasher = file_s
     Raises:
         InputError: If the backend is unknown or broken, or refuses one of the model's settings.
     """
-    return backend_class(spec).variant(spec, access)(spec, access, hash_file)
+    registered = backend_class(spec)
+    try:
+        return registered.variant(spec, access)(spec, access, hash_file)
+    except CompassError:
+        raise
+    except Exception as error:
+        if spec.backend in BUILT_IN_BACKENDS:
+            raise
+        reason = redact(f"{type(error).__name__}: {error}", access.secrets)
+        raise InputError(f"{_describe(spec, registered)} does not start ({reason}). Repair that package.") from error
 
 
 def backend_class(spec: ModelSpec) -> type[Backend]:
@@ -34,7 +44,7 @@ def backend_class(spec: ModelSpec) -> type[Backend]:
         plugin: type = load_plugin(spec.backend)
     except InputError as error:
         raise InputError(f"Model {spec.name!r}: {error}") from error.__cause__
-    where = f"Model {spec.name!r}: the class {plugin.__module__}:{plugin.__name__} of the backend {spec.backend!r}"
+    where = _describe(spec, plugin)
     if not issubclass(plugin, Backend):
         raise InputError(f"{where} must be a subclass of airflow_compass.backends.Backend.")
     if inspect.isabstract(plugin):
@@ -49,3 +59,7 @@ def variables_of(spec: ModelSpec) -> list[str]:
     if traits.url_variable:
         names.append(traits.url_variable)
     return names
+
+
+def _describe(spec: ModelSpec, plugin: type) -> str:
+    return f"Model {spec.name!r}: the class {plugin.__module__}:{plugin.__name__} of the backend {spec.backend!r}"
