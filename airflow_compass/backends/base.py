@@ -77,14 +77,6 @@ class Backend(ABC):
         if self.OPTIONS:
             self.options = validate(self.OPTIONS, spec.options, f"{self.label}, options")
 
-    @property
-    def BILLS(self) -> bool:  # noqa: N802
-        return self.traits.bills
-
-    @property
-    def LOADS(self) -> bool:  # noqa: N802
-        return self.traits.loads_weights
-
     @classmethod
     def variant(cls, spec: ModelSpec, access: Access) -> "type[Backend]":
         """Return the class that serves this model, where one backend's name stands for several classes."""

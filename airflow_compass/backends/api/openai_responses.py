@@ -45,7 +45,8 @@ class OpenAIResponsesBackend(OpenAIBase):
         if status != "completed" and reason not in ("max_output_tokens", "content_filter"):
             raise ApiError(ErrorKind.TRANSIENT, f"The reply is {status}: {response.get('error') or reason}")
 
-        message_parts, thoughts = [], []
+        message_parts: list[Any] = []
+        thoughts: list[Any] = []
         for item in response["output"]:
             if item["type"] == "message":
                 message_parts += item["content"]
