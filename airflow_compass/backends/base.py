@@ -179,7 +179,7 @@ class Backend(ABC):
             starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
             **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `reply_tokens` and `refused`.
         """
-        split = split_reply(text or "", request.decoding.stop, opened=starts_in_reasoning)
+        split = split_reply(text or "", request.decoding.stop, starts_in_reasoning=starts_in_reasoning)
         return Reply(
             text=split.answer, reasoning=reasoning or split.reasoning, cut_off=cut_off and not split.stopped, **fields
         )
