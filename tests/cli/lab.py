@@ -1,4 +1,4 @@
-"""An OpenCompass user's folder: configs, data files, and a server that adds."""
+"""A folder like an OpenCompass user's, with configs and data files, and `compass run` called in it."""
 
 import json
 import re
@@ -9,12 +9,30 @@ from pathlib import Path
 from airflow_compass.cli import main
 from tests.support.servers import completion, error
 
-KEY = "written-in-the-config-4711"
-BY_NAME = "--models adder --datasets sums"
-_TURNS = "dict(round=[dict(role='HUMAN', api_role='HUMAN'), dict(role='BOT', api_role='BOT', generate=True)])"
+API_KEY = "written-in-the-config-4711"
+WEBHOOK_TOKEN = "secret-4712"
+
+SUMS = "--models adder --datasets sums"
+"""The flags of a small run: four questions, of which the model gets three right."""
+MANY = "--models adder --datasets many"
+"""The flags of a run that is large enough for two shards: 40 questions, all answered right."""
+QUIZ = "--models adder --custom-dataset-path quiz.v2.csv"
+TINY_MODEL = "--hf-path models/tiny --custom-dataset-path sums.jsonl"
+
+CSV_HEADER = "dataset,metric,mode,adder"
+SUMS_ROW = "sums,accuracy,gen,75.00"
+
+_CHAT_TEMPLATE = "dict(round=[dict(role='HUMAN', api_role='HUMAN'), dict(role='BOT', api_role='BOT', generate=True)])"
+_SUMMARIZER = """
+summarizer = dict(
+    dataset_abbrs=[['twice', 'naive_average']],
+    summary_groups=[dict(name='twice', subsets=['sums'], transforms=dict(sums='2 * x'))],
+)
+"""
 
 
-def answer(call):
+def add_numbers(call):
+    """Play a model that answers sums. The model named "off" is off by one, and three words make any model misbehave."""
     question = call.body["messages"][-1]["content"]
     if "POISON" in question:
         return error(400, "This prompt is too long: maximum context length exceeded.")
@@ -22,17 +40,23 @@ def answer(call):
         return completion("and round and round it goes, " * 900)
     if "MUTE" in question:
         return completion("")
-    found = re.search(r"(\d+) \+ (\d+)", question)
-    return completion(str(int(found[1]) + int(found[2]) + (call.body["model"] == "off")) if found else "Because.")
+    terms = re.search(r"(\d+) \+ (\d+)", question)
+    if terms is None:
+        return completion("Because.")
+    total = int(terms[1]) + int(terms[2])
+    if call.body["model"] == "off":
+        total += 1
+    return completion(str(total))
 
 
 @dataclass
-class Ran:
+class RunOutput:
+    """What one command returned and printed, the requests that it made, and the files of its run."""
+
     status: int
     out: str
     err: str
     calls: list
-    lab: "Lab"
 
     @property
     def folder(self):
@@ -42,11 +66,12 @@ class Ran:
         return sorted(str(path.relative_to(self.folder)) for path in self.folder.glob(pattern))
 
     def json(self, pattern):
+        """Read the last file that matches. Among files with a time in their name, that is the newest."""
         return json.loads(max(self.folder.glob(pattern)).read_bytes())
 
     @property
     def csv(self):
-        """Without the versions."""
+        """The lines of the newest summary, without the column of versions."""
         lines = max(self.folder.glob("summary/summary_*.csv")).read_text().splitlines()
         return [re.sub(",[^,]*", "", line, count=1) for line in lines]
 
@@ -55,45 +80,60 @@ class Ran:
         return self.json("configs/plan.json")
 
     @property
-    def first(self):
-        return self.json("predictions/*/*.json")["0"]
+    def predictions(self):
+        """The records of the last file in predictions/."""
+        return list(self.json("predictions/*/*.json").values())
 
 
 class Lab:
-    def __init__(self, project, server, lark):
-        self.project, self.folder, self.server, self.lark = project, project.folder, server, lark
-        write, jsonl = project.write, project.jsonl
-        sums = [{"question": f"What is {number} + 1?", "answer": str(number + 1)} for number in range(40)]
-        jsonl("sums.jsonl", [*sums[:3], {"question": "Why?", "answer": "0"}])
-        jsonl("many.jsonl", sums)
-        for name, word in {"loops": "LOOP", "poisoned": "POISON", "mute": "MUTE"}.items():
-            jsonl(f"{name}.jsonl", [*sums[:3], {"question": word, "answer": "0"}])
-        write("quiz.v2.csv", "question,A,B,answer\nWhat is 3 + 4?,7,8,A\nWhat is 4 + 4?,7,8,B\n")
-        write("polite.json", json.dumps({"human_prompt": "Please: {question}"}))
-        for name in ("sums", "many", "loops", "poisoned", "mute"):
-            write(f"configs/datasets/{name}.py", f"{name}_datasets = [dict(path='{name}.jsonl')]")
-        write("configs/models/adder.py", f"models = [{self.model('adder')}]")
-        write("configs/models/deep/second.py", f"models = [{self.model('second', 'off')}]")
-        write("elsewhere/models/adder.py", f"models = [{self.model('other')}]")
-        groups = "summary_groups=[dict(name='twice', subsets=['sums'], transforms=dict(sums='2 * x'))]"
-        write(
-            "configs/summarizers/brief.py", f"summarizer = dict(dataset_abbrs=[['twice', 'naive_average']], {groups})"
-        )
-        self.config("pinned.py", f"models = [{self.model('adder', revision='1')}]")
-        self.config("config.py", f"lark_bot_url = '{lark.root}/hook/secret-4712'")
+    """The user's folder, with a server that plays their models and another that plays their Lark bot."""
 
-    def model(self, name, path="fake", revision=None):
-        where = f"path='{path}', revision={revision!r}, openai_api_base='{self.server.url}', key='{KEY}'"
-        return f"dict(type='OpenAISDK', abbr='{name}', {where}, max_out_len=32, meta_template={_TURNS})"
-
-    def config(self, name, *lines, datasets="dict(path='sums.jsonl')"):
-        self.project.write(name, "\n".join([f"models = [{self.model('adder')}]", f"datasets = [{datasets}]", *lines]))
+    def __init__(self, project, capsys, *, model_server, lark_server):
+        self.project = project
+        self.folder = project.folder
+        self.model_server = model_server
+        self.lark_server = lark_server
+        self._capsys = capsys
+        self._write_datasets()
+        self._write_configs()
 
     def run(self, line, command="run"):
-        before, capsys = len(self.server.calls), self.project._capsys
-        capsys.readouterr()
+        """Run `compass` in this process, with the arguments as a shell would split them."""
+        earlier_calls = len(self.model_server.calls)
+        self._capsys.readouterr()
         try:
             status = main([command, *shlex.split(line)])
-        except SystemExit as ending:
-            status = ending.code
-        return Ran(status, *capsys.readouterr(), self.server.calls[before:], self)
+        except SystemExit as parser_exit:
+            status = parser_exit.code
+        out, err = self._capsys.readouterr()
+        return RunOutput(status, out, err, calls=self.model_server.calls[earlier_calls:])
+
+    def model(self, name, *, path="fake", revision=None):
+        """Return the source of a config's entry for a model on the server."""
+        return (
+            f"dict(type='OpenAISDK', abbr='{name}', path='{path}', revision={revision!r}, key='{API_KEY}', "
+            f"openai_api_base='{self.model_server.url}', max_out_len=32, meta_template={_CHAT_TEMPLATE})"
+        )
+
+    def write_config(self, name, *, models=None, datasets="dict(path='sums.jsonl')", extra=""):
+        """Write a config from pieces of source. By default, it evaluates the model adder on the dataset sums."""
+        models = models or self.model("adder")
+        self.project.write(name, f"models = [{models}]\ndatasets = [{datasets}]\n{extra}")
+
+    def _write_datasets(self):
+        sums = [{"question": f"What is {number} + 1?", "answer": str(number + 1)} for number in range(40)]
+        datasets = {"many": sums}
+        for name, last_question in {"sums": "Why?", "loops": "LOOP", "poisoned": "POISON", "mute": "MUTE"}.items():
+            datasets[name] = [*sums[:3], {"question": last_question, "answer": "0"}]
+        for name, rows in datasets.items():
+            self.project.jsonl(f"{name}.jsonl", rows)
+            self.project.write(f"configs/datasets/{name}.py", f"{name}_datasets = [dict(path='{name}.jsonl')]")
+        self.project.write("quiz.v2.csv", "question,A,B,answer\nWhat is 3 + 4?,7,8,A\nWhat is 4 + 4?,7,8,B\n")
+        self.project.write("polite.json", json.dumps({"human_prompt": "Please: {question}"}))
+
+    def _write_configs(self):
+        self.project.write("configs/models/adder.py", f"models = [{self.model('adder')}]")
+        self.project.write("configs/models/deep/second.py", f"models = [{self.model('second', path='off')}]")
+        self.project.write("configs/summarizers/brief.py", _SUMMARIZER)
+        self.write_config("config.py", extra=f"lark_bot_url = '{self.lark_server.root}/hook/{WEBHOOK_TOKEN}'")
+        self.write_config("pinned.py", models=self.model("adder", revision="1"))

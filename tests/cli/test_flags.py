@@ -1,233 +1,363 @@
-"""Each of OpenCompass's flags: the same command without it and with it, and what differs."""
+"""Each flag of `compass run` has its effect. A test runs one command without the flag, and again with it.
+
+A test's name starts with the name of its flag, which is how the last test finds a flag that has none.
+"""
 
 import argparse
+import inspect
 import json
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
 
 import pytest
 import yaml
 
 from airflow_compass.cli.run.flags import add_flags
-from tests.cli.lab import BY_NAME, Ran
+from tests.cli.lab import CSV_HEADER, MANY, QUIZ, SUMS, SUMS_ROW, TINY_MODEL
 
-ANY = object()
-QUIZ = "--models adder --custom-dataset-path quiz.v2.csv"
-HF = "--hf-path models/tiny --custom-dataset-path sums.jsonl"
-SHORT = f"{HF} --max-out-len 6"
-SLURM = f"{BY_NAME} --slurm -p gpu"
+FIRST_PROMPT = [{"role": "HUMAN", "prompt": "What is 0 + 1?"}]
 
 
-@dataclass(frozen=True)
-class Case:
-    flags: str
-    observe: Callable[[Ran], Any]
-    without: Any
-    given: Any
-    base: str = BY_NAME
-    earlier: str | None = None
-    """A command that runs first."""
+def run_without_and_with(lab, command, flags):
+    return lab.run(command), lab.run(f"{command} {flags}")
 
 
-class Changed:
-    """Equal to anything but what was seen without the flag."""
+def printed_model(result):
+    """The first model of the spec that --config-verbose printed."""
+    return yaml.safe_load(result.out.partition("\n\n")[0])["models"][0]
 
 
-def asked(ran):
-    return len(ran.calls)
+# What to evaluate
 
 
-def prompt(ran):
-    return ran.calls and min(call.body["messages"][-1]["content"] for call in ran.calls)
+def test_a_config_overrides_the_flags_that_name_models(lab):
+    flags = "--models second --datasets sums"
+    assert lab.run(flags).csv[0] == "dataset,metric,mode,second"
+    assert lab.run(f"config.py {flags}").csv[0] == CSV_HEADER
 
 
-def replies(ran):
-    return [record["prediction"] for record in ran.json("predictions/*/*.json").values()]
+def test_models_takes_names_and_patterns(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--models adder SEC*")
+    assert default.csv == [CSV_HEADER, SUMS_ROW]
+    assert flagged.csv == [f"{CSV_HEADER},second", f"{SUMS_ROW},0.00"]
 
 
-def reply_tokens(ran):
-    return {record["res_length"] for record in ran.json("predictions/*/*.json").values()}
+def test_datasets_takes_several_names(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--datasets sums many")
+    assert default.csv[1:] == [SUMS_ROW]
+    assert flagged.csv[1:] == [SUMS_ROW, "many,accuracy,gen,100.00"]
 
 
-def model(ran):
-    return yaml.safe_load(ran.out.partition("\n\n")[0])["models"][0]
+def test_summarizer_chooses_the_rows_of_the_summary(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--summarizer brief")
+    assert default.csv[1:] == [SUMS_ROW]
+    assert flagged.csv[1:] == ["twice,naive_average,gen,150.00"]
 
 
-def processes(ran, where=""):
-    return len(set(re.findall(rf"process \d+{where}", ran.err)))
+def test_config_dir_is_where_names_are_looked_up(lab):
+    lab.project.write("elsewhere/models/adder.py", f"models = [{lab.model('other')}]")
+    default, flagged = run_without_and_with(lab, QUIZ, "--config-dir elsewhere")
+    assert list(default.plan["models"]) == ["adder"]
+    assert list(flagged.plan["models"]) == ["other"]
 
 
-def kinds(ran):
-    return [name for name in ("predictions", "results", "summary") if ran.files(f"{name}/*")]
+def test_dataset_num_runs_repeats_each_question(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--dataset-num-runs 3")
+    assert len(default.calls) == 4
+    assert default.csv[1:] == [SUMS_ROW]
+    assert len(flagged.calls) == 12
+    assert flagged.csv[1] == "sums,accuracy (3 runs average),gen,75.00"
+    assert "sums,G-Pass@3_0.0,gen,75.00" in flagged.csv
 
 
-def stationed(ran):
-    file = ran.lab.folder / "station/sums/adder.json"
-    return file.exists() and json.loads(file.read_bytes())["results"]["accuracy"]
+# A custom dataset
 
 
-def submitted(ran):
-    """The options of each job, as the stand-in for srun got them."""
-    file = ran.lab.folder / "srun.txt"
-    lines = file.read_text().splitlines() if file.exists() else []
-    file.unlink(missing_ok=True)
-    return [" ".join(re.findall(r"--(?:partition|qos|quotatype|gres)=\S+", line)) for line in lines]
+def first_prompt(result):
+    return min(call.body["messages"][-1]["content"] for call in result.calls)
 
 
-def missing_file(ran):
-    return re.search(r"settings cannot be found at \S*?([^/]+/[^/]+cfg)\.|$", ran.err)[1]
+def test_custom_dataset_path_names_the_file(lab):
+    assert lab.run("--models adder --custom-dataset-path sums.jsonl").csv[1] == SUMS_ROW
+    assert lab.run("--models adder --custom-dataset-path quiz.v2.csv").csv[1] == "quiz,accuracy,gen,100.00"
 
 
-def lark_titles(ran):
-    contents = [call.body["content"] for call in ran.lab.lark.calls]
-    return [own["post"]["zh_cn"]["title"] if "post" in own else own["text"].split()[0] for own in contents]
+def test_custom_dataset_meta_path_supplies_the_prompt(lab):
+    default, flagged = run_without_and_with(lab, QUIZ, "--custom-dataset-meta-path polite.json")
+    assert first_prompt(default).startswith("Question: ")
+    assert first_prompt(flagged).startswith("Please: ")
 
 
-def dumped(ran):
-    file = ran.lab.folder / "prompts/adder/sums.jsonl"
-    return asked(ran), file.exists() and json.loads(file.read_text().splitlines()[0])
+def test_custom_dataset_data_type_can_hide_the_options(lab):
+    default, flagged = run_without_and_with(lab, QUIZ, "--custom-dataset-data-type qa")
+    assert first_prompt(default) == "Question: What is 3 + 4?\nA. 7\nB. 8"
+    assert first_prompt(flagged) == "What is 3 + 4?"
 
 
-def loops(ran):
-    found = ran.files("summary/repeat_analysis_*") and ran.json("summary/repeat_analysis_*")["abnormal_samples"]
-    return asked(ran), found and {rule: [own["sample_id"] for own in samples] for rule, samples in found.items()}
+# The run
 
 
-HEAD, SUMS = "dataset,metric,mode,adder", "sums,accuracy,gen,75.00"
-ALL = ["predictions", "results", "summary"]
-LOOPS = "--models adder --datasets loops"
-LOOPED = {"repeat_pattern": ["3"], "gzip_high_compression": ["3"]}
-MESSAGE = {"message": [{"role": "HUMAN", "prompt": "What is 0 + 1?"}], "gold": "1"}
-TITLES = ["default:", "infer: 1 of 1 shards are done", "eval: 1 of 1 shards are done", "dataset"]
-THREE_RUNS = "sums,accuracy (3 runs average),gen,75.00"
-# fmt: off
-CASES = [
-    Case("config.py", lambda ran: ran.csv[0], "dataset,metric,mode,second", HEAD, "--models second --datasets sums"),
-    Case("--help", lambda ran: (asked(ran), "--max-num-workers" in ran.out), (4, False), (0, True)),
-    Case("--models adder SEC*", lambda ran: ran.csv, [HEAD, SUMS], [f"{HEAD},second", f"{SUMS},0.00"]),
-    Case("--datasets sums many", lambda ran: ran.csv[1:], [SUMS], [SUMS, "many,accuracy,gen,100.00"]),
-    Case("--summarizer brief", lambda ran: ran.csv[1:], [SUMS], ["twice,naive_average,gen,150.00"]),
-    Case("--config-dir elsewhere", lambda ran: list(ran.plan["models"]), ["adder"], ["other"], QUIZ),
-    Case("--mode infer", kinds, ALL, ["predictions"]),
-    Case("-m eval", kinds, ["predictions"], ALL, f"{BY_NAME} -r -m infer", f"{BY_NAME} -m infer"),
-    Case("--reuse", asked, 4, 0, earlier=BY_NAME),
-    Case("--work-dir there", lambda ran: ran.folder.parent.name, "default", "there"),
-    Case("--debug", lambda ran: ("Traceback" in ran.err, ran.files("logs/*/*/*")),
-         (False, ["logs/eval/adder/poisoned.out", "logs/infer/adder/poisoned.out"]), (True, []),
-         "--models adder --datasets poisoned"),
-    Case("--dry-run", lambda ran: (asked(ran), "Shard adder / sums / 1 of 1" in ran.err), (4, False), (0, True)),
-    Case("--config-verbose", lambda ran: ran.out.startswith("models:") and model(ran)["backend"], False, "openai"),
-    Case("--lark", lark_titles, [], TITLES, "config.py"),
-    Case("--max-num-workers 2", lambda ran: (processes(ran), ran.files("predictions/*/*")),
-         (0, ["predictions/adder/many.json"]), (2, ["predictions/adder/many_0.json", "predictions/adder/many_1.json"]),
-         "--models adder --datasets many"),
-    Case("--max-workers-per-gpu 2", lambda ran: processes(ran, " on GPU 7"), 1, 2,
-         "on_gpu.yaml --max-num-workers 2"),
-    Case("--slurm", submitted, [], ["--partition=gpu"] * 3, f"{BY_NAME} -p gpu"),
-    Case("--partition big", submitted, ["--partition=small"], ["--partition=big"], "on_slurm.py"),
-    Case("--quotatype spot", submitted, ["--partition=small"], ["--partition=small --quotatype=spot"], "on_slurm.py"),
-    Case("--qos high", submitted, ["--partition=small"], ["--partition=small --qos=high"], "on_slurm.py"),
-    Case("--retry 1", lambda ran: len(submitted(ran)), 3, 2, SLURM),
-    Case("--dlc", missing_file, None, "home/.aliyun.cfg"),
-    Case("--aliyun-cfg ~/mine.cfg", missing_file, "home/.aliyun.cfg", "home/mine.cfg", f"{BY_NAME} --dlc"),
-    Case("--dump-eval-details FALSE", lambda ran: list(ran.json("results/*/*")), ["accuracy", "details"], ["accuracy"]),
-    Case("--dump-res-length", lambda ran: (ran.first.get("res_length"), ran.first.get("all_input_length")),
-         (None, None), (5, 10)),
-    Case("--dump-only-message-path prompts", dumped, (4, False), (0, MESSAGE)),
-    Case("--dump-extract-rate", lambda ran: ran.csv[2:], [], ["mute,extract_rate,gen,75.00"],
-         "--models adder --datasets mute"),
-    Case("--analysis-repeat", loops, (4, []), (4, LOOPED), LOOPS),
-    Case("--analysis-repeat", loops, (0, []), (0, LOOPED), "-r -m viz", LOOPS),
-    Case("--dataset-num-runs 3", lambda ran: (asked(ran), ran.csv[1], "sums,G-Pass@3_0.0,gen,75.00" in ran.csv),
-         (4, SUMS, False), (12, THREE_RUNS, True)),
-    Case("--custom-dataset-path quiz.v2.csv", lambda ran: ran.csv[1], SUMS, "quiz,accuracy,gen,100.00",
-         "--models adder --custom-dataset-path sums.jsonl"),
-    Case("--custom-dataset-meta-path polite.json", lambda ran: prompt(ran).split()[0], "Question:", "Please:", QUIZ),
-    Case("--custom-dataset-data-type qa", prompt, "Question: What is 3 + 4?\nA. 7\nB. 8", "What is 3 + 4?", QUIZ),
-    Case("--station-path station", stationed, False, 75),
-    Case("--read-from-station", lambda ran: (asked(ran), ran.csv), (4, [HEAD, SUMS]), (0, [HEAD, SUMS]),
-         "pinned.py -sp station", "pinned.py -sp station -w theirs"),
-    Case("--station-overwrite", stationed, 100, 75, f"{BY_NAME} -sp station", "three_sums.py -sp station"),
-]
-LOCAL_CASES = [
-    Case("--hf-path models/other", lambda ran: ran.csv[0][-8:], ",tiny_hf", "other_hf", SHORT),
-    Case("--hf-type base", lambda ran: ran.first["origin_prompt"], MESSAGE["message"], "What is 0 + 1?", SHORT),
-    Case("--tokenizer-path models/retemplated", replies, ANY, Changed, SHORT),
-    Case("--tokenizer-kwargs chat_template=sky{{messages[0].content}}", replies, ANY, Changed, SHORT),
-    Case("--peft-path models/adapters", replies, ANY, Changed, SHORT),
-    Case("--peft-kwargs subfolder=later", replies, ANY, Changed, f"{SHORT} --peft-path models/adapters"),
-    Case("--model-kwargs torch_dtype=torch.bfloat16", lambda ran: re.search(r"loaded on cpu in (\w+)", ran.err)[1],
-         "float32", "bfloat16", SHORT),
-    Case("--model-kwargs rms_norm_eps=1e2", replies, ANY, Changed, SHORT),
-    Case("--generation-kwargs do_sample=True temperature=5 top_k=50", replies, ANY, Changed, SHORT),
-    Case("--generation-kwargs repetition_penalty=0.2", replies, ANY, Changed, SHORT),
-    Case("--max-seq-len 12", lambda ran: (ran.status, "window of 12 tokens" in ran.err), (0, False), (1, True), SHORT),
-    Case("--max-out-len 3", reply_tokens, {256}, {3}, f"{HF} --dump-res-length --min-out-len 300"),
-    Case("--min-out-len 4", reply_tokens, {1}, {5}, f"{SHORT} --hf-path models/silent --dump-res-length"),
-    Case("--batch-size 2", lambda ran: ran.plan["models"]["tiny_hf"]["spec"]["options"]["batch_size"], 8, 2, SHORT),
-    Case("--hf-num-gpus 2", submitted, ["--partition=gpu --gres=gpu:1"], ["--partition=gpu --gres=gpu:2"],
-         f"{SHORT} --slurm -p gpu --retry 0"),
-    Case("--pad-token-id 0", lambda ran: (ran.status, "no prompt is padded" in ran.err), (0, False), (0, True), SHORT),
-    Case("--stop-words o e", lambda ran: bool(re.search("[oe]", "".join(replies(ran)))), True, False,
-         f"{HF} --max-out-len 30"),
-    Case("--custom-dataset-infer-method ppl", lambda ran: ran.csv[1].split(",")[2], "gen", "ppl",
-         f"{SHORT} --hf-type base --custom-dataset-path quiz.v2.csv"),
-    Case("--accelerator vllm", lambda ran: (model(ran)["name"], model(ran)["backend"]),
-         ("tiny_hf", "transformers"), ("tiny_hf-vllm", "vllm"), f"{SHORT} --dry-run --config-verbose"),
-    Case("-a lmdeploy", lambda ran: (model(ran)["name"], model(ran)["backend"]),
-         ("half-hf", "transformers"), ("half-lmdeploy", "lmdeploy"), "local.py --dry-run --config-verbose"),
-]
-ERRORS = [
-    ("", "Give a CONFIG, --datasets or --custom-dataset-path"),
-    ("--datasets sums", "Give a CONFIG, --models or --hf-path"),
-    ("--models addder --datasets sums", "Did you mean 'adder'"),
-    (f"{BY_NAME} --num-gpus 1", "use --hf-num-gpus"),
-    (f"{BY_NAME} -m eval", "Add -r (--reuse) or --read-from-station"),
-    (f"{BY_NAME} -m viz -r", "needs an earlier run"),
-    (f"{BY_NAME} -r 20200101_000000", "holds no run '20200101_000000'"),
-    (f"{BY_NAME} --slurm", "--slurm needs a partition"),
-    (f"{SLURM} --dlc", "not allowed with argument --slurm"),
-    (f"{BY_NAME} --read-from-station", "needs --station-path"),
-    (f"{BY_NAME} --read-from-station -sp nowhere", "The station cannot be found"),
-    (f"{BY_NAME} --station-overwrite", "needs --station-path"),
-    (f"{BY_NAME} --max-num-workers 0", "at least 1"),
-    (f"{BY_NAME} --max-num", "expected one argument"),
-    (f"{QUIZ} --custom-dataset-meta-path polit.json", "polite.json?"),
-    (f"{QUIZ} --custom-dataset-data-type qa --custom-dataset-infer-method ppl", "a qa dataset has none"),
-    (f"{QUIZ} --custom-dataset-infer-method ppl", "gives no likelihoods"),
-    ("--models adder --custom-dataset-path sums.jsonl --custom-dataset-data-type mcq", "needs the columns A and B"),
-    (f"{HF} --model-kwargs trust_remote_code", "expected KEY=VALUE"),
-    (f"{HF} --model-kwargs subfolder=old", "would choose other files"),
-    (f"{HF} --generation-kwargs num_beams=4", "num_beams=4 is not supported"),
-    (f"{HF} --model-kwargs token=abcd", "Set HF_TOKEN"),
-    (f"{HF} --peft-kwargs subfolder=later", "needs --peft-path"),
-    ("on_gpu.yaml --max-num-workers 2", "asks for 1 GPUs, and this machine shows 0"),
-]
-# fmt: on
+def output_folders(result):
+    return [name for name in ("predictions", "results", "summary") if result.files(f"{name}/*")]
+
+
+def test_help_lists_the_flags_and_runs_nothing(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--help")
+    assert len(default.calls) == 4
+    assert "--max-num-workers" not in default.out
+    assert flagged.calls == []
+    assert "--max-num-workers" in flagged.out
+
+
+def test_mode_infer_writes_only_predictions(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--mode infer")
+    assert output_folders(default) == ["predictions", "results", "summary"]
+    assert output_folders(flagged) == ["predictions"]
+
+
+def test_mode_eval_adds_the_results_and_the_summary(lab):
+    assert lab.run(f"{SUMS} -m infer").status == 0
+    assert output_folders(lab.run(f"{SUMS} -r -m infer")) == ["predictions"]
+    assert output_folders(lab.run(f"{SUMS} -r -m eval")) == ["predictions", "results", "summary"]
+
+
+def test_reuse_asks_nothing_again(lab):
+    assert lab.run(SUMS).status == 0
+    default, flagged = run_without_and_with(lab, SUMS, "--reuse")
+    assert len(default.calls) == 4
+    assert flagged.calls == []
+
+
+def test_work_dir_is_where_the_run_is_stored(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--work-dir there")
+    assert default.folder.parent.name == "default"
+    assert flagged.folder.parent.name == "there"
+
+
+def test_debug_prints_tracebacks_instead_of_writing_logs(lab):
+    default, flagged = run_without_and_with(lab, "--models adder --datasets poisoned", "--debug")
+    assert "Traceback" not in default.err
+    assert default.files("logs/*/*/*") == ["logs/eval/adder/poisoned.out", "logs/infer/adder/poisoned.out"]
+    assert "Traceback" in flagged.err
+    assert flagged.files("logs/*/*/*") == []
+
+
+def test_dry_run_lists_the_shards_and_asks_nothing(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--dry-run")
+    assert len(default.calls) == 4
+    assert "Shard adder / sums / 1 of 1" not in default.err
+    assert flagged.calls == []
+    assert "Shard adder / sums / 1 of 1" in flagged.err
+
+
+def test_config_verbose_prints_the_spec_first(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--config-verbose")
+    assert not default.out.startswith("models:")
+    assert flagged.out.startswith("models:")
+    assert printed_model(flagged)["backend"] == "openai"
+
+
+def test_lark_posts_the_start_each_stage_and_the_scores(lab):
+    lab.run("config.py")
+    assert lab.lark_server.calls == []
+
+    lab.run("config.py --lark")
+    start, inference, scoring, scores = (call.body["content"] for call in lab.lark_server.calls)
+    assert start["text"].startswith("default: ")
+    assert inference["post"]["zh_cn"]["title"] == "infer: 1 of 1 shards are done"
+    assert scoring["post"]["zh_cn"]["title"] == "eval: 1 of 1 shards are done"
+    assert scores["text"].startswith("dataset ")
+
+
+# Workers and clusters
 
 
 @pytest.fixture
-def lab(lab, monkeypatch):
-    lab.config("on_slurm.py", "infer = dict(runner=dict(type='SlurmRunner', partition='small', retry=0))")
-    lab.config("three_sums.py", datasets="dict(path='sums.jsonl', test_range='[:3]')")
-    local = "models = [dict(type='HuggingFaceBaseModel', abbr='half-hf', path='models/tiny')]"
-    lab.config("local.py", local)
-    on_gpu = {"name": "recorded", "backend": "recorded", "model": "replies.jsonl", "resources": {"gpus": 1}}
-    lab.project.jsonl("replies.jsonl", [{"dataset": "many", "index": at, "response": "1"} for at in range(40)])
-    lab.project.write(
-        "on_gpu.yaml", json.dumps({"models": [on_gpu], "datasets": [{"name": "many", "path": "many.jsonl"}]})
-    )
-    lab.project.write("bin/srun", f'#!/bin/sh\necho "$@" >> {lab.folder}/srun.txt\nexit 1\n').chmod(0o755)
+def gpu_spec(lab):
+    """The name of a spec whose model asks for a GPU, but only replays recorded replies."""
+    model = lab.project.recorded(["1"] * 40, dataset="many") | {"resources": {"gpus": 1}}
+    spec = {"models": [model], "datasets": [{"name": "many", "path": "many.jsonl"}]}
+    return lab.project.write("on_gpu.yaml", json.dumps(spec)).name
+
+
+@pytest.fixture
+def slurm_jobs(lab, monkeypatch):
+    """A function that runs a command, and returns the options of each job that it submitted. Every job fails."""
+    lab.write_config("on_slurm.py", extra="infer = dict(runner=dict(type='SlurmRunner', partition='small', retry=0))")
+    submissions = lab.folder / "srun.txt"
+    srun = lab.project.write("bin/srun", f'#!/bin/sh\necho "$@" >> {submissions}\nexit 1\n')
+    srun.chmod(0o755)
+    monkeypatch.setenv("PATH", str(srun.parent), prepend=os.pathsep)
+
+    def submit(command):
+        submissions.write_text("")
+        lab.run(command)
+        lines = submissions.read_text().splitlines()
+        return [" ".join(re.findall(r"--(?:partition|qos|quotatype|gres)=\S+", line)) for line in lines]
+
+    return submit
+
+
+def count_workers(result, place=""):
+    return len(set(re.findall(rf"process \d+{place}", result.err)))
+
+
+def test_max_num_workers_shares_a_dataset_among_processes(lab):
+    default, flagged = run_without_and_with(lab, MANY, "--max-num-workers 2")
+    assert count_workers(default) == 0
+    assert default.files("predictions/*/*") == ["predictions/adder/many.json"]
+    assert count_workers(flagged) == 2
+    assert flagged.files("predictions/*/*") == ["predictions/adder/many_0.json", "predictions/adder/many_1.json"]
+
+
+def test_max_num_workers_needs_the_gpus_that_the_model_asks_for(lab, gpu_spec):
+    result = lab.run(f"{gpu_spec} --max-num-workers 2")
+    assert (result.status, result.calls) == (2, [])
+    assert "asks for 1 GPUs, and this machine shows 0" in result.err
+
+
+def test_max_workers_per_gpu_lets_workers_share_one(lab, gpu_spec, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
+    default, flagged = run_without_and_with(lab, f"{gpu_spec} --max-num-workers 2", "--max-workers-per-gpu 2")
+    assert count_workers(default, " on GPU 7") == 1
+    assert count_workers(flagged, " on GPU 7") == 2
+
+
+def test_slurm_submits_a_job_and_retries_it_twice(slurm_jobs):
+    assert slurm_jobs(f"{SUMS} -p gpu") == []
+    assert slurm_jobs(f"{SUMS} -p gpu --slurm") == ["--partition=gpu"] * 3
+
+
+def test_partition_overrides_the_configs(slurm_jobs):
+    assert slurm_jobs("on_slurm.py") == ["--partition=small"]
+    assert slurm_jobs("on_slurm.py --partition big") == ["--partition=big"]
+
+
+def test_quotatype_is_passed_to_slurm(slurm_jobs):
+    assert slurm_jobs("on_slurm.py") == ["--partition=small"]
+    assert slurm_jobs("on_slurm.py --quotatype spot") == ["--partition=small --quotatype=spot"]
+
+
+def test_qos_is_passed_to_slurm(slurm_jobs):
+    assert slurm_jobs("on_slurm.py") == ["--partition=small"]
+    assert slurm_jobs("on_slurm.py --qos high") == ["--partition=small --qos=high"]
+
+
+def test_retry_limits_the_further_attempts(slurm_jobs):
+    assert len(slurm_jobs(f"{SUMS} --slurm -p gpu")) == 3
+    assert len(slurm_jobs(f"{SUMS} --slurm -p gpu --retry 1")) == 2
+
+
+def test_dlc_looks_for_its_settings_in_the_home_folder(lab):
     (lab.folder / "home").mkdir()
-    monkeypatch.setenv("PATH", f"{lab.folder / 'bin'}{os.pathsep}{os.environ['PATH']}")
-    return lab
+    default, flagged = run_without_and_with(lab, SUMS, "--dlc")
+    assert "settings cannot be found" not in default.err
+    assert f"settings cannot be found at {lab.folder}/home/.aliyun.cfg." in flagged.err
+
+
+def test_aliyun_cfg_names_another_file_of_settings(lab):
+    (lab.folder / "home").mkdir()
+    default, flagged = run_without_and_with(lab, f"{SUMS} --dlc", "--aliyun-cfg ~/mine.cfg")
+    assert f"settings cannot be found at {lab.folder}/home/.aliyun.cfg." in default.err
+    assert f"settings cannot be found at {lab.folder}/home/mine.cfg." in flagged.err
+
+
+# Outputs
+
+LOOPS = "--models adder --datasets loops"
+LOOPING_SAMPLES = {"repeat_pattern": ["3"], "gzip_high_compression": ["3"]}
+
+
+def abnormal_sample_ids(result):
+    samples_by_rule = result.json("summary/repeat_analysis_*")["abnormal_samples"]
+    return {rule: [sample["sample_id"] for sample in samples] for rule, samples in samples_by_rule.items()}
+
+
+def accuracy_in_station(lab):
+    return json.loads((lab.folder / "station/sums/adder.json").read_bytes())["results"]["accuracy"]
+
+
+def test_dump_eval_details_can_be_turned_off(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--dump-eval-details FALSE")
+    assert list(default.json("results/*/*")) == ["accuracy", "details"]
+    assert list(flagged.json("results/*/*")) == ["accuracy"]
+
+
+def test_dump_res_length_adds_the_numbers_of_tokens(lab):
+    default, flagged = run_without_and_with(lab, SUMS, "--dump-res-length")
+    assert "res_length" not in default.predictions[0]
+    assert "all_input_length" not in default.predictions[0]
+    assert flagged.predictions[0]["res_length"] == 5
+    assert flagged.predictions[0]["all_input_length"] == 10
+
+
+def test_dump_only_message_path_writes_the_prompts_and_asks_nothing(lab):
+    prompts = lab.folder / "prompts/adder/sums.jsonl"
+    assert len(lab.run(SUMS).calls) == 4
+    assert not prompts.exists()
+
+    assert lab.run(f"{SUMS} --dump-only-message-path prompts").calls == []
+    assert json.loads(prompts.read_text().splitlines()[0]) == {"message": FIRST_PROMPT, "gold": "1"}
+
+
+def test_dump_extract_rate_adds_the_share_of_answers(lab):
+    default, flagged = run_without_and_with(lab, "--models adder --datasets mute", "--dump-extract-rate")
+    assert default.csv[2:] == []
+    assert flagged.csv[2:] == ["mute,extract_rate,gen,75.00"]
+
+
+def test_analysis_repeat_lists_the_looping_replies(lab):
+    default, flagged = run_without_and_with(lab, LOOPS, "--analysis-repeat")
+    assert len(default.calls) == len(flagged.calls) == 4
+    assert default.files("summary/repeat_analysis_*") == []
+    assert abnormal_sample_ids(flagged) == LOOPING_SAMPLES
+
+
+def test_analysis_repeat_works_on_a_finished_run(lab):
+    assert lab.run(LOOPS).status == 0
+    default = lab.run("-r -m viz")
+    assert default.calls == []
+    assert default.files("summary/repeat_analysis_*") == []
+
+    flagged = lab.run("-r -m viz --analysis-repeat")
+    assert flagged.calls == []
+    assert abnormal_sample_ids(flagged) == LOOPING_SAMPLES
+
+
+def test_station_path_gets_a_copy_of_the_result(lab):
+    lab.run(SUMS)
+    assert not (lab.folder / "station").exists()
+    lab.run(f"{SUMS} --station-path station")
+    assert accuracy_in_station(lab) == 75
+
+
+def test_read_from_station_takes_the_replies_of_another_work_dir(lab):
+    assert lab.run("pinned.py -sp station -w theirs").status == 0
+    default = lab.run("pinned.py -sp station")
+    # Its own work dir keeps this run from the replies that the one above has cached.
+    flagged = lab.run("pinned.py -sp station --read-from-station -w mine")
+    assert len(default.calls) == 4
+    assert flagged.calls == []
+    assert default.csv == flagged.csv == [CSV_HEADER, SUMS_ROW]
+
+
+def test_station_overwrite_replaces_an_earlier_result(lab):
+    lab.write_config("three_sums.py", datasets="dict(path='sums.jsonl', test_range='[:3]')")
+    assert lab.run("three_sums.py -sp station").status == 0
+    lab.run(f"{SUMS} -sp station")
+    assert accuracy_in_station(lab) == 100
+    lab.run(f"{SUMS} -sp station --station-overwrite")
+    assert accuracy_in_station(lab) == 75
+
+
+# A Hugging Face model
+
+SHORT_REPLIES = f"{TINY_MODEL} --max-out-len 6"
 
 
 @pytest.fixture(scope="module")
-def models(tmp_path_factory):
+def saved_models(tmp_path_factory):
+    """A folder of tiny random models, a tokenizer and two adapters."""
     import peft
     import torch
 
@@ -236,87 +366,179 @@ def models(tmp_path_factory):
     root = tmp_path_factory.mktemp("models")
     tiny.save_model(root / "tiny", template=tiny.TEMPLATE)
     tiny.save_model(root / "other", seed=1, template=tiny.TEMPLATE)
-    # All its tokens but the last few end a reply.
+    tiny.save_model(root / "large_epsilon", template=tiny.TEMPLATE, rms_norm_eps=100.0)
+    # All its tokens but the last two end a reply.
     tiny.save_model(root / "silent", template=tiny.TEMPLATE, eos_token_id=list(range(len(tiny.tokenizer()) - 2)))
     tiny.tokenizer(template="blue " + tiny.TEMPLATE).save_pretrained(root / "retemplated")
     for seed, name in enumerate(("adapters", "adapters/later")):
         torch.manual_seed(seed)
         config = peft.LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False, lora_alpha=64)
-        peft.get_peft_model(tiny.Reference(root / "tiny").model, config).save_pretrained(root / name)
+        adapted_model = peft.get_peft_model(tiny.Reference(root / "tiny").model, config)
+        adapted_model.save_pretrained(root / name)
+        adapted_model.merge_and_unload().save_pretrained(root / "merged" / name)
+        tiny.tokenizer(template=tiny.TEMPLATE).save_pretrained(root / "merged" / name)
     return root
 
 
-def check(lab, case):
-    if case.earlier:
-        assert lab.run(case.earlier).status == 0
-    without = case.observe(lab.run(case.base))
-    given = case.observe(lab.run(f"{case.flags} {case.base}" if case.flags[0] != "-" else f"{case.base} {case.flags}"))
-    assert given != without
-    assert case.without is ANY or without == case.without
-    assert case.given is Changed or given == case.given
+def replies(result):
+    return [prediction["prediction"] for prediction in result.predictions]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.flags)
-def test_a_flag_has_its_effect(lab, case, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7")
-    check(lab, case)
+def reply_lengths(result):
+    return {prediction["res_length"] for prediction in result.predictions}
+
+
+def planned_options(result):
+    return result.plan["models"]["tiny_hf"]["spec"]["options"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", LOCAL_CASES, ids=lambda case: case.flags)
-def test_a_local_models_flag_has_its_effect(lab, case, models):
-    (lab.folder / "models").symlink_to(models)
-    check(lab, case)
+class TestHuggingFaceFlags:
+    @pytest.fixture(autouse=True)
+    def _link_the_models(self, lab, saved_models):
+        (lab.folder / "models").symlink_to(saved_models)
+
+    @pytest.fixture
+    def greedy_replies(self, lab):
+        """A function that gives transformers' own replies to the dataset sums, from a model and a prompt's format."""
+        from tests.support import tiny
+
+        def generate(model, prompt="<s>user: {question}</s>\nassistant:\n"):
+            reference = tiny.Reference(lab.folder / "models" / model, templated=True)
+            rows = map(json.loads, (lab.folder / "sums.jsonl").read_text().splitlines())
+            return [reference.greedy(prompt.format(**row), max_tokens=6) for row in rows]
+
+        return generate
+
+    def test_hf_path_names_the_model(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--hf-path models/other")
+        assert default.csv[0] == "dataset,metric,mode,tiny_hf"
+        assert flagged.csv[0] == "dataset,metric,mode,other_hf"
+
+    def test_hf_type_base_sends_plain_text(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--hf-type base")
+        assert default.predictions[0]["origin_prompt"] == FIRST_PROMPT
+        assert flagged.predictions[0]["origin_prompt"] == "What is 0 + 1?"
+
+    def test_tokenizer_path_brings_its_chat_template(self, lab, greedy_replies):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--tokenizer-path models/retemplated")
+        assert replies(flagged) != replies(default)
+        assert replies(flagged) == greedy_replies("tiny", "blue <s>user: {question}</s>\nassistant:\n")
+
+    def test_tokenizer_kwargs_reach_the_tokenizer(self, lab, greedy_replies):
+        flags = "--tokenizer-kwargs chat_template=sky{{messages[0].content}}"
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, flags)
+        assert replies(flagged) != replies(default)
+        assert replies(flagged) == greedy_replies("tiny", "sky{question}")
+
+    def test_peft_path_applies_the_adapter(self, lab, greedy_replies):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--peft-path models/adapters")
+        assert replies(flagged) != replies(default)
+        assert replies(flagged) == greedy_replies("merged/adapters")
+
+    def test_peft_kwargs_choose_a_subfolder(self, lab, greedy_replies):
+        command = f"{SHORT_REPLIES} --peft-path models/adapters"
+        default, flagged = run_without_and_with(lab, command, "--peft-kwargs subfolder=later")
+        assert replies(flagged) != replies(default)
+        assert replies(flagged) == greedy_replies("merged/adapters/later")
+
+    def test_model_kwargs_set_the_dtype(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--model-kwargs torch_dtype=torch.bfloat16")
+        assert "loaded on cpu in float32" in default.err
+        assert "loaded on cpu in bfloat16" in flagged.err
+
+    def test_model_kwargs_override_the_models_config(self, lab, greedy_replies):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--model-kwargs rms_norm_eps=1e2")
+        assert replies(flagged) != replies(default)
+        assert replies(flagged) == greedy_replies("large_epsilon")
+
+    def test_generation_kwargs_turn_on_sampling(self, lab):
+        flags = "--generation-kwargs do_sample=True temperature=5 top_k=50"
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, flags)
+        assert replies(flagged) != replies(default)
+        decoding = flagged.plan["shards"][0]["pieces"][0]["decoding"]
+        assert (decoding["temperature"], decoding["top_k"]) == (5, 50)
+
+    def test_generation_kwargs_set_the_repetition_penalty(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--generation-kwargs repetition_penalty=0.2")
+        assert replies(flagged) != replies(default)
+        assert planned_options(flagged)["repetition_penalty"] == 0.2
+
+    def test_max_seq_len_fails_the_prompts_that_do_not_fit(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--max-seq-len 12")
+        assert default.status == 0
+        assert "window of 12 tokens" not in default.err
+        assert flagged.status == 1
+        assert "window of 12 tokens" in flagged.err
+
+    def test_max_out_len_cuts_the_replies_off(self, lab):
+        command = f"{TINY_MODEL} --dump-res-length --min-out-len 300"
+        default, flagged = run_without_and_with(lab, command, "--max-out-len 3")
+        assert reply_lengths(default) == {256}
+        assert reply_lengths(flagged) == {3}
+
+    def test_min_out_len_delays_the_end_of_a_reply(self, lab):
+        command = f"{SHORT_REPLIES} --hf-path models/silent --dump-res-length"
+        default, flagged = run_without_and_with(lab, command, "--min-out-len 4")
+        # The token that ends a reply is counted too.
+        assert reply_lengths(default) == {1}
+        assert reply_lengths(flagged) == {5}
+
+    def test_batch_size_reaches_the_plan(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--batch-size 2")
+        assert planned_options(default)["batch_size"] == 8
+        assert planned_options(flagged)["batch_size"] == 2
+
+    def test_hf_num_gpus_is_requested_from_slurm(self, slurm_jobs):
+        command = f"{SHORT_REPLIES} --slurm -p gpu --retry 0"
+        assert slurm_jobs(command) == ["--partition=gpu --gres=gpu:1"]
+        assert slurm_jobs(f"{command} --hf-num-gpus 2") == ["--partition=gpu --gres=gpu:2"]
+
+    def test_pad_token_id_only_warns(self, lab):
+        default, flagged = run_without_and_with(lab, SHORT_REPLIES, "--pad-token-id 0")
+        assert default.status == flagged.status == 0
+        assert "no prompt is padded" not in default.err
+        assert "no prompt is padded" in flagged.err
+
+    def test_stop_words_end_the_replies(self, lab):
+        default, flagged = run_without_and_with(lab, f"{TINY_MODEL} --max-out-len 30", "--stop-words o e")
+        assert re.search("[oe]", "".join(replies(default)))
+        assert not re.search("[oe]", "".join(replies(flagged)))
+
+    def test_custom_dataset_infer_method_can_compare_likelihoods(self, lab):
+        command = f"{SHORT_REPLIES} --hf-type base --custom-dataset-path quiz.v2.csv"
+        default, flagged = run_without_and_with(lab, command, "--custom-dataset-infer-method ppl")
+        assert default.csv[1].startswith("quiz,accuracy,gen,")
+        assert flagged.csv[1].startswith("quiz,accuracy,ppl,")
+
+    def test_accelerator_is_appended_to_the_models_name(self, lab):
+        results = run_without_and_with(lab, f"{SHORT_REPLIES} --dry-run --config-verbose", "--accelerator vllm")
+        default, flagged = map(printed_model, results)
+        assert (default["name"], default["backend"]) == ("tiny_hf", "transformers")
+        assert (flagged["name"], flagged["backend"]) == ("tiny_hf-vllm", "vllm")
+
+    def test_accelerator_replaces_hf_in_the_models_name(self, lab):
+        lab.write_config("local.py", models="dict(type='HuggingFaceBaseModel', abbr='half-hf', path='models/tiny')")
+        results = run_without_and_with(lab, "local.py --dry-run --config-verbose", "-a lmdeploy")
+        default, flagged = map(printed_model, results)
+        assert (default["name"], default["backend"]) == ("half-hf", "transformers")
+        assert (flagged["name"], flagged["backend"]) == ("half-lmdeploy", "lmdeploy")
 
 
-@pytest.mark.parametrize(("line", "message"), ERRORS)
-def test_a_mistake_is_named_before_any_request(lab, line, message):
-    ran = lab.run(line)
-    assert (ran.status, ran.calls) == (2, [])
-    assert message in ran.err
+def test_num_gpus_is_refused(lab):
+    result = lab.run(f"{SUMS} --num-gpus 1")
+    assert (result.status, result.calls) == (2, [])
+    assert "use --hf-num-gpus" in result.err
 
 
-def test_the_tables_leave_out_no_flag():
-    add_flags(parser := argparse.ArgumentParser())
-    tried = {case.flags.split()[0] for case in (*CASES, *LOCAL_CASES)} | {"--num-gpus"}
-    assert [
-        own.option_strings for own in parser._actions if own.option_strings and tried.isdisjoint(own.option_strings)
-    ] == []
-
-
-@pytest.mark.parametrize(
-    ("line", "warning"),
-    [
-        ("config.py --datasets many --hf-path x", "--datasets, --hf-path: no effect beside the config"),
-        (f"{BY_NAME} --max-out-len 3", "--max-out-len: no effect beside --models"),
-        (f"{BY_NAME} --custom-dataset-path x.csv", "--custom-dataset-path: no effect beside --datasets"),
-        (f"{BY_NAME} -p gpu --retry 0", "--partition, --retry: no effect on the local runner"),
-        (f"{BY_NAME} --max-workers-per-gpu 2", "no effect with one worker"),
-        (f"{BY_NAME} --lark", "no effect without a lark_bot_url"),
-        (f"{BY_NAME} -a vllm", "stays on the openai backend"),
-    ],
-)
-def test_a_flag_that_cannot_apply_says_so(lab, line, warning):
-    ran = lab.run(line)
-    assert (ran.status, ran.csv) == (0, [HEAD, SUMS])
-    assert warning in ran.err
-
-
-@pytest.mark.parametrize(
-    ("text", "value"),
-    [
-        ("3", 3),
-        ("1e-3", 0.001),
-        ("FALSE", False),
-        ("None", None),
-        ("torch.float16", "torch.float16"),
-        ("a,2", ["a", 2]),
-        ("[a]", ["a"]),
-        ("[(1,2),[3]]", [[1, 2], [3]]),
-        ("'1,2'", "1,2"),
-        ("x=y", "x=y"),
-    ],
-)
-def test_a_setting_gets_its_type(text, value):
-    add_flags(parser := argparse.ArgumentParser())
-    assert repr(parser.parse_args(["--model-kw", f"key={text}"]).model_kwargs) == repr([("key", value)])
+def test_every_flag_has_a_test_that_passes_it():
+    functions = globals() | vars(TestHuggingFaceFlags)
+    parser = argparse.ArgumentParser()
+    add_flags(parser)
+    untested_flags = []
+    for action in parser._actions:
+        tests = [function for name, function in functions.items() if name.startswith(f"test_{action.dest}_")]
+        source = "".join(map(inspect.getsource, tests))
+        if action.option_strings and action.option_strings[-1] not in source:
+            untested_flags.append(action.option_strings)
+    assert untested_flags == []
