@@ -13,7 +13,7 @@ from airflow_compass.provider import CONNECTION_TYPES
 from airflow_compass.records import Access, Decoding, Message, Preamble, Request, SampleName
 from airflow_compass.spec import Generation, ModelSpec, validate
 
-Prompt = str | Sequence[Message]
+TextOrMessages = str | Sequence[Message]
 
 
 class ModelHook(BaseHook):
@@ -49,9 +49,9 @@ class ModelHook(BaseHook):
     def generate(self, prompts: str, *, model: str, **settings: Any) -> str: ...
 
     @overload
-    def generate(self, prompts: Sequence[Prompt], *, model: str, **settings: Any) -> list[str]: ...
+    def generate(self, prompts: Sequence[TextOrMessages], *, model: str, **settings: Any) -> list[str]: ...
 
-    def generate(self, prompts: str | Sequence[Prompt], *, model: str, **settings: Any) -> str | list[str]:
+    def generate(self, prompts: str | Sequence[TextOrMessages], *, model: str, **settings: Any) -> str | list[str]:
         """Ask the model, with the same pacing and retries as a shard. Nothing is cached.
 
         Example:
@@ -93,6 +93,6 @@ class ModelHook(BaseHook):
         return open_backend(validate(ModelSpec, model, type(self).__name__), self.access())
 
 
-def _make_request(number: int, prompt: Prompt, decoding: Decoding) -> Request:
+def _make_request(number: int, prompt: TextOrMessages, decoding: Decoding) -> Request:
     messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
     return Request(SampleName("prompt", None, number, 0), Preamble(), messages, decoding=decoding)

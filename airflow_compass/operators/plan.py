@@ -37,8 +37,9 @@ class PlanOperator(StageOperator):
             when the task runs. Templated.
         models: Models that are merged by name into the spec's. Templated.
         work_dir: Where the run is stored. It overrides the spec's, which overrides `[compass] work_dir`. Templated.
-        store_conn_id: The Connection of the object store. Later tasks learn it from this one's output.
-        runner: Where the stage runs. Default: on the Airflow worker. Every operator takes this.
+        **kwargs: Any argument of Airflow's `BaseOperator`, and two that all of these operators take. `runner` says
+            where the stage runs, which by default is on the Airflow worker. `store_conn_id` names the object store's
+            Connection, and later tasks learn it from this task's output.
 
     Raises:
         ValueError: If the task is inside an expanded task group, where Airflow could not expand its shards.
