@@ -12,6 +12,7 @@ from scripts.local_postgres import programs, running_postgres
 
 @pytest.fixture(scope="session")
 def postgres():
+    """The URL of a database on a throwaway PostgreSQL server."""
     if programs() is None:
         pytest.skip("needs a PostgreSQL server's programs: run .ci/setup/leaderboard.sh")
     with running_postgres() as url:
@@ -20,23 +21,32 @@ def postgres():
 
 @pytest.fixture(scope="module")
 def browser():
-    if (chromium := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+    """The machine's Chromium, driven by Playwright."""
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
         pytest.skip("needs Chromium: run .ci/setup/leaderboard.sh")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
-        with contextlib.closing(launched):
-            yield launched
+        chromium = playwright.chromium.launch(executable_path=executable, args=["--disable-gpu", "--disable-quic"])
+        with contextlib.closing(chromium):
+            yield chromium
 
 
 @pytest.fixture
-def client(project):
-    """Opens the web app on what the project has run so far."""
+def open_client(project):
+    """A function that indexes the project's runs so far, and returns a client of the web app.
 
-    def open_client(viewer=anyone):
+    The client sees the runs of the DAGs in `dag_ids`, or by default all runs.
+    """
+
+    def index_and_open(dag_ids=None):
+        def restricted_viewer():
+            return lambda _all_dag_ids: dag_ids
+
         database = Database.in_folder(project.folder)
         sync(database, [str(project.work_dir)])
-        return TestClient(create_app(lambda: (database, []), viewer))
+        app = create_app(lambda: (database, []), viewer=anyone if dag_ids is None else restricted_viewer)
+        return TestClient(app)
 
-    return open_client
+    return index_and_open

@@ -1,10 +1,12 @@
-"""Airflow's simple auth manager ignores DAG ids. This one lets the user `guest` read a single DAG."""
+"""An auth manager with per-DAG permissions, which Airflow's simple auth manager does not have."""
 
 from airflow.api_fastapi.auth.managers.simple.simple_auth_manager import SimpleAuthManager
 
 
 class OneDagAuthManager(SimpleAuthManager):
-    def is_authorized_dag(self, *, user, details=None, **question):
+    """Lets the user `guest` read only the DAG `compass_leaderboard`."""
+
+    def is_authorized_dag(self, *, user, details=None, **kwargs):
         if user.get_name() == "guest" and details and details.id != "compass_leaderboard":
             return False
-        return super().is_authorized_dag(user=user, details=details, **question)
+        return super().is_authorized_dag(user=user, details=details, **kwargs)

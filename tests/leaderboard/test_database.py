@@ -1,10 +1,11 @@
+"""The results database follows the store, in SQLite and in PostgreSQL."""
+
 import contextlib
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -20,23 +21,32 @@ from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize import summarize_run
 from airflow_compass.store import find_run
 from scripts.local_airflow import free_port
+from tests.leaderboard.databases import erase_database
 from tests.support.quizzes import quiz_spec, results, run_quiz
 from tests.support.servers import completion, error
 
-
-def erase(url):
-    if url.startswith("sqlite"):
-        Path(url.removeprefix("sqlite:///")).unlink(missing_ok=True)
-        return
-    with psycopg.connect(url) as connection:
-        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+# Once it has started, it prints a line and waits for its stdin to close. So several can begin at the same moment.
+INDEXING_SCRIPT = """
+import sys
+from airflow_compass.leaderboard.database import Database
+from airflow_compass.leaderboard.indexing import index_run
+from airflow_compass.store import find_run
+database = Database(sys.argv[1])
+print(flush=True)
+sys.stdin.read()
+for folder in sys.argv[2:]:
+    index_run(database, find_run(folder))
+"""
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
 def url(request, tmp_path):
-    chosen = request.getfixturevalue("postgres") if request.param == "postgres" else f"sqlite:///{tmp_path}/results.db"
-    erase(chosen)
-    return chosen
+    """The URL of an empty database of each kind."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/results.db"
+    postgres = request.getfixturevalue("postgres")
+    erase_database(postgres)
+    return postgres
 
 
 @pytest.fixture
@@ -44,7 +54,8 @@ def board(project, url):
     return Leaderboard(project.work_dir, database=url)
 
 
-def cells(board, *columns):
+def table_rows(board, *columns):
+    """The rows of the leaderboard's table, each as the model's name and these columns."""
     return list(board.table()[["model", *columns]].itertuples(index=False, name=None))
 
 
@@ -63,63 +74,62 @@ def test_a_database_from_a_newer_release_is_refused(url, board):
 
 
 def test_summarizing_again_doubles_nothing_and_a_rebuild_gives_the_same(project, url, board):
-    first = run_quiz(project, {"a": "++-", "b": "+--"}, gates=[{"model": "a", "min_score": 90}])
+    gated_run = run_quiz(project, {"a": "++-", "b": "+--"}, gates=[{"model": "a", "min_score": 90}])
+    # The first run is indexed by itself, and the others later.
     board.table()
     run_quiz(project, {"a": "+++", "b": "+!-"})
     run_quiz(project, {"c": "++++"})
-    before = board.table(), board.scores()
+    table, scores = board.table(), board.scores()
     assert board.runs()["verdict"].iloc[-1] == "fail"
-    assert list(board.scores()["score"][:2]) == [row["score"] for row in first.summary["rows"]]
+    assert len(scores) == 5
+    assert list(scores["score"][:2]) == [row["score"] for row in gated_run.summary["rows"]]
 
-    summarize_run(RunReader(find_run(str(first.folder))))
-    after_clearing = board.table(), board.scores().assign(verdict=before[1]["verdict"])
+    def assert_same_scores():
+        assert_frame_equal(board.table(), table)
+        # A new summary withdraws the gate's verdict.
+        assert_frame_equal(board.scores().drop(columns="verdict"), scores.drop(columns="verdict"))
+
+    summarize_run(RunReader(find_run(str(gated_run.folder))))
+    assert_same_scores()
+
     runs = board.runs()
-    erase(url)
-    rebuilt = board.table(), board.scores().assign(verdict=before[1]["verdict"])
-    assert len(before[1]) == 5
-    for frames in (after_clearing, rebuilt):
-        assert_frame_equal(frames[0], before[0])
-        assert_frame_equal(frames[1], before[1])
+    erase_database(url)
+    assert_same_scores()
     assert_frame_equal(board.runs(), runs)
+
     assert project.compass("leaderboard", project.work_dir, "--database", url, "--rebuild").status == 0
-    assert_frame_equal(Leaderboard(database=url).table(), before[0])
+    assert_frame_equal(Leaderboard(database=url).table(), table)
 
 
-def test_the_table_follows_runs_that_change_or_go(project, board, scripted):
+def test_the_table_follows_runs_that_change_or_are_deleted(project, board, scripted):
     run_quiz(project, {"a": "+---", "b": "----"})
-    spec, answers = quiz_spec(project, {"b": "++--"}), [error(500, "down")]
-    spec["models"].append(scripted(lambda call: answers[-1]).model("a", retries=0))
-    newer = project.run(**spec).folder
-    assert cells(board, "score") == [("b", 50), ("a", 25)]
-    answers.append(completion("1"))
-    assert project.run("--reuse", newer.name, **spec).folder == newer
-    assert cells(board, "score") == [("a", 100), ("b", 50)]
-    shutil.rmtree(newer)
-    assert cells(board, "score") == [("a", 25), ("b", 0)]
+    response = error(500, "down")
+    server = scripted(lambda _: response)
+    spec = quiz_spec(project, {"b": "++--"})
+    spec["models"].append(server.model("a", retries=0))
+    newer_run = project.run(**spec).folder
+    assert table_rows(board, "score") == [("b", 50), ("a", 25)]
+
+    response = completion("1")
+    assert project.run("--reuse", newer_run.name, **spec).folder == newer_run
+    assert table_rows(board, "score") == [("a", 100), ("b", 50)]
+
+    shutil.rmtree(newer_run)
+    assert table_rows(board, "score") == [("a", 25), ("b", 0)]
 
 
 def test_ranks_mark_ties_and_never_cross_protocols(project, board):
     run_quiz(project, {"easy": results(100)}, dataset={"prompt": "Hint: 1. {question}"})
     run_quiz(project, {"a": results(80, 20), "b": results(76, 24), "c": results(30, 70)})
-    assert cells(board, "rank", "tied") == [("a", 1, True), ("b", 1, True), ("c", 3, False), ("easy", 1, False)]
+    assert table_rows(board, "rank", "tied") == [("a", 1, True), ("b", 1, True), ("c", 3, False), ("easy", 1, False)]
 
 
-def test_runs_indexed_at_once_into_a_new_database_all_land_once(project, url):
+def test_concurrent_writers_index_each_run_once_in_a_new_database(project, url):
     folders = [run_quiz(project, {"a": results(right, 4 - right), "b": "++++"}).folder for right in range(4)]
-    script = """
-import sys
-from airflow_compass.leaderboard.database import Database
-from airflow_compass.leaderboard.indexing import index_run
-from airflow_compass.store import find_run
-database = Database(sys.argv[1])
-print(flush=True)
-sys.stdin.read()
-for folder in sys.argv[2:]:
-    index_run(database, find_run(folder))
-"""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    orders = [folders, folders[::-1], folders[2:] + folders[:2]]
-    writers = [subprocess.Popen([sys.executable, "-c", script, url, *order], **pipes) for order in orders]
+    writers = []
+    for order in (folders, folders[::-1], folders[2:] + folders[:2]):
+        command = [sys.executable, "-c", INDEXING_SCRIPT, url, *order]
+        writers.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
     for writer in writers:
         writer.stdout.readline()
     for writer in writers:
@@ -127,21 +137,23 @@ for folder in sys.argv[2:]:
         writer.stdout.close()
     assert [writer.wait(120) for writer in writers] == [0, 0, 0]
     board = Leaderboard(database=url)
-    assert (len(board.scores()), cells(board, "score")) == (8, [("b", 100), ("a", 75)])
+    assert len(board.scores()) == 8
+    assert table_rows(board, "score") == [("b", 100), ("a", 75)]
 
 
 def test_sql_and_nul_in_a_name_stay_data(project, board):
-    project.write(
-        "own.py", 'def score(response, reference, row):\n    return {"x\'); DROP TABLE compass_runs;--\\0": 1}\n'
-    )
-    run_quiz(project, {"a": "+"}, dataset={"scorer": "own.py:score"})
-    assert cells(board, "metric") == [("a", "x'); DROP TABLE compass_runs;--\N{REPLACEMENT CHARACTER}")]
+    sql = "x'); DROP TABLE compass_runs;--"
+    scores = {f"{sql}\0": 1}
+    project.write("scorer.py", f"def score(response, reference, row):\n    return {scores!r}\n")
+    run_quiz(project, {"a": "+"}, dataset={"scorer": "scorer.py:score"})
+    assert table_rows(board, "metric") == [("a", f"{sql}\N{REPLACEMENT CHARACTER}")]
 
 
 def test_a_damaged_run_hides_no_other(project):
-    (run_quiz(project, {"a": "+"}).folder / "summary/summary.json").write_text("{")
+    damaged_run = run_quiz(project, {"a": "+"})
+    (damaged_run.folder / "summary/summary.json").write_text("{")
     run_quiz(project, {"b": "+"})
-    assert cells(Leaderboard(project.work_dir)) == [("b",)]
+    assert table_rows(Leaderboard(project.work_dir)) == [("b",)]
 
 
 def test_an_unreachable_database_is_named_without_its_password(project):
