@@ -1,4 +1,4 @@
-"""A local model: whole processes with a cold cache, beside lm-evaluation-harness and OpenCompass."""
+"""Timing a local model beside lm-evaluation-harness and OpenCompass, as whole processes with a cold cache."""
 
 import json
 import time
@@ -8,35 +8,39 @@ from pathlib import Path
 from typing import Any
 
 from airflow_compass.datasets.files.sources import data_dir
-from benchmarks.local_peers import Job, lm_eval, opencompass
+from benchmarks.local_peers import PeerInput, lm_eval, opencompass
 from benchmarks.measuring import THREADS, Usage, model_folder
 from benchmarks.ours import run_compass, samples_in
 
-Peer = Callable[[Job, int, Path], tuple[Usage, list[Any]]]
+Peer = Callable[[PeerInput, int, Path], tuple[Usage, list[Any]]]
 
 
 @dataclass(frozen=True)
-class Work:
+class Workload:
+    """One dataset to time, and how the peers are tuned for it."""
+
     dataset: dict[str, Any]
     batch_sizes: dict[Peer, tuple[int, ...]]
     trial_samples: int
-    """Each peer tries its batch sizes on this many. The quickest of all then runs the whole."""
+    """Each peer tries each of its batch sizes on this many samples. The quickest combination then runs them all."""
     generation: dict[str, Any] = field(default_factory=dict)
 
 
-SUBJECTS = ["conceptual_physics", "medical_genetics", "world_religions"]
+MMLU_SUBJECTS = ["conceptual_physics", "medical_genetics", "world_religions"]
 WORK = {
-    "mmlu": Work(
-        {"name": "mmlu", "subsets": SUBJECTS, "method": "loglikelihood"}, {lm_eval: (1, 4), opencompass: (1, 4)}, 4
+    "mmlu": Workload(
+        dataset={"name": "mmlu", "subsets": MMLU_SUBJECTS, "method": "loglikelihood"},
+        batch_sizes={lm_eval: (1, 4), opencompass: (1, 4)},
+        trial_samples=4,
     ),
-    "gsm8k": Work(
-        {"name": "gsm8k", "first": 64},
-        {lm_eval: (4, 16), opencompass: (4, 16)},
-        16,
-        {"max_tokens": 256, "stop": ["<|im_end|>"]},
+    "gsm8k": Workload(
+        dataset={"name": "gsm8k", "first": 64},
+        batch_sizes={lm_eval: (4, 16), opencompass: (4, 16)},
+        trial_samples=16,
+        generation={"max_tokens": 256, "stop": ["<|im_end|>"]},
     ),
-    "hellaswag": Work(
-        {
+    "hellaswag": Workload(
+        dataset={
             "name": "hellaswag",
             "path": str(data_dir() / "github/RubriksCube/rubriks_cube/data/hellaswag.jsonl"),
             "prompt": "{activity_label}: {ctx}",
@@ -45,72 +49,115 @@ WORK = {
             "method": "loglikelihood",
             "first": 200,
         },
-        {lm_eval: (4, 16)},
-        24,
+        batch_sizes={lm_eval: (4, 16)},
+        trial_samples=24,
     ),
 }
-_TRIAL_TOKENS = 48
+_TRIAL_MAX_TOKENS = 48
+_LOGPROB_TOLERANCE = 1e-3
 _clock = time.process_time if THREADS == 1 else time.perf_counter
 
 
 def compare(name: str, folder: Path) -> None:
-    work, source = WORK[name], model_folder()
-    # Without its chat template, this model ends most replies at their first token.
-    chat = bool(work.generation)
-    model = {"name": "model", "backend": "transformers", "model": source, "chat": chat, "generation": work.generation}
-    ours = run_compass(folder / "ours", models=[model | {"options": {"device": "cpu"}}], datasets=[work.dataset])
+    """Run one workload here and on the quickest peer, and print the times and whether the answers agree."""
+    workload, model_path = WORK[name], model_folder()
+    model = {
+        "name": "model",
+        "backend": "transformers",
+        "model": model_path,
+        # Without its chat template, this model ends most replies at their first token.
+        "chat": bool(workload.generation),
+        "generation": workload.generation,
+        "options": {"device": "cpu"},
+    }
+    ours = run_compass(folder / "ours", models=[model], datasets=[workload.dataset])
     samples = samples_in(folder / "ours")
     print(f"{name}, {len(samples)} samples. compass: {ours}")
-    job = Job(source, samples, work.generation.get("max_tokens"), work.generation.get("stop", []))
-    part = replace(job, samples=samples[:: len(samples) // work.trial_samples][: work.trial_samples])
-    part = replace(part, max_tokens=job.max_tokens and _TRIAL_TOKENS)
 
-    trials = {}
-    for peer, sizes in work.batch_sizes.items():
-        for size in sizes:
-            trials[peer, size], _ = peer(part, size, folder / f"{peer.__name__}-trial-{size}")
-            print(f"  {peer.__name__}, batch {size}, on a part: {trials[peer, size]}")
-    peer, size = min(trials, key=lambda trial: trials[trial].computing)
-    theirs, answers = peer(job, size, folder / peer.__name__)
-    print(f"  {peer.__name__}, batch {size}: {theirs}. {_agreement(samples, answers)}")
-    print(
-        f"  => {theirs.computing / ours.computing:.1f}x as fast, in {ours.megabytes / theirs.megabytes:.2f}x the memory"
+    full_input = PeerInput(
+        model=model_path,
+        samples=samples,
+        max_tokens=workload.generation.get("max_tokens"),
+        stop=workload.generation.get("stop", []),
     )
+    trial_input = replace(
+        full_input,
+        samples=samples[:: len(samples) // workload.trial_samples][: workload.trial_samples],
+        max_tokens=_TRIAL_MAX_TOKENS if full_input.max_tokens else None,
+    )
+    trials = _try_batch_sizes(workload, trial_input, folder)
+    peer, batch_size = min(trials, key=lambda trial: trials[trial].computing)
+    theirs, answers = peer(full_input, batch_size, folder / peer.__name__)
+    print(f"  {peer.__name__}, batch {batch_size}: {theirs}. {_describe_agreement(samples, answers)}")
+    _print_ratios(ours, peer_seconds=theirs.computing, peer_megabytes=theirs.megabytes)
+
     if name == "mmlu":
-        size = min(work.batch_sizes[opencompass], key=lambda size: trials[opencompass, size].computing)
-        _extrapolate_opencompass(job, part, size, trials[opencompass, size], ours, folder)
-        _arithmetic_rate(folder / "ours", source)
-
-
-def _agreement(samples: list[dict[str, Any]], answers: list[Any]) -> str:
-    pairs = list(zip(samples, answers, strict=True))
-    if isinstance(answers[0], str):
-        same = sum(sample["response"].strip() == answer.strip() for sample, answer in pairs)
-        verdict, agrees = f"{same} of {len(pairs)} texts are ours.", same == len(pairs)
-    else:
-        gap = max(
-            abs(option["logprob"] - logprob)
-            for sample, answer in pairs
-            for option, logprob in zip(sample["options"], answer, strict=True)
+        batch_size = min(workload.batch_sizes[opencompass], key=lambda size: trials[opencompass, size].computing)
+        seconds, megabytes = _extrapolate_opencompass(
+            full_input, trial_input, trial_usage=trials[opencompass, batch_size], batch_size=batch_size, folder=folder
         )
-        verdict, agrees = f"Log-probabilities are within {gap:.1e} of ours.", gap < 1e-3
-    return verdict if agrees else f"THE ANSWERS DIFFER. {verdict}"
+        _print_ratios(ours, peer_seconds=seconds, peer_megabytes=megabytes)
+        _print_share_of_peak(_measure_flop_rate(folder / "ours", model_path))
 
 
-def _extrapolate_opencompass(job: Job, part: Job, size: int, on_part: Usage, ours: Usage, folder: Path) -> None:
-    """Its start-up counts once, and the rest grows with the prompts' length."""
-    larger = replace(job, samples=job.samples[:: len(job.samples) // (3 * len(part.samples))])
-    usage, answers = opencompass(larger, size, folder / "opencompass")
-    few, more, whole = (sum(len(sample["prompt"]) for sample in each.samples) for each in (part, larger, job))
-    seconds = usage.computing + (usage.computing - on_part.computing) * (whole - more) / (more - few)
-    same = sum("ABCD"[answer] == sample["extracted"] for sample, answer in zip(larger.samples, answers, strict=True))
-    print(f"  opencompass, batch {size}, on {len(answers)}: {usage}; {same} choices are ours. For all: {seconds:.0f} s")
-    print(f"  => {seconds / ours.computing:.1f}x as fast, in {ours.megabytes / usage.megabytes:.2f}x the memory")
+def _try_batch_sizes(workload: Workload, trial_input: PeerInput, folder: Path) -> dict[tuple[Peer, int], Usage]:
+    trials = {}
+    for peer, batch_sizes in workload.batch_sizes.items():
+        for batch_size in batch_sizes:
+            usage, _ = peer(trial_input, batch_size, folder / f"{peer.__name__}-trial-{batch_size}")
+            print(f"  {peer.__name__}, batch {batch_size}, on a part: {usage}")
+            trials[peer, batch_size] = usage
+    return trials
 
 
-def _arithmetic_rate(folder: Path, source: str) -> None:
-    """With the model loaded, counting each distinct token's linear layers and attention once."""
-    import torch
+def _print_ratios(ours: Usage, *, peer_seconds: float, peer_megabytes: float) -> None:
+    print(f"  => {peer_seconds / ours.computing:.1f}x as fast, in {ours.megabytes / peer_megabytes:.2f}x the memory")
+
+
+def _describe_agreement(samples: list[dict[str, Any]], peer_answers: list[Any]) -> str:
+    pairs = list(zip(samples, peer_answers, strict=True))
+    if isinstance(peer_answers[0], str):
+        same_texts = sum(sample["response"].strip() == text.strip() for sample, text in pairs)
+        description = f"{same_texts} of {len(pairs)} texts are ours."
+        agrees = same_texts == len(pairs)
+    else:
+        largest_gap = max(
+            abs(option["logprob"] - logprob)
+            for sample, logprobs in pairs
+            for option, logprob in zip(sample["options"], logprobs, strict=True)
+        )
+        description = f"Log-probabilities are within {largest_gap:.1e} of ours."
+        agrees = largest_gap < _LOGPROB_TOLERANCE
+    return description if agrees else f"THE ANSWERS DIFFER. {description}"
+
+
+def _extrapolate_opencompass(
+    full_input: PeerInput, trial_input: PeerInput, *, trial_usage: Usage, batch_size: int, folder: Path
+) -> tuple[float, float]:
+    """Estimate OpenCompass's seconds and megabytes for all samples, which would take too long to run.
+
+    It runs about three times as many samples as in its trial. A line through the two times, over the prompts' length,
+    then separates its start-up from the time that grows with the work.
+    """
+    samples = full_input.samples[:: len(full_input.samples) // (3 * len(trial_input.samples))]
+    usage, choices = opencompass(replace(full_input, samples=samples), batch_size, folder / "opencompass")
+    extra_characters = _characters(samples) - _characters(trial_input.samples)
+    seconds_per_character = (usage.computing - trial_usage.computing) / extra_characters
+    seconds = usage.computing + seconds_per_character * (_characters(full_input.samples) - _characters(samples))
+    same_choices = sum("ABCD"[choice] == sample["extracted"] for sample, choice in zip(samples, choices, strict=True))
+    print(
+        f"  opencompass, batch {batch_size}, on {len(samples)}: {usage}; {same_choices} choices are ours. "
+        f"For all: {seconds:.0f} s"
+    )
+    return seconds, usage.megabytes
+
+
+def _characters(samples: list[dict[str, Any]]) -> int:
+    return sum(len(sample["prompt"]) for sample in samples)
+
+
+def _measure_flop_rate(folder: Path, model_path: str) -> float:
+    """Repeat a run's inference with the model already loaded, and return its FLOP/s. Shared prefixes count once."""
     from transformers import AutoTokenizer
 
     from airflow_compass.backends import open_backend
@@ -121,29 +168,41 @@ def _arithmetic_rate(folder: Path, source: str) -> None:
 
     run = find_run(str(folder / "work"))
     plan = run.plan()
-    planned, requests = plan.models["model"], [request for _, request in RunReader(run, plan).requests(plan.shards[0])]
+    planned = plan.models["model"]
+    requests = [request for _, request in RunReader(run, plan).requests(plan.shards[0])]
     backend = open_backend(planned.spec, Access())
+    # The first request loads the model.
     list(backend.answer(planned, requests[:1]))
     started = _clock()
     prompts = [reply.prompt for _, reply in backend.answer(planned, requests)]
     seconds = _clock() - started
 
-    trie = Trie(AutoTokenizer.from_pretrained(source)(prompts).input_ids, [0] * len(prompts))
-    config = json.loads((Path(source) / "config.json").read_text())
-    width, layers = config["hidden_size"], config["num_hidden_layers"]
-    shared_width = width * config["num_key_value_heads"] // config["num_attention_heads"]
-    weights = layers * width * (2 * width + 2 * shared_width + 3 * config["intermediate_size"])
-    operations = 2 * weights * len(trie) + 4 * layers * width * int((trie.depth + 1).sum())
-    rate = (operations + 2 * width * config["vocab_size"] * len(prompts)) / seconds
+    trie = Trie(AutoTokenizer.from_pretrained(model_path)(prompts).input_ids)
+    config = json.loads((Path(model_path) / "config.json").read_text())
+    hidden_size, layers = config["hidden_size"], config["num_hidden_layers"]
+    kv_size = hidden_size * config["num_key_value_heads"] // config["num_attention_heads"]
+    # The query and output projections, the key and value projections, and the three matrices of the MLP.
+    linear_weights = layers * hidden_size * (2 * hidden_size + 2 * kv_size + 3 * config["intermediate_size"])
+    linear_flop = 2 * linear_weights * len(trie)
+    attention_flop = 4 * layers * hidden_size * int((trie.depth + 1).sum())
+    logit_flop = 2 * hidden_size * config["vocab_size"] * len(prompts)
+    rate = (linear_flop + attention_flop + logit_flop) / seconds
     print(f"  inference alone: {len(trie)} distinct tokens in {seconds:.1f} s, {rate / 1e9:.0f} GFLOP/s")
-    square = torch.randn(2048, 2048)
+    return rate
+
+
+def _print_share_of_peak(flop_rate: float) -> None:
+    """Compare a rate with the best that this machine reaches on one large matrix product."""
+    import torch
+
+    matrix = torch.randn(2048, 2048)
     kernels = {
-        "torch.matmul": lambda: square @ square,
-        "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], ""),
+        "torch.matmul": lambda: matrix @ matrix,
+        "oneDNN": lambda: torch.ops.mkldnn._linear_pointwise(matrix, matrix, None, "none", [], ""),
     }
     for name, kernel in kernels.items():
-        peak = 2 * len(square) ** 3 / min(_seconds(kernel) for _ in range(10))
-        print(f"  => {100 * rate / peak:.0f}% of the {peak / 1e9:.0f} GFLOP/s of {name}")
+        peak = 2 * len(matrix) ** 3 / min(_seconds(kernel) for _ in range(10))
+        print(f"  => {100 * flop_rate / peak:.0f}% of the {peak / 1e9:.0f} GFLOP/s of {name}")
 
 
 def _seconds(call: Callable[[], object]) -> float:

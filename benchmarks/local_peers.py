@@ -1,4 +1,4 @@
-"""The peers on a local model, given the very prompts that we sent."""
+"""Running lm-evaluation-harness and OpenCompass on a local model, with exactly the prompts that we sent."""
 
 import json
 from dataclasses import dataclass
@@ -10,20 +10,22 @@ from benchmarks.ours import write_jsonl
 
 
 @dataclass(frozen=True)
-class Job:
+class PeerInput:
+    """What a peer is asked to compute."""
+
     model: str
     samples: list[dict[str, Any]]
-    """Lines of `compass samples`."""
+    """Lines of `compass samples` from our own run."""
     max_tokens: int | None
-    """None for likelihoods."""
+    """None asks for likelihoods instead of generated text."""
     stop: list[str]
 
 
-def lm_eval(job: Job, batch_size: int, folder: Path) -> tuple[Usage, list[Any]]:
-    """Returns each sample's text, or its options' log-probabilities."""
+def lm_eval(peer_input: PeerInput, batch_size: int, folder: Path) -> tuple[Usage, list[Any]]:
+    """Run lm-evaluation-harness. Return its usage, and each sample's text or its options' log-probabilities."""
     rows = [
         {"prompt": sample["prompt"], "options": [option["text"] for option in sample.get("options", ())]}
-        for sample in job.samples
+        for sample in peer_input.samples
     ]
     task: dict[str, Any] = {
         "task": "work",
@@ -33,36 +35,50 @@ def lm_eval(job: Job, batch_size: int, folder: Path) -> tuple[Usage, list[Any]]:
         "doc_to_text": "prompt",
         "target_delimiter": "",
     }
-    if job.max_tokens:
-        settings = {"until": job.stop, "max_gen_toks": job.max_tokens, "do_sample": False}
+    if peer_input.max_tokens:
+        settings = {"until": peer_input.stop, "max_gen_toks": peer_input.max_tokens, "do_sample": False}
         task |= {"output_type": "generate_until", "doc_to_target": "-", "generation_kwargs": settings}
     else:
         task |= {"output_type": "multiple_choice", "doc_to_choice": "options", "doc_to_target": 0}
     (folder / "work.yaml").write_text(json.dumps(task))
     command = [peer_program("lm-eval", "lm_eval"), "--model", "hf", "--device", "cpu", "--batch_size", batch_size]
-    command += ["--model_args", f"pretrained={job.model},dtype=float32", "--tasks", folder / "work.yaml"]
+    command += ["--model_args", f"pretrained={peer_input.model},dtype=float32", "--tasks", folder / "work.yaml"]
     usage = measure([*command, "--log_samples", "--output_path", "out"], folder)
-    lines = map(json.loads, next(folder.glob("out/*/samples_*.jsonl")).read_text().split("\n")[:-1])
-    replies = [line["filtered_resps"] for line in sorted(lines, key=lambda line: line["doc_id"])]
-    return usage, [reply[0] if job.max_tokens else [float(pair[0]) for pair in reply] for reply in replies]
+
+    with next(folder.glob("out/*/samples_*.jsonl")).open() as log:
+        documents = sorted(map(json.loads, log), key=lambda document: document["doc_id"])
+    responses = [document["filtered_resps"] for document in documents]
+    if peer_input.max_tokens:
+        return usage, [texts[0] for texts in responses]
+    return usage, [[float(logprob) for logprob, _is_greedy in options] for options in responses]
 
 
-def opencompass(job: Job, batch_size: int, folder: Path) -> tuple[Usage, list[Any]]:
-    """Returns each sample's text, or the position of the option that it chose."""
-    rows = write_jsonl(folder / "rows.jsonl", [{"prompt": sample["prompt"], "answer": "0"} for sample in job.samples])
-    if job.max_tokens:
+def opencompass(peer_input: PeerInput, batch_size: int, folder: Path) -> tuple[Usage, list[Any]]:
+    """Run OpenCompass. Return its usage, and each sample's text or the index of the option that it chose."""
+    samples, max_tokens = peer_input.samples, peer_input.max_tokens
+    rows = write_jsonl(folder / "rows.jsonl", [{"prompt": sample["prompt"], "answer": "0"} for sample in samples])
+    if max_tokens:
         template: Any = "{prompt}"
-        inferencer = {"type": "GenInferencer", "max_out_len": job.max_tokens, "stopping_criteria": job.stop}
+        inferencer = {"type": "GenInferencer", "max_out_len": max_tokens, "stopping_criteria": peer_input.stop}
     else:
-        template = {str(at): "{prompt}" + option["text"] for at, option in enumerate(job.samples[0]["options"])}
+        template = {str(index): "{prompt}" + option["text"] for index, option in enumerate(samples[0]["options"])}
         inferencer = {"type": "PPLInferencer"}
-    model = {"type": "opencompass.models.HuggingFaceBaseModel", "abbr": "model", "path": job.model}
-    model |= {"batch_size": batch_size, "max_out_len": job.max_tokens or 1, "run_cfg": {"num_gpus": 0}}
-    model |= {"model_kwargs": {"torch_dtype": "torch.float", "device_map": "cpu"}}
+    model = {
+        "type": "opencompass.models.HuggingFaceBaseModel",
+        "abbr": "model",
+        "path": peer_input.model,
+        "batch_size": batch_size,
+        "max_out_len": max_tokens or 1,
+        "run_cfg": {"num_gpus": 0},
+        "model_kwargs": {"torch_dtype": "torch.float", "device_map": "cpu"},
+    }
     usage = run_opencompass(folder, model, rows, template, inferencer)
+
     predictions = json.loads(next(folder.glob("out/*/predictions/model/work.json")).read_text())
-    answers = [predictions[str(number)]["prediction"] for number in range(len(job.samples))]
-    return usage, answers if job.max_tokens else [int(answer) for answer in answers]
+    answers = [predictions[str(index)]["prediction"] for index in range(len(samples))]
+    if max_tokens:
+        return usage, answers
+    return usage, [int(answer) for answer in answers]
 
 
 def run_opencompass(
@@ -74,7 +90,7 @@ def run_opencompass(
     scoring: dict[str, Any] | None = None,
     **config: Any,
 ) -> Usage:
-    """Without `scoring`, it ends after inference."""
+    """Write a config for one model and one file of prompts, and run it. Without `scoring`, it ends after inference."""
     dataset = {
         "type": "opencompass.datasets.CustomDataset",
         "abbr": "work",
@@ -86,8 +102,9 @@ def run_opencompass(
             "retriever": {"type": "ZeroRetriever"},
             "inferencer": inferencer,
         },
-        **({"eval_cfg": scoring} if scoring else {}),
     }
+    if scoring:
+        dataset["eval_cfg"] = scoring
     config |= {"models": [model], "datasets": [dataset]}
     (folder / "config.py").write_text("".join(f"{name} = {value!r}\n" for name, value in config.items()))
     # --debug keeps it in one process, which is its quickest way.

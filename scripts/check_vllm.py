@@ -1,4 +1,4 @@
-"""Compares the vllm backend with the transformers one on SmolLM2, with and without an adapter.
+"""Compare the vllm backend with the transformers backend on SmolLM2, with and without an adapter.
 
 With the argument `images`, it compares them on SmolVLM instead.
 
@@ -9,7 +9,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import airflow_compass
 from airflow_compass.results.reader import RunReader
@@ -28,9 +28,18 @@ DATASETS = [
     {"name": "stopped", "path": str(DATA / "sums.jsonl"), "prompt": "{question}", "generation": {"stop": ["."]}},
 ]
 TOLERANCE = 1e-2
+FLOAT32 = {"dtype": "float32"}
+EAGER = {"enforce_eager": True}
+
+SampleLines = list[dict[str, Any]]
 
 
-def random_adapter(folder: Path) -> str:
+class Agreement(NamedTuple):
+    largest_logprob_gap: float
+    same_texts: bool
+
+
+def save_random_adapter(folder: Path) -> str:
     import torch
     from peft import LoraConfig, get_peft_model
     from transformers import AutoModelForCausalLM
@@ -42,65 +51,78 @@ def random_adapter(folder: Path) -> str:
     return str(folder)
 
 
-def samples(
-    work_dir: Path, backend: str, options: dict[str, Any], datasets: Any = DATASETS, **keys: Any
-) -> list[dict[str, Any]]:
-    model = {"name": backend, "backend": backend, "model": MODEL, "options": {"max_length": 1024, **options}, **keys}
-    summary = airflow_compass.run({"models": [model], "datasets": datasets}, work_dir=work_dir)
+def run_samples(
+    work_dir: Path, backend: str, options: dict[str, Any], datasets: Any = DATASETS, **model_keys: Any
+) -> SampleLines:
+    """Run the datasets on one backend, and return the lines that `compass samples` would print."""
+    model = {"name": backend, "backend": backend, "model": MODEL, "options": {"max_length": 1024, **options}}
+    summary = airflow_compass.run({"models": [model | model_keys], "datasets": datasets}, work_dir=work_dir)
     if not summary["complete"]:
         raise SystemExit(summary["incomplete_shards"][0]["problem"])
     return list(sample_lines(RunReader(find_run(summary["location"]))))
 
 
-def compare(title: str, ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> tuple[float, bool]:
-    pairs = list(zip(ours, theirs, strict=True))
-    gaps = (
-        abs(one["logprob"] - other["logprob"])
-        for first, second in pairs
-        for one, other in zip(first.get("options", ()), second.get("options", ()), strict=True)
-    )
+def compare(title: str, samples: SampleLines, expected_samples: SampleLines) -> Agreement:
+    """Print and return how closely two runs agree."""
+    gaps, text_matches = [], []
+    for sample, expected in zip(samples, expected_samples, strict=True):
+        for option, expected_option in zip(sample.get("options", ()), expected.get("options", ()), strict=True):
+            gaps.append(abs(option["logprob"] - expected_option["logprob"]))
+        if "options" not in sample:
+            text_matches.append(sample["response"] == expected["response"])
     gap = max(gaps, default=0.0)
-    same = [first["response"] == second["response"] for first, second in pairs if "options" not in first]
-    print(f"{title}: log-probabilities within {gap:.1e}; {sum(same)} of {len(same)} texts are the same.", flush=True)
-    return gap, all(same)
+    texts = f"{sum(text_matches)} of {len(text_matches)} texts are the same"
+    print(f"{title}: log-probabilities within {gap:.1e}; {texts}.", flush=True)
+    return Agreement(gap, all(text_matches))
 
 
-def images_agree(folder: Path) -> bool:
-    """In conversations of two turns. An image is one tile, since a CPU takes long over more."""
+def check_text(folder: Path) -> bool:
+    """Return whether the backends agree in float32, and whether vLLM applies an adapter."""
+    expected = run_samples(folder, "transformers", FLOAT32)
+    in_float32 = compare("float32", run_samples(folder, "vllm", FLOAT32 | EAGER), expected)
+
+    # vLLM's LoRA kernels have no float32, so the check is only that it is much closer to the adapted model.
+    adapter = save_random_adapter(folder / "adapter")
+    # With an adapter, vLLM's CPU build crashes on a prompt's log-probabilities. Single letters need none.
+    letters = DATASETS[:1]
+    adapted = run_samples(folder, "vllm", {"dtype": "bfloat16"} | EAGER, letters, adapter=adapter)
+    expected_adapted = run_samples(folder, "transformers", FLOAT32, letters, adapter=adapter)
+    with_adapter = compare("adapter in bfloat16", adapted, expected_adapted)
+    without_adapter = compare("the same, against no adapter", adapted, expected[: len(adapted)])
+
+    applies_adapter = with_adapter.largest_logprob_gap < without_adapter.largest_logprob_gap / 3
+    return in_float32.largest_logprob_gap < TOLERANCE and in_float32.same_texts and applies_adapter
+
+
+def check_images(folder: Path) -> bool:
+    """Return whether the backends give the same texts in two-turn conversations about an image."""
     from PIL import Image
     from transformers import AutoProcessor
 
-    colours, untiled = ("red", "blue"), {"do_image_splitting": False}
-    for colour in colours:
+    rows = []
+    for colour in ("red", "blue"):
         Image.new("RGB", (64, 64), colour).save(folder / f"{colour}.png")
-    rows = [{"image": f"{own}.png", "turns": ["Which colour?", "Say it again."], "answer": own} for own in colours]
+        rows.append({"image": f"{colour}.png", "turns": ["Which colour?", "Say it again."], "answer": colour})
     (folder / "colours.json").write_text(json.dumps(rows))
     datasets = [{"name": "colours", "path": str(folder / "colours.json"), "messages": "turns"}]
-    AutoProcessor.from_pretrained(VISION_MODEL, **untiled).save_pretrained(folder / "processor")
-    keys, exact = {"model": VISION_MODEL, "generation": {"max_tokens": 12}}, {"dtype": "float32"}
-    engine = {"mm_processor_kwargs": untiled, "limit_mm_per_prompt": {"image": 1}, "skip_mm_profiling": True}
-    served = samples(folder, "vllm", exact | {"enforce_eager": True, "engine": engine}, datasets, **keys)
-    plain = samples(folder, "transformers", exact, datasets, tokenizer=str(folder / "processor"), **keys)
-    print([[turn["response"] for turn in line["turns"]] for line in served])
-    return compare("images", served, plain)[1]
+    model_keys = {"model": VISION_MODEL, "generation": {"max_tokens": 12}}
+
+    # Each image stays one tile, since more would take long on a CPU.
+    one_tile = {"do_image_splitting": False}
+    processor = str(folder / "processor")
+    AutoProcessor.from_pretrained(VISION_MODEL, **one_tile).save_pretrained(processor)
+    engine = {"mm_processor_kwargs": one_tile, "limit_mm_per_prompt": {"image": 1}, "skip_mm_profiling": True}
+
+    samples = run_samples(folder, "vllm", FLOAT32 | EAGER | {"engine": engine}, datasets, **model_keys)
+    expected = run_samples(folder, "transformers", FLOAT32, datasets, tokenizer=processor, **model_keys)
+    print([[turn["response"] for turn in sample["turns"]] for sample in samples])
+    return compare("images", samples, expected).same_texts
 
 
-def main(parts: list[str]) -> int:
-    with tempfile.TemporaryDirectory() as name:
-        folder, exact, eager = Path(name), {"dtype": "float32"}, {"enforce_eager": True}
-        if parts == ["images"]:
-            return 0 if images_agree(folder) else 1
-        plain = samples(folder, "transformers", exact)
-        gap, same = compare("float32", samples(folder, "vllm", exact | eager), plain)
-        # vLLM's LoRA kernels have no float32, so this can only show that the adapter is applied.
-        adapter = random_adapter(folder / "adapter")
-        # With an adapter, vLLM's CPU build crashes on a prompt's log-probabilities. Letters need none.
-        served = samples(folder, "vllm", {"dtype": "bfloat16"} | eager, DATASETS[:1], adapter=adapter)
-        near, _ = compare(
-            "adapter in bfloat16", served, samples(folder, "transformers", exact, DATASETS[:1], adapter=adapter)
-        )
-        far, _ = compare("the same, against no adapter", served, plain[: len(served)])
-    return 0 if gap < TOLERANCE and same and near < far / 3 else 1
+def main(arguments: list[str]) -> int:
+    check = check_images if arguments == ["images"] else check_text
+    with tempfile.TemporaryDirectory() as folder:
+        return 0 if check(Path(folder)) else 1
 
 
 if __name__ == "__main__":

@@ -1,133 +1,157 @@
-"""LMDeploy's PyTorch engine, which has both LoRA and the log-probabilities of a prompt.
+"""The lmdeploy backend. It uses LMDeploy's PyTorch engine, which has both LoRA and the log-probabilities of a prompt.
 
-Written against the source of LMDeploy 0.18. It has not run on a GPU.
+It is written against the source of LMDeploy 0.18, and has not run on a GPU.
 """
 
 import asyncio
 import contextlib
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, ClassVar
 
 from pydantic import Field, JsonValue
 
-from airflow_compass.backends.local.base import Engine, LocalBackend, ServingOptions
-from airflow_compass.backends.local.parts import Parts
-from airflow_compass.backends.local.serving import Event, ServingEngine
-from airflow_compass.backends.local.tokens import Codec, Prompt, Tokens
-from airflow_compass.records import PlannedModel
+from airflow_compass.backends.local.base import Engine, LocalBackend
+from airflow_compass.backends.local.codec import TokenCodec
+from airflow_compass.backends.local.options import ServingOptions
+from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.serving import EngineOutput, ServingEngine
+from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens
+from airflow_compass.records import PlannedDataset, PlannedModel
 from airflow_compass.spec.backends import traits_of
 
-_ADAPTER = "adapter"
+_ADAPTER_NAME = "adapter"
 
 
 class LMDeployOptions(ServingOptions):
+    """The options of a model on the lmdeploy backend."""
+
     CAPACITY: ClassVar[set[str]] = {"gpu_memory_utilization", "batch_size"}
 
     engine: dict[str, JsonValue] = Field(default_factory=dict)
-    """Further fields of lmdeploy.PytorchEngineConfig."""
+    """Further fields of `lmdeploy.PytorchEngineConfig`."""
 
 
 class LMDeployBackend(LocalBackend):
+    """Runs a checkpoint on LMDeploy, with tensor parallelism over the model's GPUs."""
+
     traits = traits_of("lmdeploy")
     OPTIONS = LMDeployOptions
     PACKAGES = ("lmdeploy", "transformers")
-    OLDEST = "0.18"
+    MIN_VERSION = "0.18"
     options: LMDeployOptions
 
-    def on_gpu(self) -> bool:
-        """It has no float32, so the checkpoint's own type is always the default."""
+    def runs_on_gpu(self) -> bool:
+        # LMDeploy has no float32, so the checkpoint's dtype must always be the default.
         return True
 
-    def check_work(self, datasets: object) -> list[str]:
+    def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
         return [f"{self.label}: the lmdeploy backend is unverified, since it has not yet run on a GPU."]
 
-    def load(self, planned: PlannedModel, parts: Parts, codec: Codec) -> Engine:
+    def load(self, planned: PlannedModel, parts: ModelParts, codec: TokenCodec) -> Engine:
         import lmdeploy
 
+        engine_config = self._engine_config(planned, parts)
+        pipeline = lmdeploy.pipeline(
+            parts.weights.complete_folder(self.hub_token),
+            backend_config=lmdeploy.PytorchEngineConfig(**engine_config),
+            trust_remote_code=self.options.trust_remote_code,
+        )
+        return LMDeployEngine(pipeline, codec, parts)
+
+    def _engine_config(self, planned: PlannedModel, parts: ModelParts) -> dict[str, Any]:
         dtype = planned.ingredients["options"]["dtype"]
-        settings: dict[str, Any] = {
+        config: dict[str, Any] = {
             "dtype": "auto" if dtype == "float32" else dtype,
             "tp": max(self.spec.resources.gpus, 1),
-            # It refuses a text as long as its session.
-            "session_len": planned.window and planned.window + 1,
+            # LMDeploy refuses a text that is exactly as long as its session.
+            "session_len": planned.window + 1 if planned.window else None,
             "enable_prefix_caching": True,
             "logprobs_mode": "raw_logprobs",
             "cache_max_entry_count": self.options.gpu_memory_utilization,
             "max_batch_size": self.options.batch_size,
-            "adapters": {_ADAPTER: parts.adapter.whole_folder(self.token)} if parts.adapter else None,
+            "adapters": {_ADAPTER_NAME: parts.adapter.complete_folder(self.hub_token)} if parts.adapter else None,
         }
-        given = {key: value for key, value in settings.items() if value is not None} | self.options.engine
-        pipeline = lmdeploy.pipeline(
-            parts.weights.whole_folder(self.token),
-            backend_config=lmdeploy.PytorchEngineConfig(**given),
-            trust_remote_code=self.options.trust_remote_code,
-        )
-        return _Engine(pipeline, codec, parts)
+        return {name: value for name, value in config.items() if value is not None} | self.options.engine
 
 
-class _Engine(ServingEngine):
-    """The pipeline's own methods take only text, so this calls the engine beneath them, on the pipeline's loop."""
+class LMDeployEngine(ServingEngine):
+    """Calls the async engine beneath a pipeline, on the pipeline's event loop. The pipeline itself takes only text."""
 
-    def __init__(self, pipeline: Any, codec: Codec, parts: Parts) -> None:
+    def __init__(self, pipeline: Any, codec: TokenCodec, parts: ModelParts) -> None:
         super().__init__(codec, parts)
-        self._pipeline, self._adapter = pipeline, _ADAPTER if parts.adapter else None
-        self._events: queue.SimpleQueue[Event] = queue.SimpleQueue()
+        self._pipeline = pipeline
+        self._adapter_name = _ADAPTER_NAME if parts.adapter else None
+        self._outputs: queue.SimpleQueue[EngineOutput] = queue.SimpleQueue()
         self._running: dict[str, Future[None]] = {}
 
-    def start_generating(self, key: str, prompt: Prompt, ends: list[int]) -> None:
+    def start_generating(self, key: str, prompt: TokenizedPrompt, end_token_ids: list[int]) -> None:
         decoding = prompt.request.decoding
-        self._add(
+        if decoding.temperature:
+            temperature, top_k = decoding.temperature, decoding.top_k or 0
+        else:
+            # Without `do_sample` the repetition penalty is dropped, so greedy decoding samples from the top token.
+            temperature, top_k = 1.0, 1
+        self._add_request(
             key,
             prompt.tokens,
             max_new_tokens=decoding.max_tokens,
-            min_new_tokens=self._codec.min_tokens(decoding) or None,
-            # Without do_sample it would drop the repetition penalty, so greedy is written as the top one token.
+            min_new_tokens=self._codec.min_reply_tokens(decoding) or None,
             do_sample=True,
-            temperature=decoding.temperature or 1.0,
-            top_k=(decoding.top_k or 0) if decoding.temperature else 1,
+            temperature=temperature,
+            top_k=top_k,
             top_p=decoding.top_p or 1.0,
             random_seed=prompt.request.seed,
-            repetition_penalty=self.repetition_penalty,
-            stop_token_ids=ends,
+            repetition_penalty=self._repetition_penalty,
+            stop_token_ids=end_token_ids,
         )
 
-    def start_scoring(self, key: str, sequence: Tokens, first: int) -> None:
-        self._add(key, sequence, max_new_tokens=0, logprobs=1, logprob_start_len=first - 1)
+    def start_scoring(self, key: str, sequence: Tokens, score_from: int) -> None:
+        self._add_request(key, sequence, max_new_tokens=0, logprobs=1, logprob_start_len=score_from - 1)
 
-    def poll(self) -> Iterator[Event]:
-        event = self._events.get()
-        if event.finish:
-            self._running.pop(event.key, None)
-        yield event
+    def poll(self) -> Iterator[EngineOutput]:
+        output = self._outputs.get()
+        if output.finish_reason:
+            self._running.pop(output.key, None)
+        yield output
 
     def abort(self, keys: list[str]) -> None:
         for key in keys:
-            if running := self._running.pop(key, None):
-                running.cancel()
+            if future := self._running.pop(key, None):
+                future.cancel()
 
     def close(self) -> None:
         self._pipeline.close()
 
-    def _add(self, key: str, tokens: Tokens, **settings: Any) -> None:
-        self._running[key] = asyncio.run_coroutine_threadsafe(
-            self._relay(key, tokens, settings), self._pipeline.internal_thread.loop
-        )
+    def _add_request(self, key: str, tokens: Tokens, **settings: Any) -> None:
+        loop = self._pipeline.internal_thread.loop
+        self._running[key] = asyncio.run_coroutine_threadsafe(self._run_request(key, tokens, settings), loop)
 
-    async def _relay(self, key: str, tokens: Tokens, settings: dict[str, Any]) -> None:
+    async def _run_request(self, key: str, tokens: Tokens, settings: dict[str, Any]) -> None:
+        """Run one engine request on the pipeline's thread, and queue its outputs for `poll`."""
         from lmdeploy import GenerationConfig
 
         engine = self._pipeline.async_engine
         try:
-            config, session = GenerationConfig(**settings), engine.session_mgr.get()
+            config = GenerationConfig(**settings)
+            session = engine.session_mgr.get()
             request = await engine.preprocess(
-                None, session, gen_config=config, adapter_name=self._adapter, input_ids=tokens
+                None, session, gen_config=config, adapter_name=self._adapter_name, input_ids=tokens
             )
             async with contextlib.aclosing(engine.generate(request)) as outputs:
                 async for output in outputs:
-                    finish: Any = output.finish_reason if output.finish_reason in (None, "stop", "length") else "error"
-                    scored = zip(output.logprobs or (), output.logprob_token_ids or (), strict=False) if finish else ()
-                    self._events.put(Event(key, output.token_ids or (), [row[token] for row, token in scored], finish))
+                    self._outputs.put(_convert_output(key, output))
         except Exception as error:
-            self._events.put(Event(key, finish="error", error=f"LMDeploy failed: {error}"))
+            self._outputs.put(EngineOutput(key, finish_reason="error", error=f"LMDeploy failed: {error}"))
+
+
+def _convert_output(key: str, output: Any) -> EngineOutput:
+    finish_reason = output.finish_reason
+    if finish_reason not in (None, "stop", "length"):
+        finish_reason = "error"
+    logprobs = []
+    if finish_reason:
+        positions = zip(output.logprobs or (), output.logprob_token_ids or (), strict=False)
+        logprobs = [position[token] for position, token in positions]
+    return EngineOutput(key, tokens=output.token_ids or (), logprobs=logprobs, finish_reason=finish_reason)

@@ -1,4 +1,4 @@
-"""What is scored is what was fingerprinted, and the cache never answers for anything else."""
+"""The checkpoint that is scored is the one that was fingerprinted, and cached replies serve no other."""
 
 import json
 import os
@@ -22,7 +22,8 @@ from tests.support import tiny
 
 
 @pytest.fixture
-def local(project):
+def local_model(project):
+    """Save a tiny model in the folder `latest`, and return its entry for a spec."""
     tiny.save_model(project.folder / "latest")
     return {"name": "local", "backend": "transformers", "model": "latest", "generation": {"max_tokens": 6}}
 
@@ -33,73 +34,78 @@ def save_adapter(base, folder):
     return str(folder)
 
 
-def test_a_second_run_does_not_even_import_torch(project, local):
-    first = project.run(models=[local], datasets=[project.sums()])
+def test_a_second_run_does_not_even_import_torch(project, local_model):
+    first = project.run(models=[local_model], datasets=[project.sums()])
     script = "import sys, airflow_compass; done = airflow_compass.run(sys.argv[1])['complete']\n"
     script += "print(done, {'torch', 'airflow'} & set(sys.modules))"
-    assert (
-        subprocess.check_output([sys.executable, "-c", script, project.folder / "spec.yaml"], text=True)
-        == "True set()\n"
-    )
+    output = subprocess.check_output([sys.executable, "-c", script, project.folder / "spec.yaml"], text=True)
+    assert output == "True set()\n"
     assert project.samples() == project.samples(run=first.folder)
 
 
-def test_new_weights_at_the_same_path_are_never_answered_from_the_cache(project, local):
-    spec = {"models": [local], "datasets": [project.sums()]}
-    first, weights = project.run(**spec), project.folder / "latest/model.safetensors"
-    before = weights.stat()
+def test_new_weights_at_the_same_path_are_never_answered_from_the_cache(project, local_model):
+    spec = {"models": [local_model], "datasets": [project.sums()]}
+    first = project.run(**spec)
+    weights = project.folder / "latest/model.safetensors"
+    old_stat = weights.stat()
     tiny.save_model(weights.parent, seed=1)
-    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    os.utime(weights, ns=(old_stat.st_atime_ns, old_stat.st_mtime_ns))
     second = project.run(**spec)
     assert "0 of 10 replies are cached" in second.err
     assert second.row()["fingerprint"] != first.row()["fingerprint"]
     assert project.samples() != project.samples(run=first.folder)
 
 
-def test_training_state_names_paths_and_capacity_are_no_identity(project, local):
-    project.run(models=[local], datasets=[project.sums()])
+def test_training_state_name_path_and_batch_size_do_not_affect_the_cache(project, local_model):
+    project.run(models=[local_model], datasets=[project.sums()])
     project.write("latest/optimizer.pt", "state")
     (project.folder / "latest").rename(project.folder / "step-100")
-    moved = local | {"name": "other", "model": "step-100", "options": {"batch_size": 2}}
+    moved = local_model | {"name": "other", "model": "step-100", "options": {"batch_size": 2}}
     assert "10 of 10 replies are cached" in project.run(models=[moved], datasets=[project.sums()]).err
 
 
 @pytest.mark.parametrize(
-    "change", [{"options": {"dtype": "bfloat16"}}, {"generation": {"max_tokens": 7}}, {"tokenizer": "words"}]
+    "change", [{"options": {"dtype": "bfloat16"}}, {"generation": {"max_tokens": 7}}, {"tokenizer": "without-bos"}]
 )
-def test_a_changed_setting_misses(project, local, change):
-    tiny.tokenizer("$A").save_pretrained(project.folder / "words")
-    project.run(models=[local], datasets=[project.sums()])
-    second = project.run(models=[local | change], datasets=[project.sums()])
+def test_a_changed_setting_misses_the_cache(project, local_model, change):
+    tiny.tokenizer("$A").save_pretrained(project.folder / "without-bos")
+    project.run(models=[local_model], datasets=[project.sums()])
+    second = project.run(models=[local_model | change], datasets=[project.sums()])
     assert second.status == 0
     assert "0 of 10 replies are cached" in second.err
 
 
 @pytest.mark.parametrize("moment", ["before infer", "while loading"])
-def test_weights_that_change_after_plan_fail_the_shard(project, local, moment, monkeypatch):
+def test_weights_that_change_after_plan_fail_the_shard(project, local_model, moment, monkeypatch):
     from airflow_compass.backends.transformers import loading
 
-    run, load = WorkDir(project.work_dir).new_run(), loading.load_model
+    run = WorkDir(project.work_dir).new_run()
+    real_load_model = loading.load_model
+
+    def overwrite_weights():
+        tiny.save_model(project.folder / "latest", seed=1)
+
+    def overwrite_then_load(*arguments, **keywords):
+        overwrite_weights()
+        return real_load_model(*arguments, **keywords)
+
     with BackendPool(access_for) as backends:
-        plan = plan_run(load_spec(project.spec(models=[local], datasets=[project.sums()])), run, backends)
+        plan = plan_run(load_spec(project.spec(models=[local_model], datasets=[project.sums()])), run, backends)
         if moment == "before infer":
-            tiny.save_model(project.folder / "latest", seed=1)
+            overwrite_weights()
         else:
-            monkeypatch.setattr(
-                loading,
-                "load_model",
-                lambda *given, **keys: tiny.save_model(project.folder / "latest", seed=1) and load(*given, **keys),
-            )
+            monkeypatch.setattr(loading, "load_model", overwrite_then_load)
         with pytest.raises(ModelError, match=r"changed since plan fingerprinted it \(weights\)"):
             infer_shard(run, plan, plan.shards[0], backends)
     assert not (project.work_dir / ".cache/replies").exists()
 
 
-def test_loaded_weights_survive_a_write_to_their_file(project, local):
+def test_loaded_weights_survive_a_write_to_their_file(project, local_model):
     with BackendPool(access_for) as backends:
-        spec = load_spec(project.spec(models=[local], datasets=[project.sums()]))
+        spec = load_spec(project.spec(models=[local_model], datasets=[project.sums()]))
         backend = backends.open(spec.models[0], WorkDir(project.work_dir).location)
-        planned, requests = backend.resolve(), [tiny.request("sky", continuations="AB")]
+        planned = backend.resolve()
+        requests = [tiny.request("sky", continuations="AB")]
         before = list(backend.answer(planned, requests))
         with (project.folder / "latest/model.safetensors").open("r+b") as file:
             file.seek(5000)
@@ -108,15 +114,19 @@ def test_loaded_weights_survive_a_write_to_their_file(project, local):
 
 
 @pytest.mark.parametrize("named_as", ["adapter", "model"])
-def test_an_adapter_equals_peft(tmp_path, named_as):
+def test_an_adapter_gives_the_same_likelihood_as_in_peft(tmp_path, named_as):
     base = tiny.save_model(tmp_path / "base")
-    adapter, requests = save_adapter(base, tmp_path / "adapter"), [tiny.request("sky", continuations="AB")]
-    [reply] = tiny.answer(base, requests, adapter=adapter) if named_as == "adapter" else tiny.answer(adapter, requests)
+    adapter = save_adapter(base, tmp_path / "adapter")
+    requests = [tiny.request("sky", continuations="AB")]
+    if named_as == "adapter":
+        [reply] = tiny.answer(base, requests, adapter=adapter)
+    else:
+        [reply] = tiny.answer(adapter, requests)
     reference = tiny.Reference(base)
-    without = reference.loglikelihood("sky", " A")
+    without_adapter = reference.loglikelihood("sky", " A")
     reference.model = PeftModel.from_pretrained(reference.model, adapter).eval()
     assert reply.options[0].logprob == pytest.approx(reference.loglikelihood("sky", " A"), abs=1e-3)
-    assert abs(reply.options[0].logprob - without) > 0.01
+    assert abs(reply.options[0].logprob - without_adapter) > 0.01
 
 
 @pytest.mark.filterwarnings("ignore:.*adapter keys")
@@ -156,8 +166,8 @@ def test_a_diverged_checkpoint_fails_instead_of_choosing_the_first_option(tmp_pa
         ({"revision": "v2"}, "has no revisions"),
     ],
 )
-def test_mistakes_are_found_in_plan(project, local, change, message):
-    result = project.run(models=[local | change], datasets=[project.sums()])
+def test_mistakes_are_found_in_plan(project, local_model, change, message):
+    result = project.run(models=[local_model | change], datasets=[project.sums()])
     assert result.status == 2
     assert message.format(folder=project.folder) in result.err
 
@@ -171,14 +181,14 @@ def test_a_misspelt_hub_id_is_found_in_plan(project, smollm2):
     assert f"Did you mean {smollm2!r}?" in result.err
 
 
-def test_a_missing_extra_gives_the_install_command(project, local, monkeypatch):
+def test_a_missing_extra_gives_the_install_command(project, local_model, monkeypatch):
     monkeypatch.setattr("airflow_compass.errors.find_spec", lambda name: None)
-    result = project.run(models=[local], datasets=[project.sums()])
+    result = project.run(models=[local_model], datasets=[project.sums()])
     assert result.status == 2
     assert "pip install 'airflow-compass[transformers]'" in result.err
 
 
-def test_a_gpu_that_is_not_there_is_named(tmp_path, monkeypatch):
+def test_asking_for_a_missing_gpu_is_an_error(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(ModelError, match="asks for cuda"):
         tiny.answer(tiny.save_model(tmp_path), [tiny.request("sky")], {"device": "cuda"})

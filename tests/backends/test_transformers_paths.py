@@ -1,7 +1,6 @@
-"""Speed may not change an answer."""
+"""The fast and the plain path of the transformers backend give the answers that transformers itself does."""
 
 import logging
-import random
 
 import pytest
 import torch
@@ -14,7 +13,8 @@ from tests.support import tiny
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
 LONG_ROPE = {"rope_type": "longrope", "factor": 4.0, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
-FAST = {
+# Each model type, with its settings.
+FAST_MODELS = {
     "llama": {},
     "qwen2": {},
     "qwen3": {},
@@ -25,7 +25,8 @@ FAST = {
     "gpt_neox": {},
     "gpt2": {"sizes": {"n_embd": 32, "n_layer": 2, "n_head": 4, "initializer_range": 0.25}},
 }
-PLAIN = {
+# Each model type, with its settings and a part of the reason that the log must give.
+PLAIN_MODELS = {
     "mistral": ({"sliding_window": 8}, "sliding window"),
     "gemma2": ({"sliding_window": 8}, "sliding window"),
     "mamba": ({"sizes": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4}}, "full attention"),
@@ -36,27 +37,6 @@ PLAIN = {
         "encoder-decoder",
     ),
 }
-WORDS = ["sky", "blue", "what", "is", "the", "colour", "seven", "of", "1", "2"]
-
-
-def mixed_requests(count=4):
-    """Two sets of examples and none, with questions and options of many lengths."""
-    rng = random.Random(0)
-
-    def text(most):
-        return " ".join(rng.choices(WORDS, k=rng.randint(1, most)))
-
-    requests = []
-    for examples in ([(text(20), "A"), (text(20), "B")], [(text(40), "C")], []):
-        for _ in range(count):
-            question = f"Question: {text(15)}\nAnswer:"
-            requests += [
-                tiny.request(question, examples=examples, continuations="ABCD"),
-                tiny.request(question, examples=examples, continuations=["sky", "sky blue", text(6)]),
-                tiny.request(question, examples=examples, continuations=["A", text(4)], method="ppl"),
-                tiny.request(question, examples=examples),
-            ]
-    return requests
 
 
 def assert_equal_to_transformers(reference, requests, replies):
@@ -71,12 +51,8 @@ def assert_equal_to_transformers(reference, requests, replies):
                 assert option.logprob == pytest.approx(reference.mean_logprob(reply.prompt + option.text), abs=1e-3)
 
 
-def assert_same(replies, others):
-    for reply, other in zip(replies, others, strict=True):
-        assert reply.text == other.text
-        assert [option.logprob for option in reply.options] == pytest.approx(
-            [option.logprob for option in other.options], abs=1e-3
-        )
+def distinct_prefixes(sequences):
+    return {tuple(sequence[:length]) for sequence in sequences for length in range(1, len(sequence) + 1)}
 
 
 @pytest.fixture(scope="module")
@@ -85,113 +61,122 @@ def llama(tmp_path_factory):
     return tiny.save_model(tmp_path_factory.mktemp("llama"), eos_token_id=list(range(1, 25)))
 
 
-@pytest.mark.parametrize("kind", FAST)
-def test_the_fast_path_equals_transformers(kind, tmp_path, caplog):
-    model, requests = tiny.save_model(tmp_path, kind, **FAST[kind]), mixed_requests(2)
+@pytest.mark.parametrize("model_type", FAST_MODELS)
+def test_the_fast_path_equals_transformers(model_type, tmp_path, caplog):
+    model = tiny.save_model(tmp_path, model_type, **FAST_MODELS[model_type])
+    requests = tiny.mixed_requests(2)
     replies = tiny.answer(model, requests, {"batch_tokens": 50, "batch_size": 3})
     assert "plain path" not in caplog.text
     assert_equal_to_transformers(tiny.Reference(model), requests, replies)
 
 
-@pytest.mark.parametrize("kind", PLAIN)
-def test_other_models_take_the_plain_path_and_say_why(kind, tmp_path, caplog):
-    settings, reason = PLAIN[kind]
-    model, requests = tiny.save_model(tmp_path, kind, **settings), mixed_requests(1)
+@pytest.mark.parametrize("model_type", PLAIN_MODELS)
+def test_other_models_take_the_plain_path_and_say_why(model_type, tmp_path, caplog):
+    settings, reason = PLAIN_MODELS[model_type]
+    model = tiny.save_model(tmp_path, model_type, **settings)
+    requests = tiny.mixed_requests(1)
     replies = tiny.answer(model, requests)
     assert "plain path" in caplog.text
     assert reason in caplog.text
     assert_equal_to_transformers(tiny.Reference(model), requests, replies)
 
 
-def test_a_model_that_the_rules_miss_is_caught_by_the_trial(llama, monkeypatch, caplog):
+def test_the_trial_catches_a_model_that_ignores_position_ids(llama, monkeypatch, caplog):
     from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 
-    rotate = LlamaRotaryEmbedding.forward
-    monkeypatch.setattr(
-        LlamaRotaryEmbedding, "forward", lambda self, x, position_ids: rotate(self, x, torch.arange(x.shape[1])[None])
-    )
+    real_forward = LlamaRotaryEmbedding.forward
+
+    def ignore_position_ids(self, hidden_states, position_ids):
+        return real_forward(self, hidden_states, torch.arange(hidden_states.shape[1])[None])
+
+    monkeypatch.setattr(LlamaRotaryEmbedding, "forward", ignore_position_ids)
     tiny.answer(llama, [tiny.request("sky", continuations="AB")])
     assert "a trial of the fast path was off" in caplog.text
 
 
 @pytest.mark.parametrize("options", [{"batch_tokens": 1, "batch_size": 1}, {"batch_tokens": 37, "batch_size": 8}, {}])
 def test_batch_size_and_order_change_nothing(llama, options):
-    requests = mixed_requests()
+    requests = tiny.mixed_requests()
     requests += [tiny.request("sky", temperature=0.8, top_p=0.9, top_k=50, repeat=repeat) for repeat in range(4)]
     plain = tiny.answer(llama, requests, {"fast": False})
     assert len({reply.reply_tokens for reply in plain}) > 3
     assert len({reply.text for reply in plain[-4:]}) > 1
-    assert_same(tiny.answer(llama, requests[::-1], options)[::-1], plain)
+    fast_and_reversed = tiny.answer(llama, requests[::-1], options)
+    tiny.assert_same_replies(fast_and_reversed[::-1], plain)
 
 
 @pytest.mark.parametrize("setting", [{"repetition_penalty": 1.8}, {"no_repeat_ngram_size": 1}])
 def test_the_checkpoints_generation_config_is_honoured(tmp_path, setting):
     from transformers import GenerationConfig
 
-    model, requests = tiny.save_model(tmp_path), [tiny.request(f"sky {word}", max_tokens=40) for word in WORDS[:3]]
-    before = tiny.answer(model, requests)
+    model = tiny.save_model(tmp_path)
+    requests = [tiny.request(f"sky {word}", max_tokens=40) for word in tiny.WORDS[:3]]
+    without_setting = tiny.answer(model, requests)
     GenerationConfig(eos_token_id=1, **setting).save_pretrained(model)
     replies = tiny.answer(model, requests)
-    assert replies != before
+    assert replies != without_setting
     assert_equal_to_transformers(tiny.Reference(model), requests, replies)
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    """(tokens fed, logits made) for each pass on the fast path."""
-    seen, forward = [], attention.forward
+    """Record how many tokens each pass of the fast path is fed, and for how many it computes logits."""
+    sizes = []
+    real_forward = attention.forward
 
-    def counting(model, attend, tokens, *rest):
-        logits = forward(model, attend, tokens, *rest)
-        seen.append((len(tokens), len(logits)))
+    def recording_forward(model, attend, tokens, positions, logits_to_keep):
+        logits = real_forward(model, attend, tokens, positions, logits_to_keep)
+        sizes.append((len(tokens), len(logits)))
         return logits
 
-    monkeypatch.setattr(attention, "forward", counting)
-    monkeypatch.setattr("airflow_compass.backends.transformers.eligibility._disagreement", lambda model: None)
-    return seen
+    monkeypatch.setattr(attention, "forward", recording_forward)
+    # The trial at loading would add passes of its own.
+    monkeypatch.setattr("airflow_compass.backends.transformers.eligibility._compare_paths", lambda model: None)
+    return sizes
 
 
 def test_each_distinct_prefix_is_computed_once_and_logits_only_where_read(llama, passes):
-    requests = [request for request in mixed_requests() if request.continuations == list("ABCD")]
+    requests = [request for request in tiny.mixed_requests() if request.continuations == list("ABCD")]
     replies = tiny.answer(llama, requests, {"batch_tokens": 10_000})
     sequences = [tuple(tiny.tokenizer()(reply.prompt).input_ids) for reply in replies]
-    prefixes = {sequence[:length] for sequence in sequences for length in range(1, len(sequence) + 1)}
-    assert passes == [(len(prefixes), len(set(sequences)))]
+    assert passes == [(len(distinct_prefixes(sequences)), len(set(sequences)))]
 
 
-def test_a_finished_reply_gives_up_its_place_at_once(llama, passes):
-    requests = [request for request in mixed_requests(8) if request.method == "gen"]
+def test_a_finished_reply_is_replaced_in_the_batch_at_once(llama, passes):
+    requests = [request for request in tiny.mixed_requests(8) if request.method == "gen"]
     replies = tiny.answer(llama, requests, {"batch_tokens": 10_000, "batch_size": 4})
-    steps = [tokens for tokens, _ in passes[1:]]
-    assert sum(steps) == sum(reply.reply_tokens - 1 for reply in replies)
-    assert steps == sorted(steps, reverse=True)
-    assert steps[0] == 4
+    # The first pass is the prefill, which also gives each reply its first token.
+    batch_sizes = [token_count for token_count, _ in passes[1:]]
+    assert sum(batch_sizes) == sum(reply.reply_tokens - 1 for reply in replies)
+    assert batch_sizes == sorted(batch_sizes, reverse=True)
+    assert batch_sizes[0] == 4
 
 
 def test_out_of_memory_halves_the_batch_and_goes_on(llama, monkeypatch, caplog):
-    requests, forward = mixed_requests(), attention.forward
+    requests = tiny.mixed_requests()
+    real_forward = attention.forward
     expected = tiny.answer(llama, requests)
 
-    def cramped(model, attend, tokens, *rest):
+    def fail_on_large_batches(model, attend, tokens, positions, logits_to_keep):
         if len(tokens) > 40:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return forward(model, attend, tokens, *rest)
+        return real_forward(model, attend, tokens, positions, logits_to_keep)
 
-    monkeypatch.setattr(attention, "forward", cramped)
+    monkeypatch.setattr(attention, "forward", fail_on_large_batches)
     with caplog.at_level(logging.WARNING):
-        assert_same(tiny.answer(llama, requests), expected)
+        tiny.assert_same_replies(tiny.answer(llama, requests), expected)
     assert "going on with 32 tokens" in caplog.text
 
 
 def test_a_prompt_that_never_fits_memory_fails_alone(llama, monkeypatch):
-    forward = attention.forward
+    real_forward = attention.forward
 
-    def cramped(model, attend, tokens, positions, read):
+    def fail_on_long_prompts(model, attend, tokens, positions, logits_to_keep):
         if positions.max() > 100:
             raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
-        return forward(model, attend, tokens, positions, read)
+        return real_forward(model, attend, tokens, positions, logits_to_keep)
 
-    monkeypatch.setattr(attention, "forward", cramped)
+    monkeypatch.setattr(attention, "forward", fail_on_long_prompts)
     long, short = tiny.answer(llama, [tiny.request("1 " * 200), tiny.request("sky")])
     assert "Out of memory" in long.error
     assert short.error is None
@@ -199,12 +184,12 @@ def test_a_prompt_that_never_fits_memory_fails_alone(llama, monkeypatch):
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), min_size=1, max_size=8))
 def test_a_trie_holds_each_prefix_once_and_knows_its_ancestors(sequences):
-    trie = Trie(sequences, [0] * len(sequences))
-    assert len(trie) == len({tuple(sequence[:stop]) for sequence in sequences for stop in range(1, len(sequence) + 1)})
-    for sequence, path in zip(sequences, trie.tails, strict=True):
+    trie = Trie(sequences)
+    assert len(trie) == len(distinct_prefixes(sequences))
+    for sequence, path in zip(sequences, trie.paths, strict=True):
         assert trie.token[path].tolist() == sequence
         assert trie.parent[path].tolist() == [-1, *path[:-1]]
-        assert [node for node in range(len(trie)) if node <= path[-1] < trie.end[node]] == path.tolist()
+        assert [node for node in range(len(trie)) if node <= path[-1] < trie.subtree_end[node]] == path.tolist()
 
 
 @pytest.mark.slow
@@ -218,4 +203,5 @@ def test_real_models_equal_transformers(name, smollm2):
         for question in ("What colour is the sky on a clear day?", "Who wrote Hamlet?")
         for keys in ({}, {"continuations": ["blue", "William Shakespeare"]}, {"continuations": "AB", "method": "ppl"})
     ]
-    assert_equal_to_transformers(tiny.Reference(name, templated=name == smollm2), requests, tiny.answer(name, requests))
+    reference = tiny.Reference(name, templated=name == smollm2)
+    assert_equal_to_transformers(reference, requests, tiny.answer(name, requests))

@@ -1,7 +1,9 @@
 """Tiny random models with a real tokenizer, and transformers' own answers to compare with."""
 
 import functools
+import random
 
+import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -24,34 +26,38 @@ SIZES = {
     "max_position_embeddings": 1024,
     "initializer_range": 0.25,
 }
+WORDS = ["sky", "blue", "what", "is", "the", "colour", "seven", "of", "1", "2"]
 _CORPUS = ["Question: What is the colour of the sky? Answer: A B C D blue, football and foot 1 2 3\n\n"] * 5
 
 
 @functools.cache
-def _trained():
-    core = Tokenizer(models.BPE())
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+def _trained_bpe_as_json():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    bpe.decoder = decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(special_tokens=["<s>", "</s>"], initial_alphabet=alphabet, show_progress=False)
-    core.train_from_iterator(_CORPUS, trainer)
-    return core.to_str()
+    bpe.train_from_iterator(_CORPUS, trainer)
+    return bpe.to_str()
 
 
 def tokenizer(frame="<s> $A", template=None):
-    core = Tokenizer.from_str(_trained())
-    core.post_processor = processors.TemplateProcessing(single=frame, special_tokens=[("<s>", 0), ("</s>", 1)])
+    """Return a byte-level BPE tokenizer whose BOS is 0 and EOS is 1. `frame` shows what it adds around a text, $A."""
+    bpe = Tokenizer.from_str(_trained_bpe_as_json())
+    bpe.post_processor = processors.TemplateProcessing(single=frame, special_tokens=[("<s>", 0), ("</s>", 1)])
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=core, bos_token="<s>", eos_token="</s>", chat_template=template
+        tokenizer_object=bpe, bos_token="<s>", eos_token="</s>", chat_template=template
     )
 
 
-def save_model(folder, kind="llama", seed=0, frame="<s> $A", template=None, sizes=SIZES, **settings):
-    words = tokenizer(frame, template)
-    tokens = {"vocab_size": len(words), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
-    config = transformers.AutoConfig.for_model(kind, **{**sizes, **tokens, **settings})
+def save_model(folder, kind="llama", seed=0, template=None, sizes=SIZES, **settings):
+    """Save a random model with its tokenizer, and return its path. `kind` is a model type of transformers."""
+    model_tokenizer = tokenizer(template=template)
+    vocabulary = {"vocab_size": len(model_tokenizer), "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    config = transformers.AutoConfig.for_model(kind, **{**sizes, **vocabulary, **settings})
     torch.manual_seed(seed)
     _auto_class(config).from_config(config).save_pretrained(folder)
-    words.save_pretrained(folder)
+    model_tokenizer.save_pretrained(folder)
     return str(folder)
 
 
@@ -60,38 +66,76 @@ def _auto_class(config):
 
 
 def request(question, *, examples=(), continuations=(), method=None, repeat=0, **decoding):
-    turns = [[{"role": "user", "content": asked}, {"role": "assistant", "content": said}] for asked, said in examples]
+    """Return a request for the likelihoods of `continuations` or, without any, for a generated reply."""
+    example_turns = [
+        [{"role": "user", "content": example_question}, {"role": "assistant", "content": example_answer}]
+        for example_question, example_answer in examples
+    ]
+    if method is None:
+        method = "loglikelihood" if continuations else "gen"
     return Request(
-        SampleName("quiz", None, 0, repeat),
-        Preamble(examples=turns),
-        [{"role": "user", "content": question}],
-        method or ("loglikelihood" if continuations else "gen"),
-        list(continuations),
-        Decoding(**{"max_tokens": 12, **decoding}),
+        name=SampleName("quiz", None, 0, repeat),
+        preamble=Preamble(examples=example_turns),
+        question=[{"role": "user", "content": question}],
+        method=method,
+        continuations=list(continuations),
+        decoding=Decoding(**{"max_tokens": 12, **decoding}),
     )
 
 
-def answer(model, requests, options=None, backend="transformers", **keys):
-    """The backend's replies, in the requests' order."""
-    on_cpu = {"device": "cpu"} if backend == "transformers" else {}
-    spec = ModelSpec(name="m", backend=backend, model=model, options=on_cpu | (options or {}), **keys)
-    backend = open_backend(spec, Access())
-    replies = list(backend.answer(backend.resolve(), requests))
-    backend.close()
-    assert len(replies) == len(requests)
-    return [dict(replies)[asked] for asked in requests]
+def mixed_requests(questions_per_group=4):
+    """Return requests of every method and many lengths, in three groups: two with examples and one without."""
+    rng = random.Random(0)
+
+    def text(max_words):
+        return " ".join(rng.choices(WORDS, k=rng.randint(1, max_words)))
+
+    requests = []
+    for examples in ([(text(20), "A"), (text(20), "B")], [(text(40), "C")], []):
+        for _ in range(questions_per_group):
+            question = f"Question: {text(15)}\nAnswer:"
+            requests += [
+                request(question, examples=examples, continuations="ABCD"),
+                request(question, examples=examples, continuations=["sky", "sky blue", text(6)]),
+                request(question, examples=examples, continuations=["A", text(4)], method="ppl"),
+                request(question, examples=examples),
+            ]
+    return requests
+
+
+def answer(model, requests, options=None, backend="transformers", **model_keys):
+    """Load the model on a backend, and return its replies in the order of the requests."""
+    default_options = {"device": "cpu"} if backend == "transformers" else {}
+    spec = ModelSpec(name="m", backend=backend, model=model, options=default_options | (options or {}), **model_keys)
+    opened = open_backend(spec, Access())
+    answers = list(opened.answer(opened.resolve(), requests))
+    opened.close()
+    assert len(answers) == len(requests)
+    replies = dict(answers)
+    return [replies[request] for request in requests]
+
+
+def assert_same_replies(replies, expected_replies):
+    for reply, expected in zip(replies, expected_replies, strict=True):
+        assert reply.text == expected.text
+        expected_logprobs = [option.logprob for option in expected.options]
+        assert [option.logprob for option in reply.options] == pytest.approx(expected_logprobs, abs=1e-3)
 
 
 class Reference:
-    """One plain, unbatched pass through transformers for each answer."""
+    """Computes each answer in the most direct way: one unbatched call of transformers, with none of our code.
+
+    `templated` says that the prompts come from a chat template, and so already have their special tokens.
+    """
 
     def __init__(self, name, *, templated=False):
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        kind = _auto_class(transformers.AutoConfig.from_pretrained(name))
-        self.model = kind.from_pretrained(name, dtype=torch.float32).eval()
+        auto_class = _auto_class(transformers.AutoConfig.from_pretrained(name))
+        self.model = auto_class.from_pretrained(name, dtype=torch.float32).eval()
         self._templated = templated
 
     def tokens(self, text):
+        """Return the token ids as a tensor of shape [1, tokens]."""
         return self.tokenizer(text, add_special_tokens=not self._templated, return_tensors="pt").input_ids
 
     @torch.inference_mode()
@@ -99,9 +143,10 @@ class Reference:
         if self.model.config.is_encoder_decoder:
             labels = self.tokenizer(continuation, add_special_tokens=False, return_tensors="pt").input_ids
             return -self.model(input_ids=self.tokens(prompt), labels=labels).loss.item() * labels.shape[1]
-        whole, start = self.tokens(prompt + continuation)[0], self.tokens(prompt).shape[1]
-        logprobs = self.model(whole[None]).logits[0].log_softmax(-1)
-        return sum(logprobs[position - 1, whole[position]].item() for position in range(start, len(whole)))
+        tokens = self.tokens(prompt + continuation)[0]
+        start = self.tokens(prompt).shape[1]
+        logprobs = self.model(tokens[None]).logits[0].log_softmax(-1)
+        return sum(logprobs[position - 1, tokens[position]].item() for position in range(start, len(tokens)))
 
     @torch.inference_mode()
     def mean_logprob(self, text):

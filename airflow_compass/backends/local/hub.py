@@ -1,4 +1,4 @@
-"""A repository on the Hugging Face Hub, pinned by its commit. No weights are fetched."""
+"""Pinning a repository on the Hugging Face Hub by its commit, without downloading its weights."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from airflow_compass.backends.local.checkpoint import Checkpoint
 from airflow_compass.errors import CompassError, InputError, UnavailableError, nearest
 from airflow_compass.redaction import redact
 
-_DESCRIPTIONS = [
+_CONFIG_FILES = [
     "config.json",
     "generation_config.json",
     "adapter_config.json",
@@ -18,66 +18,75 @@ _DESCRIPTIONS = [
     "chat_template.*",
     "*processor_config.json",
 ]
-_COMMIT = re.compile(r"[0-9a-f]{40}")
+_COMMIT_HASH = re.compile(r"[0-9a-f]{40}")
 _TIMEOUT_SECONDS = 60
-_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+_MISSING_OR_PRIVATE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 
-def hub_checkpoint(what: str, repo: str, revision: str | None, token: str | None) -> Checkpoint:
+def pin_hub_repo(label: str, repo: str, revision: str | None, token: str | None) -> Checkpoint:
+    """Find the commit that a revision names now, and download its configuration files. Errors start with `label`."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined]
 
     disable_progress_bars()
-    download = partial(snapshot_download, repo, token=token, allow_patterns=_DESCRIPTIONS)
+    download = partial(snapshot_download, repo, token=token, allow_patterns=_CONFIG_FILES)
     try:
         commit = _current_commit(repo, revision, token)
-        # By the branch's name, so that the cache notes its commit for offline use.
+        # Download by the branch's name first, so that the Hub's cache records the branch's commit for offline use.
         folder = Path(download(revision=revision))
         if commit and folder.name != commit:
             folder = Path(download(revision=commit))
     except Exception as error:
-        raise _explain(what, repo, revision, token, error) from None
-    return Checkpoint(repo, folder.name, folder.name, folder)
+        raise _translate_error(error, label=label, repo=repo, revision=revision, token=token) from None
+    # A snapshot's folder is named after its commit.
+    return Checkpoint(name=repo, commit=folder.name, content_digest=folder.name, folder=folder)
 
 
 def _current_commit(repo: str, revision: str | None, token: str | None) -> str | None:
-    """What a branch or tag points to now. None where the local cache may say: for a commit, or in offline mode.
+    """Ask the Hub which commit a branch or tag points to. Return None for a commit hash, and in offline mode.
 
-    At any error of the Hub, `snapshot_download` would quietly take the commit that it cached last.
+    `snapshot_download` alone is not enough: at any error of the Hub it silently takes the commit that it cached last.
     """
     from huggingface_hub import constants, model_info
 
-    if constants.HF_HUB_OFFLINE or _COMMIT.fullmatch(revision or ""):
+    if constants.HF_HUB_OFFLINE or _COMMIT_HASH.fullmatch(revision or ""):
         return None
     return model_info(repo, revision=revision, token=token, timeout=_TIMEOUT_SECONDS).sha
 
 
-def _explain(what: str, repo: str, revision: str | None, token: str | None, error: Exception) -> CompassError:
+def _translate_error(
+    error: Exception, *, label: str, repo: str, revision: str | None, token: str | None
+) -> CompassError:
+    """Return an `InputError` for what the user must mend, or an `UnavailableError` where a retry may help."""
     from huggingface_hub.errors import GatedRepoError, HFValidationError
 
-    causes = list(_chain(error))
-    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    causes = list(_error_and_causes(error))
     if any(isinstance(cause, GatedRepoError) for cause in causes):
         return InputError(
-            f"{what}: {repo} is gated. Accept its terms on the Hub, and give a token through conn_id or HF_TOKEN."
+            f"{label}: {repo} is gated. Accept its terms on the Hub, and give a token through conn_id or HF_TOKEN."
         )
-    if isinstance(error, HFValidationError) or not statuses.isdisjoint(_REFUSALS):
-        known = _cached_repos()
-        close = None if repo in known else nearest(repo, known or (), cutoff=0.7)
-        hint = f"Did you mean {close!r}?" if close else "Check the name; a private one needs conn_id or HF_TOKEN."
-        version = f" with the revision {revision!r}" if revision else ""
-        return InputError(f"{what}: {repo!r} is neither a folder nor a model on the Hub{version}. {hint}")
+    if isinstance(error, HFValidationError) or any(_http_status(cause) in _MISSING_OR_PRIVATE for cause in causes):
+        cached_repos = _cached_repos()
+        similar = None if repo in cached_repos else nearest(repo, cached_repos, cutoff=0.7)
+        hint = f"Did you mean {similar!r}?" if similar else "Check the name; a private one needs conn_id or HF_TOKEN."
+        with_revision = f" with the revision {revision!r}" if revision else ""
+        return InputError(f"{label}: {repo!r} is neither a folder nor a model on the Hub{with_revision}. {hint}")
     reason = redact(str(error).partition("\n")[0], [token or ""])
     return UnavailableError(
-        f"{what}: cannot get {repo} from the Hub. {reason}\n"
+        f"{label}: cannot get {repo} from the Hub. {reason}\n"
         "To use a copy in the local cache, give its commit as the revision, or set HF_HUB_OFFLINE=1."
     )
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def _error_and_causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
         error = error.__cause__
+
+
+def _http_status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    return getattr(response, "status_code", None)
 
 
 def _cached_repos() -> list[str]:

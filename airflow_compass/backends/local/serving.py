@@ -1,151 +1,190 @@
-"""Feeding an inference engine that schedules its own batches, and taking each reply as it finishes."""
+"""The common part of vLLM and LMDeploy: feeding an engine that schedules its own batches, and collecting replies.
+
+A request of ours becomes one or more *engine requests*, each with a key. Generation needs one. Likelihoods need one for
+each continuation, unless the engine can score all the options as next tokens of one prompt.
+"""
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.base import Answers
-from airflow_compass.backends.local.parts import Parts
-from airflow_compass.backends.local.tokens import Codec, Prompt, Tokens
+from airflow_compass.backends.local.codec import TokenCodec
+from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens
 from airflow_compass.records import Reply, Request
 
-_MOST_OUTSTANDING = 2048
-_ENCODED_AT_ONCE = 64
+_MAX_ENGINE_REQUESTS = 2048
+# Stands for an end token that the engine did not return. It is counted, and never decoded.
+_UNKNOWN_END_TOKEN = -1
+
+FinishReason = Literal["stop", "length", "error"]
 
 
 @dataclass(frozen=True)
-class Event:
-    """News of one of the engine's requests."""
+class EngineOutput:
+    """The progress of one engine request."""
 
     key: str
     tokens: Sequence[int] = ()
-    """Generated since the last event."""
+    """The tokens that were generated since the previous output."""
     logprobs: Sequence[float] = ()
-    finish: Literal["stop", "length", "error"] | None = None
+    """The log-probabilities that were asked for. Only the last output has them."""
+    finish_reason: FinishReason | None = None
+    """None while the request is still running."""
     error: str = "The engine gave up on the request."
+    """The message, if `finish_reason` is `error`."""
 
 
 @dataclass
-class _Task:
-    prompt: Prompt
-    stopped: Callable[[Tokens], bool]
+class _PendingReply:
+    """What the engine has returned so far for one of our requests."""
+
+    prompt: TokenizedPrompt
+    has_reached_stop: Callable[[Tokens], bool]
     tokens: Tokens = field(default_factory=list)
-    parts: dict[str, Sequence[float] | None] = field(default_factory=dict)
-    """The log-probabilities of each of its requests to the engine, once they are known."""
+    keys: list[str] = field(default_factory=list)
+    """Its engine requests, in the order of the continuations."""
+    finished: dict[str, Sequence[float]] = field(default_factory=dict)
+    """The log-probabilities of each engine request that has finished, by its key."""
 
 
 class ServingEngine(ABC):
-    """Text never reaches the engine, so prompts, stops and reasoning are exactly those of the transformers backend."""
+    """Drives an inference engine through the few calls that a subclass defines.
 
-    def __init__(self, codec: Codec, parts: Parts) -> None:
+    The engine never sees text, so prompts, stops and reasoning are exactly as on the transformers backend.
+    """
+
+    SCORES_NEXT_TOKENS: ClassVar[bool] = False
+    """Whether the subclass defines `start_scoring_next_tokens`."""
+
+    def __init__(self, codec: TokenCodec, parts: ModelParts) -> None:
         self._codec = codec
-        settings = parts.weights.settings("generation_config.json")
-        ends = settings.get("eos_token_id", parts.config.get("eos_token_id"))
-        self._ends = [ends] if isinstance(ends, int) else ends or []
-        self.repetition_penalty: float = codec.repetition_penalty or settings.get("repetition_penalty") or 1.0
-        self._keys = map(str, itertools.count())
-        self._tasks: dict[str, _Task] = {}
+        generation_config = parts.weights.read_json("generation_config.json")
+        self._eos_token_id = generation_config.get("eos_token_id", parts.config.get("eos_token_id"))
+        self._repetition_penalty: float = codec.repetition_penalty or generation_config.get("repetition_penalty") or 1.0
+        self._key_numbers = itertools.count()
+        self._pending: dict[str, _PendingReply] = {}
 
     @abstractmethod
-    def start_generating(self, key: str, prompt: Prompt, ends: list[int]) -> None: ...
+    def start_generating(self, key: str, prompt: TokenizedPrompt, end_token_ids: list[int]) -> None:
+        """Submit a prompt for generation. Its outputs hold the new tokens."""
 
     @abstractmethod
-    def start_scoring(self, key: str, sequence: Tokens, first: int) -> None:
-        """Its event holds the log-probability of each token from the position `first` on."""
+    def start_scoring(self, key: str, sequence: Tokens, score_from: int) -> None:
+        """Submit a sequence. Its last output holds the log-probability of each token from position `score_from` on."""
 
-    def start_choosing(self, key: str, context: Tokens, tokens: Tokens) -> bool:
-        """Like scoring, for several possible next tokens in one request. False if the engine cannot."""
-        return False
-
-    @abstractmethod
-    def poll(self) -> Iterable[Event]: ...
+    def start_scoring_next_tokens(self, key: str, context: Tokens, candidates: Tokens) -> None:
+        """Submit a context. Its last output holds the log-probability of each candidate as the next token."""
+        raise NotImplementedError
 
     @abstractmethod
-    def abort(self, keys: list[str]) -> None: ...
+    def poll(self) -> Iterable[EngineOutput]:
+        """Wait until the engine has made progress, and return the new outputs."""
+
+    @abstractmethod
+    def abort(self, keys: list[str]) -> None:
+        """Cancel these engine requests. Some of them may have finished already."""
 
     def answer(self, requests: Sequence[Request]) -> Answers:
-        prompts = self._prompts(requests)
+        """Yield each request with its reply as soon as it is finished, and keep the engine supplied meanwhile."""
+        prompts = self._codec.encode(requests)
         try:
             while True:
-                while len(self._tasks) < _MOST_OUTSTANDING and (prompt := next(prompts, None)):
+                while len(self._pending) < _MAX_ENGINE_REQUESTS and (prompt := next(prompts, None)):
                     if refusal := self._codec.refusal(prompt):
                         yield prompt.request, refusal
                     else:
-                        self._start(prompt)
-                if not self._tasks:
+                        self._submit(prompt)
+                if not self._pending:
                     return
-                for event in self.poll():
-                    activity.beat()
-                    if (task := self._tasks.get(event.key)) and (reply := self._advance(task, event)):
-                        self._drop(task)
-                        yield task.prompt.request, reply
+                yield from self._collect_replies()
         finally:
-            if self._tasks:
-                self.abort(list(self._tasks))
-                self._tasks.clear()
+            if self._pending:
+                self.abort(list(self._pending))
+                self._pending.clear()
 
-    def _prompts(self, requests: Sequence[Request]) -> Iterator[Prompt | None]:
-        """Those that were appended meanwhile come first. None says that there are no more for now."""
-        start, first_count, appended = 0, len(requests), len(requests)
-        while True:
-            if appended < len(requests):
-                batch, appended = requests[appended:], len(requests)
+    def _submit(self, prompt: TokenizedPrompt) -> None:
+        pending = _PendingReply(prompt, self._codec.make_stop_check(prompt))
+        if prompt.request.method == "gen":
+            end_token_ids = sorted(self._codec.end_token_ids(prompt, self._eos_token_id))
+            self.start_generating(self._new_key(pending), prompt, end_token_ids)
+        elif self.SCORES_NEXT_TOKENS and _options_are_single_tokens(prompt):
+            candidates = [sequence[-1] for sequence in prompt.sequences]
+            self.start_scoring_next_tokens(self._new_key(pending), prompt.sequences[0][:-1], candidates)
+        else:
+            for sequence, score_from in zip(prompt.sequences, prompt.score_from, strict=True):
+                self.start_scoring(self._new_key(pending), sequence, score_from)
+
+    def _new_key(self, pending: _PendingReply) -> str:
+        key = str(next(self._key_numbers))
+        self._pending[key] = pending
+        pending.keys.append(key)
+        return key
+
+    def _collect_replies(self) -> Answers:
+        """Poll the engine once, and yield the replies that its outputs complete."""
+        for output in self.poll():
+            activity.beat()
+            pending = self._pending.get(output.key)
+            if pending is None:
+                # An aborted request can still have outputs under way.
+                continue
+            if output.finish_reason:
+                pending.finished[output.key] = output.logprobs
+
+            reply: Reply | None
+            if output.finish_reason == "error":
+                reply = pending.prompt.error_reply(output.error, retryable=True)
+            elif pending.prompt.request.method == "gen":
+                reply = self._add_generated_tokens(pending, output)
             else:
-                batch, start = (
-                    requests[start : min(start + _ENCODED_AT_ONCE, first_count)],
-                    min(start + _ENCODED_AT_ONCE, first_count),
-                )
-            yield from self._codec.encode(batch) if batch else [None]
+                reply = _likelihood_reply(pending)
+            if reply:
+                self._release(pending)
+                yield pending.prompt.request, reply
 
-    def _start(self, prompt: Prompt) -> None:
-        task = _Task(prompt, self._codec.stop_check(prompt))
+    def _add_generated_tokens(self, pending: _PendingReply, output: EngineOutput) -> Reply | None:
+        """Add an output's tokens, and return the reply if it has ended."""
+        codec, prompt = self._codec, pending.prompt
+        end_token_ids = codec.end_token_ids(prompt, self._eos_token_id)
+        for token in output.tokens:
+            pending.tokens.append(token)
+            is_end_token = token in end_token_ids
+            if is_end_token or pending.has_reached_stop(pending.tokens):
+                return codec.generated_reply(prompt, pending.tokens, has_end_token=is_end_token)
+        if output.finish_reason == "stop":
+            return codec.generated_reply(prompt, [*pending.tokens, _UNKNOWN_END_TOKEN], has_end_token=True)
+        if output.finish_reason == "length":
+            return codec.generated_reply(prompt, pending.tokens, has_end_token=False)
+        return None
 
-        def new_key() -> str:
-            key = next(self._keys)
-            self._tasks[key], task.parts[key] = task, None
-            return key
-
-        if prompt.request.method == "gen":
-            self.start_generating(new_key(), prompt, sorted(self._codec.end_tokens(prompt, self._ends)))
-            return
-        key, context = new_key(), prompt.sequences[0][:-1]
-        one_token_each = set(prompt.starts) == {len(context)} and all(
-            sequence[:-1] == context for sequence in prompt.sequences
-        )
-        if not (one_token_each and self.start_choosing(key, context, [sequence[-1] for sequence in prompt.sequences])):
-            for position, sequence in enumerate(prompt.sequences):
-                self.start_scoring(new_key() if position else key, sequence, prompt.starts[position])
-
-    def _advance(self, task: _Task, event: Event) -> Reply | None:
-        prompt = task.prompt
-        if event.finish:
-            task.parts[event.key] = event.logprobs
-        if event.finish == "error":
-            return prompt.failure(event.error, retryable=True)
-        if prompt.request.method == "gen":
-            ends = self._codec.end_tokens(prompt, self._ends)
-            for token in event.tokens:
-                task.tokens.append(token)
-                if token in ends or task.stopped(task.tokens):
-                    return self._codec.generated(prompt, task.tokens, ended=token in ends)
-            if event.finish == "stop":
-                # The engine kept the closing token to itself.
-                return self._codec.generated(prompt, [*task.tokens, -1], ended=True)
-            return self._codec.generated(prompt, task.tokens, ended=False) if event.finish else None
-        if None in task.parts.values():
-            return None
-        logprobs = [logprob for part in task.parts.values() for logprob in part or ()]
-        counts = [len(sequence) - start for sequence, start in zip(prompt.sequences, prompt.starts, strict=True)]
-        if len(logprobs) != sum(counts):
-            return prompt.failure(f"The engine returned {len(logprobs)} log-probabilities for {sum(counts)} tokens.")
-        remaining = iter(logprobs)
-        return prompt.scored([sum(itertools.islice(remaining, count)) for count in counts])
-
-    def _drop(self, task: _Task) -> None:
-        if running := [key for key, part in task.parts.items() if part is None]:
+    def _release(self, pending: _PendingReply) -> None:
+        """Forget a reply's engine requests, and abort those that still run, as after a stop string."""
+        running = [key for key in pending.keys if key not in pending.finished]
+        if running:
             self.abort(running)
-        for key in task.parts:
-            del self._tasks[key]
+        for key in pending.keys:
+            del self._pending[key]
+
+
+def _options_are_single_tokens(prompt: TokenizedPrompt) -> bool:
+    """Return whether each sequence is the same context and one scored token, as with the letters A to D."""
+    context = prompt.sequences[0][:-1]
+    return set(prompt.score_from) == {len(context)} and all(sequence[:-1] == context for sequence in prompt.sequences)
+
+
+def _likelihood_reply(pending: _PendingReply) -> Reply | None:
+    """Return the reply to a request for likelihoods, once all of its engine requests have finished."""
+    if len(pending.finished) < len(pending.keys):
+        return None
+    prompt = pending.prompt
+    logprobs = [logprob for key in pending.keys for logprob in pending.finished[key]]
+    lengths = prompt.scored_lengths
+    if len(logprobs) != sum(lengths):
+        return prompt.error_reply(f"The engine returned {len(logprobs)} log-probabilities for {sum(lengths)} tokens.")
+    remaining = iter(logprobs)
+    return prompt.likelihood_reply([sum(itertools.islice(remaining, length)) for length in lengths])

@@ -1,1 +1,15 @@
-"""The transformers backend. docs/performance.md explains how its fast path works."""
+"""The transformers backend.
+
+`engine` sends each request down one of two paths, which give the same answers:
+
+- The plain path (`plain_path`) runs one prompt at a time through transformers' own code, and suits every model.
+- The fast path computes each shared prefix once. `eligibility` decides whether a model can take it.
+
+To follow the fast path, read these in order:
+
+1. `trie` merges the prompts into a prefix tree.
+2. `attention` lets us replace the model's attention and key-value cache.
+3. `prefill` runs the model over the tree.
+4. `likelihoods` reads log-probabilities from those passes.
+5. `generation` hands each finished prompt to `decode_batch`, which generates many replies at once.
+"""

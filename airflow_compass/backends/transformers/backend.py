@@ -1,55 +1,37 @@
-"""The transformers backend's settings. Nothing here imports torch."""
+"""The transformers backend's entry point. It imports torch only when the model is loaded."""
 
-from typing import TYPE_CHECKING, ClassVar
-
-from pydantic import Field
-
-from airflow_compass.backends.local.base import Engine, LoadingArguments, LocalBackend, LocalOptions
-from airflow_compass.backends.local.parts import Parts
+from airflow_compass.backends.local.base import Engine, LocalBackend
+from airflow_compass.backends.local.codec import TokenCodec
+from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.transformers.options import TransformersOptions
 from airflow_compass.records import PlannedModel
 from airflow_compass.spec.backends import traits_of
 
-if TYPE_CHECKING:
-    from airflow_compass.backends.local.tokens import Codec
-
-
-class TransformersOptions(LocalOptions):
-    CAPACITY: ClassVar[set[str]] = {"device", "batch_tokens", "batch_size", "fast"}
-
-    device: str | None = Field(None, pattern=r"^(cpu|mps|cuda(:\d+)?)$")
-    """cpu, mps, cuda (all visible GPUs) or cuda:N. Default: the best that is there."""
-    batch_tokens: int | None = Field(None, ge=1)
-    """The most prompt tokens in one forward pass."""
-    batch_size: int | None = Field(None, ge=1)
-    """The most replies generated at once. Free memory may allow fewer."""
-    fast: bool = True
-    """False takes the plain path: one prompt at a time, sharing nothing."""
-    model_kwargs: LoadingArguments = Field(default_factory=dict)
-    """Further arguments of the model's from_pretrained."""
-
 
 class TransformersBackend(LocalBackend):
+    """Runs a checkpoint with Hugging Face transformers, on a CPU or on GPUs."""
+
     traits = traits_of("transformers")
     OPTIONS = TransformersOptions
     PACKAGES = ("torch", "transformers")
+    ADAPTER_PACKAGES = ("peft",)
     options: TransformersOptions
 
-    def adapter_packages(self) -> tuple[str, ...]:
-        return ("peft",)
+    def runs_on_gpu(self) -> bool:
+        if self.options.device:
+            return self.options.device.startswith("cuda")
+        return super().runs_on_gpu()
 
-    def on_gpu(self) -> bool:
-        return self.options.device.startswith("cuda") if self.options.device else super().on_gpu()
-
-    def load(self, planned: PlannedModel, parts: Parts, codec: "Codec") -> Engine:
+    def load(self, planned: PlannedModel, parts: ModelParts, codec: TokenCodec) -> Engine:
         from airflow_compass.backends.transformers.engine import TransformersEngine
         from airflow_compass.backends.transformers.loading import load_model
 
         model = load_model(
             self.spec,
-            planned.ingredients["options"]["dtype"],
             parts,
             self.options,
-            self.token,
+            dtype=planned.ingredients["options"]["dtype"],
+            hub_token=self.hub_token,
             with_images=codec.processor is not None,
         )
         return TransformersEngine(self.label, model, codec, self.options)

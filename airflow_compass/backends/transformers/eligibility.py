@@ -1,41 +1,44 @@
-"""Whether a model gives the same answers on the fast path."""
+"""Deciding whether a model gives the same answers on the fast path as on the plain one."""
 
-import contextlib
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from airflow_compass.backends.transformers import attention
+from airflow_compass.backends.transformers.attention import replaced_attention
+from airflow_compass.backends.transformers.prefill import TriePrefill
 from airflow_compass.backends.transformers.trie import Trie
-from airflow_compass.backends.transformers.walk import Walk
 
-_LENGTH_DEPENDENT_ROPE = ("dynamic", "longrope")
-_TOLERANCE = {torch.float32: 2e-4}
+_LENGTH_DEPENDENT_ROPE_TYPES = ("dynamic", "longrope")
+_TOLERANCE_IN_FLOAT32 = 2e-4
 _TOLERANCE_IN_16_BITS = 0.15
-# What generate() would honour and the fast path does not, with the values that mean "off".
-_GENERATION_SETTINGS = {
-    **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens"), (None, 0)),
-    **dict.fromkeys(("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"), (None, [])),
-    **dict.fromkeys(("forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty"), (None,)),
+# The settings that `generate()` honours and the fast path does not, each with the values that turn it off.
+_UNSUPPORTED_GENERATION_SETTINGS: dict[str, tuple[object, ...]] = {
+    "no_repeat_ngram_size": (None, 0),
+    "min_length": (None, 0),
+    "min_new_tokens": (None, 0),
+    "bad_words_ids": (None, []),
+    "suppress_tokens": (None, []),
+    "begin_suppress_tokens": (None, []),
+    "sequence_bias": (None, []),
+    "forced_bos_token_id": (None,),
+    "forced_eos_token_id": (None,),
+    "exponential_decay_length_penalty": (None,),
     "guidance_scale": (None, 1),
 }
 
 
-@contextlib.contextmanager
-def fast_attention(model: Any) -> Iterator[None]:
-    original = model.config.get_text_config()._attn_implementation
-    model.set_attn_implementation(attention.NAME)
-    try:
-        yield
-    finally:
-        model.set_attn_implementation(original)
+def has_vision_encoder(model: Any) -> bool:
+    """Return whether a vision model was loaded whole, and not as its language model alone."""
+    is_causal_lm = type(model).__name__ in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    return not is_causal_lm and hasattr(model.config, "vision_config")
 
 
-def obstacle(model: Any) -> str | None:
-    """Why the model must take the plain path, if it must."""
+@torch.inference_mode()
+def reason_for_plain_path(model: Any) -> str | None:
+    """Return why the model must take the plain path, or None if it can take the fast one."""
     config = model.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
     if model.config.is_encoder_decoder:
@@ -44,35 +47,48 @@ def obstacle(model: Any) -> str | None:
         return "it has a sliding window"
     if layer_types - {"full_attention"} or getattr(model, "_is_stateful", False):
         return "not all of its layers are full attention"
-    if any(kind in str(getattr(config, "rope_parameters", "")) for kind in _LENGTH_DEPENDENT_ROPE):
+    if any(rope_type in str(getattr(config, "rope_parameters", "")) for rope_type in _LENGTH_DEPENDENT_ROPE_TYPES):
         return "its rope scaling depends on the text's length"
     if not model._supports_attention_backend or "logits_to_keep" not in inspect.signature(model.forward).parameters:
         return "its attention cannot be replaced"
-    return _disagreement(model)
+    return _compare_paths(model)
 
 
-def generation_obstacle(model: Any) -> str | None:
-    used = [
-        name for name, off in _GENERATION_SETTINGS.items() if getattr(model.generation_config, name, None) not in off
+def reason_for_plain_generation(model: Any) -> str | None:
+    """Return why a model that scores on the fast path must still generate on the plain one, or None."""
+    settings_in_use = [
+        name
+        for name, off_values in _UNSUPPORTED_GENERATION_SETTINGS.items()
+        if getattr(model.generation_config, name, None) not in off_values
     ]
-    return f"its generation config sets {', '.join(used)}" if used else None
+    return f"its generation config sets {', '.join(settings_in_use)}" if settings_in_use else None
 
 
-def _disagreement(model: Any) -> str | None:
-    """Try both paths on a small trie, which catches whatever the rules above do not know of."""
-    tokens = np.random.default_rng(0).integers(model.get_input_embeddings().num_embeddings, size=20).tolist()
+def _compare_paths(model: Any) -> str | None:
+    """Run two sequences with a shared prefix down both paths, and say how they differ, if they do.
+
+    This catches the architectures that the rules in `reason_for_plain_path` do not know of.
+    """
+    vocabulary_size = model.get_input_embeddings().num_embeddings
+    tokens = np.random.default_rng(0).integers(vocabulary_size, size=20).tolist()
     sequences = [tokens[:12], tokens[:3] + tokens[12:]]
-    trie = Trie(sequences, [0, 0])
-    nodes = np.arange(len(trie))
+    trie = Trie(sequences)
+    all_nodes = np.arange(len(trie))
     try:
-        with fast_attention(model):
-            fast = torch.cat([logits for _, _, logits in Walk(model, trie, 16).passes(nodes, nodes)])
+        with replaced_attention(model):
+            passes = TriePrefill(model, trie, batch_tokens=16).run(all_nodes, logit_nodes=all_nodes)
+            fast_logits = torch.cat([forward_pass.logits for forward_pass in passes])
     except Exception as error:
         return f"a trial of the fast path failed ({error})"
-    for sequence, path in zip(sequences, trie.tails, strict=True):
-        plain = model(input_ids=torch.tensor([sequence], device=model.device), use_cache=False).logits[0]
-        ours, theirs = (logits.log_softmax(-1, dtype=torch.float32) for logits in (fast[path], plain))
-        gap = float(((ours - theirs).abs() * theirs.exp()).nan_to_num().sum(-1).max())
-        if gap > _TOLERANCE.get(model.dtype, _TOLERANCE_IN_16_BITS):
-            return f"a trial of the fast path was off by {gap:.2g}"
+
+    tolerance = _TOLERANCE_IN_FLOAT32 if model.dtype == torch.float32 else _TOLERANCE_IN_16_BITS
+    for sequence, path in zip(sequences, trie.paths, strict=True):
+        plain_logits = model(input_ids=torch.tensor([sequence], device=model.device), use_cache=False).logits[0]
+        fast_logprobs = fast_logits[path].log_softmax(-1, dtype=torch.float32)
+        plain_logprobs = plain_logits.log_softmax(-1, dtype=torch.float32)
+        # Weighted by probability, so that rounding in the many unlikely tokens does not count.
+        weighted_errors = (fast_logprobs - plain_logprobs).abs() * plain_logprobs.exp()
+        worst_error = float(weighted_errors.nan_to_num().sum(-1).max())
+        if worst_error > tolerance:
+            return f"a trial of the fast path was off by {worst_error:.2g}"
     return None

@@ -1,38 +1,39 @@
-"""Putting a checkpoint's weights, and exactly those, on a device."""
+"""Loading a checkpoint and its adapter onto a device, and making sure that exactly their weights are used."""
 
 import itertools
 from typing import Any
 
 import torch
 import transformers
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES as _CAUSAL
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from airflow_compass.activity import activity
-from airflow_compass.backends.local.parts import Parts
-from airflow_compass.backends.transformers.backend import TransformersOptions
+from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.transformers.options import TransformersOptions
 from airflow_compass.errors import ModelError, abridged
 from airflow_compass.spec import ModelSpec
 
 
 def load_model(
     spec: ModelSpec,
-    dtype: str,
-    parts: Parts,
+    parts: ModelParts,
     options: TransformersOptions,
-    token: str | None,
     *,
+    dtype: str,
+    hub_token: str | None,
     with_images: bool = False,
 ) -> Any:
+    """Return the model, ready for inference.
+
+    Raises:
+        ModelError: If the device is not there, weights are missing, or the adapter does not fit.
+    """
     transformers.utils.logging.disable_progress_bar()
-    device = _device(spec, options)
-    encoder_decoder = parts.config.get("is_encoder_decoder")
-    kind: Any = transformers.AutoModelForSeq2SeqLM if encoder_decoder else transformers.AutoModelForCausalLM
-    if parts.reads_images and (with_images or parts.weights.settings("config.json")["model_type"] not in _CAUSAL):
-        kind = transformers.AutoModelForImageTextToText
-    model, report = kind.from_pretrained(
-        parts.weights.local_name(),
+    device = _choose_device(spec, options)
+    model, loading_info = _auto_class(parts, with_images=with_images).from_pretrained(
+        parts.weights.name_or_path(),
         revision=parts.weights.commit,
-        token=token,
+        token=hub_token,
         trust_remote_code=options.trust_remote_code,
         dtype=getattr(torch, dtype),
         device_map={"cpu": None, "cuda": "auto"}.get(device, device),
@@ -42,47 +43,64 @@ def load_model(
     if options.repetition_penalty:
         model.generation_config.repetition_penalty = options.repetition_penalty
     # transformers fills missing weights with random ones and carries on.
-    if missing := sorted(report["missing_keys"]):
+    if missing := sorted(loading_info["missing_keys"]):
         raise ModelError(f"Model {spec.name!r}: {parts.weights} lacks the weights {abridged(missing)}.")
     if parts.adapter:
-        model = _with_adapter(spec, model, parts, token)
+        model = _apply_adapter(model, spec, parts, hub_token)
     if not parts.weights.commit:
-        _detach_from_files(model)
+        _copy_memory_mapped_weights(model)
+    # Each forward pass tells the watchdog that the model has not stalled.
     model.register_forward_pre_hook(activity.beat)
     return model.eval().requires_grad_(False)
 
 
-def _device(spec: ModelSpec, options: TransformersOptions) -> str:
-    wanted = options.device or ("cuda" if spec.resources.gpus else None)
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if wanted and not present[wanted.partition(":")[0]]:
+def _choose_device(spec: ModelSpec, options: TransformersOptions) -> str:
+    is_available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if options.device:
+        device = options.device
+    elif spec.resources.gpus:
+        device = "cuda"
+    else:
+        return next(device_type for device_type, available in is_available.items() if available)
+    if not is_available[device.partition(":")[0]]:
         raise ModelError(
-            f"Model {spec.name!r} asks for {wanted}, which torch {torch.__version__} cannot see here. "
+            f"Model {spec.name!r} asks for {device}, which torch {torch.__version__} cannot see here. "
             "To run it on the CPU, set options: {device: cpu}."
         )
-    return wanted or next(device for device, there in present.items() if there)
+    return device
 
 
-def _with_adapter(spec: ModelSpec, model: Any, parts: Parts, token: str | None) -> Any:
+def _auto_class(parts: ModelParts, *, with_images: bool) -> Any:
+    """Return the class that loads the model. Without images, a vision model loads as a language model if it can."""
+    if parts.reads_images:
+        model_type = parts.weights.read_json("config.json").get("model_type")
+        if with_images or model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            return transformers.AutoModelForImageTextToText
+    if parts.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
+
+
+def _apply_adapter(model: Any, spec: ModelSpec, parts: ModelParts, hub_token: str | None) -> Any:
     import peft
 
     assert parts.adapter
-    source: dict[str, Any] = {"revision": parts.adapter.commit, "token": token}
-    config = peft.PeftConfig.from_pretrained(parts.adapter.local_name(), **source)
+    hub_arguments: dict[str, Any] = {"revision": parts.adapter.commit, "token": hub_token}
+    config = peft.PeftConfig.from_pretrained(parts.adapter.name_or_path(), **hub_arguments)
     if config.is_prompt_learning:
         raise ModelError(f"Model {spec.name!r}: {parts.adapter} learns a prompt; only adapters of weights can load.")
     config.inference_mode = True
-    adapted = peft.get_peft_model(model, config)
-    report = adapted.load_adapter(parts.adapter.local_name(), "default", **source)
+    peft_model = peft.get_peft_model(model, config)
+    loading_info = peft_model.load_adapter(parts.adapter.name_or_path(), "default", **hub_arguments)
     # An adapter whose names match nothing would leave the base model to be scored in its place.
-    if unmatched := sorted([*report.missing_keys, *report.unexpected_keys]):
+    if unmatched := sorted([*loading_info.missing_keys, *loading_info.unexpected_keys]):
         raise ModelError(f"Model {spec.name!r}: {parts.adapter} does not fit {parts.weights}: {abridged(unmatched)}.")
-    # Not merged: in 16 bits, merging rounds small updates away.
-    return adapted.get_base_model()
+    # The adapter's layers stay in this model unmerged, since in 16 bits a merge rounds small updates away.
+    return peft_model.get_base_model()
 
 
-def _detach_from_files(model: Any) -> None:
-    """On a CPU the weights can be a map of their file, and would change if training wrote to it."""
+def _copy_memory_mapped_weights(model: Any) -> None:
+    """Copy any weights that are mapped from their file, since they would change if training overwrote it."""
     for tensor in itertools.chain(model.parameters(), model.buffers()):
         if tensor.device.type == "cpu" and not tensor.untyped_storage().resizable():
             tensor.data = tensor.data.clone()
