@@ -150,14 +150,16 @@ class Backend(ABC):
                 secret. The backend's name and `VERSION`, and the model's `add`, are added here.
             **fields: Further fields of `PlannedModel`. `methods` and `sees_images` default to the traits.
         """
+        identity: dict[str, Any] = {"backend": self.spec.backend, "backend_version": self.VERSION}
+        if self.spec.add:
+            identity["add"] = self.spec.add.model_dump(exclude_none=True)
         defaults = {
             "spec": self.spec,
             "source": self.spec.model,
             "methods": list(self.traits.methods),
             "sees_images": self.traits.images,
         }
-        all_ingredients = {**self._identity(), **ingredients}
-        return PlannedModel(ingredients=all_ingredients, backend_traits=self.traits, **defaults | fields)
+        return PlannedModel(ingredients={**identity, **ingredients}, backend_traits=self.traits, **defaults | fields)
 
     def make_reply(
         self,
@@ -183,10 +185,3 @@ class Backend(ABC):
         return Reply(
             text=split.answer, reasoning=reasoning or split.reasoning, cut_off=cut_off and not split.stopped, **fields
         )
-
-    def _identity(self) -> dict[str, Any]:
-        """Return the ingredients that every model's fingerprint has."""
-        identity: dict[str, Any] = {"backend": self.spec.backend, "backend_version": self.VERSION}
-        if self.spec.add:
-            identity["add"] = self.spec.add.model_dump(exclude_none=True)
-        return identity

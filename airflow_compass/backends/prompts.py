@@ -85,8 +85,3 @@ def _exchange_as_text(messages: Sequence[Message], answer_cue: str) -> str:
         if answer_cue and message["role"] == "user":
             text += f"\n{answer_cue}"
     return text
-
-
-# Former names, until their last users have switched.
-parts_of = content_parts
-spaced = with_leading_space

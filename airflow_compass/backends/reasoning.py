@@ -25,19 +25,16 @@ def opens_reasoning(prompt: str) -> bool:
     return prompt.rstrip().endswith(OPENING_TAGS)
 
 
-def split_reply(
-    text: str, stops: Iterable[str] = (), *, starts_in_reasoning: bool = False, opened: bool = False
-) -> SplitReply:
+def split_reply(text: str, stops: Iterable[str] = (), *, starts_in_reasoning: bool = False) -> SplitReply:
     """Split text into reasoning and answer. Reasoning that is never closed leaves no answer.
 
     Args:
         text: What the model wrote.
         stops: Texts that end the answer. They do not count inside the reasoning.
         starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
-        opened: The former name of `starts_in_reasoning`.
     """
     *thoughts, answer = _CLOSING_TAG.split(text)
-    if (starts_in_reasoning or opened) and not thoughts:
+    if starts_in_reasoning and not thoughts:
         thoughts, answer = [answer], ""
     elif unclosed := _OPENING_TAG.search(answer):
         thoughts.append(answer[unclosed.end() :])
@@ -52,8 +49,3 @@ def split_reply(
     if stop_positions:
         return SplitReply(reasoning, answer[: min(stop_positions)], stopped=True)
     return SplitReply(reasoning, answer, stopped=False)
-
-
-# Former names, until their last users have switched.
-OPENERS = OPENING_TAGS
-CLOSERS = CLOSING_TAGS
