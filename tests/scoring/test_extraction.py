@@ -114,6 +114,8 @@ def test_an_option_that_is_only_markup_breaks_no_reading():
 
 def test_a_reply_that_repeats_an_option_without_end_has_no_answer():
     assert extract_choice("The answer is " + "1" * 1500, ["1", "2"]) is None
+    assert extract_choice("The answer is " + "1" * 60 + "7", ["1", "2"]) is None
+    assert extract_choice("The answer is " + "the " * 60 + "end", ["the", "that"]) is None
 
 
 @pytest.mark.parametrize(

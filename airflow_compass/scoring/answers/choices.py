@@ -65,6 +65,8 @@ class ChoiceReader:
     def __init__(self, choices: Sequence[str]) -> None:
         self._choices = choices
         self._letters = set(LETTERS[: len(choices)])
+        self._lines_without_option: set[str] = set()
+        """Remembered, since a reply that repeats an option would otherwise take exponential time."""
 
     @cached_property
     def _texts(self) -> dict[str, str]:
@@ -136,7 +138,7 @@ class ChoiceReader:
 
     def _leading_option_text(self, line: str, options_before: int = 0) -> str | None:
         """Find the option whose text opens the line, perhaps after an article, as a whole phrase."""
-        if options_before > _MOST_OPTIONS_IN_A_ROW:
+        if options_before > _MOST_OPTIONS_IN_A_ROW or line in self._lines_without_option:
             return None
         for text in (line, re.sub(r"^(?:the|an?) ", "", line)):
             # Of an option that is only markup, such as "$", nothing is left to match.
@@ -149,6 +151,7 @@ class ChoiceReader:
                 return HEDGED
             if _PHRASE_END.match(rest):
                 return self._letter_of(option)
+        self._lines_without_option.add(line)
         return None
 
     def _lone_label(self, text: str) -> str | None:
