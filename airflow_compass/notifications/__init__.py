@@ -1,4 +1,4 @@
-"""Notifiers for an evaluation's verdict."""
+"""Airflow notifiers that announce an evaluation's verdict. Pass them to `EvalTaskGroup` as `notifiers`."""
 
 from airflow_compass.notifications.lark import LarkNotifier
 
