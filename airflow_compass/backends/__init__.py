@@ -1,6 +1,6 @@
 """Backends run models. docs/guides/add-a-backend.md shows how to write one."""
 
-from airflow_compass.backends.base import Backend, BackendOptions, Host
+from airflow_compass.backends.base import Backend, BackendOptions
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.registry import open_backend, variables_of
 from airflow_compass.spec.backends import BackendTraits, traits_of
@@ -9,7 +9,6 @@ __all__ = [
     "Backend",
     "BackendOptions",
     "BackendTraits",
-    "Host",
     "as_messages",
     "as_text",
     "open_backend",

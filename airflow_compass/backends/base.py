@@ -18,11 +18,6 @@ Answers = Generator[tuple[Request, Reply], None, None]
 FileHasher = Callable[[Path], str]
 
 
-def Host(hash_file: FileHasher = file_sha256) -> FileHasher:  # noqa: N802
-    """Return the hasher unchanged. New code passes it to `open_backend` directly."""
-    return hash_file
-
-
 class BackendOptions(Section):
     """The keys that a backend accepts under a model's `options`, as pydantic fields. Any other key is an error."""
 

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from airflow.sdk.log import mask_secret
 
 from airflow_compass.backends.api.base import ApiBackend
-from airflow_compass.backends.api.faults import Fault
+from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.errors import CompassError, abridged
 from airflow_compass.hooks.base import ModelHook
 from airflow_compass.records import Access
@@ -29,8 +29,8 @@ class ApiHook(ModelHook):
             backend = cast(ApiBackend[Any], self._open_backend(model="any"))
             if not backend.base_url:
                 return True, "LiteLLM's library is installed. It can check a key only by a paid request."
-            models = abridged(backend.models()) or "no models"
-        except (CompassError, Fault) as error:
+            models = abridged(backend.fetch_model_names()) or "no models"
+        except (CompassError, ApiError) as error:
             return False, str(error)
         return True, f"Connected to {backend.base_url}, which lists: {models}."
 

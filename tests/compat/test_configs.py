@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import airflow_compass
-from airflow_compass.backends import Host, open_backend
+from airflow_compass.backends import open_backend
 from airflow_compass.datasets import registry
 from airflow_compass.datasets.opencompass_names import read_usual_name, usual_names
 from airflow_compass.errors import InputError
@@ -176,7 +176,7 @@ def test_every_built_in_name_leads_to_a_valid_spec(tmp_path):
     assert len(models) == len(built_in_models())
     for model in models:
         if model.backend not in ("vllm", "lmdeploy"):
-            open_backend(model, Access(), Host())
+            open_backend(model, Access())
     for name in usual_names():
         [dataset] = load_spec({"models": [models[0]], "datasets": find_datasets([name], tmp_path)}).datasets
         assert (dataset.from_, dataset.subsets) == (name, None)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from airflow_compass.backends.api import dispatch
-from airflow_compass.backends.api.faults import Fault, Kind, http_fault
+from airflow_compass.backends.api.errors import ApiError, ErrorKind, error_from_response
 from airflow_compass.backends.meter import Meter
 from airflow_compass.client import limits
 from airflow_compass.client.backend_pool import BackendPool
@@ -116,12 +116,12 @@ def test_a_share_of_the_token_rate_counts_the_tokens_that_were_really_used(clock
 
 
 def test_retry_after_holds_every_request(clock):
-    refusal = http_fault(429, "", {"retry-after": "20"})
+    refusal = error_from_response(429, "", {"retry-after": "20"})
     assert send_times(clock, requests=2, faults=[refusal], concurrency=1) == [0, 20, 20]
 
 
 def test_a_dead_endpoint_ends_the_shard_within_about_a_minute(clock):
-    endless_faults = itertools.repeat(Fault(Kind.TRANSIENT, "refused"))
+    endless_faults = itertools.repeat(ApiError(ErrorKind.TRANSIENT, "refused"))
     with pytest.raises(UnavailableError, match="answered nothing"):
         send_times(clock, requests=20_000, faults=endless_faults, concurrency=64)
     assert 45 <= clock.elapsed < 70
@@ -132,12 +132,12 @@ def test_a_dead_endpoint_ends_the_shard_within_about_a_minute(clock):
     [({"retry-after-ms": "1500"}, 1.5), ({"retry-after": "soon"}, 0), ({"retry-after": "-3"}, 0)],
 )
 def test_retry_after_is_read_in_milliseconds_and_ignored_if_it_is_nonsense(headers, seconds):
-    assert http_fault(429, "", headers).retry_after == seconds
+    assert error_from_response(429, "", headers).retry_after == seconds
 
 
 def test_retry_after_may_be_a_date():
     in_ten_minutes = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 600))
-    assert 500 < http_fault(429, "", {"retry-after": in_ten_minutes}).retry_after <= 600
+    assert 500 < error_from_response(429, "", {"retry-after": in_ten_minutes}).retry_after <= 600
 
 
 def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm, monkeypatch):

@@ -231,8 +231,6 @@ class ApiBackend(Backend, Generic[Client]):
         with self._session() as (loop, client):
             return loop.submit(self._guard(self.list_models(client), _PROBE_SECONDS)).result()
 
-    models = fetch_model_names  # The former name, until its last user has switched.
-
     def probe(self) -> list[str]:
         if not self.options.check_model:
             return []
