@@ -1,6 +1,7 @@
 """The errors that users are meant to see, and helpers that make their messages useful."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +34,16 @@ class IncompleteError(CompassError):
     def __init__(self, message: str, *, retryable: bool = False) -> None:
         super().__init__(message)
         self.retryable = retryable
+
+
+def describe_user_error(error: BaseException) -> str:
+    """Describe an exception from a user's code in one line, with the file and line that raised it."""
+    description = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError):
+        # Its message has the place already.
+        return description
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{description} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def nearest(name: str, valid_names: Iterable[str], cutoff: float = 0.0) -> str | None:

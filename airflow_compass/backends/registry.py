@@ -43,7 +43,7 @@ def backend_class(spec: ModelSpec) -> type[Backend]:
     try:
         plugin: type = load_plugin(spec.backend)
     except InputError as error:
-        raise InputError(f"Model {spec.name!r}: {error}") from error.__cause__
+        raise InputError(f"Model {spec.name!r}: {error}") from None
     where = _describe(spec, plugin)
     if not issubclass(plugin, Backend):
         raise InputError(f"{where} must be a subclass of airflow_compass.backends.Backend.")

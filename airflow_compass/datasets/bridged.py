@@ -16,7 +16,7 @@ def load_bridged_dataset(spec: DatasetSpec, tool: str, target: str, *, seed: int
     task = load_task(spec, tool, target)
     # As in the tools, a task's generation settings beat the model's. The spec's beat both.
     overrides = {
-        "generation": task.generation.then(spec.generation),
+        "generation": task.generation.overridden_by(spec.generation),
         "repeats": spec.repeats if spec.repeats > 1 else task.repeats,
     }
     return Dataset(

@@ -75,6 +75,8 @@ class ModelHook(BaseHook):
         if any(isinstance(prompt, dict) for prompt in prompts):
             raise InputError("generate() takes a list of prompts. Put a list of messages inside another list.")
         generation = {key: settings.pop(key) for key in Generation.model_fields if key in settings}
+        if generation and "generation" in settings:
+            raise InputError(f"generate() got both generation and {', '.join(generation)}. Use one way or the other.")
         settings.setdefault("generation", generation)
         with contextlib.closing(self._open_backend(model=model, **settings)) as backend:
             decoding = Decoding.of(backend.spec.generation)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from airflow_compass.errors import IncompleteError, abridged
 from airflow_compass.records import Message, PlanHeader, Preamble, Request, Sample, SampleName, SampleRange, Shard
-from airflow_compass.spec.models import Added
+from airflow_compass.spec.models import AddedText
 
 Item = TypeVar("Item")
 
@@ -47,7 +47,7 @@ class RequestBuilder:
         return with_added_text(request, self._added)
 
 
-def with_added_text(request: Request, added: Added | None) -> Request:
+def with_added_text(request: Request, added: AddedText | None) -> Request:
     """Return the request with the text that the spec's `add` gives this model."""
     if added is None or request.is_whole_text:
         return request
@@ -62,7 +62,7 @@ def with_added_text(request: Request, added: Added | None) -> Request:
     )
 
 
-def with_added_to_question(messages: list[Message], added: Added | None) -> list[Message]:
+def with_added_to_question(messages: list[Message], added: AddedText | None) -> list[Message]:
     """Put `added.before` and `added.after` around the user's last message."""
     user_positions = [position for position, message in enumerate(messages) if message["role"] == "user"]
     if added is None or not user_positions:

@@ -6,14 +6,13 @@ import inspect
 import numbers
 import sys
 import tokenize
-import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from airflow_compass.digest import digest
-from airflow_compass.errors import InputError, no_such_file, suggest
+from airflow_compass.errors import InputError, describe_user_error, no_such_file, suggest
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 
@@ -74,16 +73,6 @@ class FunctionScorer(Scorer):
 def is_share(value: Any) -> bool:
     """Whether a value that a user's code returned is a bool or a number from 0 to 1."""
     return _is_bool(value) or (isinstance(value, numbers.Real) and 0 <= float(value) <= 1)
-
-
-def describe_user_error(error: BaseException) -> str:
-    """Describe an exception from a user's code in one line, with the file and line that raised it."""
-    description = f"{type(error).__name__}: {error}"
-    if isinstance(error, SyntaxError):
-        # Its message has the place already.
-        return description
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{description} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 def _is_bool(value: object) -> bool:

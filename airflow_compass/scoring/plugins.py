@@ -2,44 +2,24 @@
 
 import inspect
 import itertools
-import logging
 import math
 import numbers
 import sys
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any
 
 from airflow_compass.digest import digest, file_sha256
-from airflow_compass.errors import CompassError, InputError
+from airflow_compass.entry_points import describe_plugin, import_plugin
+from airflow_compass.errors import CompassError, InputError, describe_user_error
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
-from airflow_compass.scoring.function import describe_user_error, is_share
-
-log = logging.getLogger(__name__)
-
-ENTRY_POINT_GROUP = "airflow_compass.scorers"
-
-
-def installed(built_in_names: Container[str]) -> dict[str, list[EntryPoint]]:
-    """Return the entry points that offer each name, without importing them."""
-    plugins: dict[str, list[EntryPoint]] = {}
-    for plugin in entry_points(group=ENTRY_POINT_GROUP):
-        if plugin.name in built_in_names:
-            # No error, since it would stop the runs that use other packages' scorers.
-            log.warning(
-                "The scorer %r of %s is never used, since a built-in scorer has that name. Rename its entry point.",
-                plugin.name,
-                _describe(plugin),
-            )
-        else:
-            plugins.setdefault(plugin.name, []).append(plugin)
-    return plugins
+from airflow_compass.scoring.function import is_share
 
 
 def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
@@ -48,19 +28,9 @@ def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
     Raises:
         InputError: If several packages offer the name, or it does not import, or is no complete subclass of `Scorer`.
     """
-    plugin = candidates[0]
-    if len(candidates) > 1:
-        rivals = " and ".join(sorted(map(_describe, candidates)))
-        raise InputError(
-            f"The scorer {plugin.name!r} is registered by {rivals}. Uninstall all but one, or rename them."
-        )
-    subject = f"The scorer {plugin.name!r} of {_describe(plugin)}"
-    try:
-        scorer_class = plugin.load()
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"{subject} does not load: {redact(describe_user_error(error))}. Repair or reinstall that package."
-        ) from None
+    scorer_class = import_plugin("scorer", candidates)
+    [plugin] = candidates
+    subject = describe_plugin("scorer", plugin)
     if not (inspect.isclass(scorer_class) and issubclass(scorer_class, Scorer)):
         raise InputError(f"{subject} is no subclass of airflow_compass.scoring.Scorer.")
     if inspect.isabstract(scorer_class):
@@ -71,10 +41,6 @@ def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
     contents = [_content_digest(source) for source in sources if source]
     release = plugin.dist.version if plugin.dist else None
     return scorer_class, digest(scorer_class.VERSION, plugin.value, release, contents)
-
-
-def _describe(plugin: EntryPoint) -> str:
-    return f"the package {plugin.dist.name} ({plugin.value})" if plugin.dist else plugin.value
 
 
 def _source_of(module_name: str) -> Path | None:

@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any
 
+from airflow_compass.entry_points import find_plugins
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import plugins
@@ -56,7 +57,7 @@ def plan_scorer(scorer: str | dict[str, Any], where: str) -> PlannedScorer:
         return plan_function(name, where)
     if not _exists(name):
         raise InputError(
-            f"{where}: unknown scorer {name!r}. {suggest(name, [*BUILT_IN, *plugins.installed(BUILT_IN)])} "
+            f"{where}: unknown scorer {name!r}. {suggest(name, [*BUILT_IN, *find_plugins('scorer', BUILT_IN)])} "
             "Your own is written as file.py:function. If a plugin provides it, install that package here too."
         )
     scorer_class, version = _load(name)
@@ -102,12 +103,12 @@ def default_method(scorer: str | dict[str, Any] | None) -> Method:
 
 
 def _exists(name: str) -> bool:
-    return name in BUILT_IN or name in plugins.installed(BUILT_IN)
+    return name in BUILT_IN or name in find_plugins("scorer", BUILT_IN)
 
 
 def _load(name: str) -> tuple[type[Scorer], str]:
     """Import a scorer's class, and return it with its version."""
     if name not in BUILT_IN:
-        return plugins.load(plugins.installed(BUILT_IN)[name])
+        return plugins.load(find_plugins("scorer", BUILT_IN)[name])
     scorer_class: type[Scorer] = resolve_name(BUILT_IN[name])
     return scorer_class, str(scorer_class.VERSION)

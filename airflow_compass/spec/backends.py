@@ -5,19 +5,15 @@ imports no backend and scans no entry points.
 """
 
 import functools
-import logging
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
+from airflow_compass.entry_points import describe_plugin, find_plugins, import_plugin
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.redaction import redact
 from airflow_compass.spec.base import Method
 
-log = logging.getLogger(__name__)
-
-ENTRY_POINT_GROUP = "airflow_compass.backends"
 ALL_METHODS: tuple[Method, ...] = ("gen", "loglikelihood", "ppl")
 
 
@@ -145,20 +141,10 @@ def load_plugin(name: str) -> Any:
             f"unknown backend {name!r}. {suggest(name, [*BUILT_IN_BACKENDS, *plugins])} "
             "If a plugin provides it, install that package here too."
         )
-    if len(plugins[name]) > 1:
-        packages = " and ".join(sorted(map(_describe, plugins[name])))
-        raise InputError(f"the backend {name!r} is registered by {packages}. Uninstall all but one, or rename them.")
-    [entry_point] = plugins[name]
-    try:
-        plugin = entry_point.load()
-    except Exception as error:
-        raise InputError(
-            f"the backend {name!r} of {_describe(entry_point)} cannot be imported "
-            f"({type(error).__name__}: {redact(str(error))}). Repair or reinstall that package."
-        ) from error
+    plugin = import_plugin("backend", plugins[name])
     if not (isinstance(plugin, type) and isinstance(getattr(plugin, "traits", None), BackendTraits)):
         raise InputError(
-            f"the backend {name!r} of {_describe(entry_point)} is not a backend class. Point the entry point at a "
+            f"{describe_plugin('backend', plugins[name][0])} is not a backend class. Point the entry point at a "
             "subclass of airflow_compass.backends.Backend, whose traits are a BackendTraits."
         )
     return plugin
@@ -166,21 +152,4 @@ def load_plugin(name: str) -> Any:
 
 @functools.cache
 def _installed_plugins() -> dict[str, list[EntryPoint]]:
-    plugins: dict[str, list[EntryPoint]] = {}
-    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
-        if entry_point.name in BUILT_IN_BACKENDS:
-            # No error, since it would stop the runs that use other packages' backends.
-            log.warning(
-                "The backend %r of %s is never used, since a built-in backend has that name. Rename its entry point.",
-                entry_point.name,
-                _describe(entry_point),
-            )
-        else:
-            plugins.setdefault(entry_point.name, []).append(entry_point)
-    return plugins
-
-
-def _describe(entry_point: EntryPoint) -> str:
-    if entry_point.dist is None:
-        return entry_point.value
-    return f"the package {entry_point.dist.name} ({entry_point.value})"
+    return find_plugins("backend", BUILT_IN_BACKENDS)

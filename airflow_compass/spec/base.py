@@ -63,7 +63,7 @@ class Generation(Section):
     stop: Texts = []
     """Texts that end a reply. Those of the catalog, the model and the dataset all apply, but never inside reasoning."""
 
-    def then(self, later: "Generation") -> "Generation":
+    def overridden_by(self, later: "Generation") -> "Generation":
         """Return these settings overridden by those that `later` sets, with the stop texts of both."""
         stop = list(dict.fromkeys([*self.stop, *later.stop]))
         return self.model_copy(update={**later.model_dump(exclude_none=True), "stop": stop})

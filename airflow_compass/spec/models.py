@@ -40,7 +40,7 @@ class Sharding(Section):
     """Pack all datasets into this many shards of even cost instead, so that a model loads only that often."""
 
 
-class Added(Section):
+class AddedText(Section):
     """Text that is added to every prompt of one model."""
 
     system: Text | None = None
@@ -70,7 +70,7 @@ class ModelSpec(Section):
     """Whether prompts are sent as chat messages. Default: whether the tokenizer has a chat template."""
     generation: Generation = Generation()
     """How its replies are generated."""
-    add: Added | None = None
+    add: AddedText | None = None
     """Text that is added to each of its prompts."""
     options: dict[str, JsonValue] = {}
     """The backend's own settings."""

@@ -22,7 +22,7 @@ _FUNCTIONS: dict[str, Callable[..., float]] = {"min": min, "max": max, "abs": ab
 _TRIAL_SCORE = 37.3
 
 
-def transformed(expression: str, score: float) -> float:
+def apply_transform(expression: str, score: float) -> float:
     """Return the value of an arithmetic expression in which `x` is a score. No code is executed.
 
     Raises:
@@ -48,7 +48,7 @@ def transformed(expression: str, score: float) -> float:
 
 def _require_arithmetic(expression: str) -> str:
     try:
-        transformed(expression, _TRIAL_SCORE)
+        apply_transform(expression, _TRIAL_SCORE)
     except (SyntaxError, TypeError, ArithmeticError, RecursionError):
         raise ValueError(f"{expression!r} is not arithmetic on x. Use numbers, + - * / **, min, max and abs") from None
     return expression

@@ -47,6 +47,11 @@ def test_generate_raises_if_any_prompt_fails(add_connection, fake_llm):
         hook.generate(["1 + 1", "bad"], model="fake", retries=0)
 
 
+def test_generate_refuses_generation_settings_in_two_places():
+    with pytest.raises(CompassError, match="both generation and max_tokens"):
+        TransformersHook().generate("1 + 1", model="unused", generation={"temperature": 1}, max_tokens=8)
+
+
 @pytest.mark.parametrize(
     "fields",
     [

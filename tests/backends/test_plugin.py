@@ -205,7 +205,7 @@ def answer(self, planned, requests, meter=None):
         yield request, self.make_reply(request, "4")
 """
 BROKEN_PLUGINS = [
-    ("import no_such_module", "Backend", "my_plugin (my_plugin:Plugin) cannot be imported (ModuleNotFoundError"),
+    ("import no_such_module", "Backend", "my_plugin (my_plugin:Plugin) does not load: ModuleNotFoundError"),
     ("pass", "object", "my_plugin (my_plugin:Plugin) is not a backend class"),
     (ALWAYS_FOUR + "traits = {'remote': True}", "Backend", "whose traits are a BackendTraits"),
     ("traits = BackendTraits()", "object", "must be a subclass of airflow_compass.backends.Backend"),

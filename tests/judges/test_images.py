@@ -104,7 +104,8 @@ def test_the_sample_browser_shows_images_turns_and_the_judge(project, chat):
     from fastapi.testclient import TestClient
 
     from airflow_compass.leaderboard.database import Database
-    from airflow_compass.leaderboard.indexing import run_id, sync
+    from airflow_compass.leaderboard.indexing import sync
+    from airflow_compass.leaderboard.run_identity import run_id
     from airflow_compass.leaderboard.web import anyone, create_app
     from airflow_compass.store import find_run
 

@@ -7,7 +7,7 @@ from statistics import fmean, harmonic_mean, pstdev
 
 from airflow_compass.errors import abridged
 from airflow_compass.opencompass.export.summary_lines import MISSING, SummaryLine, common_mode
-from airflow_compass.spec.outputs import Summarizer, SummaryGroup, transformed
+from airflow_compass.spec.outputs import Summarizer, SummaryGroup, apply_transform
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def _aggregation(group: SummaryGroup) -> str:
 
 def _aggregate(group: SummaryGroup, scores: Mapping[_Member, float]) -> float:
     try:
-        values = [transformed(group.transforms.get(name, "x"), score) for (name, _), score in scores.items()]
+        values = [apply_transform(group.transforms.get(name, "x"), score) for (name, _), score in scores.items()]
         weights = [_weight(group, name, metric) for name, metric in scores]
         match _aggregation(group):
             case "standard_deviation":

@@ -28,7 +28,7 @@ def check_repeats(work: Work, spec: Spec, notices: list[str]) -> None:
     if work.decoding.temperature or model.always_samples:
         return
     dataset_spec = next(candidate for candidate in spec.datasets if candidate.name == dataset.name)
-    if model.spec.generation.then(dataset_spec.generation).temperature != 0:
+    if model.spec.generation.overridden_by(dataset_spec.generation).temperature != 0:
         raise InputError(
             f"{where}: without a temperature, its {dataset.repeats} repeats would buy the same reply each time. "
             "Give the dataset or the model one, such as generation: {temperature: 0.7}. "
@@ -59,8 +59,8 @@ def _check_abilities(model: PlannedModel, dataset: PlannedDataset) -> None:
 def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -> Decoding:
     source, where = dataset.source, _where(model, dataset.planned)
     from_catalog = source.suggested_generation(chat=model.spec.chat is not False)
-    from_spec = model.spec.generation.then(source.spec.generation)
-    decoding = Decoding.of(from_catalog.then(from_spec))
+    from_spec = model.spec.generation.overridden_by(source.spec.generation)
+    decoding = Decoding.of(from_catalog.overridden_by(from_spec))
     if from_spec.max_tokens is None:
         decoding = decoding.model_copy(update={"subset_max_tokens": source.subset_max_tokens})
     # Only a local model is held to a dataset's minimum, as in the tool that the dataset comes from.

@@ -53,7 +53,7 @@ def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None
 def with_judge_defaults(judge: PlannedModel) -> PlannedModel:
     """Give the judge room to reason, unless its spec sets `max_tokens`. Most of a small window stays for the prompt."""
     max_tokens = min(_JUDGE_TOKENS, judge.window // 4) if judge.window else _JUDGE_TOKENS
-    generation = Generation(max_tokens=max_tokens).then(judge.spec.generation)
+    generation = Generation(max_tokens=max_tokens).overridden_by(judge.spec.generation)
     return judge.model_copy(update={"spec": judge.spec.model_copy(update={"generation": generation})})
 
 
