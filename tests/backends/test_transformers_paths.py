@@ -1,14 +1,19 @@
 """The fast and the plain path of the transformers backend give the answers that transformers itself does."""
 
+import dataclasses
+import io
 import logging
 
 import pytest
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from airflow_compass.backends.transformers import attention
 from airflow_compass.backends.transformers.trie import Trie
+from airflow_compass.records import IMAGE_MARK
 from tests.support import tiny
 
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
@@ -107,15 +112,62 @@ def test_batch_size_and_order_change_nothing(llama, options):
 
 @pytest.mark.parametrize("setting", [{"repetition_penalty": 1.8}, {"no_repeat_ngram_size": 1}])
 def test_the_checkpoints_generation_config_is_honoured(tmp_path, setting):
-    from transformers import GenerationConfig
-
     model = tiny.save_model(tmp_path)
     requests = [tiny.request(f"sky {word}", max_tokens=40) for word in tiny.WORDS[:3]]
     without_setting = tiny.answer(model, requests)
-    GenerationConfig(eos_token_id=1, **setting).save_pretrained(model)
+    transformers.GenerationConfig(eos_token_id=1, **setting).save_pretrained(model)
     replies = tiny.answer(model, requests)
     assert replies != without_setting
     assert_equal_to_transformers(tiny.Reference(model), requests, replies)
+
+
+def save_vision_model(folder):
+    """Save a tiny random LLaVA, and return it with its processor."""
+    template = (
+        "{{ bos_token }}{% for part in messages[0].content %}"
+        "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}"
+    )
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_special_tokens({"additional_special_tokens": ["<image>"]})
+    image_processor = transformers.CLIPImageProcessor(size={"shortest_edge": 16}, crop_size=16)
+    processor = transformers.LlavaProcessor(
+        image_processor, tokenizer, patch_size=8, num_additional_image_tokens=1, chat_template=template
+    )
+    vision_sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlavaConfig(
+        vision_config=transformers.CLIPVisionConfig(image_size=16, patch_size=8, **vision_sizes),
+        text_config=transformers.LlamaConfig(vocab_size=len(tokenizer), eos_token_id=1, **tiny.SIZES),
+        image_token_index=tokenizer.convert_tokens_to_ids("<image>"),
+        vision_feature_layer=-1,
+        vision_feature_select_strategy="full",
+    )
+    torch.manual_seed(0)
+    model = transformers.LlavaForConditionalGeneration(config).eval()
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    return model, processor
+
+
+def test_a_vision_model_is_shown_the_image_on_a_white_background(tmp_path):
+    model, processor = save_vision_model(tmp_path)
+    transparent_png = io.BytesIO()
+    Image.new("RGBA", (16, 16), (0, 0, 0, 0)).save(transparent_png, "PNG")
+    question = [{"role": "user", "content": f"{IMAGE_MARK}sky", "images": ["a.png"]}]
+    intact = dataclasses.replace(
+        tiny.request(""), question=question, read_image=lambda name: transparent_png.getvalue()
+    )
+    damaged = dataclasses.replace(intact, read_image=lambda name: b"not an image")
+
+    def reference_text(colour):
+        image = Image.new("RGB", (16, 16), colour)
+        inputs = processor(text="<s><image>sky", images=image, add_special_tokens=False, return_tensors="pt")
+        output = model.generate(**inputs, max_new_tokens=intact.decoding.max_tokens, do_sample=False)
+        return processor.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+
+    reply, failure = tiny.answer(str(tmp_path), [intact, damaged])
+    assert reply.text == reference_text("white")
+    assert reply.text != reference_text("black")
+    assert "a.png cannot be decoded" in failure.error
 
 
 @pytest.fixture

@@ -105,7 +105,7 @@ def fold_query_groups(queries: Tensor) -> Tensor:
 
 def unfold_query_groups(outputs: Tensor, group: int) -> Tensor:
     """Reshape [kv_heads, tokens * group, n] back to [tokens, kv_heads, group, n]."""
-    return outputs.unflatten(1, (-1, group)).transpose(0, 1)
+    return torch.unflatten(outputs, 1, (-1, group)).transpose(0, 1)
 
 
 AttentionInterface.register(_IMPLEMENTATION_NAME, _attention_function)
