@@ -310,5 +310,5 @@ def test_a_plugin_cannot_take_a_built_in_name(project, add_plugin):
 
 @pytest.mark.usefixtures("site")
 def test_a_built_in_backend_scans_no_entry_points(project, monkeypatch):
-    monkeypatch.setattr(registrations, "entry_points", lambda group: pytest.fail("The entry points were scanned."))
+    monkeypatch.setattr("airflow_compass.entry_points.entry_points", lambda group: pytest.fail("They were scanned."))
     assert project.run(models=[project.recorded(["4"], "sums")], datasets=[project.sums(1)]).row()["score"] == 100

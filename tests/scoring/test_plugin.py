@@ -220,5 +220,5 @@ def test_a_plugin_cannot_take_a_built_in_name(project, add_plugin, caplog):
 
 
 def test_a_built_in_scorer_scans_no_entry_points(project, monkeypatch):
-    monkeypatch.setattr(plugins, "entry_points", lambda group: pytest.fail("The entry points were scanned."))
+    monkeypatch.setattr("airflow_compass.entry_points.entry_points", lambda group: pytest.fail("They were scanned."))
     assert run_quiz(project, "number", replies=["4", "0"]).row()["score"] == 50
