@@ -16,14 +16,20 @@ BENCHMARKS = {
     "growth": overhead.growth,
 }
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
-names = parser.parse_args().names or list(BENCHMARKS)
-if unknown := set(names) - set(BENCHMARKS):
-    parser.error(f"unknown: {', '.join(unknown)}")
-sys.stdout.reconfigure(line_buffering=True)
-print(f"{THREADS} threads. Logs: {HOME / 'runs'}")
-for name in names:
-    shutil.rmtree(HOME / "runs" / name, ignore_errors=True)
-    print()
-    BENCHMARKS[name](HOME / "runs" / name)
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)} (default: all)")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    print(f"{THREADS} threads. Logs: {HOME / 'runs'}")
+    for name in names:
+        shutil.rmtree(HOME / "runs" / name, ignore_errors=True)
+        print()
+        BENCHMARKS[name](HOME / "runs" / name)
+
+
+if __name__ == "__main__":
+    main()
