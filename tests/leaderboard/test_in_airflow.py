@@ -160,7 +160,8 @@ def second_night(deployment):
     return NightlyRun(dag_run, state, gateway_calls=deployment.gateway.calls[earlier_calls:])
 
 
-def test_each_checkpoint_is_evaluated_once_and_only_the_good_one_is_promoted(deployment, checkpoint_runs):
+def test_compass_on_checkpoint(deployment, checkpoint_runs):
+    """Each checkpoint is evaluated once, and only the good one is promoted."""
     assert [run.states()["promote"] for run in checkpoint_runs] == ["success", "skipped"]
     [promotion] = (deployment.airflow.home / "models/promotions.jsonl").read_text().splitlines()
     assert "step-1" in json.loads(promotion)["source"]
@@ -181,7 +182,8 @@ def test_only_the_run_that_went_on_is_an_asset_event(deployment, checkpoint_runs
     assert [event["extra"]["scores"]["candidate"] for event in events] == [{"sums": 100}]
 
 
-def test_the_nightly_dag_asks_only_what_is_new_and_keeps_a_failed_models_scores(deployment, second_night):
+def test_compass_leaderboard(deployment, second_night):
+    """The nightly DAG asks only what is new, and keeps the scores of a model that failed."""
     assert second_night.state == "success"
     assert {call.body["model"] for call in second_night.gateway_calls} == {"partner"}
 
