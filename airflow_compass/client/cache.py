@@ -16,7 +16,6 @@ class ModelCache:
         if model.reuse != "never":
             self._cache = ReplyCache(run.reply_root(model, plan.cache_dir), model.fingerprint)
         self._save: Callable[[str, str, Reply], None] | None = None
-        self._saved_keys: set[str] = set()
 
     @property
     def keeps_replies(self) -> bool:
@@ -35,9 +34,8 @@ class ModelCache:
 
     def save(self, request: Request, reply: Reply) -> None:
         """Store a reply, unless that has been done. Only to be called inside `saving`."""
-        if self._save and request.key not in self._saved_keys:
+        if self._save:
             self._save(request.name.dataset, request.key, reply)
-            self._saved_keys.add(request.key)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:

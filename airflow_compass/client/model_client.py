@@ -74,7 +74,7 @@ class ModelClient:
         self.cache = cache or ModelCache(run, plan, model)
         self.usage: Counter[str] = Counter()
         """Sums over the distinct replies that `ask` has returned."""
-        self._counted: set[Hashable] = set()
+        self._cache_hits: set[Hashable] = set()
         self._received: DiskDict[Hashable] = DiskDict()
         self._awaited: dict[Hashable, Pending[Reply]] = {}
         self._unsent: deque[Request] = deque()
@@ -94,6 +94,7 @@ class ModelClient:
             return record_of(Reply, self._received[identity])
         if use_cache and (reply := self.cache.get(request)):
             self._count(identity, reply)
+            self._cache_hits.add(identity)
             return reply
         if self._on_miss:
             return self._on_miss(request)
@@ -225,8 +226,7 @@ class ModelClient:
         self._scheduler.resume()
 
     def _count(self, identity: Hashable, reply: Reply) -> None:
-        if identity not in self._counted:
-            self._counted.add(identity)
+        if identity not in self._cache_hits:
             add_usage(self.usage, self._run.name, reply)
 
     def _fail_the_rest(self, failed: Reply) -> None:

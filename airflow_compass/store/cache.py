@@ -39,7 +39,10 @@ class ReplyCache:
 
     @contextlib.contextmanager
     def saving(self, model: str) -> Iterator[Callable[[str, str, Reply], None]]:
-        """Yield `save(dataset, key, reply)`. The names only label the files, for whoever trims the cache."""
+        """Yield `save(dataset, key, reply)`, which stores each key once.
+
+        The names of the model and the dataset only label the files, for whoever trims the cache.
+        """
         created = datetime.now(UTC).isoformat(timespec="seconds")
         journals: dict[str, tuple[Journal, DiskDict[str]]] = {}
 
@@ -47,6 +50,8 @@ class ReplyCache:
             return {"model": model, "dataset": dataset, "created": created}
 
         def save(dataset: str, key: str, reply: Reply) -> None:
+            if any(key in entries for _, entries in journals.values()):
+                return
             if dataset not in journals:
                 journals[dataset] = open_journal(self._folder, header(dataset)), DiskDict()
                 sealing.callback(seal, dataset)

@@ -1,7 +1,7 @@
 """The reply cache, while others write to it."""
 
 from airflow_compass.records import Reply
-from airflow_compass.store import Location, ReplyCache
+from airflow_compass.store import Location, ReplyCache, packs
 
 
 def open_cache(folder):
@@ -30,6 +30,14 @@ def test_a_reply_is_found_while_its_writer_is_at_work_and_after_it_ends(tmp_path
         save("dataset", "second", Reply(text="2"))
         assert cache.get("first").text == "1"
     assert cache.get("second").text == "2"
+
+
+def test_a_reply_that_two_datasets_share_is_stored_once(tmp_path):
+    with open_cache(tmp_path).saving("model") as save:
+        for dataset in ("first", "first", "second"):
+            save(dataset, "key", Reply(text="1"))
+    [segment] = (tmp_path / "replies/fingerprint").iterdir()
+    assert len(packs.Pack(Location.of(str(segment)))) == 1
 
 
 def test_a_damaged_file_costs_only_its_own_replies(tmp_path):
