@@ -120,6 +120,10 @@ def _describe_agreement(samples: list[dict[str, Any]], peer_answers: list[Any]) 
         same_texts = sum(sample["response"].strip() == text.strip() for sample, text in pairs)
         description = f"{same_texts} of {len(pairs)} texts are ours."
         agrees = same_texts == len(pairs)
+    elif isinstance(peer_answers[0], int):
+        same_choices = sum("ABCD"[choice] == sample["extracted"] for sample, choice in pairs)
+        description = f"{same_choices} of {len(pairs)} choices are ours."
+        agrees = same_choices == len(pairs)
     else:
         largest_gap = max(
             abs(option["logprob"] - logprob)
@@ -144,9 +148,8 @@ def _extrapolate_opencompass(
     extra_characters = _characters(samples) - _characters(trial_input.samples)
     seconds_per_character = (usage.computing - trial_usage.computing) / extra_characters
     seconds = usage.computing + seconds_per_character * (_characters(full_input.samples) - _characters(samples))
-    same_choices = sum("ABCD"[choice] == sample["extracted"] for sample, choice in zip(samples, choices, strict=True))
     print(
-        f"  opencompass, batch {batch_size}, on {len(samples)}: {usage}; {same_choices} choices are ours. "
+        f"  opencompass, batch {batch_size}, on {len(samples)}: {usage}. {_describe_agreement(samples, choices)} "
         f"For all: {seconds:.0f} s"
     )
     return seconds, usage.megabytes
