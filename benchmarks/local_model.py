@@ -22,7 +22,7 @@ class Workload:
     dataset: dict[str, Any]
     batch_sizes: dict[Peer, tuple[int, ...]]
     trial_samples: int
-    """Each peer tries each of its batch sizes on this many samples. The quickest combination then runs them all."""
+    """Each peer tries each of its batch sizes on this many samples. The quickest peer then runs them all."""
     generation: dict[str, Any] = field(default_factory=dict)
 
 
@@ -86,9 +86,8 @@ def compare(name: str, folder: Path) -> None:
         max_tokens=_TRIAL_MAX_TOKENS if full_input.max_tokens else None,
     )
     trials = _try_batch_sizes(workload, trial_input, folder)
-    peer, batch_size = min(trials, key=lambda trial: trials[trial].computing)
-    theirs, answers = peer(full_input, batch_size, folder / peer.__name__)
-    print(f"  {peer.__name__}, batch {batch_size}: {theirs}. {_describe_agreement(samples, answers)}")
+    quickest_peer, _ = min(trials, key=lambda trial: trials[trial].computing)
+    theirs = _run_at_best_batch_size(quickest_peer, workload.batch_sizes[quickest_peer], full_input, folder)
     _print_ratios(ours, peer_seconds=theirs.computing, peer_megabytes=theirs.megabytes)
 
     if name == "mmlu":
@@ -108,6 +107,19 @@ def _try_batch_sizes(workload: Workload, trial_input: PeerInput, folder: Path) -
             print(f"  {peer.__name__}, batch {batch_size}, on a part: {usage}")
             trials[peer, batch_size] = usage
     return trials
+
+
+def _run_at_best_batch_size(peer: Peer, batch_sizes: tuple[int, ...], full_input: PeerInput, folder: Path) -> Usage:
+    """Run all samples at each batch size, and return the quickest run.
+
+    A trial is too short to rank the batch sizes: start-up takes much of its time.
+    """
+    runs = []
+    for batch_size in batch_sizes:
+        usage, answers = peer(full_input, batch_size, folder / f"{peer.__name__}-{batch_size}")
+        print(f"  {peer.__name__}, batch {batch_size}: {usage}. {_describe_agreement(full_input.samples, answers)}")
+        runs.append(usage)
+    return min(runs, key=lambda usage: usage.computing)
 
 
 def _print_ratios(ours: Usage, *, peer_seconds: float, peer_megabytes: float) -> None:
