@@ -57,7 +57,7 @@ class StageOperator(BaseOperator):
 
     @classmethod
     def _needs_a_retry(cls, runner: RunnerSettings | None, kwargs: Mapping[str, Any]) -> bool:
-        """Airflow fails a deferred task if its pod ends before the scheduler has noted the deferral."""
+        """Airflow fails a deferred task if a stalled scheduler notes the deferral only after the trigger has fired."""
         return "retries" not in kwargs and runner is not None and runner.may_defer(cls._STAGE)
 
     def execute(self, context: "Context") -> Any:

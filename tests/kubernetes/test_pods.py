@@ -25,10 +25,15 @@ GPU = "nvidia.com/gpu"
 @pytest.fixture(autouse=True)
 def pods(cluster):
     """A function that lists the pods that the test has caused. None may be left at its end, and no Secret either."""
-    with cluster.record_pods() as list_pods:
-        yield list_pods
-        assert KEY not in json.dumps(list_pods())
-    wait_until(lambda: not cluster.items("pods,secrets", "-l", "app.kubernetes.io/managed-by=airflow-compass"), pause=1)
+    ours = ("pods,secrets", "--selector=app.kubernetes.io/managed-by=airflow-compass")
+    try:
+        with cluster.record_pods() as list_pods:
+            yield list_pods
+            assert KEY not in json.dumps(list_pods())
+        wait_until(lambda: not cluster.items(*ours), pause=1)
+    finally:
+        # What one test has left would fail all that follow it.
+        cluster.kubectl("delete", *ours, "--grace-period=1")
 
 
 @pytest.fixture
@@ -194,8 +199,11 @@ def test_a_pod_that_is_taken_away_is_relaunched_without_a_retry(start, project, 
 def test_a_killed_shard_is_recorded_as_on_every_other_runner(start, project, work_dir, dag_id):
     # A container's first process survives its own SIGKILL, so the scorer exits with the status that one would give.
     spec = spec_with_a_fatal_reply(project, dying="os._exit(137)")
-    assert start(dag_id, **spec).wait() == "failed"
+    run = start(dag_id, **spec)
+    assert run.wait() == "failed"
     assert_only_the_doomed_shard_failed(find_run(work_dir), cause="The pod was taken away (it was killed)")
+    # Both pods end within seconds, which must cost no try.
+    assert run.tasks()["eval", "fine / sums / 1 of 1"]["try_number"] == 1
 
 
 def test_a_frozen_pod_is_replaced_by_a_retry(start, project, fake_llm, cluster):

@@ -9,13 +9,14 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from kubernetes.client.exceptions import ApiException
 
 from airflow_compass.errors import InputError, UnavailableError
 from airflow_compass.operators.compat import AirflowException
 from airflow_compass.operators.kubernetes.manifest import SECRET_VOLUME
+from airflow_compass.operators.kubernetes.trigger import DelayedTrigger
 from airflow_compass.runners.sweeper import MANAGED_BY, label_selector
 from airflow_compass.runners.worker import SECRET_FILE
 
@@ -82,6 +83,9 @@ class StagePod(_Base):
                 raise InputError(f"Kubernetes refuses the pod: {_api_message(error)}") from None
             raise
         return pod
+
+    def defer(self, *, trigger: Any, **options: Any) -> NoReturn:
+        super().defer(trigger=DelayedTrigger.around(trigger), **options)
 
     def remove_leftovers(self, namespace: str, context: Any, *, keep_live: bool) -> bool:
         """Delete the pods that earlier tries of this task have left.

@@ -188,7 +188,7 @@ class Pods(Runner[_PodHandle]):
                 model_options = {name: value for name, value in model.pod.items() if name in _OPTIONS_FOR_PLAN}
             options = manifest.merge_options(options, manifest.typed_options(model_options))
         if job.stage == "gate":
-            # Airflow may fail a deferred task whose pod ends very soon, and a gate has no retry.
+            # A stalled scheduler may fail a deferred task, and a gate has no retry.
             options["deferrable"] = False
         return options
 

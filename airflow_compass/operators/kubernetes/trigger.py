@@ -1,0 +1,51 @@
+"""The trigger of a deferred pod: the pod operator's own, started after a delay."""
+
+import asyncio
+import pkgutil
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+# A worker can take its `min_heartbeat_interval` (5 s) to report a deferral, and the scheduler a loop to read that.
+DELAY_SECONDS = 15
+
+
+class DelayedTrigger(BaseTrigger):
+    """Runs another trigger after `DELAY_SECONDS`.
+
+    If a task is queued again before the scheduler has heard that its worker ended, Airflow takes that late report for
+    the end of the resumed task, and fails it. Without the delay, any pod that ends within seconds can cause this.
+
+    Args:
+        trigger_classpath: The other trigger's class, as its `serialize` gives it.
+        **trigger_arguments: Its arguments. They are not nested, so that Airflow stores and restores them as its own.
+    """
+
+    def __init__(self, trigger_classpath: str, **trigger_arguments: Any) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._trigger: BaseTrigger = pkgutil.resolve_name(trigger_classpath)(**trigger_arguments)
+
+    @classmethod
+    def around(cls, trigger: BaseTrigger) -> "DelayedTrigger":
+        """Return the delayed form of a trigger."""
+        classpath, arguments = trigger.serialize()
+        return cls(classpath, **arguments)
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        classpath, arguments = self._trigger.serialize()
+        return f"{__name__}.{type(self).__name__}", {"trigger_classpath": classpath, **arguments}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        # Before Airflow 3.3, the pod's trigger looks its task up to decide whether to delete the pod.
+        self._trigger.task_instance = self.task_instance
+        # The delay comes first, since a trigger that has fired no longer deletes its pod when the task is cleared.
+        await asyncio.sleep(DELAY_SECONDS)
+        async for event in self._trigger.run():
+            yield event
+
+    async def on_kill(self) -> None:
+        await self._trigger.on_kill()
+
+    async def cleanup(self) -> None:
+        await self._trigger.cleanup()
