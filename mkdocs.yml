@@ -60,6 +60,8 @@ nav:
   - What to evaluate:
       - spec.md
       - models.md
+      - local-models.md
+      - apis.md
       - datasets.md
       - catalog.md
       - conversations.md

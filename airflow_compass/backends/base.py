@@ -174,9 +174,17 @@ class Backend(ABC):
             reasoning: Reasoning that the model's server reports separately.
             cut_off: Whether generation ended at the token limit.
             starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
-            **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `reply_tokens` and `refused`.
+            **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `finish_reason` and `refused`.
         """
-        split = split_reply(text or "", request.decoding.stop, starts_in_reasoning=starts_in_reasoning)
+        raw = text or ""
+        split = split_reply(
+            raw, request.decoding.stop, markers=self.spec.reasoning_markers, starts_in_reasoning=starts_in_reasoning
+        )
         return Reply(
-            text=split.answer, reasoning=reasoning or split.reasoning, cut_off=cut_off and not split.stopped, **fields
+            text=split.answer,
+            reasoning=reasoning or split.reasoning,
+            raw=None if raw == split.answer else raw,
+            cut_off=cut_off and not split.stopped,
+            stopped_before_limit=cut_off and split.stopped,
+            **fields,
         )

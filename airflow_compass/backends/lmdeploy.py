@@ -96,7 +96,7 @@ class LMDeployEngine(ServingEngine):
         self._add_request(
             key,
             prompt.tokens,
-            max_new_tokens=decoding.max_tokens,
+            max_new_tokens=prompt.max_tokens,
             min_new_tokens=self._codec.min_reply_tokens(decoding) or None,
             do_sample=True,
             temperature=temperature,

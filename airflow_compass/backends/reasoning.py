@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from airflow_compass.spec.models import ReasoningMarkers
+
 OPENING_TAGS = ("<think>", "<thinking>", "[THINK]")
 CLOSING_TAGS = ("</think>", "</thinking>", "[/THINK]")
 
@@ -18,14 +20,18 @@ class SplitReply(NamedTuple):
     answer: str
     stopped: bool
     """Whether a stop ended the answer."""
+    lacks_opening: bool = False
+    """Whether the text closes reasoning that it never opened, which shows that the prompt did."""
 
 
-def opens_reasoning(prompt: str) -> bool:
+def opens_reasoning(prompt: str, markers: ReasoningMarkers | None = None) -> bool:
     """Return whether the prompt ends in an opening tag, as some chat templates make it."""
     return prompt.rstrip().endswith(OPENING_TAGS)
 
 
-def split_reply(text: str, stops: Iterable[str] = (), *, starts_in_reasoning: bool = False) -> SplitReply:
+def split_reply(
+    text: str, stops: Iterable[str] = (), *, markers: ReasoningMarkers | None = None, starts_in_reasoning: bool = False
+) -> SplitReply:
     """Split text into reasoning and answer. Reasoning that is never closed leaves no answer.
 
     Args:
@@ -34,6 +40,7 @@ def split_reply(text: str, stops: Iterable[str] = (), *, starts_in_reasoning: bo
         starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
     """
     *thoughts, answer = _CLOSING_TAG.split(text)
+    lacks_opening = bool(thoughts) and not _OPENING_TAG.search(thoughts[0])
     if starts_in_reasoning and not thoughts:
         thoughts, answer = [answer], ""
     elif unclosed := _OPENING_TAG.search(answer):
@@ -47,5 +54,5 @@ def split_reply(text: str, stops: Iterable[str] = (), *, starts_in_reasoning: bo
 
     stop_positions = [answer.index(stop) for stop in stops if stop in answer]
     if stop_positions:
-        return SplitReply(reasoning, answer[: min(stop_positions)], stopped=True)
-    return SplitReply(reasoning, answer, stopped=False)
+        return SplitReply(reasoning, answer[: min(stop_positions)], True, lacks_opening)
+    return SplitReply(reasoning, answer, False, lacks_opening)

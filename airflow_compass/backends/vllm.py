@@ -113,7 +113,7 @@ class VLLMEngine(ServingEngine):
             key,
             prompt.tokens,
             images,
-            max_tokens=decoding.max_tokens,
+            max_tokens=prompt.max_tokens,
             min_tokens=self._codec.min_reply_tokens(decoding),
             temperature=decoding.temperature,
             top_p=decoding.top_p or 1.0,

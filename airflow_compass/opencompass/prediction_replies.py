@@ -71,12 +71,12 @@ class RepliesByPrompt:
 def _parse_generation(record: Mapping[str, Any]) -> Reply | None:
     if not isinstance(record.get("prediction"), str):
         return None
-    reasoning, text, _ = split_reply(record["prediction"])
+    split = split_reply(record["prediction"])
     prompt_tokens, reply_tokens = record.get("all_input_length"), record.get("res_length")
     return Reply(
         prompt=_parse_prompt(record.get("origin_prompt")),
-        text=text,
-        reasoning=reasoning,
+        text=split.answer,
+        reasoning=split.reasoning,
         prompt_tokens=prompt_tokens if isinstance(prompt_tokens, int) else None,
         reply_tokens=reply_tokens if isinstance(reply_tokens, int) else None,
         run=ORIGIN,

@@ -32,6 +32,8 @@ class PlannedModel(Record):
     """Whether it can be shown images."""
     always_samples: bool = False
     """Whether it samples even when it is given no temperature, so that repeats differ."""
+    reasons: bool = False
+    """Whether its chat template shows that it reasons, so that its first requests already have room for that."""
     unavailable: str | None = None
     """Why an optional model could not be planned. Its shards fail with this message."""
     backend_traits: BackendTraits | None = None

@@ -26,6 +26,12 @@ class Decoding(Record):
     """The catalog's limits, where they differ by subset and the spec sets none."""
     min_tokens: int = 0
     """The dataset's minimum, where it exceeds a local model's `min_tokens` option."""
+    is_users_limit: bool = False
+    """Whether the user set `max_tokens`. If not, it is the catalog's or the default, and is meant for the answer."""
+    reasoning_room: int = 0
+    """The tokens that a reply may take beyond `max_tokens` if the model reasons. `with_room` adds them."""
+    answer_tokens: int | None = None
+    """Set by `with_room` to the earlier `max_tokens`. A backend may lower `max_tokens` to this, to fit a window."""
 
     @classmethod
     def of(cls, generation: Generation) -> "Decoding":
@@ -40,12 +46,28 @@ class Decoding(Record):
             parts.append(self.subset_max_tokens)
         if self.min_tokens:
             parts.append(self.min_tokens)
+        if self.answer_tokens:
+            parts.append(["answer_tokens", self.answer_tokens])
         return digest(*parts)
+
+    @property
+    def least_max_tokens(self) -> int:
+        """The part of `max_tokens` for which a window must have space: all of it but the room to reason."""
+        return self.answer_tokens or self.max_tokens
+
+    def changed(self, **fields: Any) -> "Decoding":
+        """Return these settings with some changed. `model_copy` would keep the old `digest`."""
+        return Decoding(**self.model_dump() | fields)
+
+    def with_room(self) -> "Decoding":
+        """Return the settings with the room to reason added to `max_tokens`."""
+        total = self.max_tokens + self.reasoning_room
+        return self.changed(max_tokens=total, answer_tokens=self.max_tokens, reasoning_room=0)
 
     def for_subset(self, subset: str | None) -> "Decoding":
         """Return the settings for one subset, with its token limit as `max_tokens`."""
         limit = self.subset_max_tokens.get(subset or "", self.max_tokens)
-        return Decoding(**self.model_dump(exclude={"subset_max_tokens"}) | {"max_tokens": limit})
+        return self.changed(max_tokens=limit, subset_max_tokens={})
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +142,9 @@ class Request:
 
     @property
     def seed(self) -> int:
-        """The sampling seed: 31 bits, which every API accepts."""
+        """The sampling seed: 31 bits, which every API accepts. Room to reason does not change it."""
+        if answer_tokens := self.decoding.answer_tokens:
+            return replace(self, decoding=self.decoding.changed(max_tokens=answer_tokens, answer_tokens=None)).seed
         key = self.key if self.schema is None else self._key_without_schema()
         return int(key[:8], 16) >> 1
 
@@ -145,10 +169,16 @@ class Reply(Record):
     """The answer, without any reasoning."""
     reasoning: str | None = None
     """What the model wrote before its answer, if it reasons."""
+    raw: str | None = None
+    """What the model wrote, with its markers and special tokens, and past any stop. None if that is just `text`."""
+    finish_reason: str | None = None
+    """Why generation ended, in the server's own word. A local engine says stop or length."""
     options: list[Option] = Field(default_factory=list)
     """For the likelihood methods, one for each of the request's continuations."""
     cut_off: bool = False
     """Whether the reply ended at the token limit."""
+    stopped_before_limit: bool = False
+    """Whether a stop ended the answer, while a server went on to the token limit."""
     refused: bool = False
     """Whether the model or its vendor's filter declined to answer."""
     dropped_examples: int = 0
@@ -156,6 +186,12 @@ class Reply(Record):
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
     """Reasoning included."""
+    reasoning_tokens: int | None = None
+    """The part of `reply_tokens` that a server reports as reasoning, which it may keep to itself."""
+    served_model: str | None = None
+    """The model that the server says gave the reply."""
+    system_fingerprint: str | None = None
+    """The server's name for its own configuration."""
     seconds: float | None = None
     """How long an API took over the attempt that succeeded."""
     run: str | None = None

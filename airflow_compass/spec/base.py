@@ -53,7 +53,7 @@ class Generation(Section):
     """How replies are generated. The catalog, a model and a dataset may each set a key, and the last of them wins."""
 
     max_tokens: int | None = Field(None, ge=1)
-    """The most tokens in a reply, reasoning included. Default: 512."""
+    """The most tokens in a reply, reasoning included. Default: the catalog's or 512, and room to reason besides."""
     temperature: float | None = Field(None, ge=0)
     """The sampling temperature. Default: 0, which is greedy decoding."""
     top_p: float | None = Field(None, gt=0, le=1)

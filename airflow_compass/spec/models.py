@@ -1,5 +1,7 @@
 """The section of a spec that describes a model."""
 
+from typing import Literal
+
 from pydantic import Field, JsonValue
 
 from airflow_compass.spec.base import Generation, Name, Section, Text, Texts
@@ -51,6 +53,15 @@ class AddedText(Section):
     """Text that goes right after each question."""
 
 
+class ReasoningMarkers(Section):
+    """The texts or special tokens between which a model reasons."""
+
+    start: Text | None = None
+    """What opens the reasoning. Leave it out if every reply starts with its reasoning."""
+    end: Text
+    """What closes the reasoning. The answer follows it."""
+
+
 class ModelSpec(Section):
     """A model to evaluate."""
 
@@ -70,6 +81,8 @@ class ModelSpec(Section):
     """Whether prompts are sent as chat messages. Default: whether the tokenizer has a chat template."""
     generation: Generation = Generation()
     """How its replies are generated."""
+    reasoning: Literal["auto"] | bool | ReasoningMarkers = "auto"
+    """Whether it gets room to reason: as its template or its replies show, always, or never. Or its own markers."""
     add: AddedText | None = None
     """Text that is added to each of its prompts."""
     options: dict[str, JsonValue] = {}
@@ -102,6 +115,11 @@ class ModelSpec(Section):
     """The names of the spec's datasets on which it is evaluated. Default: all."""
     optional: bool = False
     """Whether it may fail. Its scores are then left out, and neither the run nor another model's gate fails."""
+
+    @property
+    def reasoning_markers(self) -> ReasoningMarkers | None:
+        """The markers that the user gave, if any."""
+        return self.reasoning if isinstance(self.reasoning, ReasoningMarkers) else None
 
 
 class JudgeSpec(ModelSpec):

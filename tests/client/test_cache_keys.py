@@ -46,7 +46,9 @@ PREAMBLE_CHANGES = {
     "examples": [[user("Add.")]],
 }
 GENERATION_CHANGES = {"max_tokens": 7, "temperature": 0.5, "top_p": 0.5, "top_k": 7, "stop": ["\n"]}
-CATALOG_DECODING_CHANGES = {"subset_max_tokens": {"easy": 7}, "min_tokens": 7}
+CATALOG_DECODING_CHANGES = {"subset_max_tokens": {"easy": 7}, "min_tokens": 7, "answer_tokens": 7}
+# These decide which requests are sent, and are no part of any.
+LIMIT_POLICY = {"is_users_limit": True, "reasoning_room": 7}
 
 
 def test_each_field_of_a_request_changes_the_key():
@@ -69,7 +71,7 @@ def test_each_part_of_a_message_changes_the_key(change):
 
 def test_each_field_of_generation_gives_a_different_key():
     assert set(Generation.model_fields) == set(GENERATION_CHANGES)
-    assert set(Decoding.model_fields) == {*GENERATION_CHANGES, *CATALOG_DECODING_CHANGES}
+    assert set(Decoding.model_fields) == {*GENERATION_CHANGES, *CATALOG_DECODING_CHANGES, *LIMIT_POLICY}
     decodings = [Decoding.of(Generation(**{field: value})) for field, value in GENERATION_CHANGES.items()]
     decodings += [Decoding(**{field: value}) for field, value in CATALOG_DECODING_CHANGES.items()]
     keys = {replace(GREEDY, decoding=decoding).key for decoding in decodings}
@@ -90,5 +92,6 @@ def test_a_spec_that_changes_generation_asks_the_model_again(project, fake_llm, 
 def test_what_cannot_change_the_reply_leaves_the_key_alone():
     assert replace(SAMPLED, **NEVER_SENT).key == SAMPLED.key
     assert replace(SAMPLED, name=SampleName("renamed", None, 9, 0)).key == SAMPLED.key
+    assert replace(GREEDY, decoding=Decoding(**LIMIT_POLICY)).key == GREEDY.key
     assert replace(GREEDY, run_seed=1).key == GREEDY.key
     assert replace(LIKELIHOOD, decoding=Decoding(max_tokens=7)).key == LIKELIHOOD.key

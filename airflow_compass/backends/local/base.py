@@ -6,7 +6,7 @@ import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from importlib.metadata import PackageNotFoundError, packages_distributions, version
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from packaging.version import Version
 
@@ -15,6 +15,7 @@ from airflow_compass.backends.base import Answers, Backend, FileHasher
 from airflow_compass.backends.local.codec import TokenCodec
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts, find_model_parts
+from airflow_compass.backends.local.template_traits import find_template_traits
 from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import CompassError, InputError, ModelError, UnavailableError, require
 from airflow_compass.records import Access, PlannedModel, Request
@@ -66,6 +67,10 @@ class LocalBackend(Backend):
     def load(self, planned: PlannedModel, parts: ModelParts, codec: TokenCodec) -> Engine:
         """Load the weights and any adapter, and return an engine that answers through `codec`."""
 
+    def engine_ingredients(self, parts: ModelParts) -> dict[str, Any]:
+        """Return what this engine adds to the fingerprint. Raise an `InputError` if it cannot run these parts."""
+        return {}
+
     def runs_on_gpu(self) -> bool:
         """Return whether the model is expected to run on a GPU, which decides its default dtype."""
         return self.spec.resources.gpus > 0 or shutil.which("nvidia-smi") is not None
@@ -86,10 +91,13 @@ class LocalBackend(Backend):
         if parts.adapter:
             packages += self.ADAPTER_PACKAGES
             require("A model with an adapter", self.spec.backend, *packages)
-        dtype = self._choose_dtype(parts)
+        dtype = self.choose_dtype(parts)
+        template = find_template_traits(self.spec, parts, self.options, chat=chat)
 
         ingredients = {
             **parts.content_digests,
+            **template.ingredients,
+            **self.engine_ingredients(parts),
             "chat": chat,
             "options": self.options.fingerprinted() | {"dtype": dtype},
             "versions": {package: _package_version(package) for package in packages},
@@ -103,6 +111,7 @@ class LocalBackend(Backend):
             window=self.options.max_length or parts.context_window,
             reply_shares_window=not parts.is_encoder_decoder,
             sees_images=self.traits.images and chat and parts.reads_images,
+            reasons=template.reasons,
         )
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
@@ -145,7 +154,8 @@ class LocalBackend(Backend):
             raise
         return engine
 
-    def _choose_dtype(self, parts: ModelParts) -> str:
+    def choose_dtype(self, parts: ModelParts) -> str:
+        """Return the precision in which the model is to run. It is pinned in the plan."""
         dtype = self.options.dtype
         if dtype is None:
             dtype = "auto" if self.runs_on_gpu() else "float32"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.backends.local.chat_template import ChatTemplate
-from airflow_compass.backends.local.checkpoint import Checkpoint
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.tokenizer import load_processor, load_tokenizer
 from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens, common_prefix_length
 from airflow_compass.backends.prompts import as_text, with_leading_space
 from airflow_compass.backends.reasoning import CLOSING_TAGS, OPENING_TAGS, opens_reasoning, split_reply
@@ -60,23 +60,8 @@ class TokenCodec:
         with_images: bool = False,
     ) -> "TokenCodec":
         """Load the model's tokenizer, and its processor too if it will be shown images."""
-        import transformers
-
-        def from_pretrained(auto_class: Any, checkpoint: Checkpoint, **arguments: Any) -> Any:
-            return auto_class.from_pretrained(
-                checkpoint.name_or_path(),
-                revision=checkpoint.commit,
-                token=hub_token,
-                trust_remote_code=options.trust_remote_code,
-                **arguments,
-            )
-
-        tokenizer = from_pretrained(transformers.AutoTokenizer, parts.tokenizer, **options.tokenizer_kwargs)
-        processor = from_pretrained(transformers.AutoProcessor, parts.processor) if with_images else None
-        if planned.sees_images:
-            # Where a checkpoint has two templates, only the processor's knows of images.
-            processor_template = parts.tokenizer.read_json("chat_template.json").get("chat_template")
-            tokenizer.chat_template = processor_template or tokenizer.chat_template
+        tokenizer = load_tokenizer(planned, parts, options, hub_token)
+        processor = load_processor(parts, options, hub_token) if with_images else None
         return cls(tokenizer, planned, options.chat_template_kwargs, processor)
 
     def encode(self, requests: Sequence[Request]) -> Iterator[TokenizedPrompt]:
@@ -120,7 +105,7 @@ class TokenCodec:
 
     def min_reply_tokens(self, decoding: Decoding) -> int:
         """Return how many tokens a reply must have before an end token is allowed."""
-        return min(max(self._min_tokens, decoding.min_tokens), decoding.max_tokens)
+        return min(max(self._min_tokens, decoding.min_tokens), decoding.least_max_tokens)
 
     def make_stop_check(self, prompt: TokenizedPrompt) -> Callable[[Tokens], bool]:
         """Return a function that tells whether the reply has reached a stop string. Call it after each new token."""
@@ -159,6 +144,7 @@ class TokenCodec:
         prompts = []
         for request, text, text_tokens in zip(requests, texts, self._tokenize(texts), strict=True):
             prompt = TokenizedPrompt(request, text, self._with_special_tokens(text_tokens, request), dropped_examples)
+            prompt.window = None if self._is_encoder_decoder else self._window
             if request.contexts:
                 self._add_sequences_with_separate_contexts(prompt)
             elif request.method != "gen":
@@ -277,7 +263,7 @@ class TokenCodec:
         if self._is_encoder_decoder:
             return len(prompt.tokens) - self._window
         if prompt.request.method == "gen":
-            return len(prompt.tokens) + prompt.request.decoding.max_tokens - self._window
+            return len(prompt.tokens) + prompt.request.decoding.least_max_tokens - self._window
         return max(map(len, prompt.sequences)) - self._window
 
     def _tokenize(self, texts: list[str]) -> list[Tokens]:

@@ -28,12 +28,20 @@ class TokenizedPrompt:
     tokens: Tokens
     dropped_examples: int
     """How many few-shot examples were left out to fit the context window."""
+    window: int | None = None
+    """The tokens that prompt and reply may have together, if there is such a limit."""
     continuations: list[str] = field(default_factory=list)
     """The texts to score, with any space that joins them to the prompt."""
     sequences: list[Tokens] = field(default_factory=list)
     """The tokens of prompt and continuation together. For an encoder-decoder, those of the continuation alone."""
     score_from: list[int] = field(default_factory=list)
     """The position of the first scored token in each sequence. All tokens after it are scored too."""
+
+    @property
+    def max_tokens(self) -> int:
+        """The most tokens in the reply. Room to reason ends where the context window does."""
+        limit = self.request.decoding.max_tokens
+        return limit if self.window is None else min(limit, self.window - len(self.tokens))
 
     @property
     def image_names(self) -> list[str]:

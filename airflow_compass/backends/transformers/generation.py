@@ -29,7 +29,7 @@ def generate_together(model: Any, partials: Sequence[PartialReply], limits: Batc
     prefixes = _PrefixCopier(prefill)
     prefix_lengths = _shared_prefix_lengths([partial.prompt for partial in partials])
     row_capacity = max(
-        len(partial.prompt.tokens) - prefix_length + partial.decoding.max_tokens
+        len(partial.prompt.tokens) - prefix_length + partial.prompt.max_tokens
         for partial, prefix_length in zip(partials, prefix_lengths, strict=True)
     )
     last_nodes = [path[-1] for path in trie.paths]

@@ -51,7 +51,7 @@ def generate_alone(model: Any, partial: PartialReply, **image_inputs: Any) -> Re
     model.generate(
         input_ids=input_ids,
         attention_mask=torch.ones_like(input_ids),
-        max_new_tokens=partial.decoding.max_tokens,
+        max_new_tokens=partial.prompt.max_tokens,
         max_length=None,
         do_sample=False,
         num_beams=1,

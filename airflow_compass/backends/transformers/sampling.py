@@ -43,7 +43,7 @@ class PartialReply:
         self.tokens.append(token)
         self._has_end_token = token in self.end_token_ids
         self._got_nan = got_nan
-        is_at_limit = len(self.tokens) >= self.decoding.max_tokens
+        is_at_limit = len(self.tokens) >= self.prompt.max_tokens
         self.is_finished = self._has_end_token or got_nan or is_at_limit or self._has_reached_stop(self.tokens)
 
     def to_reply(self) -> Reply:

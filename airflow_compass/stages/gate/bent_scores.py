@@ -89,7 +89,7 @@ def _settings(side: Side, dataset: str) -> dict[str, Any]:
         "chat": model.spec.chat,
         "add": model.ingredients.get("add"),
         "window": model.window,
-        **decoding.model_dump(exclude={"stop", "subset_max_tokens", "min_tokens"}),
+        **decoding.model_dump(exclude={"stop", "subset_max_tokens", "min_tokens", "is_users_limit", "reasoning_room"}),
         "stop": sorted(decoding.stop) or None,
         "max_tokens by subset": decoding.subset_max_tokens or None,
         "seed": plan.seed if decoding.temperature else None,

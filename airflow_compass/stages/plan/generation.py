@@ -62,7 +62,9 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     from_spec = model.spec.generation.overridden_by(source.spec.generation)
     decoding = Decoding.of(from_catalog.overridden_by(from_spec))
     if from_spec.max_tokens is None:
-        decoding = decoding.model_copy(update={"subset_max_tokens": source.subset_max_tokens})
+        decoding = decoding.changed(subset_max_tokens=source.subset_max_tokens)
+    else:
+        decoding = decoding.changed(is_users_limit=True)
     # Only a local model is held to a dataset's minimum, as in the tool that the dataset comes from.
     if model.loads_weights and source.min_tokens > model.ingredients["options"].get("min_tokens", 0):
         decoding = decoding.model_copy(update={"min_tokens": source.min_tokens})
