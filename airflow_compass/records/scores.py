@@ -25,6 +25,9 @@ class Judgment(Record):
     seconds: float | None = None
     run: str | None = None
     """The run that paid for it."""
+    served_model: str | None = None
+    """The model that the judge's server says gave the verdict."""
+    system_fingerprint: str | None = None
 
 
 class Verdict(Record):
