@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # The SDK expects a longer reply to outlast an idle connection.
 _MOST_UNSTREAMED_TOKENS = 21_333
+_HIDDEN_REASONING = "(The server does not show this reasoning.)"
 _CUT_OFF_REASONS = ("max_tokens", "model_context_window_exceeded")
 _FINISHED_REASONS = ("end_turn", "stop_sequence", "tool_use", "refusal", *_CUT_OFF_REASONS)
 
@@ -91,14 +92,18 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
             raise ApiError(ErrorKind.TRANSIENT, f"The reply was not finished (stop reason {message.stop_reason!r}).")
         usage = message.usage
         cached_tokens = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
+        thoughts = [block for block in message.content if block.type in ("thinking", "redacted_thinking")]
         return self.make_reply(
             request,
             text="".join(block.text for block in message.content if block.type == "text"),
-            reasoning="\n\n".join(block.thinking for block in message.content if block.type == "thinking"),
+            reasoning="\n\n".join(getattr(block, "thinking", "") or _HIDDEN_REASONING for block in thoughts),
             cut_off=message.stop_reason in _CUT_OFF_REASONS,
             refused=message.stop_reason == "refusal",
             prompt_tokens=usage.input_tokens + cached_tokens,
             reply_tokens=usage.output_tokens,
+            reasoning_tokens=usage.output_tokens_details.thinking_tokens if usage.output_tokens_details else None,
+            finish_reason=message.stop_reason,
+            served_model=message.model or None,
         )
 
     def translate_error(self, error: Exception) -> ApiError | None:

@@ -19,7 +19,7 @@ from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import ConcurrentCalls
 from airflow_compass.backends.api.dispatch import Dispatcher, PendingRequest
 from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_header_values, without_variables
-from airflow_compass.backends.api.errors import ApiError, ErrorKind, error_from_response
+from airflow_compass.backends.api.errors import ApiError, ErrorKind, OutputLimitError, error_from_response
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Meter
@@ -321,6 +321,8 @@ class ApiBackend(Backend, Generic[Client]):
         request = self._as_sent(pending.request)
         try:
             reply = await self._guard(self.ask(client, request), self.time_limit(request))
+        except OutputLimitError:
+            reply = self.make_reply(request, "", cut_off=True, finish_reason="length")
         except ApiError as error:
             return error
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})

@@ -39,8 +39,12 @@ def read_completion(completion: Any) -> dict[str, Any]:
         "reasoning": reasoning,
         "cut_off": finish_reason in ("length", "model_length"),
         "refused": refused,
+        "finish_reason": finish_reason,
         "prompt_tokens": usage.get("prompt_tokens"),
         "reply_tokens": usage.get("completion_tokens"),
+        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
+        "served_model": completion.get("model") or None,
+        "system_fingerprint": completion.get("system_fingerprint") or None,
     }
 
 
@@ -53,9 +57,12 @@ def check_not_aborted(finish_reason: str | None) -> None:
 async def join_chunks(chunks: AsyncIterable[Any]) -> dict[str, Any]:
     """Put a stream's chunks together into one completion."""
     pieces: dict[str, list[str]] = {field: [] for field in _STREAMED_FIELDS}
-    finish_reason = usage = None
+    finish_reason = None
+    completion = {}
     async for chunk in chunks:
-        usage = chunk.get("usage") or usage
+        for field in ("usage", "model", "system_fingerprint"):
+            if chunk.get(field):
+                completion[field] = chunk[field]
         for choice in chunk.get("choices") or ():
             finish_reason = choice.get("finish_reason") or finish_reason
             delta = choice.get("delta") or {}
@@ -64,7 +71,7 @@ async def join_chunks(chunks: AsyncIterable[Any]) -> dict[str, Any]:
     if finish_reason is None:
         raise ApiError(ErrorKind.TRANSIENT, "The stream ended before the reply did.")
     message = {field: "".join(texts) for field, texts in pieces.items()}
-    return {"choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
+    return completion | {"choices": [{"message": message, "finish_reason": finish_reason}]}
 
 
 def _join_text_parts(parts: list[dict[str, Any]]) -> str:

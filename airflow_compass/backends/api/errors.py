@@ -24,6 +24,7 @@ _BAD_SETTING = re.compile(
     re.I,
 )
 _FILTERED = re.compile(r"content_filter|content_policy_violation|ContentPolicyViolation|invalid_prompt")
+_OUTPUT_LIMIT_REACHED = re.compile(r"Could not finish the message because max_tokens", re.I)
 _WORTH_ANOTHER_TRY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_EARLY)
 HTTP_OVERLOADED = 529
 
@@ -60,10 +61,16 @@ class ApiError(Exception):
         self.unbilled = unbilled
 
 
+class OutputLimitError(ApiError):
+    """The server reports as an error that the reply reached its token limit. It counts as a reply that was cut off."""
+
+
 def error_from_response(status: int, body: str, headers: Mapping[str, str]) -> ApiError:
     """Return the error for an HTTP response. `body` must be redacted already, since cutting it could halve a key."""
     kind, advice = _classify(status, body)
     message = f"HTTP {status}: {' '.join(body.split())[:_LONGEST_MESSAGE]}"
+    if _OUTPUT_LIMIT_REACHED.search(body):
+        return OutputLimitError(ErrorKind.REJECTED, message)
     if advice:
         message = f"{advice} {message}"
     retry_after = _retry_after(headers) if kind in (ErrorKind.TRANSIENT, ErrorKind.THROTTLED) else 0.0

@@ -105,10 +105,11 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         if not blocked and finish_reason not in ("STOP", *_CUT_OFF_REASONS, *_REFUSAL_REASONS):
             raise ApiError(ErrorKind.TRANSIENT, f"The reply was not finished (finish reason {finish_reason}).")
 
-        prompt_tokens = reply_tokens = None
+        prompt_tokens = reply_tokens = reasoning_tokens = None
         if usage := chunks[-1].usage_metadata:
             prompt_tokens = usage.prompt_token_count
             reply_tokens = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
+            reasoning_tokens = usage.thoughts_token_count
         parts = [part for candidate in candidates if candidate.content for part in candidate.content.parts or ()]
         return self.make_reply(
             request,
@@ -118,6 +119,9 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             refused=blocked or finish_reason in _REFUSAL_REASONS,
             prompt_tokens=prompt_tokens,
             reply_tokens=reply_tokens,
+            reasoning_tokens=reasoning_tokens,
+            finish_reason=finish_reason,
+            served_model=chunks[-1].model_version or None,
         )
 
     def translate_error(self, error: Exception) -> ApiError | None:

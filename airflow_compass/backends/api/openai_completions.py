@@ -57,11 +57,11 @@ class OpenAICompletionsBackend(OpenAIBase):
             **self.sampling_fields(decoding),
             "seed": request.seed if decoding.temperature else None,
         }
-        starts_in_reasoning = opens_reasoning(prompt)
+        starts_in_reasoning = opens_reasoning(prompt, self.spec.reasoning_markers)
         stops = [] if starts_in_reasoning else decoding.stop[:_MOST_STOPS]
         completions = [await self.post(client, _PATH, body | {"stop": stops or None})]
         choice = _read_choice(completions[0])
-        if stops and _stopped_in_reasoning(choice):
+        if stops and self._stopped_in_reasoning(choice):
             completions.append(await self.post(client, _PATH, body))
             choice = _read_choice(completions[1])
         return self.make_reply(
@@ -70,8 +70,14 @@ class OpenAICompletionsBackend(OpenAIBase):
             starts_in_reasoning=starts_in_reasoning,
             cut_off=choice["finish_reason"] == "length",
             refused=choice["finish_reason"] == "content_filter",
+            finish_reason=choice["finish_reason"],
             **_total_usage(completions),
+            **_served_by(completions[-1]),
         )
+
+    def _stopped_in_reasoning(self, choice: Any) -> bool:
+        split = split_reply(choice["text"], markers=self.spec.reasoning_markers)
+        return choice["finish_reason"] == "stop" and split.reasoning is not None and not split.answer
 
     async def _score_each_context(self, client: "AsyncOpenAI", request: Request) -> Reply:
         replies = [await self._score(client, part) for part in request.apart()]
@@ -79,6 +85,8 @@ class OpenAICompletionsBackend(OpenAIBase):
             options=[reply.options[0] for reply in replies],
             prompt_tokens=_sum_if_all_known([reply.prompt_tokens for reply in replies]),
             reply_tokens=_sum_if_all_known([reply.reply_tokens for reply in replies]),
+            served_model=replies[0].served_model,
+            system_fingerprint=replies[0].system_fingerprint,
         )
 
     async def _score(self, client: "AsyncOpenAI", request: Request) -> Reply:
@@ -110,7 +118,7 @@ class OpenAICompletionsBackend(OpenAIBase):
                 raise ApiError(ErrorKind.REJECTED, f"The option {text!r} has no tokens.")
             logprob = sum(logprobs) / len(logprobs) if request.method == "ppl" else sum(logprobs)
             options.append(Option(text=text, logprob=logprob, tokens=len(logprobs)))
-        return Reply(options=options, **_total_usage([completion]))
+        return Reply(options=options, **_total_usage([completion]), **_served_by(completion))
 
 
 def _read_choice(completion: Any) -> Any:
@@ -120,11 +128,6 @@ def _read_choice(completion: Any) -> Any:
     if choice["text"] is None:
         raise ApiError(ErrorKind.TRANSIENT, "The server sent a completion without text.")
     return choice
-
-
-def _stopped_in_reasoning(choice: Any) -> bool:
-    split = split_reply(choice["text"])
-    return choice["finish_reason"] == "stop" and split.reasoning is not None and not split.answer
 
 
 def _read_echoes(completion: Any, expected: int) -> list[Any]:
@@ -146,6 +149,13 @@ def _count_shared_tokens(echoes: list[Any]) -> int:
             break
         count += 1
     return count
+
+
+def _served_by(completion: Any) -> dict[str, Any]:
+    return {
+        "served_model": completion.get("model") or None,
+        "system_fingerprint": completion.get("system_fingerprint") or None,
+    }
 
 
 def _total_usage(completions: list[Any]) -> dict[str, Any]:

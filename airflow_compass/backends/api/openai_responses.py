@@ -61,4 +61,7 @@ class OpenAIResponsesBackend(OpenAIBase):
             refused=reason == "content_filter" or any(part["type"] == "refusal" for part in message_parts),
             prompt_tokens=usage.get("input_tokens"),
             reply_tokens=usage.get("output_tokens"),
+            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+            finish_reason=reason or status,
+            served_model=response.get("model") or None,
         )
