@@ -28,6 +28,8 @@ class Decoding(Record):
     """The dataset's minimum, where it exceeds a local model's `min_tokens` option."""
     is_users_limit: bool = False
     """Whether the user set `max_tokens`. If not, it is the catalog's or the default, and is meant for the answer."""
+    equals_default_limit: bool = False
+    """Whether the user's limit is the one that would apply anyway, so that `digest` cannot tell the two apart."""
     reasoning_room: int = 0
     """The tokens that a reply may take beyond `max_tokens` if the model reasons. `with_room` adds them."""
     answer_tokens: int | None = None
@@ -61,6 +63,10 @@ class Decoding(Record):
 
     def with_room(self) -> "Decoding":
         """Return the settings with the room to reason added to `max_tokens`."""
+        return self._with_room
+
+    @cached_property
+    def _with_room(self) -> "Decoding":
         total = self.max_tokens + self.reasoning_room
         return self.changed(max_tokens=total, answer_tokens=self.max_tokens, reasoning_room=0)
 
@@ -113,6 +119,10 @@ class Request:
             question = [*history, Message(role=last["role"], content=context)]
             requests.append(replace(self, question=question, continuations=[continuation], contexts=[]))
         return requests
+
+    def with_room(self) -> "Request":
+        """Return the request with the room to reason added to its token limit."""
+        return replace(self, decoding=self.decoding.with_room())
 
     @property
     def is_whole_text(self) -> bool:
@@ -209,6 +219,19 @@ class Reply(Record):
         if not self.earlier:
             return [self]
         return [*self.earlier, self.model_copy(update={"earlier": []})]
+
+    @property
+    def reached_limit(self) -> bool:
+        """Whether the model was still writing at the token limit, even if a stop had ended the answer before."""
+        return self.cut_off or self.stopped_before_limit
+
+    @property
+    def shows_reasoning(self) -> bool:
+        """Whether the model reasoned, be it in the open or only by the server's count of tokens."""
+        if self.reasoning_tokens or (self.reasoning or "").strip():
+            return True
+        # The limit was used up with nothing to show for it, or with only the marker that opens the reasoning.
+        return self.cut_off and not self.text and (self.raw is None or self.reasoning is not None)
 
     @property
     def has_content(self) -> bool:
