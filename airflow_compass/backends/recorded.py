@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field
 from airflow_compass.backends.base import Answers, Backend
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.backends.reasoning import split_reply
+from airflow_compass.backends.reasoning import split_reply, tool_call_error
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName
@@ -91,8 +91,13 @@ class RecordedBackend(Backend):
             missing = f"this sample's turn {request.turn}" if request.turn > 1 else "this sample"
             return Reply(prompt=prompt, error=f"{self.spec.model} has no line for {missing}.", retryable=False)
         start, stop = span
-        split = split_reply(str(json.loads(self._content[start:stop])["response"]))
-        return Reply(prompt=prompt, text=split.answer, reasoning=split.reasoning)
+        raw = str(json.loads(self._content[start:stop])["response"])
+        split = split_reply(raw, markers=self.spec.reasoning_markers)
+        if split.tool_call:
+            return Reply(prompt=prompt, raw=raw, error=tool_call_error(split.tool_call), retryable=False)
+        return Reply(
+            prompt=prompt, text=split.answer, reasoning=split.reasoning, raw=None if raw == split.answer else raw
+        )
 
     @cached_property
     def _content(self) -> bytes:

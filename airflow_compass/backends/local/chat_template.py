@@ -4,8 +4,10 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import partial
 from typing import Any
 
+from airflow_compass.backends.local.turn_format import read_turn_format
 from airflow_compass.backends.prompts import as_messages, content_parts
 from airflow_compass.errors import ModelError
 from airflow_compass.records import Message, PlannedModel, Request
@@ -16,22 +18,39 @@ _PROBE_TEXT = "Is this shown?"
 
 
 class ChatTemplate:
-    """A tokenizer's chat template, with the user's variables for it."""
+    """A tokenizer's chat template, with the user's variables for it.
+
+    Attributes:
+        source: The template's text.
+        turn: What it shows of the model's turn.
+    """
 
     def __init__(self, tokenizer: Any, planned: PlannedModel, variables: Mapping[str, Any]) -> None:
         self._tokenizer = tokenizer
         self._label = f"Model {planned.spec.name!r}"
-        self._arguments = {**variables, "chat_template": _with_fixed_date(tokenizer.get_chat_template())}
+        self.source = with_fixed_date(tokenizer.get_chat_template())
+        self._arguments = {**variables, "chat_template": self.source}
+        self.turn = read_turn_format(
+            partial(tokenizer.apply_chat_template, tokenize=False),
+            self.source,
+            self._arguments,
+            planned.spec.reasoning_markers,
+            getattr(tokenizer, "response_template", None),
+        )
         self._uses_content_lists = planned.sees_images and self._accepts_content_lists()
 
     def render(self, request: Request, dropped_examples: int) -> str:
         """Return the prompt's text. If the last message is the assistant's, it is left open for the model to continue.
+
+        For likelihoods thinking is off, and the text ends where the answer starts, past any reasoning or header.
 
         Raises:
             ModelError: If the template refuses the messages, or cannot show their images.
         """
         messages = as_messages(request, dropped_examples)
         is_prefilled = messages[-1]["role"] == "assistant"
+        is_scored = request.method != "gen"
+        arguments = {**self._arguments, **self.turn.variables_for_likelihoods} if is_scored else self._arguments
         if request.images and not self._uses_content_lists:
             raise ModelError(f"{self._label}: its chat template has no place for images.")
         try:
@@ -40,11 +59,11 @@ class ChatTemplate:
                 tokenize=False,
                 add_generation_prompt=not is_prefilled,
                 continue_final_message=is_prefilled,
-                **self._arguments,
+                **arguments,
             )
         except Exception as error:
             raise ModelError(f"{self._label}: its chat template refuses {request.name}: {error}") from None
-        return text
+        return self.turn.up_to_answer(text) if is_scored and not is_prefilled else text
 
     def _accepts_content_lists(self) -> bool:
         """Try whether the template renders a list of parts. Other templates skip such content or print its `repr`."""
@@ -56,7 +75,7 @@ class ChatTemplate:
         return _PROBE_TEXT in text and "'type'" not in text
 
 
-def _with_fixed_date(template: str) -> str:
+def with_fixed_date(template: str) -> str:
     """Replace today's date in a template, since it would make a reply depend on the day on which it was asked for."""
     return _STRFTIME_NOW_CALL.sub(lambda call: json.dumps(_FIXED_DATE.strftime(call["format"])), template)
 

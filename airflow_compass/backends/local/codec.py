@@ -6,10 +6,11 @@ from typing import Any
 from airflow_compass.backends.local.chat_template import ChatTemplate
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.reply_reader import ReplyReader
 from airflow_compass.backends.local.tokenizer import load_processor, load_tokenizer
 from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens, common_prefix_length
+from airflow_compass.backends.local.turn_format import TurnFormat
 from airflow_compass.backends.prompts import as_text, with_leading_space
-from airflow_compass.backends.reasoning import CLOSING_TAGS, OPENING_TAGS, opens_reasoning, split_reply
 from airflow_compass.records import Decoding, PlannedModel, Reply, Request
 
 _REQUESTS_PER_TOKENIZER_CALL = 64
@@ -39,14 +40,10 @@ class TokenCodec:
         self._window = planned.window
         self._is_encoder_decoder = not planned.reply_shares_window
         self._chat_template = ChatTemplate(tokenizer, planned, template_variables) if planned.spec.chat else None
-
-        self._special_token_ids = {
-            str(token): token_id for token_id, token in tokenizer.added_tokens_decoder.items() if token.special
-        }
-        # Reasoning tags can be special tokens too. They must stay in the text, which is split at them.
-        self._ids_to_skip = {
-            token_id for text, token_id in self._special_token_ids.items() if text not in OPENING_TAGS + CLOSING_TAGS
-        }
+        if self._chat_template:
+            self._reader = ReplyReader(tokenizer, planned, self._chat_template.turn, self._chat_template.source)
+        else:
+            self._reader = ReplyReader(tokenizer, planned, TurnFormat(planned.spec.reasoning_markers), "")
         self._special_prefix, self._special_suffix = self._find_surrounding_tokens()
 
     @classmethod
@@ -92,15 +89,18 @@ class TokenCodec:
         return None
 
     def end_token_ids(self, prompt: TokenizedPrompt, eos_token_id: int | Sequence[int] | None) -> frozenset[int]:
-        """Return the tokens that end a reply: the model's and the tokenizer's EOS, and stops that are special tokens.
+        """Return the tokens that end a reply: each EOS, the template's end of turn, and stops that are special tokens.
 
         Args:
             prompt: The prompt whose reply is generated.
             eos_token_id: The value of that key in the model's generation config.
         """
         model_ids = [eos_token_id] if isinstance(eos_token_id, int) else list(eos_token_id or ())
-        stop_ids = [self._special_token_ids.get(stop) for stop in prompt.request.decoding.stop]
-        candidates = (*model_ids, self.tokenizer.eos_token_id, *stop_ids)
+        candidates = (
+            *model_ids,
+            self.tokenizer.eos_token_id,
+            *self._reader.end_token_ids(prompt.request.decoding.stop),
+        )
         return frozenset(token_id for token_id in candidates if token_id is not None)
 
     def min_reply_tokens(self, decoding: Decoding) -> int:
@@ -108,35 +108,31 @@ class TokenCodec:
         return min(max(self._min_tokens, decoding.min_tokens), decoding.least_max_tokens)
 
     def make_stop_check(self, prompt: TokenizedPrompt) -> Callable[[Tokens], bool]:
-        """Return a function that tells whether the reply has reached a stop string. Call it after each new token."""
-        stops = prompt.request.decoding.stop
-        starts_in_reasoning = opens_reasoning(prompt.text)
-        # A token holds at least one byte, so a stop that has just been completed lies within this many.
-        tail_length = max((len(stop.encode()) for stop in stops), default=0) + 1
-
-        def has_reached_stop(tokens: Tokens) -> bool:
-            if not stops:
-                return False
-            tail = self._decode(tokens[-tail_length:])
-            if not any(stop in tail for stop in stops):
-                return False
-            # Only the whole text shows whether the stop is inside the reasoning, where it does not count.
-            return split_reply(self._decode(tokens), stops, starts_in_reasoning=starts_in_reasoning).stopped
-
-        return has_reached_stop
+        """Return a function that tells whether the answer has ended, as at a stop. Call it after each new token."""
+        return self._reader.make_stop_check(prompt)
 
     def generated_reply(self, prompt: TokenizedPrompt, tokens: Tokens, *, has_end_token: bool) -> Reply:
-        """Decode generated tokens into a reply. If the last is an end token, it is counted but left out of the text."""
-        text = self._decode(tokens[:-1] if has_end_token else tokens)
-        split = split_reply(text, prompt.request.decoding.stop, starts_in_reasoning=opens_reasoning(prompt.text))
+        """Decode generated tokens into a reply. If the last is an end token, it is counted but left out of the text.
+
+        A reply that calls a tool, or whose answer cannot be told from the rest, fails for good.
+        """
+        written = tokens[:-1] if has_end_token else tokens
+        raw = self._reader.decode(written)
+        read = self._reader.read(prompt, written)
+        text = "" if read.problem else read.split.answer
+        has_ended = has_end_token or read.is_complete
         return Reply(
             prompt=prompt.text,
-            text=split.answer,
-            reasoning=split.reasoning,
-            cut_off=not (has_end_token or split.stopped),
+            text=text,
+            reasoning=read.split.reasoning,
+            raw=None if raw == text else raw,
+            finish_reason="stop" if has_ended else "length",
+            cut_off=not has_ended,
             dropped_examples=prompt.dropped_examples,
             prompt_tokens=len(prompt.tokens),
             reply_tokens=len(tokens),
+            error=read.problem,
+            retryable=read.problem is None,
         )
 
     def _encode_batch(self, requests: Sequence[Request], dropped_examples: int) -> list[TokenizedPrompt]:
@@ -269,6 +265,3 @@ class TokenCodec:
     def _tokenize(self, texts: list[str]) -> list[Tokens]:
         encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
         return list(encoded["input_ids"])
-
-    def _decode(self, tokens: Tokens) -> str:
-        return str(self.tokenizer.decode([token for token in tokens if token not in self._ids_to_skip]))

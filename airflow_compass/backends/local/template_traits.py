@@ -1,11 +1,30 @@
 """What a checkpoint's files show of its replies, read at plan without loading the tokenizer."""
 
+import json
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from airflow_compass.backends.local.chat_template import with_fixed_date
+from airflow_compass.backends.local.checkpoint import Checkpoint
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.turn_format import Render, TurnFormat, read_turn_format
+from airflow_compass.backends.reply_markers import ANSWER_STARTS, REASONING_END, any_of
+from airflow_compass.errors import InputError
 from airflow_compass.spec import ModelSpec
+
+# Raise it when replies in the formats below are read or asked for in another way.
+_FORMAT_VERSION = 1
+_FORMAT_TOKEN = re.compile(rf"think|thought|reason|channel|{any_of(ANSWER_STARTS)}|{REASONING_END.pattern}", re.I)
+# These are split from the text alone, so a tokenizer that has them says nothing of its model.
+_THINK_TAG = re.compile(r"</?think(?:ing)?>|\[/?THINK\]")
+_GENERATION_TAG = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
+_ADDED_TOKENS_KEY = re.compile(r'"added_tokens"\s*:\s*')
 
 
 @dataclass(frozen=True)
@@ -19,6 +38,95 @@ class TemplateTraits:
 
 
 def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptions, *, chat: bool) -> TemplateTraits:
-    """Read the chat template and the special tokens of a checkpoint."""
-    markers = spec.reasoning_markers
-    return TemplateTraits(ingredients={"reasoning": markers.model_dump()} if markers else {})
+    """Read the chat template and the special tokens of a checkpoint.
+
+    Raises:
+        InputError: If the template opens reasoning, and nothing tells what closes it.
+    """
+    config = parts.tokenizer.read_json("tokenizer_config.json") | options.tokenizer_kwargs
+    added_tokens = _added_tokens(parts.tokenizer, config)
+    has_format = any(_FORMAT_TOKEN.search(text) and not _THINK_TAG.fullmatch(text) for text in added_tokens.values())
+    turn = TurnFormat()
+    if chat:
+        source = _template_source(parts, config)
+        named_tokens = _named_tokens(parts.tokenizer.read_json("special_tokens_map.json") | config)
+        variables = options.chat_template_kwargs
+        response_template = config.get("response_template")
+        render = _renderer(source, named_tokens)
+        turn = read_turn_format(render, source, variables, spec.reasoning_markers, response_template)
+        if turn.unknown_opening and spec.reasoning is not False:
+            raise InputError(
+                f"Model {spec.name!r}: its chat template opens reasoning with {turn.unknown_opening}, and we do not "
+                f"know what closes it. Write reasoning: {{start: {json.dumps(turn.unknown_opening)}, end: ...}}, or "
+                "reasoning: false if that token opens none."
+            )
+        listed_ends = {named_tokens.get("eos_token"), *(added_tokens.get(token_id) for token_id in _eos_ids(parts))}
+        has_format = (
+            has_format
+            or bool(turn.reasons or turn.markers or turn.lead_in or turn.closing or turn.has_channels)
+            or bool(response_template or variables.get("tools"))
+            or turn.turn_end(added_tokens.values()) not in (None, *listed_ends)
+        )
+    return TemplateTraits(turn.reasons, {"reply_format": _FORMAT_VERSION} if has_format else {})
+
+
+def _template_source(parts: ModelParts, config: Mapping[str, Any]) -> str:
+    """Return the template that the tokenizer will use, or an empty text if the model has an encoder in its place."""
+    tokenizer = parts.tokenizer
+    processor_template: str = tokenizer.read_json("chat_template.json").get("chat_template", "")
+    if processor_template and parts.reads_images:
+        return processor_template
+    if tokenizer.has_file("chat_template.jinja"):
+        return (tokenizer.folder / "chat_template.jinja").read_text(encoding="utf-8", errors="replace")
+    template = config.get("chat_template") or processor_template
+    if isinstance(template, list):
+        template = {named["name"]: named["template"] for named in template}
+    return str(template.get("default", "") if isinstance(template, dict) else template)
+
+
+def _renderer(source: str, named_tokens: Mapping[str, str]) -> Render:
+    """Return a stand-in for `apply_chat_template`, since importing transformers would slow down every plan."""
+
+    @cache
+    def compiled() -> Any:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        )
+        environment.filters["tojson"] = lambda value, **_: json.dumps(value)
+        # transformers' own tag `generation` only marks the assistant's text.
+        return environment.from_string(_GENERATION_TAG.sub(r"{%\1 \2with \3%}", with_fixed_date(source)))
+
+    def render(messages: list[Any], **variables: Any) -> str:
+        defaults = {"tools": None, "documents": None, "strftime_now": str, **named_tokens}
+        return str(compiled().render({**defaults, **variables, "messages": messages}))
+
+    return render
+
+
+def _named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
+    """Return the tokens that a template can name, such as `eos_token`."""
+    tokens = {key: value.get("content") if isinstance(value, dict) else value for key, value in config.items()}
+    return {key: text for key, text in tokens.items() if key.endswith("_token") and isinstance(text, str)}
+
+
+def _added_tokens(tokenizer: Checkpoint, config: Mapping[str, Any]) -> dict[int, str]:
+    tokens = {int(token_id): token["content"] for token_id, token in config.get("added_tokens_decoder", {}).items()}
+    # Whether the Hub's cache holds this file depends on earlier runs, which must not change the fingerprint.
+    if tokenizer.commit or not tokenizer.has_file("tokenizer.json"):
+        return tokens
+    # Parsing the whole file, with its vocabulary, can take a second.
+    text = (tokenizer.folder / "tokenizer.json").read_text(encoding="utf-8", errors="replace")
+    if key := _ADDED_TOKENS_KEY.search(text):
+        try:
+            listed, _ = json.JSONDecoder().raw_decode(text, key.end())
+        except ValueError as error:
+            raise InputError(
+                f"{tokenizer}: tokenizer.json is not valid JSON ({error}). Is it completely written?"
+            ) from None
+        tokens |= {token["id"]: token["content"] for token in listed}
+    return tokens
+
+
+def _eos_ids(parts: ModelParts) -> list[int]:
+    ids = parts.weights.read_json("generation_config.json").get("eos_token_id", parts.config.get("eos_token_id"))
+    return [ids] if isinstance(ids, int) else list(ids or ())
