@@ -21,7 +21,9 @@ def print_outcome(run: RunReader) -> int:
     try:
         require_complete(run.summary)
     except IncompleteError as error:
-        print(f"{error}\nTo repeat only what is missing: compass run CONFIG --reuse {name}", file=sys.stderr)
+        print(error, file=sys.stderr)
+        if not any(shard.withheld for shard in run.summary.blocking_shards):
+            print(f"To repeat only what is missing: compass run CONFIG --reuse {name}", file=sys.stderr)
         return INCOMPLETE
     if run.decision is None and run.plan.is_gated:
         print(

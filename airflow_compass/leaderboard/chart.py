@@ -24,6 +24,8 @@ class HistoryPoint(NamedTuple):
     score: float
     low: float | None
     high: float | None
+    caveats: str
+    """Their kinds, separated by spaces."""
 
 
 class SeriesShapes(NamedTuple):
@@ -86,6 +88,8 @@ class Chart:
         lines = []
         for point in self._points_by_run[run_id]:
             line = f"{point.model}: {point.score:.2f}"
+            if point.caveats:
+                line += f"* (caveats: {point.caveats})"
             lines.append(f"{line}, {point.source}" if with_sources else line)
         return "\n".join(lines)
 

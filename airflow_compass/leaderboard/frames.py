@@ -43,6 +43,7 @@ _SCORE_COLUMNS = (
     "cut_off",
     "failed",
     "flagged",
+    "caveats",
 )
 
 
@@ -75,7 +76,7 @@ class Leaderboard:
 
         Returns:
             A row for each model and dataset. Its columns include `score`, the interval's `low` and `high`, `rank`,
-            `tied`, and the time `evaluated`.
+            `tied`, the time `evaluated`, and `caveats`, which holds their kinds separated by spaces.
 
         Raises:
             CompassError: There is no such leaderboard, or the database cannot be used.

@@ -174,6 +174,7 @@ def _score_values(row: ScoreRow) -> dict[str, Any]:
         "high": _finite_or_none(row.high),
         "metric": _without_nul(row.metric),
         "subset": None if row.subset is None else _without_nul(row.subset),
+        "caveats": " ".join(caveat.kind for caveat in row.caveats),
         "is_primary": row.primary,
         "is_group": row.group,
     }

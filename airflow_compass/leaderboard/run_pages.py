@@ -1,7 +1,7 @@
 """The pages about one run. They read the store."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,8 +12,10 @@ from airflow_compass.leaderboard.site import NotFoundError, Site
 from airflow_compass.records import ShardProblem
 from airflow_compass.records.decisions import GateCheck
 from airflow_compass.report.templating import as_text
+from airflow_compass.report.wording import row_caveat_lines
 from airflow_compass.results.baselines import model_of
 from airflow_compass.results.compare import dataset_lines
+from airflow_compass.results.reader import RunReader
 from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
 
@@ -31,6 +33,7 @@ def overview_page(site: Site, run: str = "", page: int = 1) -> str:
     earlier_decisions = metadata.decisions(_MAX_DECISIONS)
     if reader.decision:
         earlier_decisions = [decision for decision in earlier_decisions if decision.decided != reader.decision.decided]
+    scores = fetch_page(partial(site.queries.totals, run), page, _SCORES_PER_PAGE)
     return site.render(
         "run",
         indexed_run.board,
@@ -39,9 +42,17 @@ def overview_page(site: Site, run: str = "", page: int = 1) -> str:
         decision=reader.decision,
         earlier_decisions=earlier_decisions,
         findings=metadata.findings(reader.plan),
-        scores=fetch_page(partial(site.queries.totals, run), page, _SCORES_PER_PAGE),
+        scores=scores,
+        caveat_lines=_caveat_lines(reader, scores.rows),
         flips_url=partial(_flips_url, site, run),
     )
+
+
+def _caveat_lines(reader: RunReader, totals: Sequence[Any]) -> list[str]:
+    """Explain the caveats of these indexed scores. The summary, which can be large, is read only if there are any."""
+    marked = {(total.model, total.dataset) for total in totals if total.caveats}
+    rows = (row for model in sorted({model for model, _ in marked}) for row in reader.rows_of(model))
+    return row_caveat_lines(row for row in rows if row.subset is None and (row.model, row.dataset) in marked)
 
 
 def _flips_url(site: Site, run: str, check: GateCheck) -> str | None:

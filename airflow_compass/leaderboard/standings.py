@@ -28,7 +28,7 @@ _RECORD_FIELDS = (
     "protocol",
     "fingerprint",
 )
-RECORD_COLUMNS = (*_RECORD_FIELDS, "rank", "tied", "evaluated")
+RECORD_COLUMNS = (*_RECORD_FIELDS, "rank", "tied", "evaluated", "caveats")
 """The columns of the table as CSV or as a DataFrame."""
 
 
@@ -51,6 +51,8 @@ class LatestScore(NamedTuple):
     low: float | None
     high: float | None
     samples: int
+    caveats: str
+    """Their kinds, separated by spaces."""
 
     def bounds(self) -> tuple[float, float]:
         """Return the interval's worse end and its better end, signed so that more is better."""
@@ -109,6 +111,7 @@ class ModelStanding:
     failed_runs: dict[str, str] = field(default_factory=dict)
     """By dataset, the id of a run that came after the last complete score and gave none."""
     mean: float | None = None
+    mean_has_caveats: bool = False
 
 
 class Standings:
@@ -140,6 +143,10 @@ class Standings:
         ]
         for standing in self.models.values():
             standing.mean = self._mean_of(standing.model)
+            if standing.mean is not None:
+                standing.mean_has_caveats = any(
+                    column.scores[standing.model].caveats for column in self.averaged_columns
+                )
 
     @property
     def has_means(self) -> bool:
@@ -164,7 +171,8 @@ class Standings:
         for column in self.columns:
             for model in column.best_first():
                 score = column.scores[model]
-                yield *get_fields(score), column.ranks[model], model in column.tied, start_time(score.run_id)
+                rank, is_tied = column.ranks[model], model in column.tied
+                yield *get_fields(score), rank, is_tied, start_time(score.run_id), score.caveats
 
     def _best_first(self, sort_key: str) -> list[str]:
         if sort_key == SORT_BY_MEAN:

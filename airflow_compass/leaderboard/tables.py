@@ -19,6 +19,8 @@ def _score_columns() -> list["Column[Any]"]:
         Column("is_group", Boolean, nullable=False),
         Column("higher_is_better", Boolean, nullable=False),
         Column("flagged", Boolean, nullable=False),
+        # The kinds of its caveats, separated by spaces.
+        Column("caveats", Text, nullable=False, server_default=""),
         Column("score", Float(53)),
         Column("low", Float(53)),
         Column("high", Float(53)),

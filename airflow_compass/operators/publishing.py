@@ -43,7 +43,7 @@ def result_of(
     context: "Context", outcome: Mapping[str, Any], run: "RunFolder | None", summary: "Summary | None"
 ) -> dict[str, Any]:
     """Return the task group's output. It has the same keys however the run ended."""
-    from airflow_compass.report.result import totals
+    from airflow_compass.report.result import caveats_of_totals, totals
 
     models = {}
     if run and summary:
@@ -55,6 +55,7 @@ def result_of(
         **outcome,
         "url": page_url(context["ti"]),
         "scores": totals(summary) if summary else {},
+        "caveats": caveats_of_totals(summary) if summary else {},
         "models": models,
         "run": str(run.location) if run else None,
         "report": str(run.report) if run and summary else None,
@@ -77,7 +78,7 @@ def describe_assets(outlets: Iterable[Any], context: "Context", summary: "Summar
     """Add the result to the events of the task's Assets. Airflow sends them only if the task succeeds."""
     extra = {"name": summary.name, "complete": summary.complete, **result}
     if sum(len(scores) for scores in result["scores"].values()) > _MOST_SCORES_IN_AN_EVENT:
-        del extra["scores"]
+        del extra["scores"], extra["caveats"]
     for outlet in outlets:
         if isinstance(outlet, Asset):
             context["outlet_events"][outlet].extra.update(extra)

@@ -134,7 +134,7 @@ class GateOperator(_ConcludingOperator):
     """Checks the spec's gates, and succeeds only if the model goes on. Only then do its `outlets` get an event.
 
     The task has an output however it ends, with the keys `verdict`, `outcome`, `gated`, `reasons`, `rulings`, `url`,
-    `scores`, `models`, `run` and `report`. Each is also an XCom of its own. The task is never retried.
+    `scores`, `caveats`, `models`, `run` and `report`. Each is also an XCom of its own. The task is never retried.
 
     Args:
         run: A `SummarizeOperator`'s output, or a run's folder or URL. Templated.

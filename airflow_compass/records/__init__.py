@@ -2,6 +2,7 @@
 
 from airflow_compass.records.access import Access
 from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.caveats import Caveat
 from airflow_compass.records.datasets import PlannedDataset, PlannedSubset
 from airflow_compass.records.messages import IMAGE_MARK, Message, Preamble, characters, media_type
 from airflow_compass.records.models import PlannedModel
@@ -26,6 +27,7 @@ __all__ = [
     "LETTERS",
     "Access",
     "CascadeStatistics",
+    "Caveat",
     "Decoding",
     "Judgment",
     "Message",

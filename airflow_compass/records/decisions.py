@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import computed_field
 
 from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.caveats import Caveat
 from airflow_compass.records.requests import Decoding
 
 GateVerdict = Literal["pass", "inconclusive", "fail"]
@@ -70,6 +71,9 @@ class Comparison(Record):
     """The number of failed replies of both models. All of them count against the candidate."""
     same_model: bool = False
     """Whether the same weights and settings gave the same results."""
+    caveats: list[Caveat] = []
+    """Those of the candidate's score."""
+    baseline_caveats: list[Caveat] = []
 
 
 class GateCheck(Record):
@@ -80,6 +84,8 @@ class GateCheck(Record):
     subset: str | None
     metric: str | None
     score: float | None
+    caveats: list[Caveat] = []
+    """Those of the score. The reason repeats them."""
     min_score: float | None = None
     max_score: float | None = None
     max_drop: float | None = None

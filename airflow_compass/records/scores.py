@@ -1,10 +1,11 @@
 """Verdicts on replies, and the summary that totals them."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from airflow_compass.records.base import FORMAT, Record
+from airflow_compass.records.caveats import Caveat, implied_caveats
 from airflow_compass.records.samples import SampleName
 from airflow_compass.spec import Method
 
@@ -40,6 +41,8 @@ class Verdict(Record):
     extracted: str | None = None
     """The answer that was read from the reply."""
     cut_off: bool = False
+    cut_off_reasoning: bool = False
+    """Whether a turn that was cut off had spent tokens on reasoning."""
     dropped_examples: int = 0
     error: str | None = None
     note: str | None = None
@@ -49,6 +52,14 @@ class Verdict(Record):
     judgments: list[Judgment] = Field(default_factory=list)
     steps: list[list[bool | None]] = Field(default_factory=list)
     """Under a cascade, for each scored turn: whether each step accepted the reply, or None if it did not see it."""
+    served_models: tuple[str, ...] = ()
+    """Each model that the server says gave a turn of the reply."""
+    system_fingerprints: tuple[str, ...] = ()
+
+    @property
+    def primary(self) -> float:
+        """The value of the primary metric, or 0 if there are no values."""
+        return next(iter(self.scores.values()), 0.0)
 
 
 class ScoreRow(Record):
@@ -65,7 +76,7 @@ class ScoreRow(Record):
     primary: bool
     higher_is_better: bool = True
     score: float | None
-    """None where replies are missing, or more have failed than `allow_failed` permits."""
+    """None where replies are missing, more have failed than `allow_failed` permits, or the score is withheld."""
     low: float | None
     """The lower end of the 95% interval."""
     high: float | None
@@ -87,16 +98,36 @@ class ScoreRow(Record):
     """Given where the score is a plain mean of two or more questions."""
     group: bool = False
     """Whether `dataset` names a group, whose score is the weighted mean of its datasets' primary scores."""
+    caveats: list[Caveat] = Field(default_factory=list)
+    """Empty for a clean score."""
+
+    @model_validator(mode="after")
+    def _fill_in_caveats(self) -> Self:
+        if "caveats" not in self.model_fields_set and self.score is not None:
+            self.caveats.extend(
+                implied_caveats(
+                    replies=self.samples * self.repeats,
+                    cut_off=self.cut_off,
+                    failed=self.failed,
+                    shortened=self.shortened,
+                )
+            )
+        return self
 
 
 class ShardProblem(Record):
-    """A shard that is not done, and why."""
+    """A shard that is not done or that gives no score, and why."""
 
     shard: str
     label: str
     problem: str
     optional: bool = False
     """Whether its model is optional, so that the run can do without it."""
+    withheld: bool = False
+    """Whether the verdicts themselves show that a score would be false, so that another try mends nothing.
+
+    It then stands for all the work that its label names, and `shard` is the first of that.
+    """
 
 
 class Usage(Record):
@@ -111,6 +142,10 @@ class Usage(Record):
     cost: float | None
     saved: float | None
     """What the cached replies would have cost."""
+    served_models: list[str] = []
+    """The models that the server says gave the replies, cached ones included."""
+    system_fingerprints: list[str] = []
+    """The server's commonest names for its own configuration."""
 
 
 class CascadeStatistics(Record):

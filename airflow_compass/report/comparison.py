@@ -7,7 +7,7 @@ from typing import Any
 from airflow_compass.records import SampleName
 from airflow_compass.records.decisions import Comparison, GateCheck
 from airflow_compass.report.table import text_table
-from airflow_compass.report.wording import interval_text, p_number, truncate
+from airflow_compass.report.wording import comparison_caveat_lines, interval_text, marked_score, p_number, truncate
 
 FlippedSample = Mapping[str, Any]
 """A sample's `gain`, and its `baseline` and `candidate` lines as `compass samples` prints them."""
@@ -33,6 +33,7 @@ def comparison_text(
         header.append("verdict")
     rows = [_comparison_cells(comparison, checks.get(comparison.dataset)) for comparison in comparisons]
     lines = [text_table(header, rows, text_columns=len(_TEXT_HEADER))]
+    lines += comparison_caveat_lines(comparisons)
     if len(comparisons) > 1:
         lines.append(f"Intervals and p-values are corrected for the {len(comparisons)} comparisons.")
     if any(comparison.failed for comparison in comparisons):
@@ -51,8 +52,8 @@ def _comparison_cells(comparison: Comparison, check: GateCheck | None) -> list[s
         comparison.dataset,
         comparison.metric,
         comparison.test,
-        f"{comparison.baseline_score:.2f}",
-        f"{comparison.score:.2f}",
+        marked_score(comparison.baseline_score, comparison.baseline_caveats),
+        marked_score(comparison.score, comparison.caveats),
         f"{comparison.difference:+.2f}",
         interval_text(comparison),
         p_number(comparison.corrected_p_value),

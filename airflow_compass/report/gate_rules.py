@@ -21,8 +21,9 @@ _EXPLANATIONS: dict[Rule, tuple[str, str]] = {
         "Mend what its reason names, and run again.",
     ),
     "bent_score": (
-        "Cut-off or empty replies, or lost examples, could flatter the candidate.",
-        "Raise that model's max_tokens or window, or find out why it says nothing. Then evaluate it again.",
+        "The set-up bent a score, so that it could flatter the candidate or says nothing about it.",
+        "Mend what the reason names: raise max_tokens or the window, find out why a model says nothing, or change the "
+        "judge. Then evaluate again.",
     ),
     "bound": (
         "A score is outside its bounds.",

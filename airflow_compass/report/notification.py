@@ -2,13 +2,13 @@
 
 import html
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_compass.records import Summary
 from airflow_compass.records.decisions import Ruling
 from airflow_compass.report.table import score_table
-from airflow_compass.report.wording import headline, limit_lines, ruling_lines, truncate
+from airflow_compass.report.wording import headline, limit_lines, row_caveat_lines, ruling_lines, truncate
 
 _MAX_REASONS = 10
 _MAX_TABLE_LINES = 41
@@ -28,10 +28,11 @@ class Notification:
         verdict: `pass`, `inconclusive`, `fail` or `incomplete`.
         outcome: `held` or `goes on`.
         gated: Whether the spec has gates. None if the run stopped before it had scores.
-        title: One line with the spec's name, the verdict and the run's name.
+        title: One line with the spec's name, the verdict, the run's name and whether any score has caveats.
         reasons: The first few reasons for the verdict.
         rulings: The rules that decided the run, each with the next step to take.
         table: The first lines of the score table, as plain text.
+        caveats: The first few caveats of the scores, a line each.
         url: The address of the run's page in the leaderboard.
     """
 
@@ -43,6 +44,7 @@ class Notification:
     rulings: list[Ruling]
     table: str
     url: str
+    caveats: list[str] = field(default_factory=list)
 
     @classmethod
     def from_result(
@@ -58,8 +60,12 @@ class Notification:
         title = headline(result["verdict"], result["outcome"], result["gated"])
         reasons = [*result["reasons"], *notes]
         table = ""
+        caveats = []
         if summary:
             title = f"{summary.name}: {title}, run {summary.run}"
+            caveats = row_caveat_lines(row for row in summary.rows if row.subset is None)
+            if caveats:
+                title += ", with caveats"
             reasons += [
                 f"Optional, and left out: {shard.label}" for shard in summary.incomplete_shards if shard.optional
             ]
@@ -73,12 +79,16 @@ class Notification:
             rulings=[Ruling(**ruling) for ruling in result["rulings"]],
             table=table,
             url=result["url"],
+            caveats=_shorten(caveats, _MAX_REASONS),
         )
 
     @property
     def body(self) -> str:
-        """The reasons, the rules and the table, as plain text."""
-        paragraphs = ("\n".join(self.reasons), "\n".join(ruling_lines(self.rulings)), self.table)
+        """The reasons, the rules, the caveats and the table, as plain text."""
+        # A long table has lost its footnotes.
+        table_lines = self.table.splitlines()
+        caveats = [line for line in self.caveats if line not in table_lines]
+        paragraphs = ("\n".join(self.reasons), "\n".join(ruling_lines(self.rulings)), "\n".join(caveats), self.table)
         return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
 
     @property

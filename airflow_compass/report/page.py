@@ -37,6 +37,7 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
         findings=findings,
         notes=footnotes(totals, summary.cascades) + notices,
         models=models,
+        served={usage.model: usage for usage in summary.usage if usage.served_models or usage.system_fingerprints},
         totals=totals,
         subsets=subset_rows,
         header=HEADER,

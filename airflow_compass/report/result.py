@@ -33,3 +33,12 @@ def totals(summary: Summary) -> dict[str, dict[str, float | None]]:
         if row.primary and row.subset is None:
             scores.setdefault(row.model, {})[row.dataset] = row.score
     return scores
+
+
+def caveats_of_totals(summary: Summary) -> dict[str, dict[str, list[dict[str, Any]]]]:
+    """Return the caveats of the primary scores, by model and then by dataset. Clean scores are left out."""
+    caveats: dict[str, dict[str, list[dict[str, Any]]]] = {}
+    for row in summary.rows:
+        if row.primary and row.subset is None and row.caveats:
+            caveats.setdefault(row.model, {})[row.dataset] = [caveat.model_dump() for caveat in row.caveats]
+    return caveats

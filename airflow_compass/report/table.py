@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from airflow_compass.records import CascadeStatistics, ScoreRow, Summary
+from airflow_compass.report.wording import marked_score, row_caveat_lines
 from airflow_compass.scoring.judging.pairwise import FIRST_ANSWER_WINS
 
 HEADER = ("dataset", "model", "method", "metric", "score", "95% interval", "samples", "unanswered", "cut off", "failed")
@@ -17,7 +18,11 @@ def score_table(summary: Summary) -> str:
     """Return the table of each model's totals on each dataset, with its footnotes."""
     totals = order_by_dataset(row for row in summary.rows if row.subset is None)
     table = text_table(HEADER, map(score_cells, totals), text_columns=TEXT_COLUMNS)
-    return "\n".join([table, *footnotes(totals, summary.cascades)])
+    # The run fails with the reason for any other model's withheld score.
+    withheld = [
+        f"{shard.label}: {shard.problem}" for shard in summary.incomplete_shards if shard.withheld and shard.optional
+    ]
+    return "\n".join([table, *row_caveat_lines(totals), *withheld, *footnotes(totals, summary.cascades)])
 
 
 def order_by_dataset(rows: Iterable[ScoreRow]) -> list[ScoreRow]:
@@ -34,7 +39,7 @@ def score_cells(row: ScoreRow) -> tuple[str, ...]:
     if row.score is None:
         score, interval = "incomplete", "-"
     else:
-        score = f"{row.score:.2f}*" if row.flagged else f"{row.score:.2f}"
+        score = marked_score(row.score, row.caveats)
         interval = f"{row.low:.1f} to {row.high:.1f}"
     return (
         row.subset or dataset,
@@ -51,14 +56,10 @@ def score_cells(row: ScoreRow) -> tuple[str, ...]:
 
 
 def footnotes(totals: Sequence[ScoreRow], cascades: Sequence[CascadeStatistics] = ()) -> list[str]:
-    """Return what a reader must know about these scores, a line each."""
+    """Return what is worth knowing about how these scores were judged, a line each."""
     notes = []
-    if any(row.flagged for row in totals):
-        notes.append("* Leaves out the failed samples. Its interval allows for their being wrong or right.")
     for row in totals:
         label = f"{row.model} on {row.dataset}"
-        if row.shortened and row.primary:
-            notes.append(f"{label}: {row.shortened} prompts lost examples to fit the model's window.")
         if _shows_position_bias(row):
             notes.append(
                 f"{label}: the judge has a position bias. The answer shown first won {row.score:.0f}% of its verdicts, "

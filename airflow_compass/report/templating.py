@@ -9,10 +9,13 @@ from airflow_compass import fields
 from airflow_compass.records import IMAGE_MARK, media_type
 from airflow_compass.records.decisions import Comparison
 from airflow_compass.report.wording import (
+    comparison_caveat_lines,
     gate_heading,
     interval_text,
+    marked_score,
     other_reasons,
     p_number,
+    row_caveat_lines,
     score_label,
     setting_lines,
 )
@@ -36,7 +39,18 @@ def template_environment(*packages: str) -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    functions = (axis_limit, gate_heading, interval_text, other_reasons, p_number, score_label, setting_lines)
+    functions = (
+        axis_limit,
+        comparison_caveat_lines,
+        gate_heading,
+        interval_text,
+        marked_score,
+        other_reasons,
+        p_number,
+        row_caveat_lines,
+        score_label,
+        setting_lines,
+    )
     environment.globals.update({function.__name__: function for function in functions})
     environment.filters.update(as_text=as_text, image_url=image_url)
     return environment

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from airflow_compass.errors import abridged
+from airflow_compass.records import Caveat, ScoreRow
 from airflow_compass.records.decisions import Comparison, GateCheck, GateDecision, Ruling
 
 _SMALLEST_P_VALUE = 0.0001
@@ -12,6 +13,42 @@ _SMALLEST_P_VALUE = 0.0001
 def score_label(model: str, dataset: str, subset: str | None) -> str:
     """Name a score, such as "candidate on mmlu/anatomy"."""
     return f"{model} on {dataset}/{subset}" if subset else f"{model} on {dataset}"
+
+
+def marked_score(score: float, caveats: Sequence[object], decimals: int = 2) -> str:
+    """Format a score, with an asterisk if it has caveats."""
+    return f"{score:.{decimals}f}*" if caveats else f"{score:.{decimals}f}"
+
+
+def caveat_lines(label: str, caveats: Iterable[Caveat]) -> list[str]:
+    """Return the footnote that explains the asterisk for each caveat of the score with this label."""
+    return [f"* {label}, caveat {caveat.kind}: {caveat.message}" for caveat in caveats]
+
+
+def row_caveat_lines(rows: Iterable[ScoreRow]) -> list[str]:
+    """Return the footnotes of these rows. The metrics of one score share theirs."""
+    lines = []
+    for row in rows:
+        lines += caveat_lines(score_label(row.model, row.dataset, row.subset), row.caveats)
+    return list(dict.fromkeys(lines))
+
+
+def comparison_caveat_lines(comparisons: Iterable[Comparison]) -> list[str]:
+    """Return the footnotes of both sides' scores."""
+    lines = []
+    for comparison in comparisons:
+        dataset, subset = comparison.dataset, comparison.subset
+        lines += caveat_lines(score_label("The baseline", dataset, subset), comparison.baseline_caveats)
+        lines += caveat_lines(score_label("The candidate", dataset, subset), comparison.caveats)
+    return lines
+
+
+def with_caveats(reason: str, caveats: Iterable[Caveat], baseline_caveats: Iterable[Caveat] = ()) -> str:
+    """Add the caveats of its scores to a gate's line."""
+    sentences = [reason]
+    sentences += [f"Caveat {caveat.kind}: {caveat.message}" for caveat in caveats]
+    sentences += [f"The baseline's caveat {caveat.kind}: {caveat.message}" for caveat in baseline_caveats]
+    return " ".join(sentences)
 
 
 def difference_text(comparison: Comparison) -> str:

@@ -8,8 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from airflow_compass.errors import CompassError
-from airflow_compass.records import Decoding, PlannedDataset, Reply, ScoreRow, Shard, Verdict
+from airflow_compass.records import Caveat, Decoding, PlannedDataset, Reply, ScoreRow, Shard, Verdict
 from airflow_compass.records.decisions import Comparison, ModelInRun
+from airflow_compass.results.caveats import group_caveats
 from airflow_compass.results.per_question_scores import Answers, Question, earned, is_pooled, pseudo_values
 from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring.metrics import direction_advice, higher_is_better
@@ -100,6 +101,9 @@ class PairedScores:
     group: bool = False
     flips: Mapping[Question, float] = field(default_factory=dict)
     """The candidate's gain, from -1 to 1, on each question where the models differ."""
+    caveats: list[Caveat] = field(default_factory=list)
+    """Those of the candidate's score."""
+    baseline_caveats: list[Caveat] = field(default_factory=list)
 
     def comparison(self, family: int) -> Comparison:
         """Return the figures on the metric's own scale, corrected as one of `family` comparisons."""
@@ -130,6 +134,8 @@ class PairedScores:
             better=self.better,
             failed=self.failed,
             same_model=self.contrast.same_model,
+            caveats=self.caveats,
+            baseline_caveats=self.baseline_caveats,
         )
 
 
@@ -220,6 +226,8 @@ def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None
         failed=row.failed + baseline_row.failed,
         bounded=bounded,
         flips=flips,
+        caveats=row.caveats,
+        baseline_caveats=baseline_row.caveats,
     )
 
 
@@ -243,6 +251,8 @@ def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
         failed=sum(member.failed for member in members),
         bounded=members[0].bounded,
         group=True,
+        caveats=group_caveats({member.dataset: member.caveats for member in members}),
+        baseline_caveats=group_caveats({member.dataset: member.baseline_caveats for member in members}),
     )
 
 
@@ -313,5 +323,5 @@ def _is_same_model(baseline: Side, candidate: Side, dataset: str) -> bool:
     if model.reuse == "within_run":
         # Without a revision, anything may stand behind an API's name.
         return False
-    same_settings = baseline.decodings[dataset] == candidate.decodings[dataset]
+    same_settings = baseline.decodings[dataset].digest == candidate.decodings[dataset].digest
     return model.fingerprint == baseline_model.fingerprint and same_settings

@@ -28,10 +28,13 @@ def scores(result, model="new"):
     return {row["metric"]: row["score"] for row in result.summary["rows"] if row["model"] == model}
 
 
-def test_a_judge_that_prefers_the_first_answer_gives_50_and_a_warning(project, chat):
-    judge = chat(lambda messages: "Verdict: A").model(name="judge")
-    result = project.run(**contest(project, ["new"] * 20, ["old"] * 20), judge=judge)
-    assert scores(result) == {"win_rate": 50, "won": 0, "first_answer_wins": 100, "orders_agree": 0}
+def test_a_judge_that_leans_to_the_first_answer_gives_a_score_and_a_warning(project, chat):
+    def prefers_length_or_the_first(messages):
+        return prefers_length(messages).replace("tie", "A")
+
+    judge = chat(prefers_length_or_the_first).model(name="judge")
+    result = project.run(**contest(project, ["new", "longer"] * 10, ["old"] * 20), judge=judge)
+    assert scores(result) == {"win_rate": 75, "won": 50, "first_answer_wins": 75, "orders_agree": 50}
     assert scores(result, "old") == {"win_rate": 50, "won": 0}
     assert all("position bias" in text for text in (result.out, (result.folder / "summary/report.html").read_text()))
 

@@ -147,7 +147,10 @@ def _conclude_and_show(folder: RunFolder, plan: Plan, lark: Lark) -> int:
     with _stdout_to_stderr():
         outcome = conclude(folder, plan)
     verdict = f"\n{verdict_text(outcome.decision)}" if outcome.decision else ""
-    lark.say(f"{score_table(outcome.summary)}{verdict}\nThe summary is in {folder.location}/summary")
+    withheld = "".join(
+        f"\n{shard.label}: {shard.problem}" for shard in outcome.summary.blocking_shards if shard.withheld
+    )
+    lark.say(f"{score_table(outcome.summary)}{withheld}{verdict}\nThe summary is in {folder.location}/summary")
     if plan.outputs.summarizer != Summarizer():
         print(f"{latest_table(folder.location)}\n")
     return print_outcome(RunReader(folder))

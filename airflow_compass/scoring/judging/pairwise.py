@@ -1,5 +1,6 @@
 """A judge compares a reply with a baseline's, once in each order."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -7,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from airflow_compass.records import Message, PlannedScorer, Reply, Sample
+from airflow_compass.records import Judgment, Message, PlannedScorer, Reply, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.base import Attempt, Counts, Query, Score
 from airflow_compass.scoring.judging import prompting
@@ -17,6 +18,8 @@ from airflow_compass.spec.base import Text
 
 FIRST_ANSWER_WINS = "first_answer_wins"
 """The metric that shows the judge's position bias."""
+ORDERS_AGREE = "orders_agree"
+"""The metric that shows how often the judge gives a pair the same outcome in both orders."""
 
 _TIE = "A=B"
 _SHARE_OF_FIRST = {"A>>B": 1.0, "A>B": 1.0, _TIE: 0.5, "B>A": 0.0, "B>>A": 0.0}
@@ -63,7 +66,7 @@ class PairwiseScorer(JudgingScorer):
             Metric(name="win_rate", total="ratio" if self._weighted else "mean"),
             Metric(name="won"),
             Metric(name=FIRST_ANSWER_WINS, total="ratio"),
-            Metric(name="orders_agree", total="ratio"),
+            Metric(name=ORDERS_AGREE, total="ratio"),
         )
 
     @property
@@ -75,7 +78,7 @@ class PairwiseScorer(JudgingScorer):
         return prompting.unknown_field_problem(template, _fields(sample, "", ""))
 
     def counts_without_answer(self, sample: Sample) -> Counts:
-        counts: Counts = {FIRST_ANSWER_WINS: [0, 0], "orders_agree": [0, 0]}
+        counts: Counts = {FIRST_ANSWER_WINS: [0, 0], ORDERS_AGREE: [0, 0]}
         if self._weighted:
             counts["win_rate"] = [0.0, 2.0]
         return counts
@@ -108,7 +111,7 @@ class PairwiseScorer(JudgingScorer):
         earned = sum(share * weight for share, weight in zip(model_shares, weights, strict=True))
         about_judge = {
             FIRST_ANSWER_WINS: fmean(shares_of_first),
-            "orders_agree": float(model_shares[0] == model_shares[1]),
+            ORDERS_AGREE: float(model_shares[0] == model_shares[1]),
         }
         # Equal replies, which the judge never saw, say nothing about it.
         counts: Counts = {name: [value, 1.0] if verdicts else [0.0, 0.0] for name, value in about_judge.items()}
@@ -149,6 +152,13 @@ class PairwiseScorer(JudgingScorer):
         if self._weighted:
             verdicts += ["A>>B", "B>>A"]
         return prompting.reply_schema({"type": "string", "enum": verdicts})
+
+
+def judged_pairs(judgments: Sequence[Judgment]) -> Iterator[tuple[str, tuple[float, float]]]:
+    """Yield a key for each pair of replies in a sample's judgments, and what the model earned in each order."""
+    for model_first, model_second in zip(judgments[::2], judgments[1::2], strict=False):
+        if model_first.verdict in _SHARE_OF_FIRST and model_second.verdict in _SHARE_OF_FIRST:
+            yield model_first.key, (_SHARE_OF_FIRST[model_first.verdict], 1 - _SHARE_OF_FIRST[model_second.verdict])
 
 
 def _parse_verdict(token: str) -> str | None:

@@ -99,18 +99,23 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
     for name, attempt in attempts:
         reply = attempt.reply
         score = next(scores) if reply.has_content else Score(error=reply.error)
+        turns = [*reply.earlier, reply]
+        cut_off_turns = [turn for turn in turns if turn.cut_off]
         yield Verdict(
             name=name,
             status=_status(score),
             scores=score.values,
             extracted=score.extracted,
-            cut_off=reply.cut_off or any(turn.cut_off for turn in reply.earlier),
+            cut_off=bool(cut_off_turns),
+            cut_off_reasoning=any(turn.shows_reasoning for turn in cut_off_turns),
             dropped_examples=reply.dropped_examples,
             error=None if score.error is None else redact(score.error),
             note=score.note,
             counts=score.counts if score.values else scorer.counts_without_answer(attempt.sample),
             judgments=score.judgments,
             steps=score.steps,
+            served_models=tuple(sorted({turn.served_model for turn in turns if turn.served_model})),
+            system_fingerprints=tuple(sorted({turn.system_fingerprint for turn in turns if turn.system_fingerprint})),
         )
 
 

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_compass.records.decisions import GateCheck, GateVerdict, Rule
 from airflow_compass.report.gate_rules import Hold
-from airflow_compass.report.wording import score_label
+from airflow_compass.report.wording import score_label, with_caveats
+from airflow_compass.results.caveats import group_caveats
 from airflow_compass.results.pairing import Side
 from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import GateSpec
 from airflow_compass.stages.gate.bent_scores import bending_causes
 from airflow_compass.stages.gate.check_results import CheckResults
+from airflow_compass.stages.gate.meaningless_scores import meaningless_causes
 from airflow_compass.stats.paired import ROUNDING
 
 
@@ -29,10 +31,11 @@ def _check_bound(gate: GateSpec, candidate: Side, name: str) -> CheckResults:
     weights = plan.members(name)
     rows = [row for dataset in weights if (row := candidate.row(dataset, gate.subset, gate.metric))]
     metric = gate.metric
+    caveats = []
     if name not in plan.datasets:
-        metric = "mean"
+        metric, caveats = "mean", group_caveats({row.dataset: row.caveats for row in rows})
     elif rows:
-        metric = rows[0].metric
+        metric, caveats = rows[0].metric, rows[0].caveats
     score = _weighted_mean([row.score for row in rows], weights)
     if_failed_wrong = _weighted_mean([row.if_failed_wrong for row in rows], weights)
     if_failed_right = _weighted_mean([row.if_failed_right for row in rows], weights)
@@ -44,11 +47,12 @@ def _check_bound(gate: GateSpec, candidate: Side, name: str) -> CheckResults:
             subset=gate.subset,
             metric=metric,
             score=score,
+            caveats=caveats,
             min_score=gate.min_score,
             max_score=gate.max_score,
             verdict=verdict,
             blocks=rule is not None,
-            reason=f"{score_label(gate.model, name, gate.subset)}: {explanation}.",
+            reason=with_caveats(f"{score_label(gate.model, name, gate.subset)}: {explanation}.", caveats),
         )
         return CheckResults(checks=[check], holds=[Hold(rule, check.reason)] if rule else [])
 
@@ -94,7 +98,8 @@ def _describe_bounds(gate: GateSpec) -> str:
 
 
 def _flattering_causes(gate: GateSpec, candidate: Side, name: str) -> Iterator[str]:
-    """Yield what could have made the candidate's score on a dataset look better than it is."""
+    """Yield what could have flattered the candidate's score on a dataset, or leaves it without meaning."""
+    yield from meaningless_causes(candidate, name, gate.subset, gate.metric)
     dataset = candidate.run.plan.datasets[name]
     shares = candidate.run.plan.quality.max_share
     # A model that says nothing earns 0, which is the best score where lower is better. A user's scorer may measure

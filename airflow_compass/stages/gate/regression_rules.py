@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from airflow_compass.records.decisions import Comparison, GateCheck, GateVerdict, Rule
 from airflow_compass.report.gate_rules import Hold
-from airflow_compass.report.wording import difference_text, p_text, score_label
+from airflow_compass.report.wording import difference_text, p_text, score_label, with_caveats
 from airflow_compass.results.pairing import PairedScores, Side
 from airflow_compass.spec.gates import OnInconclusive
 from airflow_compass.stages.gate.bent_scores import bending_causes, setting_differences
 from airflow_compass.stages.gate.check_results import CheckResults
+from airflow_compass.stages.gate.meaningless_scores import meaningless_causes
 from airflow_compass.stats import Contrast, CorrectedContrast
 
 
@@ -126,6 +127,7 @@ class RegressionRules:
             subset=pairing.subset,
             metric=pairing.metric,
             score=pairing.score,
+            caveats=pairing.caveats,
             max_drop=self.max_drop,
             comparison=comparison,
             drift=drift_comparison,
@@ -134,7 +136,7 @@ class RegressionRules:
             samples_to_decide=assessment.samples_to_decide,
             verdict=assessment.verdict,
             blocks=bool(rules) or pulls_mean_down,
-            reason=". ".join(sentences) + ".",
+            reason=with_caveats(". ".join(sentences) + ".", pairing.caveats, pairing.baseline_caveats),
         )
         return CheckResults(checks=[check], holds=[Hold(rule, check.reason) for rule in rules])
 
@@ -169,10 +171,11 @@ class RegressionRules:
         return CorrectedContrast(contrast, self.family).verdict(points) == "fail"
 
     def _flattering_causes(self, pairing: PairedScores) -> Iterator[str]:
-        """Yield what could have made the candidate look better than it is, beside this baseline."""
+        """Yield what could have flattered the candidate beside this baseline, or leaves its score without meaning."""
         baseline, candidate, subset = pairing.baseline, self.candidate, pairing.subset
         shares = candidate.run.plan.quality.max_share
         for dataset in candidate.run.plan.members(pairing.dataset):
+            yield from meaningless_causes(candidate, dataset, subset, None if pairing.group else pairing.metric)
             yield from bending_causes(
                 baseline, role="baseline", opponent=candidate, dataset=dataset, subset=subset, shares=shares
             )

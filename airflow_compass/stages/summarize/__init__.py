@@ -40,7 +40,10 @@ def require_complete(summary: Summary) -> None:
     shards = summary.blocking_shards
     if not shards:
         return
-    lines = [f"Run {summary.run} is incomplete. These shards are not done:"]
+    if all(shard.withheld for shard in shards):
+        lines = [f"Run {summary.run} is incomplete, and another try would end the same way:"]
+    else:
+        lines = [f"Run {summary.run} is incomplete. These shards are not done:"]
     lines += [f"  {shard.label}: {shard.problem}" for shard in shards[:_MOST_SHARDS_NAMED]]
     if len(shards) > _MOST_SHARDS_NAMED:
         lines.append(f"  and {len(shards) - _MOST_SHARDS_NAMED} more")

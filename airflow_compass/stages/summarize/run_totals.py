@@ -1,14 +1,26 @@
 """Adding up the verdicts of all shards into a summary."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
-from airflow_compass.records import CascadeStatistics, Judgment, SampleName, Shard, ShardProblem, Summary, Verdict
-from airflow_compass.results.reader import RunReader, shards_by_pair
+from airflow_compass.errors import abridged
+from airflow_compass.records import (
+    CascadeStatistics,
+    Judgment,
+    SampleName,
+    ScoreRow,
+    Shard,
+    ShardProblem,
+    Summary,
+    Verdict,
+)
+from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.results.requests import describe_failures, group_by_question, shard_names
 from airflow_compass.results.usage import run_usage
 from airflow_compass.stages.summarize.cascades import CascadeCount
 from airflow_compass.stages.summarize.score_rows import PairTotals, group_rows
+from airflow_compass.stages.summarize.withheld_scores import ScoreEvidence
 
 
 class _BadVerdictsError(Exception):
@@ -34,27 +46,38 @@ class _RunTotals:
         self._cascades: dict[tuple[str, str], CascadeCount] = {}
         self._judgments: dict[str, Judgment] = {}
         """By the key of the judge's request, since samples that were judged together were paid for once."""
-        for model, name in shards_by_pair(run.shards):
+        self._shards = shards_by_pair(run.shards)
+        self._evidence = ScoreEvidence(run.plan, self._shards)
+        for (model, name), shards in self._shards.items():
             dataset = run.plan.datasets[name]
-            self._totals[model, name] = PairTotals(run.plan.models[model], dataset, run.plan.tolerated_failures(name))
+            decoding = next(piece.decoding for piece in shards[0].pieces if piece.dataset == name)
+            self._totals[model, name] = PairTotals(run.plan, model, name, decoding)
             if dataset.scorer.traits.is_cascade:
                 self._cascades[model, name] = CascadeCount(model, dataset)
 
     def summarize(self) -> Summary:
         run, plan = self._run, self._run.plan
         problems = [(shard, self._add_shard(shard)) for shard in run.shards]
-        rows = [row for totals in self._totals.values() for row in totals.rows()]
+        withheld = self._evidence.reasons_to_withhold()
+        rows = [row for pair in self._totals for row in self._rows(pair, withheld=pair in withheld)]
         return Summary(
             run=run.folder.name,
             name=plan.name,
             location=str(run.folder.location),
-            complete=all(totals.complete for totals in self._totals.values()),
+            complete=not withheld and all(totals.complete for totals in self._totals.values()),
             rows=[*rows, *group_rows(plan.groups, rows)],
-            incomplete_shards=self._incomplete_shards(problems),
-            usage=run_usage(run, self._judgments.values()),
-            cascades=self._cascade_statistics(),
+            incomplete_shards=[*self._withheld_problems(withheld), *self._incomplete_shards(problems)],
+            usage=run_usage(run, self._judgments.values(), self._evidence.served, self._evidence.served_judge),
+            cascades=self._cascade_statistics(withheld),
             notices=plan.notices,
         )
+
+    def _rows(self, pair: Pair, *, withheld: bool) -> Iterator[ScoreRow]:
+        totals = self._totals[pair]
+        model, dataset = pair
+        rival = totals.dataset.baseline
+        baseline = self._totals.get((rival, dataset)) if rival and rival != model else None
+        return totals.rows(withheld=withheld, orders=self._evidence.order_counts(pair), baseline=baseline)
 
     def _add_shard(self, shard: Shard) -> str | None:
         """Add what the shard has, and return what is wrong with it, if anything."""
@@ -115,6 +138,7 @@ class _RunTotals:
                 for verdict in repeats:
                     if verdict.error is not None:
                         failures.append((verdict.name, verdict.error))
+                    self._evidence.add(model, verdict)
                     if cascade:
                         cascade.add(verdict)
                     for judgment in verdict.judgments:
@@ -131,6 +155,21 @@ class _RunTotals:
                 incomplete.append(ShardProblem(shard=shard.id, label=shard.label, problem=problem, optional=optional))
         return incomplete
 
-    def _cascade_statistics(self) -> list[CascadeStatistics]:
-        complete = (cascade.statistics() for key, cascade in self._cascades.items() if self._totals[key].complete)
-        return [statistics for statistics in complete if statistics]
+    def _withheld_problems(self, withheld: Mapping[Pair, str]) -> Iterator[ShardProblem]:
+        """Yield one problem for each model and reason, however many shards it concerns."""
+        datasets: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        for (model, dataset), reason in withheld.items():
+            if reason:
+                datasets[model, reason].append(dataset)
+        for (model, reason), names in datasets.items():
+            yield ShardProblem(
+                shard=self._shards[model, names[0]][0].id,
+                label=f"{model} on {abridged(names, 3)}",
+                problem=f"It has no score. {reason}",
+                optional=self._run.plan.models[model].spec.optional,
+                withheld=True,
+            )
+
+    def _cascade_statistics(self, withheld: Mapping[Pair, str]) -> list[CascadeStatistics]:
+        scored = [pair for pair in self._cascades if self._totals[pair].complete and pair not in withheld]
+        return [statistics for pair in scored if (statistics := self._cascades[pair].statistics())]

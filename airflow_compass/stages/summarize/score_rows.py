@@ -5,11 +5,15 @@ from dataclasses import fields, replace
 from typing import Any
 
 from airflow_compass.digest import digest
-from airflow_compass.records import PlannedDataset, PlannedModel, ScoreRow
+from airflow_compass.records import Caveat, Decoding, PlanHeader, ScoreRow
+from airflow_compass.records.caveats import one_of_each_kind
+from airflow_compass.results.caveats import group_caveats
 from airflow_compass.scoring.function import DEFAULT_METRIC
 from airflow_compass.scoring.metrics import higher_is_better
+from airflow_compass.stages.summarize.caveats import CaveatRules
 from airflow_compass.stages.summarize.tally import Coverage, Measure, ScoreEstimate, Tally
 from airflow_compass.stats.intervals import reach_of_mean
+from airflow_compass.stats.judge_agreement import OrderCounts
 from airflow_compass.stats.repeats import estimators
 
 _NO_SCORE = dict.fromkeys(["score", "low", "high", "if_failed_wrong", "if_failed_right", "standard_error"])
@@ -18,8 +22,11 @@ _NO_SCORE = dict.fromkeys(["score", "low", "high", "if_failed_wrong", "if_failed
 class PairTotals:
     """The tallies of one model on one dataset and its subsets, from which its rows are made."""
 
-    def __init__(self, model: PlannedModel, dataset: PlannedDataset, tolerated: int) -> None:
-        self.model, self.dataset, self._tolerated_failures = model, dataset, tolerated
+    def __init__(self, plan: PlanHeader, model_name: str, dataset_name: str, decoding: Decoding) -> None:
+        self.model = plan.models[model_name]
+        self.dataset = dataset = plan.datasets[dataset_name]
+        self._tolerated_failures = plan.tolerated_failures(dataset_name)
+        self._caveat_rules = CaveatRules(self.model, decoding, plan.quality.max_share.cut_off)
         self.metrics = list(dataset.metrics)
         """The names of the scorer's metrics. For a user's function, they are set from its first verdict."""
         self._total = Tally(dataset, dataset.samples)
@@ -34,17 +41,28 @@ class PairTotals:
         """Return the tallies in which a sample of this subset counts."""
         return [self._total, self._subsets[subset]] if subset else [self._total]
 
-    def rows(self) -> Iterator[ScoreRow]:
-        """Yield a row for each metric, the primary one first: for the whole dataset, and then for each subset."""
+    def rows(self, *, withheld: bool, orders: OrderCounts, baseline: "PairTotals | None") -> Iterator[ScoreRow]:
+        """Yield a row for each metric, the primary one first: for the whole dataset, and then for each subset.
+
+        Args:
+            withheld: Whether the rows must have no scores.
+            orders: A pairwise judge's verdicts.
+            baseline: The totals of the model against which that judge compared this one.
+        """
         protocols: dict[str | None, str] = {None: self.dataset.protocol}
         protocols |= {subset.name: subset.protocol for subset in self.dataset.subsets if subset.name}
         measures = self._measures()
         primary = next(iter(measures))
+        # Where most replies equal the baseline's, a win rate near 50 is right whatever the judge says of the rest.
+        mostly_judged = self._total.judged > self.dataset.samples * self.dataset.repeats / 2
+        no_winner = mostly_judged and orders.pairs > 0 and orders.with_winner == 0
         for subset, protocol in protocols.items():
-            tally = self._subsets[subset] if subset else self._total
+            tally = self._tally(subset)
+            caveats = self._caveats(subset, primary, baseline, judge_found_no_winner=no_winner)
             for metric, measure in measures.items():
                 if metric != primary and tally.measures_nothing(measure):
                     continue
+                figures = _row_fields(tally.coverage(), None) if withheld else self._figures(tally, measure)
                 yield ScoreRow(
                     model=self.model.spec.name,
                     fingerprint=self.model.fingerprint,
@@ -56,8 +74,29 @@ class PairTotals:
                     metric=metric,
                     primary=metric == primary,
                     higher_is_better=higher_is_better(self.dataset, metric, primary) is not False,
-                    **self._figures(tally, measure),
+                    caveats=[] if figures["score"] is None else caveats,
+                    **figures,
                 )
+
+    def _tally(self, subset: str | None) -> Tally:
+        return self._subsets[subset] if subset else self._total
+
+    def _caveats(
+        self, subset: str | None, primary: str, baseline: "PairTotals | None", *, judge_found_no_winner: bool
+    ) -> list[Caveat]:
+        caveats = list(
+            self._caveat_rules.caveats(
+                self._tally(subset),
+                higher_is_better=higher_is_better(self.dataset, primary, primary) is not False,
+                judge_found_no_winner=judge_found_no_winner,
+            )
+        )
+        if baseline:
+            # A win rate is earned against the baseline's replies.
+            for caveat in baseline._caveat_rules.cut_off(baseline._tally(subset), higher_is_better=True):
+                message = f"Of the baseline {baseline.model.spec.name}, {caveat.message}"
+                caveats.append(caveat.model_copy(update={"message": message}))
+        return one_of_each_kind(caveats)
 
     def _measures(self) -> dict[str, Measure]:
         """Return what the rows report, by the name of each row's metric."""
@@ -107,7 +146,8 @@ def _group_row(name: str, members: Sequence[ScoreRow], weights: Sequence[float])
     if len({row.higher_is_better for row in members}) > 1:
         # A mean of scores that run in both directions says nothing.
         figures |= _NO_SCORE
-    return members[0].model_copy(update=identity | figures)
+    caveats = [] if figures["score"] is None else group_caveats({row.dataset: row.caveats for row in members})
+    return members[0].model_copy(update=identity | figures | {"caveats": caveats})
 
 
 def _row_fields(coverage: Coverage, estimate: ScoreEstimate | None) -> dict[str, Any]:

@@ -42,6 +42,23 @@ class ScoreEstimate:
 
 
 @dataclass
+class CutOffs:
+    """The replies that were cut off and then scored."""
+
+    total: int = 0
+    while_reasoning: int = 0
+    short_of_full_marks: int = 0
+    """Of those that did not reason."""
+
+    def add(self, verdict: Verdict) -> None:
+        self.total += 1
+        if verdict.cut_off_reasoning:
+            self.while_reasoning += 1
+        elif verdict.primary < 1:
+            self.short_of_full_marks += 1
+
+
+@dataclass
 class _Means:
     """A metric's mean over the scored replies, and with the failed ones counted as wrong and as right."""
 
@@ -86,6 +103,9 @@ class Tally:
     def __init__(self, dataset: PlannedDataset, samples: int) -> None:
         self._dataset, self._samples, self._repeats = dataset, samples, dataset.repeats
         self._seen = self._unanswered = self._cut_off = self._shortened = self.failed = 0
+        self.cut_offs = CutOffs()
+        self.judged = 0
+        """The number of replies that a judge was asked about."""
         self.graded = False
         """Whether any reply got a degree, and not just right or wrong."""
         self._means: dict[str, _Means] = {}
@@ -117,6 +137,10 @@ class Tally:
                 self.graded = True
             if verdict.cut_off:
                 self._cut_off += 1
+                if status != "failed":
+                    self.cut_offs.add(verdict)
+            if verdict.judgments:
+                self.judged += 1
             if verdict.dropped_examples:
                 self._shortened += 1
             if verdict.scores:
