@@ -61,7 +61,10 @@ nav:
       - spec.md
       - models.md
       - local-models.md
+      - engines.md
       - apis.md
+      - reasoning.md
+      - reply-formats.md
       - datasets.md
       - catalog.md
       - conversations.md

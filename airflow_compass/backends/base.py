@@ -1,5 +1,6 @@
 """The base class of every backend. A backend knows nothing of scoring or of the cache."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
@@ -16,6 +17,13 @@ from airflow_compass.spec.backends import BackendTraits
 
 Answers = Generator[tuple[Request, Reply], None, None]
 FileHasher = Callable[[Path], str]
+
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
+
+
+def without_leading_blank_lines(text: str) -> str:
+    """Drop what parted an answer from reasoning that a server took out. A stop would otherwise end the answer there."""
+    return _LEADING_BLANK_LINES.sub("", text)
 
 
 class BackendOptions(Section):
@@ -154,6 +162,10 @@ class Backend(ABC):
             "methods": list(self.traits.methods),
             "sees_images": self.traits.images,
         }
+        is_served_chat = self.traits.remote and ingredients.get("chat") is True
+        if self.spec.reasoning_markers and not is_served_chat:
+            # A served chat model's text is split anew at each read. Elsewhere the markers decide where a stop ends it.
+            identity["reasoning"] = self.spec.reasoning_markers.model_dump()
         return PlannedModel(ingredients={**identity, **ingredients}, backend_traits=self.traits, **defaults | fields)
 
     def make_reply(
@@ -177,8 +189,9 @@ class Backend(ABC):
             **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `finish_reason` and `refused`.
         """
         raw = text or ""
+        answer = without_leading_blank_lines(raw) if reasoning else raw
         split = split_reply(
-            raw, request.decoding.stop, markers=self.spec.reasoning_markers, starts_in_reasoning=starts_in_reasoning
+            answer, request.decoding.stop, markers=self.spec.reasoning_markers, starts_in_reasoning=starts_in_reasoning
         )
         return Reply(
             text=split.answer,

@@ -20,6 +20,9 @@ class Budget(Protocol):
     def reserve(self, amount: float) -> bool:
         """Set an amount aside. Returns False if that would pass the limit."""
 
+    def available(self) -> float:
+        """Return the most that could be reserved now."""
+
     def settle(self, reserved: float, cost: float) -> None:
         """Replace an amount that was set aside by what was really spent."""
 
@@ -67,6 +70,15 @@ class Meter:
         self._token_rate.spend(_expected_tokens(request), now)
         return True
 
+    def affordable_reply_tokens(self, request: Request) -> int:
+        """Return the highest `max_tokens` with which the request would be admitted now."""
+        if not (self.budget and self._prices and self._prices.output):
+            return request.decoding.max_tokens
+        prompt_tokens, _ = most_tokens(request)
+        for_reply = self.budget.available() - self._prices.cost(prompt_tokens, 0)
+        # One token less, against rounding.
+        return min(int(for_reply / self._prices.cost(0, 1)) - 1, request.decoding.max_tokens)
+
     def settle(self, request: Request, used_tokens: tuple[int, int] | None, now: float) -> None:
         """Correct the estimates by the prompt's and the reply's real tokens. With None, the worst case is charged."""
         if used_tokens:
@@ -93,5 +105,6 @@ def most_tokens(request: Request) -> tuple[int, int]:
 def _expected_tokens(request: Request) -> int:
     prompt_tokens = request.length // _CHARACTERS_PER_TOKEN + 1
     if request.method == "gen":
-        return prompt_tokens + request.decoding.max_tokens
+        # Few replies use much of their room to reason, and `settle` counts what they do use.
+        return prompt_tokens + request.decoding.least_max_tokens
     return prompt_tokens * (len(request.continuations) + 1)

@@ -11,11 +11,14 @@ from airflow_compass.backends import Backend
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.limits import shard_meter
+from airflow_compass.client.reasoning_room import ReasoningRoom
 from airflow_compass.client.scheduler import Pending, Scheduler
+from airflow_compass.client.served_model import ServedModel
 from airflow_compass.client.usage import add_usage
 from airflow_compass.client.watchdog import Watchdog
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, PlannedModel, Reply, Request, Shard
+from airflow_compass.records.models import ReasoningHabits
 from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
 from airflow_compass.store.disk_collections import DiskDict
@@ -27,6 +30,11 @@ Result_co = TypeVar("Result_co", covariant=True)
 
 NOT_CACHED = Reply(error="It is not in the cache.")
 _NO_REPLY = Reply(error="The backend gave no reply.")
+_WITHDRAWN = Reply(error="The request was withdrawn.")
+
+
+def _never(*_: object) -> bool:
+    return False
 
 
 class Episode(Protocol[Result_co]):
@@ -65,13 +73,21 @@ class ModelClient:
         shard: The shard that is worked on. A stall is recorded as its problem.
         model: The model to ask.
         cache: Where to look for replies, if not in the run's own cache.
+        habits: What other shards have found out about the model's reasoning.
     """
 
     def __init__(
-        self, run: RunFolder, plan: Plan, shard: Shard, model: PlannedModel, cache: ModelCache | None = None
+        self,
+        run: RunFolder,
+        plan: Plan,
+        shard: Shard,
+        model: PlannedModel,
+        cache: ModelCache | None = None,
+        habits: ReasoningHabits | None = None,
     ) -> None:
         self._run, self._plan, self._shard, self._model = run, plan, shard, model
         self.cache = cache or ModelCache(run, plan, model)
+        self.room = ReasoningRoom(model, habits)
         self.usage: Counter[str] = Counter()
         """Sums over the distinct replies that `ask` has returned."""
         self._cache_hits: set[Hashable] = set()
@@ -81,29 +97,22 @@ class ModelClient:
         self._backend: Backend | None = None
         self._scheduler = Scheduler(())
         self._on_miss: Callable[[Request], Reply] | None = None
+        self._should_pause: Callable[[], bool] = _never
+        self._hold_back: Callable[[Request, Reply], bool] = _never
+        self._served_model = ServedModel(model)
 
     async def ask(self, request: Request, *, use_cache: bool = True) -> Reply:
         """Return the model's reply. A request that fails gives a reply with an `error`, and raises nothing.
+
+        If the request's settings allow room to reason and the model needs it, the reply is the one that had it.
 
         Args:
             request: What to ask.
             use_cache: False if the episode itself decides which replies are worth caching.
         """
-        identity = self.cache.identity(request)
-        if identity in self._received:
-            return record_of(Reply, self._received[identity])
-        if use_cache and (reply := self.cache.get(request)):
-            self._count(identity, reply)
-            self._cache_hits.add(identity)
-            return reply
-        if self._on_miss:
-            return self._on_miss(request)
-        if identity not in self._awaited:
-            self._awaited[identity] = Pending()
-            self._unsent.append(request)
-        reply = await self._awaited[identity]
-        if use_cache and reply.error is None:
-            self.cache.save(request, reply)
+        reply = await self._reply_with_needed_room(request, use_cache)
+        while reply is _WITHDRAWN:
+            reply = await self._reply_with_needed_room(request, use_cache)
         return reply
 
     async def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
@@ -142,6 +151,9 @@ class ModelClient:
         on_result: Callable[[Label, Value], None],
         backends: BackendPool,
         on_stall: Callable[[], None] = lambda: None,
+        *,
+        should_pause: Callable[[], bool] = _never,
+        hold_back: Callable[[Request, Reply], bool] = _never,
     ) -> None:
         """Run episodes, asking the backend for what the cache lacks.
 
@@ -153,8 +165,12 @@ class ModelClient:
             on_result: Called with the label and the result of each episode as it ends.
             backends: The open backends of this process.
             on_stall: Called just before a stall ends the process.
+            should_pause: Once it is true, no more episodes are started, and the call returns early. A server's open
+                requests are waited for. Those of a local engine, which holds the whole shard, are dropped.
+            hold_back: Says of a new reply that it is not to be cached, or not by the client.
         """
         self._start(episodes, on_result)
+        self._should_pause, self._hold_back = should_pause, hold_back
         spec = backends.with_capacity(self._model.spec)
         with self.cache.saving():
             try:
@@ -173,6 +189,49 @@ class ModelClient:
                 self._backend = None
             self._fail_the_rest(_NO_REPLY)
 
+    async def _reply_with_needed_room(self, request: Request, use_cache: bool) -> Reply:
+        if not request.decoding.reasoning_room:
+            return await self._reply(request, use_cache)
+        room = self.room
+        reply = self._known_reply(request, use_cache)
+        if reply is None and (room.is_expected or self._is_known(request.with_room(), use_cache)):
+            reply_with_room = await self._reply(request.with_room(), use_cache)
+            if room.accepts(request, reply_with_room):
+                return reply_with_room
+        reply = reply or await self._reply(request, use_cache)
+        if room.is_needed_by(reply):
+            return await self._reply(request.with_room(), use_cache)
+        return reply
+
+    async def _reply(self, request: Request, use_cache: bool) -> Reply:
+        """Return the reply to exactly this request."""
+        if reply := self._known_reply(request, use_cache):
+            return reply
+        if self._on_miss:
+            return self._on_miss(request)
+        identity = self.cache.identity(request)
+        if identity not in self._awaited:
+            self._awaited[identity] = Pending()
+            self._unsent.append(request)
+        reply = await self._awaited[identity]
+        if use_cache and reply.error is None and not self._hold_back(request, reply):
+            self.cache.save(request, reply)
+        return self.room.read(request, reply)
+
+    def _known_reply(self, request: Request, use_cache: bool) -> Reply | None:
+        identity = self.cache.identity(request)
+        if identity in self._received:
+            return self.room.read(request, record_of(Reply, self._received[identity]))
+        if use_cache and (reply := self.cache.get(request)):
+            self._count(identity, reply)
+            self._cache_hits.add(identity)
+            self._served_model.note_cached(reply)
+            return self.room.read(request, reply)
+        return None
+
+    def _is_known(self, request: Request, use_cache: bool) -> bool:
+        return self.cache.identity(request) in self._received or (use_cache and self.cache.get(request) is not None)
+
     def _start(
         self, episodes: Iterable[tuple[Label, Episode[Value]]], on_result: Callable[[Label, Value], None]
     ) -> None:
@@ -180,6 +239,7 @@ class ModelClient:
             on_result(label, await episode.run(self))
 
         self._on_miss = None
+        self._should_pause = self._hold_back = _never
         self._scheduler = Scheduler(task(label, episode) for label, episode in episodes)
 
     def _ask_backend(self, backends: BackendPool) -> None:
@@ -193,14 +253,38 @@ class ModelClient:
             # A backend returns when it runs out of requests, but a reply or a call may lead to more.
             while self._wait_for_a_request():
                 with contextlib.closing(backend.answer(self._model, requests, meter)) as answers:
-                    for request, reply in answers:
-                        self._receive(request, reply)
-                        activity.beat()
+                    self._receive_all(answers)
+        self._served_model.require_unchanged()
+
+    def _receive_all(self, answers: Iterable[tuple[Request, Reply]]) -> None:
+        """Take a backend's replies. A local engine is left early if the requests that it holds are no longer wanted."""
+        is_local, asked_with_room = self._model.loads_weights, self.room.is_expected
+        for request, reply in answers:
+            self._receive(request, reply)
+            activity.beat()
+            if is_local and self._should_pause():
+                self._drop_episodes()
+                return
+            if is_local and self.room.is_expected and not asked_with_room:
+                self._withdraw_requests()
+                return
+
+    def _drop_episodes(self) -> None:
+        self._unsent.clear()
+        self._awaited.clear()
+        self._scheduler = Scheduler(())
+
+    def _withdraw_requests(self) -> None:
+        """Have the episodes that wait ask anew, now that the model is known to need room."""
+        awaited, self._awaited = self._awaited, {}
+        self._unsent.clear()
+        for pending in awaited.values():
+            self._scheduler.resolve(pending, _WITHDRAWN)
 
     def _has_request(self) -> bool:
         """Take episodes forward until one has a request to send, or none can go on."""
         self._scheduler.resume()
-        while not self._unsent and self._scheduler.start_next():
+        while not self._unsent and not self._should_pause() and self._scheduler.start_next():
             activity.beat()
         return bool(self._unsent)
 
@@ -212,12 +296,13 @@ class ModelClient:
         return True
 
     def _next_request(self) -> Request | None:
+        self._served_model.require_unchanged()
         # Episodes under way come before new ones, so a next turn is sent while the server still has its history cached.
         return self._unsent.popleft() if self._has_request() else None
 
     def _receive(self, request: Request, reply: Reply) -> None:
         identity = self.cache.identity(request)
-        reply = reply.model_copy(update={"run": self._run.name})
+        reply = self._served_model.checked(reply).model_copy(update={"run": self._run.name})
         # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
         self._scheduler.resolve(self._awaited.pop(identity), reply)
         self._received[identity] = line_of(reply)

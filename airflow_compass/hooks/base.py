@@ -7,10 +7,11 @@ from typing import Any, ClassVar, overload
 from airflow.sdk import BaseHook
 
 from airflow_compass.backends import Backend, open_backend
+from airflow_compass.client.reasoning_room import ReasoningRoom, reasoning_room
 from airflow_compass.errors import IncompleteError, InputError
 from airflow_compass.hooks.connections import read_connection
 from airflow_compass.provider import CONNECTION_TYPES
-from airflow_compass.records import Access, Decoding, Message, Preamble, Request, SampleName
+from airflow_compass.records import Access, Decoding, Message, PlannedModel, Preamble, Reply, Request, SampleName
 from airflow_compass.spec import Generation, ModelSpec, validate
 
 TextOrMessages = str | Sequence[Message]
@@ -79,9 +80,12 @@ class ModelHook(BaseHook):
             raise InputError(f"generate() got both generation and {', '.join(generation)}. Use one way or the other.")
         settings.setdefault("generation", generation)
         with contextlib.closing(self._open_backend(model=model, **settings)) as backend:
+            planned = backend.resolve()
             decoding = Decoding.of(backend.spec.generation)
+            if backend.spec.generation.max_tokens is None:
+                decoding = decoding.changed(reasoning_room=reasoning_room(planned))
             requests = [_make_request(number, prompt, decoding) for number, prompt in enumerate(prompts)]
-            replies = dict(backend.answer(backend.resolve(), requests))
+            replies = _answer_with_needed_room(backend, planned, requests)
         for request, reply in replies.items():
             if reply.error is not None:
                 raise IncompleteError(f"{request.name} failed: {reply.error}", retryable=reply.retryable)
@@ -93,6 +97,23 @@ class ModelHook(BaseHook):
     def _open_backend(self, **settings: Any) -> Backend:
         model = {"name": self.backend, "backend": self.backend, **settings}
         return open_backend(validate(ModelSpec, model, type(self).__name__), self.access())
+
+
+def _answer_with_needed_room(backend: Backend, model: PlannedModel, requests: list[Request]) -> dict[Request, Reply]:
+    """Ask, and ask again with room to reason wherever the default limit cut the reasoning short."""
+    room = ReasoningRoom(model)
+    if room.is_expected:
+        sent = {request.with_room() if request.decoding.reasoning_room else request: request for request in requests}
+        return {sent[request]: reply for request, reply in backend.answer(model, sent)}
+    replies = dict(backend.answer(model, requests))
+    again = {
+        request.with_room(): request
+        for request, reply in replies.items()
+        if request.decoding.reasoning_room and room.is_needed_by(reply)
+    }
+    if again:
+        replies |= {again[request]: reply for request, reply in backend.answer(model, again)}
+    return replies
 
 
 def _make_request(number: int, prompt: TextOrMessages, decoding: Decoding) -> Request:

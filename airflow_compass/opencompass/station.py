@@ -94,8 +94,9 @@ def requests_digest(run: RunReader, pair: Pair) -> str:
     dataset = run.plan.datasets[dataset_name]
     first_shard = run.shards_of(model_name, dataset_name)[0]
     decoding = next(piece.decoding for piece in first_shard.pieces if piece.dataset == dataset_name)
+    settings = decoding.reply_settings(run.plan.models[model_name].spec)
     seed = run.plan.seed if decoding.temperature else None
-    return digest(dataset.content, dataset.method, dataset.repeats, decoding.digest, seed)
+    return digest(dataset.content, dataset.method, dataset.repeats, settings, seed)
 
 
 def _exact_replies_file(file: Location) -> Location:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import computed_field
 
 from airflow_compass.digest import digest
-from airflow_compass.records.base import Record
+from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.spec import Method, ModelSpec
 from airflow_compass.spec.backends import BUILT_IN_BACKENDS, BackendTraits
 
@@ -59,8 +59,23 @@ class PlannedModel(Record):
         """Whether it gets a prompt as separate messages, rather than as one text."""
         return self.spec.chat is not False and not self.spec.options.get("one_message")
 
+    @property
+    def is_served_chat(self) -> bool:
+        """Whether a server applies its chat template and sends the whole text, which we then split and stop."""
+        return self.traits.remote and self.ingredients.get("chat") is True
+
     @computed_field  # type: ignore[prop-decorator]
     @cached_property
     def fingerprint(self) -> str:
         """The digest under which its replies are cached."""
         return digest(self.ingredients)
+
+
+class ReasoningHabits(Record):
+    """What a model's replies have shown of its reasoning."""
+
+    format: int = FORMAT
+    needs_room: bool = False
+    """Whether the answer's own limit has cut its reasoning short."""
+    starts_in_reasoning: bool = False
+    """Whether its server's chat template opens the reasoning, so that replies hold only the closing marker."""

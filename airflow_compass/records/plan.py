@@ -52,6 +52,8 @@ class PlanHeader(Record):
     outputs: Outputs = Outputs()
     judge: PlannedModel | None = None
     """With its generation settings filled in."""
+    judge_reasoning_room: int = 0
+    """The tokens that the judge may take beyond its `max_tokens` if it reasons."""
 
     @property
     def is_gated(self) -> bool:

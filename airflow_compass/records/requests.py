@@ -11,7 +11,7 @@ from airflow_compass.digest import digest
 from airflow_compass.records.base import Record
 from airflow_compass.records.messages import Message, Preamble, characters
 from airflow_compass.records.samples import SampleName
-from airflow_compass.spec import Generation, Method
+from airflow_compass.spec import Generation, Method, ModelSpec
 
 
 class Decoding(Record):
@@ -30,6 +30,8 @@ class Decoding(Record):
     """Whether the user set `max_tokens`. If not, it is the catalog's or the default, and is meant for the answer."""
     equals_default_limit: bool = False
     """Whether the user's limit is the one that would apply anyway, so that `digest` cannot tell the two apart."""
+    is_users_zero_temperature: bool = False
+    """Whether the user wrote `temperature: 0`. The default of 0 is left out for a server that refuses it."""
     reasoning_room: int = 0
     """The tokens that a reply may take beyond `max_tokens` if the model reasons. `with_room` adds them."""
     answer_tokens: int | None = None
@@ -38,7 +40,7 @@ class Decoding(Record):
     @classmethod
     def of(cls, generation: Generation) -> "Decoding":
         """Fill in the defaults of a spec's `generation`."""
-        return cls(**generation.model_dump(exclude_none=True))
+        return cls(**generation.model_dump(exclude_none=True), is_users_zero_temperature=generation.temperature == 0)
 
     @cached_property
     def digest(self) -> str:
@@ -51,6 +53,15 @@ class Decoding(Record):
         if self.answer_tokens:
             parts.append(["answer_tokens", self.answer_tokens])
         return digest(*parts)
+
+    def reply_settings(self, model: ModelSpec) -> str:
+        """Return the digest of the settings that decide a sample's reply: those of its request, and its room."""
+        parts: list[object] = []
+        if self.equals_default_limit:
+            parts.append("no room")
+        if model.reasoning != "auto":
+            parts.append(model.model_dump(include={"reasoning"}))
+        return digest(self.digest, *parts) if parts else self.digest
 
     @property
     def least_max_tokens(self) -> int:
@@ -194,6 +205,8 @@ class Reply(Record):
     dropped_examples: int = 0
     """The number of few-shot examples that were left out to fit the model's window."""
     prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    """The prompt's tokens that a server reports as cached. Most servers count them in `prompt_tokens` too."""
     reply_tokens: int | None = None
     """Reasoning included."""
     reasoning_tokens: int | None = None
@@ -202,6 +215,8 @@ class Reply(Record):
     """The model that the server says gave the reply."""
     system_fingerprint: str | None = None
     """The server's name for its own configuration."""
+    refused_fields: list[str] | None = None
+    """Our default fields that the server refused: `temperature` was left out, and a token limit took its other name."""
     seconds: float | None = None
     """How long an API took over the attempt that succeeded."""
     run: str | None = None

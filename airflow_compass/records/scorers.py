@@ -53,6 +53,7 @@ class ScorerTraits(Record):
         matches_text: It compares the reply's text with the reference's.
         rotates_options: Each question is asked once for each rotation of its options.
         needs_greedy: With a likelihood method, the backend must tell whether a continuation is the greedy one.
+        needs_whole_reply: A reply that is cut off has lost its answer, as a proof or a program has.
         per_subset: It holds one scorer for each subset, in its setting `scorers`.
         can_be_step: It accepts or rejects one reply by itself, so it can be a step of a cascade.
         cascade_judges: For a cascade, whether each of its steps calls the judge. Empty for any other scorer.
@@ -63,6 +64,7 @@ class ScorerTraits(Record):
     matches_text: bool = False
     rotates_options: bool = False
     needs_greedy: bool = False
+    needs_whole_reply: bool = False
     per_subset: bool = False
     can_be_step: bool = True
     cascade_judges: tuple[bool, ...] = ()

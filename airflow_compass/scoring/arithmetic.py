@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 
 from airflow_compass.records import Sample
+from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring.answers.expressions import extract_arithmetic
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy
 
@@ -16,6 +17,7 @@ class ArithmeticScorer(Scorer):
     """Works the reply's expression out in exact fractions."""
 
     reads_row = True
+    traits = ScorerTraits(needs_whole_reply=True)
 
     def objection(self, sample: Sample) -> str | None:
         return None if "numbers" in sample.row else "the arithmetic scorer needs a column 'numbers'"

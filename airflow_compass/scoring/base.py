@@ -174,6 +174,11 @@ class Scorer(ABC):
         return any(part.uses_judge for part in self.parts())
 
     @property
+    def shows_judge_the_question(self) -> bool:
+        """Whether the judge reads the question, and so needs its images too."""
+        return any(part.shows_judge_the_question for part in self.parts())
+
+    @property
     def baseline(self) -> str | None:
         """The name of the model whose replies it needs as well, if there is one."""
         return next((part.baseline for part in self.parts() if part.baseline), None)

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Sample
-from airflow_compass.records.scorers import Metric
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.sandbox import Language, Limits, Program, require_sandbox, run_program
 from airflow_compass.scoring.answers.programs import Solution, extract_solution
 from airflow_compass.scoring.base import Attempt, BatchScorer, Score, references
@@ -32,6 +32,7 @@ class CodeScorer(BatchScorer):
 
     Settings = CodeSettings
     settings: CodeSettings
+    traits = ScorerTraits(needs_whole_reply=True)
     declared_metrics = (Metric(name=PASSED),)
     reads_row = True
     needs_reference = False

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from airflow_compass.records import PlannedScorer, Sample
-from airflow_compass.records.scorers import Metric
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.answers import prose
 from airflow_compass.scoring.answers.letters import extract_letter_per_part, extract_letters
 from airflow_compass.scoring.base import Attempt, Counts, Score, Scorer, references
@@ -32,6 +32,7 @@ class LettersScorer(Scorer):
 
     Settings = LettersSettings
     settings: LettersSettings
+    traits = ScorerTraits(needs_whole_reply=True)
     reads_row = True
 
     def __init__(self, planned: PlannedScorer) -> None:

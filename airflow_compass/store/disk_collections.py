@@ -95,6 +95,9 @@ class DiskDict(Generic[Key]):
     def __setitem__(self, key: Key, value: bytes) -> None:
         self._positions[key] = self._values.append(value)
 
+    def __delitem__(self, key: Key) -> None:
+        del self._positions[key]
+
     def __iter__(self) -> Iterator[Key]:
         return iter(self._positions)
 

@@ -33,6 +33,10 @@ class Ledger:
         self._committed = needed
         return True
 
+    def available(self) -> float:
+        """Return the most that could be reserved now."""
+        return self.limit - self._claimed_by_others() - self._committed
+
     def settle(self, reserved: float, cost: float) -> None:
         """Replace a reservation by what the request really cost."""
         self._committed += cost - reserved

@@ -3,8 +3,9 @@
 from typing import Literal, TypeVar
 
 from airflow_compass.digest import digest
-from airflow_compass.records import PlanHeader, Record, Summary
+from airflow_compass.records import PlanHeader, PlannedModel, Record, Summary
 from airflow_compass.records.decisions import DatasetReview, Finding, GateDecision, Origin, ReplyReview
+from airflow_compass.records.models import ReasoningHabits
 from airflow_compass.store import packs
 from airflow_compass.store.location import Location
 from airflow_compass.store.run_folder import RunFolder
@@ -57,6 +58,20 @@ class RunMetadata:
 
     def _task_file(self, shard_id: str, stage: ShardStage) -> Location:
         return self._run.location / f"tasks/{shard_id}.{stage}.json"
+
+    # What shards have found out about a model
+
+    def write_reasoning_habits(self, model: PlannedModel, habits: ReasoningHabits) -> None:
+        """Spare the shards that start later the requests that it took to find these out."""
+        if habits not in (ReasoningHabits(), self.reasoning_habits(model)):
+            _write(self._habits_file(model), habits)
+
+    def reasoning_habits(self, model: PlannedModel) -> ReasoningHabits | None:
+        return _read(self._habits_file(model), ReasoningHabits)
+
+    def _habits_file(self, model: PlannedModel) -> Location:
+        name = digest(model.fingerprint, model.spec.model_dump(include={"reasoning"}))
+        return self._run.location / f"reasoning/{name}.json"
 
     # Quality
 

@@ -77,6 +77,45 @@ def test_no_question_is_asked_without_its_image(project, chat, source, model, me
     assert message in result.err
 
 
+def grade_by_colour(messages):
+    return "Grade: A" if name_colour(messages) == "red" else "Grade: B"
+
+
+@pytest.mark.parametrize(
+    "scorer",
+    [
+        {"judge": {"rubric": "It names the colour."}},
+        {"judge": {"prompt": "Is {response} a good reply to {question}?"}},
+        {"cascade": [{"exact": {}}, {"judge": {"rubric": "It names the colour."}}]},
+    ],
+    ids=["built-in prompt", "own prompt", "cascade"],
+)
+def test_a_judge_sees_the_images_and_each_gets_its_own_verdict(project, chat, scorer):
+    judge = chat(grade_by_colour)
+    dataset = pictures(project, [encoded(RED), encoded(BLUE)], answer="-", scorer=scorer)
+    result = project.run(models=[chat(lambda _: "red").model()], datasets=[dataset], judge=judge.model("judge"))
+    assert (result.row()["score"], len(judge.calls)) == (50, 2)
+
+
+def test_a_pairwise_judge_sees_the_images(project, chat):
+    judge = chat(lambda _: "Verdict: tie")
+    dataset = pictures(project, [encoded(BLUE)], answer="blue", scorer="pairwise")
+    project.run(models=[chat(lambda _: "red").model()], datasets=[dataset], judge=judge.model("judge"))
+    assert [images_in(call.body["messages"]) for call in judge.calls] == [[BLUE], [BLUE]]
+
+
+def test_a_judge_that_reads_no_images_is_refused_unless_it_is_not_shown_the_question(project, chat, scripted):
+    model = chat(lambda _: "red")
+    judge = scripted(lambda _: Response({"choices": [{"text": "Grade: A", "finish_reason": "stop"}]}))
+    spec = {"models": [model.model()], "judge": judge.model("judge", chat=False)}
+    result = project.run(datasets=[pictures(project, [encoded(RED)], scorer="judge")], **spec)
+    assert (result.status, model.calls) == (2, [])
+    assert "has images, which the judge" in result.err
+
+    scorer = {"judge": {"prompt": "Does {response} mean {reference}?"}}
+    assert project.run(datasets=[pictures(project, [encoded(RED)], scorer=scorer)], **spec).row()["score"] == 100
+
+
 def test_vlmevalkits_rotations_must_all_be_right(project, chat):
     lines = [
         ("index", "question", "hint", "A", "B", "C", "answer", "category", "image"),

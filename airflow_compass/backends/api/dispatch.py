@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import ConcurrentCalls
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.room import ServerLimits, shrink_room, with_limit
 from airflow_compass.backends.api.window import ConcurrencyWindow
 from airflow_compass.backends.base import Answers
 from airflow_compass.backends.meter import Meter
@@ -35,7 +36,11 @@ _MOST_ERRORS_LOGGED = 5
 class PendingRequest:
     """A request that has no final reply yet, with the count of its unsuccessful attempts."""
 
+    asked: Request
     request: Request
+    """What is sent, which may have less room to reason than was asked for."""
+    guessed_limits: ServerLimits | None = None
+    is_limited_by_budget: bool = False
     failures: int = 0
     times_throttled: int = 0
 
@@ -54,6 +59,7 @@ class Dispatcher:
         self._meter = meter
         self._retries = spec.retries
         self._window = ConcurrencyWindow(spec.concurrency)
+        self._server_limits = ServerLimits()
         self._in_flight = 0
         self._paused_until = 0.0
 
@@ -86,7 +92,7 @@ class Dispatcher:
                 pending, outcome = finished
                 self._in_flight -= 1
                 if reply := self._settle(pending, outcome):
-                    yield pending.request, reply
+                    yield pending.asked, reply
         if self._fatal_error:
             raise self._fatal_error
 
@@ -118,7 +124,7 @@ class Dispatcher:
             pending = self._take_next(now)
             if pending is None:
                 return self._next_retry_at - now
-            if not self._meter.admit(pending.request, now):
+            if not self._meter.admit(pending.request, now) and not self._admit_with_less_room(pending, now):
                 return self._on_budget_exceeded(pending)
             self._calls.start(pending)
             self._in_flight += 1
@@ -135,8 +141,18 @@ class Dispatcher:
             return pending
         if len(self._retry_queue) < self._longest_retry_queue and (request := self._peek()):
             self._next_request = None
-            return PendingRequest(request)
+            return PendingRequest(request, self._server_limits.fit(request))
         return None
+
+    def _admit_with_less_room(self, pending: PendingRequest, now: float) -> bool:
+        """Cut a request's room to reason down to what the money that is left can pay for, once no more comes back."""
+        if self._in_flight or not pending.request.decoding.answer_tokens:
+            return False
+        request = with_limit(pending.request, self._meter.affordable_reply_tokens(pending.request))
+        if not self._meter.admit(request, now):
+            return False
+        pending.request, pending.is_limited_by_budget = request, True
+        return True
 
     def _on_budget_exceeded(self, pending: PendingRequest) -> float:
         """Put the request back, and return the seconds to wait."""
@@ -144,6 +160,10 @@ class Dispatcher:
         if self._in_flight:
             # Their replies will give back most of what they reserved.
             return math.inf
+        self._halt_for_money()
+        return 0
+
+    def _halt_for_money(self) -> None:
         limit = self._meter.budget.limit if self._meter.budget else 0
         self._halt(
             ModelError(
@@ -151,7 +171,6 @@ class Dispatcher:
                 "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."
             )
         )
-        return 0
 
     def _settle(self, pending: PendingRequest, outcome: Reply | ApiError) -> Reply | None:
         """Account for an attempt. Returns the request's final reply, or None if it waits for another attempt."""
@@ -162,6 +181,12 @@ class Dispatcher:
         self._meter.settle(pending.request, used_tokens, time.monotonic())
         self._window.on_success()
         self._note_server_is_up()
+        if pending.guessed_limits:
+            self._server_limits = self._server_limits.merged(pending.guessed_limits)
+        if pending.is_limited_by_budget and outcome.cut_off:
+            # A reply must not depend on how much money was left.
+            self._halt_for_money()
+            return None
         return outcome
 
     def _note_server_is_up(self) -> None:
@@ -178,6 +203,12 @@ class Dispatcher:
                 return Reply(error=str(error), retryable=False)
             case ErrorKind.REJECTED:
                 self._note_server_is_up()
+                if smaller := shrink_room(pending.request, str(error)):
+                    pending.request, limits = smaller
+                    pending.guessed_limits = limits.merged(pending.guessed_limits or limits)
+                    pending.is_limited_by_budget = False
+                    self._retry_later(pending, 0)
+                    return None
                 return Reply(error=str(error), retryable=False)
             case ErrorKind.FILTERED:
                 self._note_server_is_up()

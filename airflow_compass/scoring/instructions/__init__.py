@@ -6,7 +6,7 @@ from functools import partial
 
 from airflow_compass.errors import suggest
 from airflow_compass.records import PlannedScorer, Sample
-from airflow_compass.records.scorers import Metric
+from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.base import Attempt, Counts, Score, Scorer
 from airflow_compass.scoring.instructions.checks import CHECKS
 from airflow_compass.spec import Section
@@ -24,6 +24,7 @@ class InstructionsScorer(Scorer):
 
     Settings = InstructionsSettings
     settings: InstructionsSettings
+    traits = ScorerTraits(needs_whole_reply=True)
     reads_row = True
     needs_reference = False
 

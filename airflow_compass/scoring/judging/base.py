@@ -9,12 +9,13 @@ from dataclasses import replace
 from airflow_compass.errors import InputError
 from airflow_compass.records import Judgment, Sample
 from airflow_compass.scoring.base import Attempt, BatchScorer, Judge, Query, Score
-from airflow_compass.scoring.judging.prompting import JudgePrompt
+from airflow_compass.scoring.judging.prompting import JudgePrompt, named_fields, with_images
 from airflow_compass.spec import Section
 from airflow_compass.spec.base import Text
 
 PATTERN_REMINDER = "End in the form that was asked for."
 """The reminder for a judge whose verdict a user's `pattern` reads, since we cannot describe that form."""
+_REPLY_OR_REFERENCE = re.compile(r"response(_\w+)?|prediction2?|reference|obj_gold|answer")
 
 
 class JudgingSettings(Section):
@@ -44,6 +45,13 @@ class JudgingScorer(BatchScorer):
     def uses_judge(self) -> bool:
         return True
 
+    @property
+    def shows_judge_the_question(self) -> bool:
+        # Any column may hold the question, so only a prompt of replies and references is known to do without it.
+        prompts = [self.settings.prompt, getattr(self.settings, "later_prompt", None)]
+        fields = {name for prompt in prompts if prompt for name in named_fields(prompt)}
+        return not self.settings.prompt or not all(map(_REPLY_OR_REFERENCE.fullmatch, fields))
+
     def consult(self, judge: Judge) -> None:
         self._judge = judge
 
@@ -52,13 +60,21 @@ class JudgingScorer(BatchScorer):
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         attempts = list(attempts)
-        queries_by_attempt = [self.queries(attempt) for attempt in attempts]
+        queries_by_attempt = [self._queries_with_images(attempt) for attempt in attempts]
         all_queries = list(itertools.chain.from_iterable(queries_by_attempt))
         if all_queries and self._judge is None:
             raise InputError("This scorer needs a judge. Add one to the spec: judge: {backend: ..., model: ...}.")
         judgments = iter(self._judge(all_queries) if self._judge else ())
         for attempt, queries in zip(attempts, queries_by_attempt, strict=True):
             yield self._score(attempt, list(itertools.islice(judgments, len(queries))))
+
+    def _queries_with_images(self, attempt: Attempt) -> list[Query]:
+        queries = self.queries(attempt)
+        messages = [*attempt.sample.preamble.system, *attempt.sample.question]
+        images = [name for message in messages for name in message.get("images", ())]
+        if not images or not self.shows_judge_the_question:
+            return queries
+        return [replace(query, messages=with_images(query.messages, images)) for query in queries]
 
     def _score(self, attempt: Attempt, judgments: list[Judgment]) -> Score:
         verdicts = []

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from airflow_compass.errors import UnavailableError
 from airflow_compass.records import Reply, Sample
+from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring.answers import prose
 from airflow_compass.scoring.answers.expressions import extract_expression
 from airflow_compass.scoring.answers.numbers import parse_number
@@ -30,6 +31,7 @@ class MathScorer(BatchScorer):
 
     Settings = MathSettings
     settings: MathSettings
+    traits = ScorerTraits(needs_whole_reply=True)
 
     def right_reply(self, sample: Sample) -> str:
         return f"The answer is \\boxed{{{references(sample)[0]}}}."

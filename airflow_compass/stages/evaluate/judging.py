@@ -42,7 +42,7 @@ class JudgeEpisode:
         request = self.request
         attempts: list[Reply] = []
         while len(attempts) < _MAX_ATTEMPTS:
-            reply = await client.ask(request, use_cache=False)
+            reply = await _ask_judge(client, request)
             attempts.append(reply)
             if self.verdict_in(reply):
                 # The prompt repeats the judged replies, which the run already holds.
@@ -67,7 +67,7 @@ class JudgeEpisode:
             verdict=verdict,
             reasoning="\n\n".join(filter(None, (reply.reasoning, reply.text))),
             error=None if verdict else _why_no_verdict(reply),
-            **reply.model_dump(include={"prompt_tokens", "reply_tokens", "seconds", "run"}),
+            **reply.model_dump(include={"prompt_tokens", "reply_tokens", "seconds", "run", "served_model"}),
         )
 
 
@@ -83,7 +83,8 @@ class ShardJudge:
         assert plan.judge
         self._label, self._seed, self._spec = shard.label, plan.seed, plan.judge.spec
         self._backends, self._open_progress = backends, open_progress
-        self._decoding = Decoding.of(self._spec.generation)
+        self._decoding = Decoding.of(self._spec.generation).changed(reasoning_room=plan.judge_reasoning_room)
+        self._read_image = run.images.read
         self._client = ModelClient(run, plan, shard, plan.judge)
         self.failure: CompassError | None = None
 
@@ -132,8 +133,19 @@ class ShardJudge:
             run_seed=self._seed,
             turn=query.number,
             schema=query.schema,
+            read_image=self._read_image,
         )
         return with_added_text(request, self._spec.add)
+
+
+async def _ask_judge(client: ModelClient, request: Request) -> Reply:
+    """Ask once, unless it takes a reply with room to tell whether this one was reasoning when it was cut off."""
+    reply = await client.ask(request, use_cache=False)
+    room = client.room
+    if request.decoding.reasoning_room and room.starts_in_reasoning is None and room.may_hide_reasoning(reply):
+        await client.ask(request.with_room(), use_cache=False)
+        return await client.ask(request, use_cache=False)
+    return reply
 
 
 def _combined(attempts: Sequence[Reply]) -> Reply:

@@ -7,7 +7,7 @@ from airflow_compass.activity import activity
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress, Progress
-from airflow_compass.errors import ModelError
+from airflow_compass.errors import IncompleteError, ModelError
 from airflow_compass.records import Plan, Shard
 from airflow_compass.redaction import describe_error
 from airflow_compass.results.reader import RunReader
@@ -16,6 +16,7 @@ from airflow_compass.stages.infer.heartbeat import HeartbeatWriter
 from airflow_compass.stages.infer.shard_replies import ShardReplies
 from airflow_compass.stages.problems import noting_problems
 from airflow_compass.store import RunFolder
+from airflow_compass.store.run_metadata import RunMetadata
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,8 @@ def infer_shard(
     """Store the shard's replies, unless they are there. What was received is stored even if the model then fails.
 
     Raises:
-        CompassError: If the model fails as a whole, or more requests fail than `allow_failed` permits.
+        CompassError: If the model fails as a whole, a dataset's first replies show a broken set-up, or more requests
+            fail than `allow_failed` permits.
     """
     reader = RunReader(run, plan)
     if reader.is_inferred(shard):
@@ -37,18 +39,21 @@ def infer_shard(
     with noting_problems(run, shard), HeartbeatWriter(run, shard) as heartbeat:
         if model.unavailable:
             raise ModelError(model.unavailable)
-        client = ModelClient(run, plan, shard, model)
+        client = _open_client(run, plan, shard)
         replies = ShardReplies(reader, shard, client)
         with activity.loading():
             replies.load_cached()
         heartbeat.total, heartbeat.done = replies.total, replies.cached
         log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
 
-        if not replies.all_cached:
+        if not replies.is_complete:
             client.connect(backends)
             _ask_model(replies, backends, open_progress(shard.label, replies.total, replies.cached), heartbeat)
+            RunMetadata(run).write_reasoning_habits(model, client.room.habits)
 
         failures = replies.store()
+        if replies.stop_reasons:
+            raise IncompleteError(f"{shard.label}: {' '.join(replies.stop_reasons)}", retryable=False)
         errors = [(name, reply.error or "") for name, reply in failures]
         require_tolerable(plan, shard, errors, retryable=any(reply.retryable for _, reply in failures))
 
@@ -58,15 +63,21 @@ def infer_from_cache(run: RunFolder, plan: Plan, shard: Shard) -> bool:
     reader = RunReader(run, plan)
     if reader.is_inferred(shard):
         return True
-    client = ModelClient(run, plan, shard, plan.models[shard.model])
+    client = _open_client(run, plan, shard)
     if client.cache.is_empty():
         return False
     replies = ShardReplies(reader, shard, client)
     replies.load_cached()
-    if replies.all_cached:
-        log.info("%s: all %d replies are cached.", shard.label, replies.total)
-        replies.store()
-    return replies.all_cached
+    if not replies.is_complete or replies.stop_reasons:
+        return False
+    log.info("%s: all %d replies are cached.", shard.label, replies.total)
+    replies.store()
+    return True
+
+
+def _open_client(run: RunFolder, plan: Plan, shard: Shard) -> ModelClient:
+    model = plan.models[shard.model]
+    return ModelClient(run, plan, shard, model, habits=RunMetadata(run).reasoning_habits(model))
 
 
 def _ask_model(replies: ShardReplies, backends: BackendPool, progress: Progress, heartbeat: HeartbeatWriter) -> None:

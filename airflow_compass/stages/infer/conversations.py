@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from airflow_compass.client.model_client import ModelClient
-from airflow_compass.records import Message, Reply, Request, Shard
+from airflow_compass.records import Message, Reply, Request, Sample, Shard
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import with_added_to_question
 
@@ -15,6 +15,11 @@ class Conversation:
 
     opening: Request
     later_turns: Sequence[list[Message]] = ()
+    sample: Sample | None = None
+
+    @property
+    def dataset(self) -> str:
+        return self.opening.name.dataset
 
     @property
     def turns(self) -> int:
@@ -37,4 +42,4 @@ def shard_conversations(run: RunReader, shard: Shard) -> Iterator[Conversation]:
     """Yield a conversation for each of the shard's requests, in the order in which their replies are stored."""
     added = run.plan.models[shard.model].spec.add
     for sample, request in run.requests(shard):
-        yield Conversation(request, [with_added_to_question(turn, added) for turn in sample.later_turns])
+        yield Conversation(request, [with_added_to_question(turn, added) for turn in sample.later_turns], sample)

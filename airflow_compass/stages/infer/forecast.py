@@ -56,7 +56,7 @@ def _add_shard(run: RunReader, shard: Shard, client: ModelClient, forecasts: dic
         missed.clear()
 
     conversations = shard_conversations(run, shard)
-    episodes = ((conversation.opening.name.dataset, conversation) for conversation in conversations)
+    episodes = ((conversation.dataset, conversation) for conversation in conversations)
     client.replay(episodes, add_conversation, pretend_to_reply)
 
 

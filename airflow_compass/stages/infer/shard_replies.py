@@ -1,15 +1,23 @@
 """Gathering a shard's replies, first from the cache and then from the model."""
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import ModelClient
-from airflow_compass.records import Reply, SampleName, Shard
+from airflow_compass.records import Reply, Request, SampleName, Shard
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import shard_names
 from airflow_compass.stages.infer.conversations import Conversation, shard_conversations
+from airflow_compass.stages.infer.early_checks import EarlyChecks, TrialError
 from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.packs import line_of
+
+Numbered = tuple[int, Conversation]
+"""A conversation with its position in the shard."""
+Episodes = Iterable[tuple[Numbered, Conversation]]
+RunEpisodes = Callable[[Episodes, Callable[[Numbered, list[Reply]], None]], None]
 
 
 class ShardReplies:
@@ -20,72 +28,139 @@ class ShardReplies:
 
     def __init__(self, run: RunReader, shard: Shard, client: ModelClient) -> None:
         self._run, self._shard, self._client = run, shard, client
+        self._checks = EarlyChecks(run.plan, shard, client.room)
+        self._count = run.plan.requests_in(shard)
         self._lines: DiskDict[int] = DiskDict()
         self._failures: dict[int, Reply] = {}
-        self._cached_turns: dict[int, int] = {}
-        """Of the conversations that the cache holds only the start of."""
-        self.total = self.cached = 0
+        self._counted_turns = [0] * self._count
+        """How many of each conversation's turns have been reported as done."""
+        self._unasked_error = "The backend gave no reply."
+        self.total = 0
 
     @property
-    def all_cached(self) -> bool:
-        return self.cached == self.total
+    def cached(self) -> int:
+        return sum(self._counted_turns)
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether there is nothing left to ask the model."""
+        stopped = [positions for positions, _ in self._checks.stop_reasons()]
+        missing = (position for position in range(self._count) if position not in self._lines)
+        if any(all(position not in positions for positions in stopped) for position in missing):
+            return False
+        return not self._checks.unsettled_positions()
+
+    @property
+    def stop_reasons(self) -> list[str]:
+        """The cause and the fix for each dataset that was stopped."""
+        return [reason for _, reason in self._checks.stop_reasons()]
 
     def load_cached(self) -> None:
         """Take what the cache holds, so that only the missing replies are requested."""
         has_conversations = any(self._run.plan.datasets[piece.dataset].scorer.turns > 1 for piece in self._shard.pieces)
         if not has_conversations and self._client.cache.is_empty():
             # The plan tells the total, so no sample need be read.
-            self.total = self._run.plan.requests_in(self._shard)
+            self.total = self._count
             return
 
-        def note(position: int, replies: list[Reply]) -> None:
+        def note(numbered: Numbered, replies: list[Reply]) -> None:
+            self._counted_turns[numbered[0]] = sum(reply.error is None for reply in replies)
             if replies[-1].error is None:
-                self._keep(position, replies)
-                self.cached += len(replies)
-            elif len(replies) > 1:
-                self._cached_turns[position] = len(replies) - 1
-                self.cached += len(replies) - 1
+                self._keep(numbered, replies)
 
-        def counted() -> Iterator[tuple[int, Conversation]]:
-            for position, conversation in self._unfinished():
+        def counted() -> Episodes:
+            for numbered, conversation in self._unfinished():
                 self.total += conversation.turns
-                yield position, conversation
+                yield numbered, conversation
 
-        self._client.replay(counted(), note)
+        replay = self._client.replay
+        replay(counted(), note)
+        # A trial that the cache lacks is left to the model.
+        with contextlib.suppress(TrialError):
+            if positions := self._reopen_reasoning(replay):
+                replay(self._unfinished(positions), note)
+            self._checks.settle_looks(partial(_ask_all, replay))
 
     def ask_model(
         self, backends: BackendPool, on_progress: Callable[[int], None], on_stall: Callable[[], None]
     ) -> None:
         """Get the missing replies. `on_progress` is told the number of new turns whenever a conversation ends."""
+        checks, cache = self._checks, self._client.cache
+        ask = partial(self._client.run, backends=backends, on_stall=on_stall, hold_back=checks.hold_back)
 
-        def note(position: int, replies: list[Reply]) -> None:
-            self._keep(position, replies)
+        def note(numbered: Numbered, replies: list[Reply]) -> None:
+            self._keep(numbered, replies)
+            for request, reply in checks.release():
+                cache.save(request, reply)
             # A reply that stands for a failure of the whole model names no run, and is no progress.
             received = sum(reply.run is not None for reply in replies)
-            if (new_turns := received - self._cached_turns.get(position, 0)) > 0:
+            if (new_turns := received - self._counted_turns[numbered[0]]) > 0:
+                self._counted_turns[numbered[0]] = received
                 on_progress(new_turns)
 
-        self._client.run(self._unfinished(), note, backends, on_stall)
+        try:
+            while not self.is_complete:
+                ask(self._unfinished(), note, should_pause=checks.should_pause)
+                self._reopen_reasoning(ask)
+                if positions := checks.positions_to_look_at():
+                    ask(self._unfinished(positions), note)
+                checks.settle_looks(partial(_ask_all, ask))
+        except TrialError as error:
+            self._unasked_error = str(error)
+        finally:
+            with cache.saving():
+                for request, reply in checks.release(at_end=True):
+                    cache.save(request, reply)
 
-    def store(self, unasked_error: str = "The backend gave no reply.") -> list[tuple[SampleName, Reply]]:
+    def store(self, unasked_error: str | None = None) -> list[tuple[SampleName, Reply]]:
         """Write the shard's reply file, with this error for each sample that has no reply. Returns the failures."""
-        count = self._run.plan.requests_in(self._shard)
-        for position in range(count):
-            if position not in self._lines:
-                self._keep(position, [Reply(error=unasked_error)])
+        unsettled = self._checks.unsettled_positions()
+        for position in range(self._count):
+            if position not in self._lines or position in unsettled:
+                self._set(position, Reply(error=unasked_error or self._unasked_error))
+        for positions, reason in self._checks.stop_reasons():
+            for position in positions:
+                self._set(position, Reply(error=reason, retryable=False))
         self._run.folder.write_reply_lines(
-            self._shard, lambda: map(self._lines.__getitem__, range(count)), len(self._failures), self._client.usage
+            self._shard,
+            lambda: map(self._lines.__getitem__, range(self._count)),
+            len(self._failures),
+            self._client.usage,
         )
         names = enumerate(shard_names(self._run.plan, self._shard)) if self._failures else ()
         return [(name, self._failures[position]) for position, name in names if position in self._failures]
 
-    def _unfinished(self) -> Iterator[tuple[int, Conversation]]:
+    def _unfinished(self, only: Collection[int] | None = None) -> Iterator[tuple[Numbered, Conversation]]:
         for position, conversation in enumerate(shard_conversations(self._run, self._shard)):
-            if position not in self._lines:
-                yield position, conversation
+            is_wanted = only is None or position in only
+            if is_wanted and position not in self._lines and not self._checks.is_stopped(conversation.dataset):
+                yield (position, conversation), conversation
 
-    def _keep(self, position: int, replies: list[Reply]) -> None:
+    def _reopen_reasoning(self, run_episodes: RunEpisodes) -> set[int]:
+        """Drop the replies that turn out to be reasoning that was cut off, and return their positions."""
+        positions = self._checks.settle_reasoning(partial(_ask_all, run_episodes))
+        for position in positions:
+            del self._lines[position]
+        return positions
+
+    def _keep(self, numbered: Numbered, replies: list[Reply]) -> None:
+        position, conversation = numbered
         *earlier, last = replies
-        self._lines[position] = line_of(last.model_copy(update={"earlier": earlier}) if earlier else last)
-        if last.error is not None:
-            self._failures[position] = Reply(error=last.error, retryable=last.retryable)
+        self._set(position, last.model_copy(update={"earlier": earlier}) if earlier else last)
+        self._checks.note(position, conversation, replies)
+
+    def _set(self, position: int, reply: Reply) -> None:
+        self._lines[position] = line_of(reply)
+        if reply.error is None:
+            self._failures.pop(position, None)
+        else:
+            self._failures[position] = Reply(error=reply.error, retryable=reply.retryable)
+
+
+def _ask_all(run_episodes: RunEpisodes, requests: Sequence[Request]) -> list[Reply]:
+    """Return the replies to requests that belong to no sample's result, in any order."""
+    replies: list[Reply] = []
+    conversations = map(Conversation, requests)
+    episodes = (((number, conversation), conversation) for number, conversation in enumerate(conversations))
+    run_episodes(episodes, lambda _, turns: replies.extend(turns))
+    return replies

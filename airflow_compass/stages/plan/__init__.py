@@ -8,9 +8,14 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.records import Plan
 from airflow_compass.spec import Spec
 from airflow_compass.stages.plan.datasets import check_groups, store_datasets
-from airflow_compass.stages.plan.gates import check_gates
+from airflow_compass.stages.plan.gates import check_chat_settings, check_gates
 from airflow_compass.stages.plan.generation import check_repeats, plan_work
-from airflow_compass.stages.plan.judge import check_judging, with_judge_in_protocol
+from airflow_compass.stages.plan.judge import (
+    check_judge_sees_images,
+    check_judging,
+    judge_reasoning_room,
+    with_judge_in_protocol,
+)
 from airflow_compass.stages.plan.models import ModelPlanner
 from airflow_compass.stages.plan.sharding import Work, cut_shards
 from airflow_compass.store import RunFolder
@@ -38,6 +43,7 @@ def plan_run(spec: Spec, run: RunFolder, backends: BackendPool, *, most_shards: 
 
     planner = ModelPlanner(spec, run, backends, notices)
     judge = planner.plan_judge(list(loaded.values()))
+    check_judge_sees_images(judge, [dataset.planned for dataset in loaded.values()])
     models = {}
     work: list[Work] = []
     for model_spec in spec.models:
@@ -61,6 +67,7 @@ def plan_run(spec: Spec, run: RunFolder, backends: BackendPool, *, most_shards: 
         cache_dir=spec.cache_dir,
         models=models,
         judge=judge,
+        judge_reasoning_room=judge_reasoning_room(spec, judge),
         datasets=datasets,
         shards=cut_shards(work, spec.sharding, spec.seed, most_shards),
         groups=spec.groups,
@@ -70,6 +77,7 @@ def plan_run(spec: Spec, run: RunFolder, backends: BackendPool, *, most_shards: 
         notices=notices,
         versions={"airflow-compass": __version__, "python": platform.python_version()},
     )
+    check_chat_settings(spec, plan, run)
     run.write_plan(plan, spec.model_copy(update={"models": [model.spec for model in models.values()]}))
     for notice in notices:
         log.warning("%s", notice)

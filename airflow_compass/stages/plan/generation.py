@@ -1,5 +1,6 @@
 """Deciding how one model is asked one dataset, and refusing what cannot work."""
 
+from airflow_compass.client.reasoning_room import has_limit_in_body, reasoning_room
 from airflow_compass.errors import InputError
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
 from airflow_compass.spec import Spec
@@ -62,9 +63,14 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     from_spec = model.spec.generation.overridden_by(source.spec.generation)
     decoding = Decoding.of(from_catalog.overridden_by(from_spec))
     if from_spec.max_tokens is None:
-        decoding = decoding.changed(subset_max_tokens=source.subset_max_tokens)
+        decoding = decoding.changed(
+            subset_max_tokens=source.subset_max_tokens,
+            is_users_limit=has_limit_in_body(model),
+            reasoning_room=reasoning_room(model),
+        )
     else:
-        decoding = decoding.changed(is_users_limit=True)
+        is_default = decoding.max_tokens == Decoding.of(from_catalog).max_tokens and not source.subset_max_tokens
+        decoding = decoding.changed(is_users_limit=True, equals_default_limit=is_default and reasoning_room(model) > 0)
     # Only a local model is held to a dataset's minimum, as in the tool that the dataset comes from.
     if model.loads_weights and source.min_tokens > model.ingredients["options"].get("min_tokens", 0):
         decoding = decoding.model_copy(update={"min_tokens": source.min_tokens})

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from airflow_compass.client.reasoning_room import reasoning_room
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, abridged, suggest
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
+from airflow_compass.scoring import open_scorer
 from airflow_compass.spec import Generation, ModelSpec, Spec
 from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan.sharding import Work
@@ -51,10 +53,33 @@ def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None
 
 
 def with_judge_defaults(judge: PlannedModel) -> PlannedModel:
-    """Give the judge room to reason, unless its spec sets `max_tokens`. Most of a small window stays for the prompt."""
+    """Fill in the judge's `max_tokens`. Most of a small window stays for the prompt."""
     max_tokens = min(_JUDGE_TOKENS, judge.window // 4) if judge.window else _JUDGE_TOKENS
     generation = Generation(max_tokens=max_tokens).overridden_by(judge.spec.generation)
     return judge.model_copy(update={"spec": judge.spec.model_copy(update={"generation": generation})})
+
+
+def judge_reasoning_room(spec: Spec, judge: PlannedModel | None) -> int:
+    """Return the tokens that a judge may take for reasoning, beyond its limit. One that the user set is not raised."""
+    if judge is None or spec.judge is None or spec.judge.generation.max_tokens is not None:
+        return 0
+    return reasoning_room(judge)
+
+
+def check_judge_sees_images(judge: PlannedModel | None, datasets: Sequence[PlannedDataset]) -> None:
+    """Raise if the judge would have to rule on a question whose images it cannot be shown."""
+    if judge is None or judge.sees_images or judge.traits.replays:
+        return
+    for dataset in datasets:
+        if _shows_judge_images(dataset):
+            raise InputError(
+                f"Dataset {dataset.name!r} has images, which the judge {judge.source} cannot be shown. Use a judge that "
+                "reads images, or give the scorer a prompt that names only {response} and {reference}."
+            )
+
+
+def _shows_judge_images(dataset: PlannedDataset) -> bool:
+    return dataset.judged and dataset.has_images and open_scorer(dataset.scorer).shows_judge_the_question
 
 
 def with_judge_in_protocol(dataset: PlannedDataset, judge: PlannedModel | None, work: Sequence[Work]) -> PlannedDataset:
@@ -64,7 +89,9 @@ def with_judge_in_protocol(dataset: PlannedDataset, judge: PlannedModel | None, 
     baseline = None
     for item in work:
         if item.model.spec.name == dataset.baseline and item.dataset.name == dataset.name:
-            baseline = (item.model.fingerprint, item.decoding.digest)
-    judging = (judge.fingerprint, Decoding.of(judge.spec.generation).digest, baseline)
+            baseline = (item.model.fingerprint, item.reply_settings)
+    judging = [judge.fingerprint, Decoding.of(judge.spec.generation).reply_settings(judge.spec), baseline]
+    if _shows_judge_images(dataset) and not judge.traits.replays:
+        judging.append("with images")
     subsets = [subset.model_copy(update={"protocol": digest(subset.protocol, *judging)}) for subset in dataset.subsets]
     return dataset.model_copy(update={"protocol": digest(dataset.protocol, *judging), "subsets": subsets})

@@ -160,7 +160,11 @@ def _work_settings(plan: Plan) -> list[Any]:
         plan.seed,
         {name: model.fingerprint for name, model in plan.models.items()},
         {name: (dataset.protocol, dataset.repeats) for name, dataset in plan.datasets.items()},
-        {(shard.model, piece.dataset): piece.decoding.digest for shard in plan.shards for piece in shard.pieces},
+        {
+            (shard.model, piece.dataset): piece.decoding.reply_settings(plan.models[shard.model].spec)
+            for shard in plan.shards
+            for piece in shard.pieces
+        },
     ]
 
 

@@ -27,6 +27,10 @@ class Work:
     decoding: Decoding
 
     @property
+    def reply_settings(self) -> str:
+        return self.decoding.reply_settings(self.model.spec)
+
+    @property
     def sample_cost(self) -> int:
         """A rough cost of one sample with its repeats, in prompt tokens."""
         reply = _PROMPT_TOKENS_PER_REPLY_TOKEN * self.decoding.max_tokens if self.dataset.method == "gen" else 0
@@ -98,7 +102,7 @@ def _shards(model_parts: Sequence[_Part], seed: int) -> Iterator[Shard]:
         for number, ranges in enumerate(parts, 1):
             model = ranges[0].work.model
             contents = [
-                (item.dataset.name, item.dataset.protocol, item.dataset.repeats, start, stop, item.decoding.digest)
+                (item.dataset.name, item.dataset.protocol, item.dataset.repeats, start, stop, item.reply_settings)
                 for item, start, stop in ranges
             ]
             yield Shard(

@@ -1,0 +1,104 @@
+"""Fitting a request's room to reason into what the server allows, which only its refusals tell."""
+
+import re
+from dataclasses import astuple, dataclass, replace
+
+from airflow_compass.backends.prompts import as_messages
+from airflow_compass.records import Request
+
+_ABOUT_SIZE = re.compile(r"token|context|length|too (?:large|long)", re.I)
+_WINDOW = re.compile(
+    r"(?:context (?:length|window|size)(?: is| of)?|max_model_len(?:=max_total_tokens)?=|max_new_tokens` must be <=)"
+    r" ?\(?(\d+)"
+    r"|context limit: \d+ \+ \d+ > (\d+)",
+    re.I,
+)
+_PROMPT_TOKENS = re.compile(
+    r"(?<!at least )\b(\d+) (?:in the messages|in your prompt|input tokens|tokens from the input|`inputs` tokens)"
+    r"|context limit: (\d+) \+"
+)
+_NUMBER = re.compile(r"(?<![\w.-])\d+(?![\w-])")
+_THOUSANDS_SEPARATOR = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_HTTP_STATUS = re.compile(r"HTTP \d{3}|\bcode\W+\d+")
+# No server allows a reply less, so a smaller number in its message is something else.
+_LOWEST_OUTPUT_LIMIT = 1000
+# Fewer than most text has, so that the estimate is seldom too low.
+_BYTES_PER_TOKEN = 3
+_TOKENS_AROUND_A_MESSAGE = 16
+_TOKENS_OF_A_TEMPLATE = 128
+
+
+@dataclass(frozen=True)
+class ServerLimits:
+    """What a server's refusals have shown of its limits, in tokens.
+
+    A request ends up with the same limit whether it was refused itself or an earlier one was.
+    """
+
+    window: int | None = None
+    longest_reply: int | None = None
+    refused_size: int | None = None
+    """The estimated size of the smallest request, prompt and reply together, that was refused with no number named."""
+
+    def merged(self, other: "ServerLimits") -> "ServerLimits":
+        """Return the tighter of each limit."""
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return ServerLimits(*(min(filter(None, pair), default=None) for pair in pairs))
+
+    def fit(self, request: Request) -> Request:
+        """Return the request with as much of its room to reason as the server is known to allow."""
+        if not request.decoding.answer_tokens or self == _UNKNOWN:
+            return request
+        limit = min(request.decoding.max_tokens, self.longest_reply or request.decoding.max_tokens)
+        prompt_tokens = _estimate_prompt_tokens(request)
+        # For a long prompt the estimate could cost most of the room, and a refusal tells the true count.
+        if self.window and prompt_tokens < self.window // 2:
+            limit = min(limit, self.window - prompt_tokens)
+        while self.refused_size and limit > 0 and prompt_tokens + limit >= self.refused_size:
+            limit //= 2
+        return with_limit(request, limit)
+
+
+_UNKNOWN = ServerLimits()
+
+
+def shrink_room(refused: Request, message: str) -> tuple[Request, ServerLimits] | None:
+    """Return a refused request with less room to reason, or None if its room cannot have been the cause.
+
+    The limits that come with it are a guess, and hold for other requests only once the smaller one has succeeded.
+    """
+    limit = refused.decoding.max_tokens
+    if limit == refused.decoding.least_max_tokens or not _ABOUT_SIZE.search(message):
+        return None
+    message = _THOUSANDS_SEPARATOR.sub("", _HTTP_STATUS.sub("", message))
+    window, prompt_tokens = _find_number(_WINDOW, message), _find_number(_PROMPT_TOKENS, message)
+    lower_numbers = [number for number in map(int, _NUMBER.findall(message)) if _LOWEST_OUTPUT_LIMIT <= number < limit]
+    named = ServerLimits(window=window) if window else ServerLimits(longest_reply=max(lower_numbers, default=None))
+
+    fitted = named.fit(refused)
+    if fitted.decoding.max_tokens < limit:
+        return fitted, named
+    if window and prompt_tokens and window - prompt_tokens < limit:
+        return with_limit(refused, window - prompt_tokens), named
+    if window:
+        return with_limit(refused, limit // 2), named
+    return with_limit(refused, limit // 2), ServerLimits(refused_size=_estimate_prompt_tokens(refused) + limit)
+
+
+def with_limit(request: Request, max_tokens: int) -> Request:
+    """Return the request with another token limit, which is never less than the answer's own."""
+    max_tokens = max(max_tokens, request.decoding.least_max_tokens)
+    if max_tokens == request.decoding.max_tokens:
+        return request
+    return replace(request, decoding=request.decoding.changed(max_tokens=max_tokens))
+
+
+def _find_number(pattern: re.Pattern[str], message: str) -> int | None:
+    match = pattern.search(message)
+    return int(match[1] or match[2]) if match else None
+
+
+def _estimate_prompt_tokens(request: Request) -> int:
+    messages = as_messages(request)
+    text_tokens = sum(len(message["content"].encode()) for message in messages) // _BYTES_PER_TOKEN
+    return text_tokens + _TOKENS_AROUND_A_MESSAGE * len(messages) + _TOKENS_OF_A_TEMPLATE

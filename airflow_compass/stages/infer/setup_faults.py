@@ -1,0 +1,131 @@
+"""Telling a reply that the set-up spoilt from one that is merely bad."""
+
+import re
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from airflow_compass.quality.replies import ends_in_a_loop
+from airflow_compass.records import PlanHeader, Reply, SampleRange
+from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
+from airflow_compass.stages.infer.conversations import Conversation
+
+Kind = Literal["failed", "reasoning_cut_off", "answer_cut_off", "stop", "only_reasoning", "empty", "undecoded"]
+
+_CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}[|｜]>")
+# How byte-level and SentencePiece vocabularies spell a space.
+_UNDECODED_SPACES = re.compile(r"(?:[Ġ▁][^\sĠ▁]+){3}")
+# Whoever allows this share of failures expects many of them.
+_MOST_SAMPLES = 0.5
+
+
+class SetupFault(NamedTuple):
+    kind: Kind
+    explanation: str
+    """The cause and the fix, as sentences about all the replies that have this fault."""
+
+
+def undecoded_tokens(text: str) -> str | None:
+    """Return a part of the text that a server should have turned into plain text or left out, if there is one."""
+    match = _CONTROL_TOKEN.search(text) or _UNDECODED_SPACES.search(text)
+    return match[0] if match else None
+
+
+class FaultFinder:
+    """Finds the fault of one model's replies to one dataset."""
+
+    def __init__(self, plan: PlanHeader, model: str, piece: SampleRange) -> None:
+        self._model, self._dataset = plan.models[model], plan.datasets[piece.dataset]
+        self._expects_failures = plan.allow_failed >= _MOST_SAMPLES
+
+    def find(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
+        """Return why the reply to a conversation's first turn holds no answer, if the cause lies in the set-up."""
+        if reply.error is not None:
+            return None if reply.retryable or self._expects_failures else SetupFault("failed", reply.error)
+        if reply.refused:
+            return None
+        if reply.text.strip():
+            return self._fault_in_answer(conversation, reply)
+        if reply.cut_off:
+            return self._lack_of_room(conversation, reply) if reply.shows_reasoning else None
+        return self._cause_of_silence(conversation, reply)
+
+    def _lack_of_room(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
+        decoding = conversation.opening.decoding
+        most_tokens = decoding.max_tokens + decoding.reasoning_room
+        if decoding.is_users_limit:
+            cause = (
+                f"The model is still reasoning when it reaches your max_tokens of {decoding.max_tokens}. "
+                "Remove that limit, so that it gets room to reason, or raise it."
+            )
+        elif self._model.spec.reasoning is False:
+            cause = f"The model is still reasoning after {decoding.max_tokens} tokens. Remove reasoning: false."
+        elif reply.reply_tokens and reply.reply_tokens < most_tokens:
+            window = "the server's context window or its longest reply" if self._model.traits.remote else "its window"
+            cause = (
+                f"The model is still reasoning after {reply.reply_tokens} tokens, where {window} ends. "
+                "Give it a larger one, or have it reason less."
+            )
+        elif ends_in_a_loop(reply.reasoning or ""):
+            return None
+        else:
+            cause = f"The model is still reasoning after {most_tokens} tokens. Set a higher generation.max_tokens."
+        return SetupFault("reasoning_cut_off", cause)
+
+    def _cause_of_silence(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
+        after_reasoning = (reply.raw or "").rpartition(reply.reasoning)[2] if reply.reasoning else reply.raw or ""
+        stop = next((stop for stop in conversation.opening.decoding.stop if stop in after_reasoning), None)
+        # A server's whole text is there, so white space alone shows that no answer came after the stop.
+        if stop and (after_reasoning.strip() or not self._model.is_served_chat):
+            return SetupFault(
+                "stop",
+                f"The stop text {stop!r} ends them before the answer begins. Remove it from generation.stop, or "
+                "change the prompt so that the answer comes first.",
+            )
+        if not self._model.traits.remote and not self._model.spec.reasoning_markers:
+            # We run it with its own template and end tokens, so its silence is its own.
+            return None
+        if reply.shows_reasoning:
+            return SetupFault(
+                "only_reasoning",
+                "All that the model writes is taken for reasoning. Check that the server's reasoning parser, or the "
+                "markers under the model's key reasoning, are those of this model.",
+            )
+        if not self._model.traits.remote:
+            return None
+        return SetupFault("empty", "They are empty. Check the server's chat template and end tokens, and the key chat.")
+
+    def _fault_in_answer(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
+        decoding = conversation.opening.decoding
+        if self._model.traits.remote and (tokens := undecoded_tokens(reply.text)):
+            score = self._quick_score(conversation, reply)
+            if score and not score.primary:
+                return SetupFault(
+                    "undecoded",
+                    f"They hold the model's own tokens, such as {tokens!r}. Check the server's tokenizer and "
+                    "reasoning parser, or name the model's markers, as in reasoning: {start: ..., end: ...}.",
+                )
+        # A base model never ends by itself, and a limit of the user's only earns a caveat.
+        if not reply.cut_off or decoding.is_users_limit or self._model.spec.chat is False:
+            return None
+        if not self._loses_answer_if_cut_off(conversation, reply):
+            return None
+        return SetupFault(
+            "answer_cut_off",
+            f"They are cut off at the default limit of {decoding.max_tokens} tokens, though the model ends by itself "
+            "if it may. Set a higher generation.max_tokens. If it reasons without markers, set reasoning: true.",
+        )
+
+    def _loses_answer_if_cut_off(self, conversation: Conversation, reply: Reply) -> bool:
+        """Whether the scorer finds no answer in this reply or, if it is too slow to ask, needs the whole of one."""
+        if score := self._quick_score(conversation, reply):
+            return not score.values
+        return self._dataset.judged or self._dataset.scorer.traits.needs_whole_reply
+
+    def _quick_score(self, conversation: Conversation, reply: Reply) -> Score | None:
+        if not self._dataset.scorer.traits.quick or conversation.later_turns or conversation.sample is None:
+            return None
+        return self._scorer.score(Attempt(conversation.sample, reply))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return open_scorer(self._dataset.scorer.model_copy(update={"turns": 1}))
