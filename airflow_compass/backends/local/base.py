@@ -12,10 +12,13 @@ from packaging.version import Version
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.base import Answers, Backend, FileHasher
+from airflow_compass.backends.local.chat_encoders import MISTRAL, find_chat_encoder, is_chat_model
 from airflow_compass.backends.local.codec import TokenCodec
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts, find_model_parts
 from airflow_compass.backends.local.template_traits import find_template_traits
+from airflow_compass.backends.local.tokenizer_identity import tokenizer_ingredients
+from airflow_compass.backends.local.weight_checks import check_weights
 from airflow_compass.backends.meter import Meter
 from airflow_compass.errors import CompassError, InputError, ModelError, UnavailableError, require
 from airflow_compass.records import Access, PlannedModel, Request
@@ -55,6 +58,7 @@ class LocalBackend(Backend):
         super().__init__(spec, access, hash_file)
         self._engine: Engine | None = None
         self._with_images = False
+        self._checked_weights: dict[str, str | None] | None = None
         require(f"The {spec.backend} backend", spec.backend, *self.PACKAGES)
         installed = _package_version(self.PACKAGES[0])
         if Version(installed) < Version(self.MIN_VERSION):
@@ -84,10 +88,14 @@ class LocalBackend(Backend):
 
     def resolve(self) -> PlannedModel:
         parts = find_model_parts(self.spec, self.hash_file, self.hub_token)
-        chat = parts.has_chat_template if self.spec.chat is None else self.spec.chat
-        if chat and not parts.has_chat_template:
-            raise InputError(f"{self.label}: chat is true, but {parts.tokenizer} has no chat template.")
+        if parts.content_digests != self._checked_weights:
+            check_weights(self.spec, parts, self.options, self.hub_token)
+            self._checked_weights = parts.content_digests
+        chat = is_chat_model(parts) if self.spec.chat is None else self.spec.chat
+        encoder = find_chat_encoder(self.label, parts, self.PACKAGES) if chat else None
         packages = self.PACKAGES
+        if encoder == MISTRAL:
+            packages += (MISTRAL,)
         if parts.adapter:
             packages += self.ADAPTER_PACKAGES
             require("A model with an adapter", self.spec.backend, *packages)
@@ -96,12 +104,18 @@ class LocalBackend(Backend):
 
         ingredients = {
             **parts.content_digests,
+            **tokenizer_ingredients(parts, self.options),
             **template.ingredients,
             **self.engine_ingredients(parts),
             "chat": chat,
             "options": self.options.fingerprinted() | {"dtype": dtype},
             "versions": {package: _package_version(package) for package in packages},
         }
+        if encoder:
+            ingredients["chat_encoder"] = encoder
+        if parts.has_adapter_beside_weights and "peft" in self.ADAPTER_PACKAGES:
+            # Earlier releases let PEFT apply these files, and their replies may still be cached.
+            ingredients["adapter_beside_weights"] = "ignored"
         # Inference may run on another machine, which must not choose anew.
         pinned_keys = {**parts.pinned_keys, "chat": chat, "options": {**self.spec.options, "dtype": dtype}}
         return self.make_planned(
@@ -135,6 +149,8 @@ class LocalBackend(Backend):
         """Load the model, and then confirm that its files did not change before or while they were read."""
         log.info("%s: loading %s", self.label, planned.source)
         parts = find_model_parts(self.spec, self.hash_file, self.hub_token)
+        # Plan has checked these files, and may have needed an adapter's base that this machine cannot reach.
+        self._checked_weights = {key: planned.ingredients.get(key) for key in parts.content_digests}
         try:
             codec = TokenCodec.load(planned, parts, self.options, self.hub_token, with_images=self._with_images)
             engine = self.load(planned, parts, codec)

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
+from typing import IO, ClassVar, cast
 
-from airflow_compass.backends.local.checkpoint import Checkpoint
+from airflow_compass.backends.local.checkpoint import TEMPLATE_FOLDER, Checkpoint
 from airflow_compass.errors import CompassError, InputError, UnavailableError, nearest
 from airflow_compass.redaction import redact
 
@@ -15,12 +17,60 @@ _CONFIG_FILES = [
     "generation_config.json",
     "adapter_config.json",
     "tokenizer_config.json",
+    "tokenizer.json",
     "chat_template.*",
+    f"{TEMPLATE_FOLDER}/*",
     "*processor_config.json",
 ]
+_UNUSED_FORMATS = ["*.gguf", "*.onnx*", "*.h5", "*.msgpack", "original/*"]
+_READ_AHEAD_BYTES = 2**16
 _COMMIT_HASH = re.compile(r"[0-9a-f]{40}")
 _TIMEOUT_SECONDS = 60
 _MISSING_OR_PRIVATE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+
+@dataclass(frozen=True)
+class HubCheckpoint(Checkpoint):
+    """A repository on the Hub. Its `folder` is the commit's snapshot in the Hub's local cache."""
+
+    token: str | None = field(default=None, repr=False, compare=False)
+
+    is_remote: ClassVar[bool] = True
+
+    def fetch_all(self, hub_token: str | None) -> None:
+        from huggingface_hub import constants, snapshot_download
+
+        unused = [*_UNUSED_FORMATS, *self.ignored_files]
+        if "model.safetensors" in self.files or "model.safetensors.index.json" in self.used_files:
+            unused.append("pytorch_model*")
+        # Offline, the cache may rightly lack files that no loader reads.
+        if not constants.HF_HUB_OFFLINE:
+            snapshot_download(self.name, revision=self.commit, token=hub_token or self.token, ignore_patterns=unused)
+
+    def fetch(self, file_name: str) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        if self.has_file(file_name):
+            return self.folder / file_name
+        try:
+            return Path(hf_hub_download(self.name, file_name, revision=self.commit, token=self.token))
+        except Exception as error:
+            raise _translate_error(
+                error, label=file_name, repo=self.name, revision=self.commit, token=self.token
+            ) from None
+
+    def can_open(self, file_name: str) -> bool:
+        from huggingface_hub import constants
+
+        return self.has_file(file_name) or not constants.HF_HUB_OFFLINE
+
+    def open(self, file_name: str) -> IO[bytes]:
+        from huggingface_hub import HfFileSystem
+
+        if self.has_file(file_name):
+            return super().open(file_name)
+        path = f"{self.name}@{self.commit}/{file_name}"
+        return cast(IO[bytes], HfFileSystem(token=self.token).open(path, "rb", block_size=_READ_AHEAD_BYTES))
 
 
 def pin_hub_repo(label: str, repo: str, revision: str | None, token: str | None) -> Checkpoint:
@@ -39,7 +89,20 @@ def pin_hub_repo(label: str, repo: str, revision: str | None, token: str | None)
     except Exception as error:
         raise _translate_error(error, label=label, repo=repo, revision=revision, token=token) from None
     # A snapshot's folder is named after its commit.
-    return Checkpoint(name=repo, commit=folder.name, content_digest=folder.name, folder=folder)
+    files = _list_files(repo, folder)
+    return HubCheckpoint(repo, commit=folder.name, content_digest=folder.name, folder=folder, files=files, token=token)
+
+
+def _list_files(repo: str, snapshot: Path) -> frozenset[str]:
+    """Return the files of a commit, from the listing that a download leaves in the cache."""
+    from huggingface_hub import get_cached_repo_tree
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
+
+    try:
+        return frozenset(file.path for file in get_cached_repo_tree(repo, revision=snapshot.name))
+    except CachedRepoTreeNotFoundError:
+        # The Hub was not asked, and another program filled the cache.
+        return frozenset(file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*") if file.is_file())
 
 
 def _current_commit(repo: str, revision: str | None, token: str | None) -> str | None:

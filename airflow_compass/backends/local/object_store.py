@@ -1,15 +1,19 @@
 """Pinning a checkpoint on object storage by its files' ETags. Its weights are downloaded only for inference."""
 
-import os
 import posixpath
 import uuid
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import IO, Any, ClassVar, cast
 
 import fsspec
 
-from airflow_compass.backends.local.checkpoint import Checkpoint, is_fingerprinted, is_weight_file
+from airflow_compass.backends.local.checkpoint import (
+    TEMPLATE_FOLDER,
+    Checkpoint,
+    download_dir,
+    is_fingerprinted,
+    is_weight_file,
+)
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, UnavailableError, nearest
 from airflow_compass.filesystems import open_filesystem
@@ -17,6 +21,7 @@ from airflow_compass.redaction import redact
 
 # What S3, GCS and Azure call the value that changes whenever an object's content does.
 _VERSION_KEYS = ("ETag", "md5Hash", "etag")
+_READ_AHEAD_BYTES = 2**16
 
 
 @dataclass(frozen=True)
@@ -26,18 +31,25 @@ class ObjectStoreCheckpoint(Checkpoint):
     file_versions: tuple[tuple[str, str], ...] = ()
     """Each file's name, and its version at the time of pinning."""
 
-    def name_or_path(self) -> str:
+    is_remote: ClassVar[bool] = True
+
+    def fetch_all(self, hub_token: str | None) -> None:
         self.download(with_weights=True)
-        return str(self.folder)
+
+    def open(self, file_name: str) -> IO[bytes]:
+        if self.has_file(file_name):
+            return super().open(file_name)
+        filesystem, root = open_filesystem(self.name)
+        return cast(IO[bytes], filesystem.open(f"{root}/{file_name}", "rb", block_size=_READ_AHEAD_BYTES))
 
     def download(self, *, with_weights: bool) -> None:
         """Download the missing files. Each appears only once it is complete and known to be the pinned version."""
         filesystem, root = open_filesystem(self.name)
-        self.folder.mkdir(parents=True, exist_ok=True)
         for file_name, pinned_version in self.file_versions:
             target = self.folder / file_name
             if target.exists() or (is_weight_file(file_name) and not with_weights):
                 continue
+            target.parent.mkdir(parents=True, exist_ok=True)
             remote_path = f"{root}/{file_name}"
             temporary = self.folder / f".{uuid.uuid4().hex}.part"
             try:
@@ -58,6 +70,10 @@ def pin_object_store_folder(label: str, url: str, *, with_weights: bool) -> Chec
             file_name = posixpath.basename(info["name"])
             if info["type"] == "file" and is_fingerprinted(file_name, with_weights=with_weights):
                 versions[file_name] = _file_version(filesystem, info)
+        if "chat_template.jinja" not in versions:
+            for info in _list_folder(filesystem, f"{root}/{TEMPLATE_FOLDER}"):
+                if info["name"].endswith(".jinja"):
+                    versions[f"{TEMPLATE_FOLDER}/{posixpath.basename(info['name'])}"] = _file_version(filesystem, info)
         if not versions or (with_weights and not any(map(is_weight_file, versions))):
             raise InputError(f"{label}: {url} holds no checkpoint.{_suggest_sibling(filesystem, root)}")
         content_digest = digest(versions)
@@ -65,7 +81,8 @@ def pin_object_store_folder(label: str, url: str, *, with_weights: bool) -> Chec
             name=url.rstrip("/"),
             commit=None,
             content_digest=content_digest,
-            folder=_download_dir() / content_digest,
+            folder=download_dir() / content_digest,
+            files=frozenset(versions),
             file_versions=tuple(versions.items()),
         )
         checkpoint.download(with_weights=False)
@@ -95,8 +112,3 @@ def _file_version(filesystem: fsspec.AbstractFileSystem, info: dict[str, Any]) -
         if info.get(key):
             return str(info[key]).strip('"')
     return digest(filesystem.cat_file(info["name"]).hex())
-
-
-def _download_dir() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("COMPASS_MODEL_DIR") or cache / "airflow-compass/models").expanduser()

@@ -1,6 +1,6 @@
 """The options that all local backends accept."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, JsonValue
 
@@ -33,11 +33,21 @@ class LocalOptions(BackendOptions):
     repetition_penalty: float | None = Field(None, gt=0)
     """Default: that of the checkpoint's generation config."""
     tokenizer_kwargs: LoadingArguments = Field(default_factory=dict)
-    """Further arguments of `AutoTokenizer.from_pretrained`."""
+    """Further arguments of the tokenizer's `from_pretrained`."""
     trust_remote_code: bool = False
     """Whether code that comes with the checkpoint may run."""
     chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Variables of the chat template, such as `enable_thinking`."""
+    unused_weights: list[str] = Field(default_factory=list)
+    """Patterns, such as `reward_head.*`, for weights in the checkpoint that the model may leave unused."""
+    adapter_is_merged: bool = False
+    """Whether adapter files beside the full weights are already merged into them, where its base cannot show that."""
+
+    def config_overrides(self) -> dict[str, Any]:
+        """Return the arguments by which the user tells the engine more than config.json does."""
+        options = self.model_dump()
+        engine = options.get("engine", {})
+        return {**options.get("model_kwargs", {}), **engine, **(engine.get("hf_overrides") or {})}
 
 
 class ServingOptions(LocalOptions):

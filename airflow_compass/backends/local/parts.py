@@ -1,16 +1,24 @@
 """Finding the weights, adapter and tokenizer that make up one model."""
 
+import fnmatch
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from airflow_compass.backends.base import FileHasher
-from airflow_compass.backends.local.checkpoint import Checkpoint, pin_folder
+from airflow_compass.backends.local.checkpoint import (
+    TEMPLATE_FOLDER,
+    Checkpoint,
+    is_weight_file,
+    pin_folder,
+    shard_indexes,
+)
 from airflow_compass.backends.local.hub import pin_hub_repo
 from airflow_compass.backends.local.object_store import pin_object_store_folder
-from airflow_compass.errors import InputError
+from airflow_compass.errors import InputError, abridged
 from airflow_compass.spec import ModelSpec
 
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors", "adapter_model.bin")
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "max_sequence_length")
 
@@ -79,9 +87,40 @@ class ModelParts:
 
     @property
     def has_chat_template(self) -> bool:
-        if self.tokenizer.read_json("tokenizer_config.json").get("chat_template"):
-            return True
-        return self.tokenizer.has_file("chat_template.jinja") or self.tokenizer.has_file("chat_template.json")
+        return bool(self.chat_templates)
+
+    @property
+    def chat_templates(self) -> dict[str, str]:
+        """The tokenizer's Jinja templates by name, wherever they are kept. The usual one is named `default`."""
+        tokenizer = self.tokenizer
+        if tokenizer.has_file("chat_template.jinja"):
+            return {"default": tokenizer.fetch("chat_template.jinja").read_text("utf-8", "replace")}
+        templates = {
+            Path(file_name).stem: tokenizer.fetch(file_name).read_text("utf-8", "replace")
+            for file_name in fnmatch.filter(tokenizer.files, f"{TEMPLATE_FOLDER}/*.jinja")
+        }
+        for file_name in ("chat_template.json", "tokenizer_config.json"):
+            stored = tokenizer.read_json(file_name).get("chat_template")
+            if isinstance(stored, list):
+                templates |= {entry["name"]: entry["template"] for entry in stored}
+            elif isinstance(stored, dict):
+                templates |= stored
+            elif stored:
+                templates["default"] = stored
+        return templates
+
+    @property
+    def chat_template(self) -> str | None:
+        """The template for a conversation of text: the default one, or the only one."""
+        templates = self.chat_templates
+        if len(templates) == 1:
+            return next(iter(templates.values()))
+        return templates.get("default")
+
+    @property
+    def has_adapter_beside_weights(self) -> bool:
+        """Whether the full weights have an adapter's files beside them. These are hidden from the engine."""
+        return "adapter_config.json" in self.weights.ignored_files
 
     @property
     def _has_separate_tokenizer(self) -> bool:
@@ -99,22 +138,16 @@ def find_model_parts(spec: ModelSpec, hash_file: FileHasher, hub_token: str | No
 
     def pin(role: str, source: str, revision: str | None = None) -> Checkpoint:
         label = f"{model_label}: the {role}"
-        with_weights = role != "tokenizer"
-        if "://" in source:
-            return pin_object_store_folder(label, source, with_weights=with_weights)
-        if not Path(source).is_absolute() and not Path(source).is_dir():
-            repo, _, revision_in_name = source.partition("@")
-            return pin_hub_repo(label, repo, revision or revision_in_name or None, hub_token)
-        if revision and role == "checkpoint":
+        if revision and role == "checkpoint" and "://" not in source and not _is_hub_id(source):
             raise InputError(f"{label} is a folder, which has no revisions. Remove 'revision'.")
-        return pin_folder(label, source, hash_file, with_weights=with_weights)
+        return pin_source(label, source, revision, hash_file, hub_token, with_weights=role != "tokenizer")
 
     weights = pin("checkpoint", spec.model, spec.revision)
     adapter = pin("adapter", spec.adapter) if spec.adapter else None
 
     adapter_config = weights.read_json("adapter_config.json")
     base_model = adapter_config.get("base_model_name_or_path")
-    if base_model and not adapter and not weights.has_file("config.json"):
+    if base_model and not adapter and not (weights.has_file("config.json") and _has_full_weights(weights)):
         # `model` names an adapter, which in turn names its base model.
         adapter = weights
         weights = pin("adapter's base model", base_model, adapter_config.get("revision"))
@@ -123,6 +156,9 @@ def find_model_parts(spec: ModelSpec, hash_file: FileHasher, hub_token: str | No
         raise InputError(f"{model_label}: {weights} has no config.json, so it is no transformers model.")
     if adapter and not adapter.has_file("adapter_config.json"):
         raise InputError(f"{model_label}: {adapter} has no adapter_config.json, so it is no PEFT adapter.")
+    if "adapter_config.json" in weights.files:
+        # transformers would apply them by itself, and vLLM would take them for weights of the model.
+        weights = weights.ignoring(weights.files.intersection(_ADAPTER_FILES))
 
     tokenizer = pin("tokenizer", spec.tokenizer) if spec.tokenizer else _default_tokenizer(weights, adapter)
     # Without its files, transformers silently builds an empty tokenizer. Those on the Hub are not downloaded yet.
@@ -131,12 +167,57 @@ def find_model_parts(spec: ModelSpec, hash_file: FileHasher, hub_token: str | No
     return ModelParts(weights, adapter, tokenizer)
 
 
+def pin_source(
+    label: str, source: str, revision: str | None, hash_file: FileHasher, hub_token: str | None, *, with_weights: bool
+) -> Checkpoint:
+    """Pin a folder, a URL or a repository on the Hub. Errors start with `label`."""
+    if "://" in source:
+        checkpoint = pin_object_store_folder(label, source, with_weights=with_weights)
+    elif _is_hub_id(source):
+        repo, _, revision_in_name = source.partition("@")
+        checkpoint = pin_hub_repo(label, repo, revision or revision_in_name or None, hub_token)
+    else:
+        checkpoint = pin_folder(label, source, hash_file, with_weights=with_weights)
+    return _with_complete_shards(label, checkpoint) if with_weights else checkpoint
+
+
+def _with_complete_shards(label: str, checkpoint: Checkpoint) -> Checkpoint:
+    """Ignore each index whose shards are all gone, and refuse one that lacks only some.
+
+    `save_pretrained` leaves such an index when it writes one file over earlier shards.
+    """
+    stale_indexes = []
+    for index in shard_indexes(checkpoint.files):
+        if not checkpoint.can_open(index):
+            continue
+        shards = checkpoint.shards_of(index)
+        missing = shards - checkpoint.files
+        if missing == shards:
+            stale_indexes.append(index)
+        elif missing and not checkpoint.commit:
+            raise InputError(
+                f"{label}: {checkpoint} lacks {abridged(sorted(missing), most=3)}, which {index} names. "
+                "Is it completely written?"
+            )
+    return checkpoint.ignoring(stale_indexes)
+
+
+def _is_hub_id(source: str) -> bool:
+    return not Path(source).is_absolute() and not Path(source).is_dir()
+
+
+def _has_full_weights(checkpoint: Checkpoint) -> bool:
+    return any(
+        file.startswith(("model", "pytorch_model", "consolidated")) for file in filter(is_weight_file, checkpoint.files)
+    )
+
+
 def _default_tokenizer(weights: Checkpoint, adapter: Checkpoint | None) -> Checkpoint:
     return adapter if adapter and adapter.has_file("tokenizer_config.json") else weights
 
 
 def _has_tokenizer_files(checkpoint: Checkpoint) -> bool:
-    return any(checkpoint.folder.glob("*token*")) or any(checkpoint.folder.glob("*vocab*"))
+    return any(any(checkpoint.folder.glob(pattern)) for pattern in ("*token*", "*vocab*", "tekken.json"))
 
 
 def _has_processor(checkpoint: Checkpoint) -> bool:

@@ -9,6 +9,9 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.unused_weights import describe_unused, without_leftovers
+from airflow_compass.backends.local.weight_sets import model_weight_sets
+from airflow_compass.backends.transformers.adapters import apply_adapter
 from airflow_compass.backends.transformers.options import TransformersOptions
 from airflow_compass.errors import ModelError, abridged
 from airflow_compass.spec import ModelSpec
@@ -26,7 +29,7 @@ def load_model(
     """Return the model, ready for inference.
 
     Raises:
-        ModelError: If the device is not there, weights are missing, or the adapter does not fit.
+        ModelError: If the device is not there, weights are missing or left unused, or the adapter does not fit.
     """
     transformers.utils.logging.disable_progress_bar()
     device = _choose_device(spec, options)
@@ -45,8 +48,13 @@ def load_model(
     # transformers fills missing weights with random ones and carries on.
     if missing := sorted(loading_info["missing_keys"]):
         raise ModelError(f"Model {spec.name!r}: {parts.weights} lacks the weights {abridged(missing)}.")
+    # It also drops those for which the model has no place.
+    if unexpected := loading_info["unexpected_keys"]:
+        weights = next(iter(model_weight_sets(parts.weights)), None)
+        if unused := without_leftovers(unexpected, weights, parts, options, with_images=with_images):
+            raise ModelError(f"Model {spec.name!r}: {describe_unused(parts, unused)}")
     if parts.adapter:
-        model = _apply_adapter(model, spec, parts, hub_token)
+        model = apply_adapter(model, spec, parts, hub_token)
     if not parts.weights.commit:
         _copy_memory_mapped_weights(model)
     # Each forward pass tells the watchdog that the model has not stalled.
@@ -79,24 +87,6 @@ def _auto_class(parts: ModelParts, *, with_images: bool) -> Any:
     if parts.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     return transformers.AutoModelForCausalLM
-
-
-def _apply_adapter(model: Any, spec: ModelSpec, parts: ModelParts, hub_token: str | None) -> Any:
-    import peft
-
-    assert parts.adapter
-    hub_arguments: dict[str, Any] = {"revision": parts.adapter.commit, "token": hub_token}
-    config = peft.PeftConfig.from_pretrained(parts.adapter.name_or_path(), **hub_arguments)
-    if config.is_prompt_learning:
-        raise ModelError(f"Model {spec.name!r}: {parts.adapter} learns a prompt; only adapters of weights can load.")
-    config.inference_mode = True
-    peft_model = peft.get_peft_model(model, config)
-    loading_info = peft_model.load_adapter(parts.adapter.name_or_path(), "default", **hub_arguments)
-    # An adapter whose names match nothing would leave the base model to be scored in its place.
-    if unmatched := sorted([*loading_info.missing_keys, *loading_info.unexpected_keys]):
-        raise ModelError(f"Model {spec.name!r}: {parts.adapter} does not fit {parts.weights}: {abridged(unmatched)}.")
-    # The adapter's layers stay in this model unmerged, since in 16 bits a merge rounds small updates away.
-    return peft_model.get_base_model()
 
 
 def _copy_memory_mapped_weights(model: Any) -> None:
