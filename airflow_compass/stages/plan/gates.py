@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_compass.errors import InputError, abridged, suggest
-from airflow_compass.records import Plan, PlannedDataset
-from airflow_compass.results.baselines import pinned
-from airflow_compass.results.pairing import Side
+from airflow_compass.records import Plan, PlannedDataset, PlannedModel
+from airflow_compass.results.baselines import BaselineFinder, pinned
+from airflow_compass.results.pairing import NotComparableError, Side
+from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring.metrics import direction_advice, higher_is_better, repeat_metrics
 from airflow_compass.spec import GateSpec, Spec
 from airflow_compass.stats.intervals import Z_95
@@ -44,6 +45,55 @@ def check_gates(
                 _warn_of_other_protocols(gate, baseline, covered)
         except InputError as error:
             raise InputError(f"gates[{position}]: {error}") from None
+
+
+def check_chat_settings(spec: Spec, plan: Plan, run: RunFolder) -> None:
+    """Raise `InputError` if a gate compares a chat model with one that is only taken for a base model.
+
+    A chat model that was saved without its template scores far too low, which holds a good candidate, or as a
+    baseline lets a bad one pass. `spec` is as the user wrote it, since the plan has `chat` filled in.
+    """
+    has_chat_key = {model.name for model in spec.models if model.chat is not None}
+    baselines = BaselineFinder(RunReader(run, plan))
+    for position, gate in enumerate(plan.gates):
+        if not gate.baseline:
+            continue
+        candidate = plan.models[gate.model]
+        is_candidate_stated = gate.model in has_chat_key
+        if is_candidate_stated and not gate.baseline.in_this_run:
+            continue
+        try:
+            side = baselines.find(gate.baseline, gate.model).baseline
+        except NotComparableError:
+            # The gate itself reports that there is no baseline.
+            continue
+        baseline = side.run.plan.models[side.model]
+        baseline_name = side.model if gate.baseline.in_this_run else str(side)
+        if baseline.spec.chat and _runs_as_base_model(candidate) and not is_candidate_stated:
+            raise InputError(f"gates[{position}]: {_taken_for_base_model(gate.model, baseline_name)}")
+        if not (candidate.spec.chat and _runs_as_base_model(baseline)):
+            continue
+        if not gate.baseline.in_this_run:
+            raise InputError(
+                f"gates[{position}]: {gate.model} is a chat model, but its baseline, {side}, ran without a chat "
+                "template. If the baseline had lost its template, evaluate it again with one. To compare them as "
+                f"they are, write chat: true for {gate.model}."
+            )
+        if side.model not in has_chat_key:
+            raise InputError(f"gates[{position}]: {_taken_for_base_model(side.model, gate.model)}")
+
+
+def _runs_as_base_model(model: PlannedModel) -> bool:
+    """Return whether a checkpoint gets plain text. A server does only if the spec says so."""
+    return model.loads_weights and model.spec.chat is False
+
+
+def _taken_for_base_model(model: str, chat_model: str) -> str:
+    return (
+        f"{model} has no chat template, so it is taken for a base model, but it is compared with the chat model "
+        f"{chat_model}. If it is a chat model, save its template with it, or set tokenizer to one that has it. "
+        f"If it is a base model, write chat: false for {model}."
+    )
 
 
 def _require_subset(gate: GateSpec, dataset: PlannedDataset) -> None:
