@@ -26,7 +26,8 @@ def test_wrong_unanswered_and_cut_off_are_counted_apart_and_all_stay_in_the_deno
         return replies[sample_index]
 
     server = scripted(respond)
-    row = project.run(models=[server.model()], datasets=[project.sums(5, prompt="{question}")]).row()
+    model = server.model(generation={"max_tokens": 64})
+    row = project.run(models=[model], datasets=[project.sums(5, prompt="{question}")]).row()
     assert (row["score"], row["samples"], row["unanswered"], row["cut_off"], row["failed"]) == (20, 5, 3, 1, 0)
     assert len(server.calls) == 5
     assert project.samples()[2]["reasoning"] == "It may be 6"

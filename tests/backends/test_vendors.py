@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from functools import partial
 
 import pytest
 
@@ -12,19 +11,12 @@ from airflow_compass.backends import open_backend
 from airflow_compass.spec import ModelSpec
 from tests.support.project import files_holding, png
 from tests.support.servers import Response, error
-from tests.support.vendors import KEY_VARIABLE, PROMPT_TOKENS, REPLY_TOKENS, VENDORS, ScriptedReply, start_vendor
+from tests.support.vendors import KEY, PROMPT_TOKENS, REPLY_TOKENS, VENDORS, ScriptedReply
 
 pytestmark = pytest.mark.usefixtures("short_waits")
 
-KEY = "vendor-key-83b2c1"
 SYSTEM = {"role": "system", "content": "Be brief."}
 USER = {"role": "user", "content": "What is 0 + 4?"}
-
-
-@pytest.fixture
-def vendor(scripted, monkeypatch):
-    monkeypatch.setenv(KEY_VARIABLE, KEY)
-    return partial(start_vendor, scripted)
 
 
 def answer_four(call):
@@ -46,7 +38,7 @@ def test_finished_cut_off_refused_and_broken_replies_are_told_apart(project, ven
         return replies[sample_index]
 
     server, model = vendor(name, respond, stream=stream)
-    project.run(models=[model], datasets=[project.sums(4)])
+    project.run(models=[model | {"generation": {"max_tokens": 64}}], datasets=[project.sums(4)])
     right, cut_off, refused, broken = project.samples()
     assert (right["status"], right["response"], right["reasoning"]) == ("correct", "4", "Perhaps 9.")
     assert (right["prompt_tokens"], right["reply_tokens"]) == (PROMPT_TOKENS, REPLY_TOKENS)
@@ -130,13 +122,6 @@ def test_a_filtered_prompt_is_unanswered_not_failed(project, vendor, name, respo
     assert (row["score"], row["unanswered"], row["failed"]) == (0, 1, 0)
 
 
-def test_openais_reasoning_models_get_their_own_parameters(project, vendor):
-    server, model = vendor("chat", answer_four, check_model=False, extra_body={"reasoning_effort": "low"})
-    result = project.run(models=[model | {"model": "o3-mini"}], datasets=[project.sums(1)])
-    assert set(server.calls[0].body) == {"model", "messages", "max_completion_tokens", "reasoning_effort"}
-    assert "samples at its own" in result.err
-
-
 def test_geminis_extra_body_joins_the_generation_config(project, vendor):
     thinking = {"thinkingConfig": {"thinkingBudget": 64}}
     server, model = vendor("gemini", answer_four, extra_body={"generationConfig": thinking})
@@ -208,4 +193,4 @@ def test_images_turns_and_a_judges_schema_reach_the_vendor(project, vendor, name
     assert "image/png" in second_turn
     assert "enum" not in second_turn
     assert '"enum": ["A", "B"]' in judge_request
-    assert encoded_image not in judge_request
+    assert encoded_image in judge_request

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -67,6 +68,7 @@ class Call:
 @dataclass
 class Response:
     body: object
+    """A JSON value, bytes, or an iterator of bytes, which may be endless."""
     status: int = 200
     headers: dict = field(default_factory=dict)
 
@@ -136,10 +138,16 @@ class _ScriptedHandler(BaseHTTPRequestHandler):
             self.close_connection = True
 
     def _send(self, response):
-        content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_response(response.status)
         for name, value in ({"Content-Type": "application/json"} | response.headers).items():
             self.send_header(name, value)
+        if isinstance(response.body, Iterator):
+            self.send_header("Connection", "close")
+            self.end_headers()
+            for piece in response.body:
+                self.wfile.write(piece)
+            return
+        content = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)

@@ -5,10 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from airflow_compass.backends import open_backend
+from airflow_compass.records import Access, Decoding, Preamble, Request, SampleName
+from airflow_compass.spec import ModelSpec
 from tests.support.servers import Response
 
 PROMPT_TOKENS = 11
 REPLY_TOKENS = 7
+REASONING_TOKENS = 3
+SERVED_MODEL = "fake-0613"
+KEY = "vendor-key-83b2c1"
 KEY_VARIABLE = "VENDOR_KEY"
 
 
@@ -20,6 +26,7 @@ class ScriptedReply:
     reasoning: str = ""
     ending: str = "stop"
     """One of stop, length, refusal and broken. The server never finishes a broken reply."""
+    prompt_tokens: int = PROMPT_TOKENS
 
 
 def event_stream(events, named=False):
@@ -35,11 +42,12 @@ def event_stream(events, named=False):
 def in_chat_format(call, reply):
     finish_reason = {"stop": "stop", "length": "length", "refusal": "content_filter", "broken": None}[reply.ending]
     usage = {
-        "prompt_tokens": PROMPT_TOKENS,
+        "prompt_tokens": reply.prompt_tokens,
         "completion_tokens": REPLY_TOKENS,
-        "total_tokens": PROMPT_TOKENS + REPLY_TOKENS,
+        "total_tokens": reply.prompt_tokens + REPLY_TOKENS,
+        "completion_tokens_details": {"reasoning_tokens": REASONING_TOKENS},
     }
-    common_fields = {"id": "c", "created": 0, "model": "fake"}
+    common_fields = {"id": "c", "created": 0, "model": SERVED_MODEL, "system_fingerprint": "fp_1"}
     if not call.body.get("stream"):
         message = {"role": "assistant", "content": reply.text or None, "reasoning_content": reply.reasoning or None}
         choices = [{"index": 0, "message": message, "finish_reason": finish_reason}] if finish_reason else []
@@ -67,7 +75,12 @@ def in_responses_format(call, reply):
             {"type": "reasoning", "summary": [{"type": "summary_text", "text": reply.reasoning}]},
             {"type": "message", "role": "assistant", "content": [part]},
         ],
-        "usage": {"input_tokens": PROMPT_TOKENS, "output_tokens": REPLY_TOKENS},
+        "model": SERVED_MODEL,
+        "usage": {
+            "input_tokens": reply.prompt_tokens,
+            "output_tokens": REPLY_TOKENS,
+            "output_tokens_details": {"reasoning_tokens": REASONING_TOKENS},
+        },
     }
     if not call.body.get("stream"):
         return Response(response)
@@ -81,8 +94,13 @@ def in_responses_format(call, reply):
 def in_anthropic_format(call, reply):
     stop_reason = {"stop": "end_turn", "length": "max_tokens", "refusal": "refusal", "broken": None}[reply.ending]
     blocks = [{"type": "thinking", "thinking": reply.reasoning, "signature": "s"}, {"type": "text", "text": reply.text}]
-    usage = {"input_tokens": PROMPT_TOKENS - 4, "cache_read_input_tokens": 4, "output_tokens": REPLY_TOKENS}
-    message = {"id": "m", "type": "message", "role": "assistant", "model": "fake", "usage": usage}
+    usage = {
+        "input_tokens": reply.prompt_tokens - 4,
+        "cache_read_input_tokens": 4,
+        "output_tokens": REPLY_TOKENS,
+        "output_tokens_details": {"thinking_tokens": REASONING_TOKENS},
+    }
+    message = {"id": "m", "type": "message", "role": "assistant", "model": SERVED_MODEL, "usage": usage}
     if not call.body.get("stream"):
         return Response({**message, "content": blocks, "stop_reason": stop_reason})
 
@@ -104,11 +122,15 @@ def in_gemini_format(call, reply):
     finish_reason = {"stop": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY", "broken": None}[reply.ending]
     thought = {"text": reply.reasoning, "thought": True}
     answer = {"text": reply.text}
-    usage = {"promptTokenCount": PROMPT_TOKENS, "candidatesTokenCount": REPLY_TOKENS - 3, "thoughtsTokenCount": 3}
+    usage = {
+        "promptTokenCount": reply.prompt_tokens,
+        "candidatesTokenCount": REPLY_TOKENS - REASONING_TOKENS,
+        "thoughtsTokenCount": REASONING_TOKENS,
+    }
 
     def chunk(parts, finish_reason):
         candidate = {"content": {"role": "model", "parts": parts}, "finishReason": finish_reason}
-        return {"candidates": [candidate], "usageMetadata": usage}
+        return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": SERVED_MODEL}
 
     if "streamGenerateContent" in call.path:
         return event_stream([chunk([thought], None), chunk([answer], finish_reason)])
@@ -152,3 +174,32 @@ def start_vendor(scripted, name, respond, **options):
     )
     model["options"] = model.get("options", {}) | options
     return server, model
+
+
+def in_words_of(name, usual, other):
+    """Return a `respond` that answers 4 in a vendor's format, with another JSON value in place of the usual one."""
+
+    def respond(call):
+        response = VENDORS[name].format_reply(call, ScriptedReply("4"))
+        content = response.body.decode() if isinstance(response.body, bytes) else json.dumps(response.body)
+        return Response(content.replace(json.dumps(usual), json.dumps(other)).encode(), headers=response.headers)
+
+    return respond
+
+
+def ask(model, prompts=("What is 0 + 4?",), **request_fields):
+    """Return the backend's replies to the prompts, without a run around it."""
+    spec = ModelSpec(**model)
+    backend = open_backend(spec, Access())
+    requests = [
+        Request(
+            SampleName("quiz", None, index, 0),
+            Preamble(),
+            [{"role": "user", "content": prompt}],
+            decoding=Decoding.of(spec.generation),
+            **request_fields,
+        )
+        for index, prompt in enumerate(prompts)
+    ]
+    replies = dict(backend.answer(backend.resolve(), requests))
+    return [replies[request] for request in requests]

@@ -1,12 +1,13 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Mapping
-from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.errors import HTTP_OVERLOADED, ApiError, ErrorKind
+from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.image_parts import anthropic_messages
+from airflow_compass.backends.api.response_body import watch_response
 from airflow_compass.backends.prompts import system_and_turns
 from airflow_compass.records import PlannedDataset, Reply, Request
 from airflow_compass.spec.backends import traits_of
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 # The SDK expects a longer reply to outlast an idle connection.
 _MOST_UNSTREAMED_TOKENS = 21_333
 _HIDDEN_REASONING = "(The server does not show this reasoning.)"
-_CUT_OFF_REASONS = ("max_tokens", "model_context_window_exceeded")
-_FINISHED_REASONS = ("end_turn", "stop_sequence", "tool_use", "refusal", *_CUT_OFF_REASONS)
+_THOUGHTS = ("thinking", "redacted_thinking")
+# The server has run these itself, on its way to the answer. Their results' types end in _tool_result.
+_SERVER_STEPS = ("server_tool_use", "mcp_tool_use", "container_upload")
 
 
 class AnthropicOptions(ApiOptions):
@@ -45,7 +47,7 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         return [f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."]
 
     def connect(self) -> "AsyncAnthropic":
-        from anthropic import AsyncAnthropic, Timeout
+        from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, Timeout
 
         if self.at_vendor and not self.api_key:
             raise self.missing_key_error()
@@ -55,6 +57,7 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
             default_headers=self.access.headers,
             max_retries=0,
             timeout=Timeout(None, connect=10),
+            http_client=DefaultAsyncHttpxClient(event_hooks={"response": [watch_response]}),
         )
 
     async def disconnect(self, client: "AsyncAnthropic") -> None:
@@ -88,22 +91,24 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         return self.options.stream
 
     def _read_message(self, request: Request, message: Any) -> Reply:
-        if message.stop_reason not in _FINISHED_REASONS:
-            raise ApiError(ErrorKind.TRANSIENT, f"The reply was not finished (stop reason {message.stop_reason!r}).")
+        if tools := [block.name for block in message.content if block.type == "tool_use"]:
+            raise tool_call_error(tools)
+        ending = read_ending(message.stop_reason, self.options.finish_reasons)
+        for block in message.content:
+            if block.type not in ("text", *_THOUGHTS, *_SERVER_STEPS) and not block.type.endswith("_tool_result"):
+                raise unknown_part_error(block.type)
         usage = message.usage
         cached_tokens = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
-        thoughts = [block for block in message.content if block.type in ("thinking", "redacted_thinking")]
+        thoughts = [block for block in message.content if block.type in _THOUGHTS]
         return self.make_reply(
             request,
             text="".join(block.text for block in message.content if block.type == "text"),
             reasoning="\n\n".join(getattr(block, "thinking", "") or _HIDDEN_REASONING for block in thoughts),
-            cut_off=message.stop_reason in _CUT_OFF_REASONS,
-            refused=message.stop_reason == "refusal",
             prompt_tokens=usage.input_tokens + cached_tokens,
             reply_tokens=usage.output_tokens,
             reasoning_tokens=usage.output_tokens_details.thinking_tokens if usage.output_tokens_details else None,
-            finish_reason=message.stop_reason,
             served_model=message.model or None,
+            **ending,
         )
 
     def translate_error(self, error: Exception) -> ApiError | None:
@@ -113,8 +118,4 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
             return self.connection_error(error)
         if not isinstance(error, APIStatusError):
             return None
-        status, body = error.status_code, str(error.body)
-        # An error in the middle of a stream comes with the stream's own status.
-        if status == HTTPStatus.OK:
-            status = HTTP_OVERLOADED if "overloaded_error" in body else HTTPStatus.INTERNAL_SERVER_ERROR
-        return self.http_error(status, body, error.response.headers)
+        return self.http_error(error.status_code, str(error.body), error.response.headers)

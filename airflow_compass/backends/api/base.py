@@ -17,10 +17,23 @@ from pydantic import Field, JsonValue
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import ConcurrentCalls
+from airflow_compass.backends.api.cut_prompts import fail_if_cut
 from airflow_compass.backends.api.dispatch import Dispatcher, PendingRequest
+from airflow_compass.backends.api.endings import forces_tool_call
 from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_header_values, without_variables
-from airflow_compass.backends.api.errors import ApiError, ErrorKind, OutputLimitError, error_from_response
+from airflow_compass.backends.api.errors import (
+    ApiError,
+    ErrorKind,
+    OutputLimitError,
+    ReportedError,
+    UnscorableError,
+    error_from_report,
+    error_from_response,
+    find_report,
+)
 from airflow_compass.backends.api.loop import BackgroundLoop
+from airflow_compass.backends.api.refused_fields import RefusedFields
+from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_tokens
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages, as_text
@@ -35,6 +48,8 @@ Client = TypeVar("Client")
 Result = TypeVar("Result")
 
 _PROBE_SECONDS = 10.0
+# It limits the size of a list of models.
+_PROBE_TOKENS = 32_768
 _BASE_TIMEOUT_SECONDS = 90.0
 _SLOWEST_TOKENS_PER_SECOND = 5
 _SIMILARITY_OF_A_TYPO = 0.74
@@ -57,6 +72,8 @@ class ApiOptions(BackendOptions):
     """Further fields of each request. A null removes a field."""
     one_message: bool = False
     """Send the text that a base model would get, as one user message."""
+    finish_reasons: list[str | None] = Field(default_factory=list)
+    """Further finish reasons with which this server ends a whole reply. A null stands for none at all."""
 
 
 class ApiBackend(Backend, Generic[Client]):
@@ -92,6 +109,7 @@ class ApiBackend(Backend, Generic[Client]):
         self._check_base_url()
         # Nothing that the environment holds for the vendor goes to a server that a spec merely names.
         self._trusts_environment = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
+        self._refused_fields = RefusedFields(self.label, self._users_fields(), self._as_api_error)
 
     # What a subclass defines.
 
@@ -203,6 +221,11 @@ class ApiBackend(Backend, Generic[Client]):
     # What the stages and the hooks call.
 
     def resolve(self) -> PlannedModel:
+        if forces_tool_call(self.options.extra_body):
+            raise InputError(
+                f"{self.label}: options.extra_body makes every reply a tool call, and tool calls cannot be scored yet. "
+                "Remove the tools and the choice among them."
+            )
         spec = self.spec
         ingredients = {
             "base_url": self.base_url,
@@ -249,6 +272,10 @@ class ApiBackend(Backend, Generic[Client]):
         if is_typo or self._server_refuses_name():
             raise InputError(f"{problem} If the name is right, set options: {{check_model: false}}.")
         return [] if is_alias else [problem]
+
+    def _users_fields(self) -> set[str]:
+        """Return the fields of a request that the user has set, and that are never changed to please a server."""
+        return set(self.options.extra_body)
 
     def _server_refuses_name(self) -> bool:
         with self._session() as (loop, client):
@@ -319,29 +346,48 @@ class ApiBackend(Backend, Generic[Client]):
     async def _attempt(self, client: Client, pending: PendingRequest) -> Reply | ApiError:
         started = time.monotonic()
         request = self._as_sent(pending.request)
+        ask = partial(self._ask_within_limits, client)
         try:
-            reply = await self._guard(self.ask(client, request), self.time_limit(request))
+            reply = await ask(request)
+            if request.method == "gen":
+                reply = await fail_if_cut(request, reply, ask)
         except OutputLimitError:
             reply = self.make_reply(request, "", cut_off=True, finish_reason="length")
+        except UnscorableError as error:
+            return Reply(error=str(error), retryable=False)
         except ApiError as error:
             return error
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
 
-    async def _guard(self, call: Awaitable[Result], seconds: float) -> Result:
-        """Await a call under a limit on its whole time, and turn whatever it raises into a redacted `ApiError`."""
-        try:
-            async with asyncio.timeout(seconds):
-                return await call
-        except TimeoutError:
-            raise ApiError(ErrorKind.TRANSIENT, f"No reply within {seconds:g} s (options: timeout).") from None
-        except ApiError as error:
-            error.args = (self.redact(str(error)),)
-            raise
-        except InputError as error:
-            raise ApiError(ErrorKind.FATAL, str(error)) from None
-        except Exception as error:
-            if translated := self.translate_error(error):
-                translated.args = (self.redact(str(translated)),)
-                raise translated from None
-            reason = f"{type(error).__name__}: {self.redact(str(error))[:300]}"
-            raise ApiError(ErrorKind.TRANSIENT, f"The reply could not be read ({reason}).") from None
+    async def _ask_within_limits(self, client: Client, request: Request) -> Reply:
+        tokens = most_tokens(request, self.options.extra_body)
+        return await self._guard(self.ask(client, request), self.time_limit(request), tokens)
+
+    async def _guard(self, call: Awaitable[Result], seconds: float, tokens: int = _PROBE_TOKENS) -> Result:
+        """Await a call under limits on its time and its response's size. It raises only redacted `ApiError`s."""
+        with ResponseWatch(tokens).active():
+            try:
+                async with asyncio.timeout(seconds):
+                    return await call
+            except TimeoutError:
+                raise ApiError(ErrorKind.TRANSIENT, f"No reply within {seconds:g} s (options: timeout).") from None
+            except Exception as cause:
+                error = self._as_api_error(cause)
+                error.args = (self.redact(str(error)),)
+                raise error from None
+
+    def _as_api_error(self, error: Exception) -> ApiError:
+        """Return the real cause of what an attempt has raised. The SDKs disguise an error inside a 200, or miss it."""
+        watch = current_watch()
+        if watch.overflow:
+            return watch.overflow
+        if report := error.details if isinstance(error, ReportedError) else find_report(watch.body):
+            return error_from_report(report, self.redact)
+        if isinstance(error, ApiError):
+            return error
+        if isinstance(error, InputError):
+            return ApiError(ErrorKind.FATAL, str(error))
+        if translated := self.translate_error(error):
+            return translated
+        reason = f"{type(error).__name__}: {self.redact(str(error))[:300]}"
+        return ApiError(ErrorKind.TRANSIENT, f"The reply could not be read ({reason}).")

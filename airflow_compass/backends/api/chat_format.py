@@ -1,11 +1,14 @@
 """The Chat Completions format, whole or streamed."""
 
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Collection
 from typing import Any
 
-from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.endings import is_tool_call, read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.errors import ReportedError
 
-_STREAMED_FIELDS = ("content", "reasoning_content", "reasoning", "refusal")
+# Mistral's citations hold no text.
+_PARTS_WITHOUT_TEXT = ("reference", "redacted_thinking")
+_OTHER_MEDIA = ("audio", "images")
 
 
 def response_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
@@ -15,64 +18,133 @@ def response_format(schema: dict[str, Any] | None) -> dict[str, Any] | None:
     return {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
 
 
-def read_completion(completion: Any) -> dict[str, Any]:
-    """Return a completion's content as keyword arguments for `ApiBackend.make_reply`."""
-    choice = completion["choices"][0]
-    message = choice["message"]
-    finish_reason = choice.get("finish_reason")
-    check_not_aborted(finish_reason)
+class ChatReply:
+    """A reply, put together from a whole completion or from a stream's chunks.
 
-    text = message.get("content")
-    reasoning = message.get("reasoning_content") or message.get("reasoning")
-    if isinstance(text, list):
-        # Some servers send typed parts, with the reasoning among them.
-        thoughts = [thought for part in text if isinstance(part.get("thinking"), list) for thought in part["thinking"]]
-        reasoning = reasoning or _join_text_parts(thoughts)
-        text = _join_text_parts(text)
-    refused = finish_reason == "content_filter" or bool(message.get("refusal"))
-    if not (text or reasoning or refused or finish_reason):
-        raise ApiError(ErrorKind.TRANSIENT, "The server sent neither a reply nor a reason for that.")
+    Attributes:
+        finish_reason: The vendor's word for the ending, so far.
+    """
 
+    def __init__(self) -> None:
+        self.finish_reason: str | None = None
+        self._texts: list[str] = []
+        self._thoughts: list[str] = []
+        self._tool_names: list[str | None] = []
+        self._refused = False
+        self._about: dict[str, Any] = {}
+
+    @classmethod
+    def of_completion(cls, completion: Any) -> "ChatReply":
+        reply = cls()
+        reply._add_envelope(completion)
+        choice = completion["choices"][0]
+        reply._add_choice(choice, choice["message"])
+        return reply
+
+    @classmethod
+    async def of_stream(cls, chunks: AsyncIterable[Any]) -> "ChatReply":
+        reply = cls()
+        async for chunk in chunks:
+            reply._add_envelope(chunk)
+            for choice in chunk.get("choices") or ():
+                if not choice.get("index"):
+                    reply._add_choice(choice, choice.get("delta") or {})
+        return reply
+
+    def fields(self, also_finished: Collection[str | None]) -> dict[str, Any]:
+        """Return the keyword arguments for `ApiBackend.make_reply`, or raise if the reply may not be scored."""
+        ending = {} if is_tool_call(self.finish_reason) else read_ending(self.finish_reason, also_finished)
+        if self._tool_names or not ending:
+            raise tool_call_error(self._tool_names)
+        ending["refused"] |= self._refused
+        return {
+            "text": "".join(self._texts),
+            "reasoning": "".join(self._thoughts),
+            **ending,
+            **read_usage(self._about),
+            **served_by(self._about),
+        }
+
+    def _add_envelope(self, completion: Any) -> None:
+        raise_reported_error(completion)
+        for field in ("usage", "model", "system_fingerprint"):
+            if completion.get(field):
+                self._about[field] = completion[field]
+
+    def _add_choice(self, choice: Any, message: Any) -> None:
+        raise_reported_error(choice)
+        # A gateway may close with "stop" a stream that its vendor has ended otherwise.
+        if self.finish_reason in (None, "stop"):
+            self.finish_reason = finish_reason_of(choice) or self.finish_reason
+        self._add_content(message.get("content"), self._texts)
+        self._add_content(message.get("reasoning_content") or message.get("reasoning"), self._thoughts)
+        self._refused |= bool(message.get("refusal"))
+        for call in message.get("tool_calls") or ():
+            self._tool_names.append((call.get("function") or call.get("custom") or {}).get("name"))
+        if call := message.get("function_call"):
+            self._tool_names.append(call.get("name"))
+        for medium in _OTHER_MEDIA:
+            if message.get(medium):
+                raise unknown_part_error(medium)
+
+    def _add_content(self, content: Any, texts: list[str]) -> None:
+        """Add a text, or a list of typed parts with the reasoning among them."""
+        if isinstance(content, str):
+            texts.append(content)
+            return
+        for part in [content] if isinstance(content, dict) else content or ():
+            match part:
+                case str(text) | {"type": "text" | "output_text" | "summary_text", "text": str(text)}:
+                    texts.append(text)
+                case {"type": "thinking" | "reasoning" as part_type}:
+                    self._add_content(part.get(part_type) or part.get("summary") or part.get("text"), self._thoughts)
+                case {"type": "refusal"}:
+                    self._refused = True
+                case {"type": "tool_use" | "tool_call" | "function_call"}:
+                    self._tool_names.append(part.get("name"))
+                case _ if part.get("type") not in _PARTS_WITHOUT_TEXT:
+                    raise unknown_part_error(part.get("type"))
+
+
+def finish_reason_of(choice: Any) -> str | None:
+    """Return a choice's finish reason. Behind a gateway that is the vendor's own, if the gateway reports it."""
+    reason = choice.get("finish_reason")
+    # DashScope writes out the word in the middle of a stream.
+    if not reason or reason == "null":
+        return None
+    # LiteLLM calls every ending "stop" that it does not know, and several failures too.
+    native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
+    return str(native if native and reason == "stop" else reason)
+
+
+def raise_reported_error(payload: Any) -> None:
+    """Raise the error that a completion, a chunk or a choice holds, if any."""
+    if payload.get("error"):
+        raise ReportedError(payload["error"])
+
+
+def read_usage(completion: Any) -> dict[str, Any]:
+    """Return a completion's counts of tokens, as fields of a reply."""
     usage = completion.get("usage") or {}
+    cached_tokens = (
+        (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+        or usage.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")
+        or usage.get("cache_read_input_tokens")
+    )
+    reasoning_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
     return {
-        "text": text,
-        "reasoning": reasoning,
-        "cut_off": finish_reason in ("length", "model_length"),
-        "refused": refused,
-        "finish_reason": finish_reason,
         "prompt_tokens": usage.get("prompt_tokens"),
+        "cached_tokens": (cached_tokens or 0) + (usage.get("cache_creation_input_tokens") or 0) or None,
         "reply_tokens": usage.get("completion_tokens"),
-        "reasoning_tokens": (usage.get("completion_tokens_details") or {}).get("reasoning_tokens"),
-        "served_model": completion.get("model") or None,
-        "system_fingerprint": completion.get("system_fingerprint") or None,
+        # SGLang has the count at the top.
+        "reasoning_tokens": usage.get("reasoning_tokens") if reasoning_tokens is None else reasoning_tokens,
     }
 
 
-def check_not_aborted(finish_reason: str | None) -> None:
-    """Raise if the server gave up on a reply, whose text must then not be scored."""
-    if finish_reason in ("error", "abort"):
-        raise ApiError(ErrorKind.TRANSIENT, f"The server gave up on the reply (finish reason {finish_reason!r}).")
-
-
-async def join_chunks(chunks: AsyncIterable[Any]) -> dict[str, Any]:
-    """Put a stream's chunks together into one completion."""
-    pieces: dict[str, list[str]] = {field: [] for field in _STREAMED_FIELDS}
-    finish_reason = None
-    completion = {}
-    async for chunk in chunks:
-        for field in ("usage", "model", "system_fingerprint"):
-            if chunk.get(field):
-                completion[field] = chunk[field]
-        for choice in chunk.get("choices") or ():
-            finish_reason = choice.get("finish_reason") or finish_reason
-            delta = choice.get("delta") or {}
-            for field, texts in pieces.items():
-                texts.append(delta.get(field) or "")
-    if finish_reason is None:
-        raise ApiError(ErrorKind.TRANSIENT, "The stream ended before the reply did.")
-    message = {field: "".join(texts) for field, texts in pieces.items()}
-    return completion | {"choices": [{"message": message, "finish_reason": finish_reason}]}
-
-
-def _join_text_parts(parts: list[dict[str, Any]]) -> str:
-    return "".join(part["text"] for part in parts if part.get("type") == "text")
+def served_by(completion: Any) -> dict[str, Any]:
+    """Return what a completion says of the model that gave it, as fields of a reply."""
+    return {
+        "served_model": completion.get("model") or None,
+        "system_fingerprint": completion.get("system_fingerprint") or None,
+    }

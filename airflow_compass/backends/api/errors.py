@@ -2,15 +2,20 @@
 
 import email.utils
 import enum
+import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
+from typing import Any
 
 _LONGEST_MESSAGE = 500
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|billing_hard_limit|credit balance is too low|budget[ _](?:has been )?exceeded|PerDay", re.I
+    r"insufficient_quota|billing_(?:hard_limit|not_active|error)|credit[ _]balance[ _](?:is too low|exhausted)|PerDay"
+    r"|budget[ _](?:has been )?exceeded|spend(?:ing)?[ _](?:limit|cap)|usage_limit_exceeded|API usage limits"
+    r"|insufficient[ _]balance|exceeded_current_quota|Arrearage|余额不足|已欠费|\bcode\W+1113\b",
+    re.I,
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid|invalid_api_key|Incorrect API key", re.I)
 _BAD_MODEL = re.compile(
@@ -23,7 +28,52 @@ _BAD_SETTING = re.compile(
     r"|is deprecated for this model|UnsupportedParamsError|Unknown name",
     re.I,
 )
-_FILTERED = re.compile(r"content_filter|content_policy_violation|ContentPolicyViolation|invalid_prompt")
+_FILTERED = re.compile(
+    r"content_filter\b|content_?policy_?violation|ResponsibleAIPolicyViolation|invalid_prompt\b"  # OpenAI, Azure
+    r"|(?:bio|cyber)_policy\b|misalignment_policy_violation|moderation_blocked"  # OpenAI
+    r"|blocked by content filtering policy"  # Anthropic
+    r"|data_?inspection_?failed|data may contain inappropriate content"  # DashScope
+    r"|\bcode\W+1301\b|不安全或敏感内容|unsafe or sensitive content"  # Zhipu
+    r"|Content Exists Risk"  # DeepSeek
+    r"|rejected because it was considered high risk"  # Moonshot
+    r"|(?:input|output) new_sensitive"  # MiniMax
+    r"|SensitiveContentDetected"  # Volcengine
+    r"|requires moderation\b.{0,100}\bflagged",  # OpenRouter
+    re.I,
+)
+_TOKEN_LIMIT = r"max_?(?:completion_|output_?|new_)?tokens"
+_TOO_LARGE = re.compile(
+    r"context_length_exceeded|ContextWindowExceeded|(?:maximum|available|model's) context (?:length|size|window)"
+    r"|exceeds? (?:the )?context (?:limit|window|size)|context size has been exceeded|(?:prompt|input) is too long"
+    rf"|range of {_TOKEN_LIMIT}|{_TOKEN_LIMIT}.{{0,80}}?"
+    r"(?:too large|at most|less than|<=|above max|range|exceed|cannot be greater|maximum allowed|范围)",
+    re.I,
+)
+# OpenAI and Groq say so in a 429, for a request that is larger than a whole minute's allowance.
+_NEVER_FITS = re.compile(r"Request[ _]too[ _]large", re.I)
+_FIELD = r"\b(?P<field>temperature|max_tokens|max_completion_tokens)(?![a-z_])"
+_REFUSAL_OF_A_FIELD = (
+    re.compile(
+        r"(?:unsupported|unrecognized|unknown|(?:not|n't) support)(?: (?:request|parameters?|value|argument|supplied"
+        rf"|field|name|the)){{0,3}}\W{{1,6}}{_FIELD}",
+        re.I,
+    ),
+    # The reason has to stand in the same JSON string, or in pydantic's message for that location.
+    re.compile(
+        rf'{_FIELD}(?:(?!", ?").){{0,40}}?(?:n[o\']t (?:support|permitted|allowed)|unsupported|deprecated)', re.I
+    ),
+    re.compile(r"invalid\W{1,4}(?P<field>temperature)\b", re.I),
+    re.compile(r"\b(?P<field>temperature)\W{0,4}(?:must|has to|should|may only|can only|参数非法)", re.I),
+    re.compile(r"\bparam\W+(?P<field>temperature)\b"),
+)
+# What an error means if it comes without a status of its own, by the names that the vendors give it.
+_STATUS_BY_NAME = {
+    r"overloaded": 529,
+    r"rate_?limit|too_many_requests|RESOURCE_EXHAUSTED": HTTPStatus.TOO_MANY_REQUESTS,
+    r"authentication|permission|invalid_api_key": HTTPStatus.UNAUTHORIZED,
+    r"not_?found": HTTPStatus.NOT_FOUND,
+    r"invalid|bad_?request|unsupported|validation|^image_": HTTPStatus.BAD_REQUEST,
+}
 _OUTPUT_LIMIT_REACHED = re.compile(r"Could not finish the message because max_tokens", re.I)
 _WORTH_ANOTHER_TRY = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.CONFLICT, HTTPStatus.TOO_EARLY)
 HTTP_OVERLOADED = 529
@@ -52,6 +102,9 @@ class ApiError(Exception):
         message: What to tell the user.
         retry_after: The seconds that the server asks to wait.
         unbilled: Whether the attempt surely cost nothing, because the server turned it down or never got it.
+
+    Attributes:
+        refused_field: The field of the request that the server will not take, if it is one that has a default.
     """
 
     def __init__(self, kind: ErrorKind, message: str, retry_after: float = 0.0, *, unbilled: bool = False) -> None:
@@ -59,46 +112,124 @@ class ApiError(Exception):
         self.kind = kind
         self.retry_after = retry_after
         self.unbilled = unbilled
+        self.refused_field: str | None = None
 
 
 class OutputLimitError(ApiError):
     """The server reports as an error that the reply reached its token limit. It counts as a reply that was cut off."""
 
 
+class UnscorableError(ApiError):
+    """The reply is whole, but of a kind that cannot be scored. Its sample fails without another attempt."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(ErrorKind.REJECTED, message)
+
+
+class ReportedError(Exception):
+    """A response with the status 200 holds an error, which is `details`."""
+
+    def __init__(self, details: Any) -> None:
+        super().__init__()
+        self.details = details
+
+
 def error_from_response(status: int, body: str, headers: Mapping[str, str]) -> ApiError:
     """Return the error for an HTTP response. `body` must be redacted already, since cutting it could halve a key."""
-    kind, advice = _classify(status, body)
-    message = f"HTTP {status}: {' '.join(body.split())[:_LONGEST_MESSAGE]}"
+    return _make_error(status, body, f"HTTP {status}", headers)
+
+
+def error_from_report(details: Any, redact: Callable[[str], str]) -> ApiError:
+    """Return the error for one that came inside a response with the status 200, whole or streamed."""
+    body = redact(json.dumps(details, ensure_ascii=False))
+    error = _make_error(_status_of(details, body), body, "The server reports an error", {})
+    # The model may have been at work before.
+    error.unbilled &= error.kind not in (ErrorKind.TRANSIENT, ErrorKind.FILTERED)
+    return error
+
+
+def find_report(body: bytes | bytearray) -> Any:
+    """Return the error that a successful response holds, as all of its body or as one of its last events, or None."""
+    last_events = [line.removeprefix(b"data:") for line in body.splitlines() if line.startswith(b"data:")][-3:]
+    for candidate in (body, *last_events):
+        try:
+            payload = json.loads(candidate)
+        except ValueError:
+            continue
+        match payload:
+            case {"error": details} | [{"error": details}] if details:
+                return details
+            case {"object": "error"} | {"type": "error"}:
+                return payload
+            # MiniMax
+            case {"base_resp": {"status_code": code} as details} if code:
+                return details
+    return None
+
+
+def _make_error(status: int, body: str, source: str, headers: Mapping[str, str]) -> ApiError:
+    message = f"{source}: {' '.join(body.split())[:_LONGEST_MESSAGE]}"
     if _OUTPUT_LIMIT_REACHED.search(body):
         return OutputLimitError(ErrorKind.REJECTED, message)
+    kind, advice = _classify(status, body)
     if advice:
         message = f"{advice} {message}"
     retry_after = _retry_after(headers) if kind in (ErrorKind.TRANSIENT, ErrorKind.THROTTLED) else 0.0
-    return ApiError(kind, message, retry_after, unbilled=True)
+    error = ApiError(kind, message, retry_after, unbilled=True)
+    if kind is ErrorKind.FATAL:
+        error.refused_field = _refused_field(body)
+    return error
 
 
 def _classify(status: int, body: str) -> tuple[ErrorKind, str | None]:
     """Return the kind of a response's error, with advice for a fatal one."""
     if status == HTTP_OVERLOADED:
         return ErrorKind.THROTTLED, None
+    # A throttling 429 may advise a lower max_tokens, and so may a 402.
+    is_about_allowance = status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.PAYMENT_REQUIRED)
+    if _NEVER_FITS.search(body) or (not is_about_allowance and _TOO_LARGE.search(body)):
+        return ErrorKind.REJECTED, None
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _WORTH_ANOTHER_TRY:
         return ErrorKind.TRANSIENT, None
     if status == HTTPStatus.PAYMENT_REQUIRED or _NO_CREDIT.search(body):
         return ErrorKind.FATAL, "The quota or credit is used up."
     if status == HTTPStatus.TOO_MANY_REQUESTS:
         return ErrorKind.THROTTLED, None
+    if status != HTTPStatus.UNAUTHORIZED and _FILTERED.search(body):
+        return ErrorKind.FILTERED, None
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or _BAD_KEY.search(body):
         return ErrorKind.FATAL, "The key was refused; check the Connection or the key's variable."
     if status in (HTTPStatus.NOT_FOUND, HTTPStatus.METHOD_NOT_ALLOWED) or _BAD_MODEL.search(body):
         return ErrorKind.FATAL, "The server does not know this model or route; check model and base URL."
+    if field := _refused_field(body):
+        return ErrorKind.FATAL, f"The model refuses a setting; remove {field} from generation or options, or change it."
     if _BAD_SETTING.search(body):
-        return ErrorKind.FATAL, (
-            "The model refuses a setting; check generation, "
-            "or leave it out with options: {extra_body: {temperature: null}}."
-        )
-    if _FILTERED.search(body):
-        return ErrorKind.FILTERED, None
+        return ErrorKind.FATAL, "The model refuses a setting; check generation and options.extra_body."
     return ErrorKind.REJECTED, None
+
+
+def _refused_field(body: str) -> str | None:
+    for pattern in _REFUSAL_OF_A_FIELD:
+        if match := pattern.search(body):
+            return match["field"].lower()
+    return None
+
+
+def _status_of(details: Any, body: str) -> int:
+    """Return the HTTP status that an error would have had as a response of its own."""
+    fields = details if isinstance(details, dict) else {}
+    names = [str(fields.get(key)) for key in ("code", "status_code", "status", "type", "error_type")]
+    for name in names:
+        if re.fullmatch(r"[45]\d\d", name):
+            return int(name)
+    for pattern, status in _STATUS_BY_NAME.items():
+        if any(re.search(pattern, name, re.I) for name in names):
+            return status
+    if re.search(r"rate limit", body, re.I):
+        return HTTPStatus.TOO_MANY_REQUESTS
+    if any(pattern.search(body) for pattern in (_FILTERED, _NO_CREDIT, _BAD_KEY, _BAD_MODEL, _BAD_SETTING)):
+        return HTTPStatus.BAD_REQUEST
+    return HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _retry_after(headers: Mapping[str, str]) -> float:

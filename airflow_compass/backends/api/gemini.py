@@ -2,29 +2,22 @@
 
 import json
 import re
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.image_parts import gemini_parts
+from airflow_compass.backends.api.openai_base import pooled_client
 from airflow_compass.backends.prompts import system_and_turns
-from airflow_compass.records import Reply, Request
+from airflow_compass.records import Message, Reply, Request
 from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from google.genai.client import AsyncClient
 
-_CUT_OFF_REASONS = ("MAX_TOKENS", "CONTINUATION")
-_REFUSAL_REASONS = (
-    "SAFETY",
-    "RECITATION",
-    "LANGUAGE",
-    "BLOCKLIST",
-    "PROHIBITED_CONTENT",
-    "SPII",
-    "IMAGE_SAFETY",
-    "MODEL_ARMOR",
-)
+_OTHER_MEDIA = ("inline_data", "file_data", "audio_transcription")
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 
 
@@ -50,6 +43,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             raise self.missing_key_error()
         root, _, last_segment = self.base_url.rpartition("/")
         versioned = last_segment in ("v1", "v1beta")
+        self._http_client = pooled_client(self.spec.concurrency)
         settings = types.HttpOptions(
             base_url=root if versioned else self.base_url,
             api_version=last_segment if versioned else None,
@@ -57,6 +51,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             extra_body=self.with_extra_body({}),
             # Left unset, the SDK would still repeat a request whose connection failed.
             retry_options=types.HttpRetryOptions(attempts=1),
+            httpx_async_client=self._http_client,
         )
         # It is kept, since collecting it would close its asynchronous half too.
         self._sync_client = Client(vertexai=False, api_key=self.api_key or "none", http_options=settings)
@@ -64,6 +59,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
 
     async def disconnect(self, client: "AsyncClient") -> None:
         await client.aclose()
+        await self._http_client.aclose()
 
     async def list_models(self, client: "AsyncClient") -> list[str]:
         prefix = "" if self.spec.model.startswith("models/") else "models/"
@@ -86,6 +82,11 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         }
         if schema := self.schema_of(request):
             config |= {"response_mime_type": "application/json", "response_json_schema": schema}
+        return await self._refused_fields.send(request, config, partial(self._send, client, request, messages))
+
+    async def _send(
+        self, client: "AsyncClient", request: Request, messages: list[Message], config: dict[str, Any]
+    ) -> Reply:
         contents = [
             {"role": "model" if message["role"] == "assistant" else "user", "parts": gemini_parts(request, message)}
             for message in messages
@@ -100,28 +101,33 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
     def _read_chunks(self, request: Request, chunks: list[Any]) -> Reply:
         candidates = [chunk.candidates[0] for chunk in chunks if chunk.candidates]
         reasons = [candidate.finish_reason.value for candidate in candidates if candidate.finish_reason]
-        finish_reason = reasons[0] if reasons else None
-        blocked = any(chunk.prompt_feedback and chunk.prompt_feedback.block_reason for chunk in chunks)
-        if not blocked and finish_reason not in ("STOP", *_CUT_OFF_REASONS, *_REFUSAL_REASONS):
-            raise ApiError(ErrorKind.TRANSIENT, f"The reply was not finished (finish reason {finish_reason}).")
+        if blocks := [chunk.prompt_feedback.block_reason for chunk in chunks if _is_blocked(chunk)]:
+            ending = {"finish_reason": blocks[0].value, "refused": True}
+        else:
+            ending = read_ending(reasons[0] if reasons else None, self.options.finish_reasons)
 
-        prompt_tokens = reply_tokens = reasoning_tokens = None
-        if usage := chunks[-1].usage_metadata:
-            prompt_tokens = usage.prompt_token_count
-            reply_tokens = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-            reasoning_tokens = usage.thoughts_token_count
         parts = [part for candidate in candidates if candidate.content for part in candidate.content.parts or ()]
+        if tools := [part.function_call.name for part in parts if part.function_call]:
+            raise tool_call_error(tools)
+        if media := [medium for part in parts for medium in _OTHER_MEDIA if getattr(part, medium, None)]:
+            raise unknown_part_error(media[0])
+
+        counts = {}
+        if usages := [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]:
+            usage = usages[-1]
+            counts = {
+                "prompt_tokens": usage.prompt_token_count,
+                "cached_tokens": usage.cached_content_token_count,
+                "reply_tokens": (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+                "reasoning_tokens": usage.thoughts_token_count,
+            }
         return self.make_reply(
             request,
             text="".join(part.text or "" for part in parts if not part.thought),
             reasoning="".join(part.text or "" for part in parts if part.thought),
-            cut_off=finish_reason in _CUT_OFF_REASONS,
-            refused=blocked or finish_reason in _REFUSAL_REASONS,
-            prompt_tokens=prompt_tokens,
-            reply_tokens=reply_tokens,
-            reasoning_tokens=reasoning_tokens,
-            finish_reason=finish_reason,
-            served_model=chunks[-1].model_version or None,
+            served_model=next((chunk.model_version for chunk in chunks if chunk.model_version), None),
+            **ending,
+            **counts,
         )
 
     def translate_error(self, error: Exception) -> ApiError | None:
@@ -130,7 +136,11 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         if not isinstance(error, APIError):
             from_transport = isinstance(error, OSError) or type(error).__module__.startswith(("aiohttp", "httpx"))
             return self.connection_error(error) if from_transport else None
-        body = json.dumps(error.details)
+        body = json.dumps(error.details, ensure_ascii=False)
         # Google says how long to wait in the body.
         delay = _RETRY_DELAY.search(body)
         return self.http_error(error.code, body, {"retry-after": delay[1]} if delay else {})
+
+
+def _is_blocked(chunk: Any) -> bool:
+    return bool(chunk.prompt_feedback and chunk.prompt_feedback.block_reason)

@@ -2,18 +2,23 @@
 
 import contextlib
 import os
+import re
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 from http import HTTPStatus
 from types import ModuleType
 from typing import Any, cast
 
-from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.chat_format import join_chunks, read_completion, response_format
+from airflow_compass.backends.api.base import ApiBackend
+from airflow_compass.backends.api.chat_format import ChatReply, response_format
+from airflow_compass.backends.api.endings import is_tool_call
 from airflow_compass.backends.api.environment import OPENAI_VARIABLES, VENDOR_VARIABLES
 from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.image_parts import chat_messages
 from airflow_compass.backends.api.loop import BackgroundLoop
+from airflow_compass.backends.api.openai_base import TemplateOptions
 from airflow_compass.backends.api.openai_chat import OpenAIChatBackend
+from airflow_compass.backends.api.response_body import current_watch, watch_every_httpx_client
 from airflow_compass.backends.base import Backend
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.errors import InputError
@@ -21,8 +26,19 @@ from airflow_compass.records import Access, Reply, Request
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.backends import traits_of
 
+# In order of rank, since vLLM sends a stop_reason of another meaning beside its finish_reason.
+_ENDING_FIELDS = [
+    re.compile(rb'"%s"\s*:\s*(?:null|"([^"]*)")' % field)
+    for field in (b"finish_reason", b"finishReason", b"stop_reason", b"stopReason", b"done_reason")
+]
+_STILL_RUNNING = (b"", b"null", b"not_finished")
+# A gateway may smooth a stream by sending each character alone.
+_CHUNKS_PER_TOKEN = 8
+_SPARE_CHUNKS = 1000
+_MODEL_FIELD = re.compile(rb'"(?:model|modelVersion)"\s*:\s*"([^"\\]+)"')
 
-class LiteLLMOptions(ApiOptions):
+
+class LiteLLMOptions(TemplateOptions):
     """The options of LiteLLM's library. A gateway takes those of the backend `openai`."""
 
     library: bool = True
@@ -71,6 +87,7 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         import litellm
 
         litellm.suppress_debug_info = True
+        watch_every_httpx_client()
         return cast(ModuleType, litellm)
 
     async def disconnect(self, client: ModuleType) -> None:
@@ -106,14 +123,26 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
             "api_version": self.access.api_version,
             "extra_headers": self.access.headers or None,
             "stream_options": {"include_usage": True} if self.options.stream else None,
+            "chat_template_kwargs": self.options.chat_template_kwargs or None,
         }
+        return await self._refused_fields.send(request, body, partial(self._send, client, request))
+
+    async def _send(self, client: ModuleType, request: Request, body: dict[str, Any]) -> Reply:
+        watch = current_watch()
+        watch.keeps_whole_body = True
         limits = {"max_retries": 0, "num_retries": 0, "timeout": self.time_limit(request) + 1}
         result = await client.acompletion(**self.with_extra_body(body), **limits, stream=self.options.stream)
         if self.options.stream:
-            completion = await join_chunks(_chunks_as_dicts(result))
+            async with contextlib.aclosing(result):
+                reply = await ChatReply.of_stream(_chunks_as_dicts(result))
         else:
-            completion = result.model_dump(warnings=False)
-        return self.make_reply(request, **read_completion(completion))
+            reply = ChatReply.of_completion(result.model_dump(warnings=False))
+        reply.finish_reason = _providers_finish_reason(watch.body, reply.finish_reason)
+        fields = reply.fields(self.options.finish_reasons)
+        # The library names the model that was asked for, in a stream and for some providers.
+        if named := _MODEL_FIELD.search(watch.body):
+            fields["served_model"] = named[1].decode()
+        return self.make_reply(request, **fields)
 
     def translate_error(self, error: Exception) -> ApiError | None:
         status = getattr(error, "status_code", None)
@@ -126,9 +155,27 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         return self.http_error(status, f"{name}: {error} {getattr(error, 'body', None) or ''}", headers)
 
 
+def _providers_finish_reason(body: bytearray, librarys_reason: str | None) -> str | None:
+    """Return the finish reason in the response itself. The library makes "stop" of one that is missing or unknown."""
+    for field in _ENDING_FIELDS:
+        if found := field.findall(body):
+            reasons = [reason.decode() for reason in found if reason not in _STILL_RUNNING]
+            reason = next((reason for reason in reasons if reason != "stop"), reasons[0] if reasons else None)
+            # For a schema the library may have the model call a tool of its own, and gives the arguments as text.
+            return "stop" if is_tool_call(reason) and librarys_reason in ("stop", "end_turn") else reason
+    return None if b'"choices"' in body else librarys_reason
+
+
 async def _chunks_as_dicts(stream: Any) -> AsyncIterator[Any]:
+    # The library spends a millisecond and kilobytes on each chunk, so the limit in bytes alone would come late.
+    watch = current_watch()
+    most_chunks = _SPARE_CHUNKS + _CHUNKS_PER_TOKEN * watch.tokens
+    answer_chunks = 0
     async for chunk in stream:
         data = chunk.model_dump(warnings=False)
+        answer_chunks += any(choice["delta"].get("content") for choice in data["choices"])
+        if answer_chunks > most_chunks:
+            raise watch.too_large(f"{most_chunks:,} chunks")
         # The library makes up a finish reason for a stream that just breaks off.
         if stream.received_finish_reason is None:
             for choice in data["choices"]:

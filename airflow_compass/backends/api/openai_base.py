@@ -1,20 +1,26 @@
 """The OpenAI SDK's client and errors, for the backends that use it."""
 
 import re
-from collections.abc import AsyncIterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field, JsonValue, model_validator
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.response_body import watch_response
 from airflow_compass.backends.api.workload_identity import workload_identity
-from airflow_compass.records import Decoding, PlannedDataset
+from airflow_compass.records import Decoding, PlannedModel
 from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _VENDOR_HOSTS = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
-_REASONING_MODEL = re.compile(r"(?:^|/)(?:o\d|gpt-[5-9])(?![\w.]*-chat)")
+# No request depends on these names. Release 810d98c sent the first group no temperature, so their cached replies are
+# samples. Those of the second group still are, since OpenAI refuses them a temperature of 0.
+_CACHED_WITHOUT_TEMPERATURE = re.compile(r"(?:^|/)(?:o\d|gpt-[5-9])(?![\w.]*-chat)")
+_KNOWN_TO_SAMPLE = re.compile(r"(?:^|/)(?:o[134]|gpt-5)(?:-(?:mini|nano|pro|preview|codex))?(?:-[\d-]+)?$")
 
 
 class OpenAIOptions(ApiOptions):
@@ -24,6 +30,19 @@ class OpenAIOptions(ApiOptions):
     """Selects Azure OpenAI's dated API: the base URL is then the resource's endpoint, and the model a deployment."""
     stream: bool = False
     """Keeps a long reply's connection busy, past proxies that close idle ones."""
+
+
+class TemplateOptions(ApiOptions):
+    """The option of each backend whose server may apply a chat template."""
+
+    chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Variables of the server's chat template, as vLLM, SGLang and llama.cpp take them."""
+
+    @model_validator(mode="after")
+    def _given_once(self) -> Self:
+        if self.chat_template_kwargs and "chat_template_kwargs" in self.extra_body:
+            raise ValueError("chat_template_kwargs is also in extra_body. Write it once")
+        return self
 
 
 class OpenAIBase(ApiBackend["AsyncOpenAI"]):
@@ -43,22 +62,17 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
         return bool(self.api_version) or self.hostname.endswith(_VENDOR_HOSTS)
 
     @property
-    def is_reasoning_model(self) -> bool:
-        return bool(_REASONING_MODEL.search(self.spec.model))
-
-    @property
     def always_samples(self) -> bool:
-        return self.is_reasoning_model or super().always_samples
+        return bool(_KNOWN_TO_SAMPLE.search(self.spec.model)) or super().always_samples
 
-    def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        if not self.is_reasoning_model or self.spec.generation.temperature or "temperature" in self.options.extra_body:
-            return []
-        return [f"{self.label}: OpenAI's reasoning models refuse a temperature of 0, so it samples at its own."]
+    def make_planned(self, ingredients: Mapping[str, Any], **fields: Any) -> PlannedModel:
+        if _CACHED_WITHOUT_TEMPERATURE.search(self.spec.model) and not self.always_samples:
+            ingredients = {**ingredients, "sends_temperature": True}
+        return super().make_planned(ingredients, **fields)
 
     def sampling_fields(self, decoding: Decoding) -> dict[str, Any]:
-        """Return a request's sampling settings. A reasoning model gets no temperature of 0, which it would refuse."""
-        temperature = None if self.is_reasoning_model and not decoding.temperature else decoding.temperature
-        return {"temperature": temperature, "top_p": decoding.top_p, "top_k": decoding.top_k}
+        """Return a request's sampling settings."""
+        return {"temperature": decoding.temperature, "top_p": decoding.top_p, "top_k": decoding.top_k}
 
     def connect(self) -> "AsyncOpenAI":
         import openai
@@ -70,8 +84,7 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
             "default_query": self.access.query,
             "max_retries": 0,
             "timeout": openai.Timeout(None, connect=10),
-            # The default client searches its whole pool at each request, which limits it at a few dozen connections.
-            "http_client": openai.DefaultAioHttpClient(limits=_connection_limits(self.spec.concurrency)),
+            "http_client": pooled_client(self.spec.concurrency),
         }
         if self.access.identity:
             where = f"{self.label}: the Connection {self.spec.conn_id!r}"
@@ -98,7 +111,7 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
         """Post by the SDK's untyped route. Its typed ones cost several times the CPU, and check nothing we read."""
         return await client.post(path, body=self.with_extra_body(body), cast_to=object)
 
-    async def stream(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> AsyncIterator[Any]:
+    async def stream(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
         """Post, and yield the server's events."""
         from openai import AsyncStream
 
@@ -120,7 +133,13 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
         return None
 
 
-def _connection_limits(connections: int) -> Any:
-    from openai import DEFAULT_CONNECTION_LIMITS
+def pooled_client(connections: int) -> Any:
+    """Return an httpx2 client whose responses are watched.
 
-    return type(DEFAULT_CONNECTION_LIMITS)(max_connections=connections, max_keepalive_connections=connections)
+    It runs on aiohttp. The default one searches its whole pool at each request, which limits it at a few dozen.
+    """
+    import httpx2
+    from openai import DefaultAioHttpClient
+
+    limits = httpx2.Limits(max_connections=connections, max_keepalive_connections=connections)
+    return DefaultAioHttpClient(limits=limits, event_hooks={"response": [watch_response]})

@@ -1,10 +1,12 @@
 """OpenAI's Chat Completions, and the many servers that speak it."""
 
+from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
-from airflow_compass.backends.api.chat_format import join_chunks, read_completion, response_format
+from airflow_compass.backends.api.chat_format import ChatReply, response_format
 from airflow_compass.backends.api.image_parts import chat_messages
-from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions
+from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions, TemplateOptions
 from airflow_compass.backends.api.openai_completions import OpenAICompletionsBackend
 from airflow_compass.backends.base import Backend
 from airflow_compass.backends.prompts import as_messages
@@ -15,13 +17,14 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _PATH = "/chat/completions"
+_LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
 
 
-class OpenAIChatOptions(OpenAIOptions):
+class OpenAIChatOptions(OpenAIOptions, TemplateOptions):
     """The options of the backend `openai` for a chat model."""
 
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
-    """Default: max_completion_tokens at OpenAI and Azure and for their reasoning models, else max_tokens."""
+    """Default: max_completion_tokens at OpenAI and Azure, else max_tokens, and the other if that one is refused."""
 
 
 class OpenAIChatBackend(OpenAIBase):
@@ -38,7 +41,7 @@ class OpenAIChatBackend(OpenAIBase):
         await self.post(client, _PATH, {"model": self.spec.model, "messages": []})
 
     async def ask(self, client: "AsyncOpenAI", request: Request) -> Reply:
-        default_field = "max_completion_tokens" if self.at_vendor or self.is_reasoning_model else "max_tokens"
+        default_field = "max_completion_tokens" if self.at_vendor else "max_tokens"
         body: dict[str, Any] = {
             "model": self.spec.model,
             "messages": chat_messages(request, as_messages(request)),
@@ -46,10 +49,21 @@ class OpenAIChatBackend(OpenAIBase):
             self.options.max_tokens_field or default_field: request.decoding.max_tokens,
             **self.sampling_fields(request.decoding),
             "seed": request.seed if request.decoding.temperature else None,
+            "chat_template_kwargs": self.options.chat_template_kwargs or None,
         }
+        return await self._refused_fields.send(request, body, partial(self._send, client, request))
+
+    async def _send(self, client: "AsyncOpenAI", request: Request, body: dict[str, Any]) -> Reply:
         if self.options.stream:
             body["stream_options"] = {"include_usage": True}
-            completion = await join_chunks(self.stream(client, _PATH, body))
+            async with aclosing(self.stream(client, _PATH, body)) as chunks:
+                reply = await ChatReply.of_stream(chunks)
         else:
-            completion = await self.post(client, _PATH, body)
-        return self.make_reply(request, **read_completion(completion))
+            reply = ChatReply.of_completion(await self.post(client, _PATH, body))
+        return self.make_reply(request, **reply.fields(self.options.finish_reasons))
+
+    def _users_fields(self) -> set[str]:
+        fields = super()._users_fields()
+        if self.options.max_tokens_field or fields & _LIMIT_FIELDS:
+            return fields | _LIMIT_FIELDS
+        return fields

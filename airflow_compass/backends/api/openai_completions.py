@@ -1,9 +1,12 @@
 """The Completions route, for base models. It has likelihoods where the server echoes them, as vLLM does."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from airflow_compass.backends.api.chat_format import check_not_aborted
-from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.chat_format import finish_reason_of, raise_reported_error, read_usage, served_by
+from airflow_compass.backends.api.cut_prompts import describe_cut, is_too_few
+from airflow_compass.backends.api.endings import is_finished, read_ending
+from airflow_compass.backends.api.errors import ApiError, ErrorKind, UnscorableError
 from airflow_compass.backends.api.openai_base import OpenAIBase
 from airflow_compass.backends.prompts import as_text, with_leading_space
 from airflow_compass.backends.reasoning import opens_reasoning, split_reply
@@ -38,46 +41,53 @@ class OpenAICompletionsBackend(OpenAIBase):
 
     async def ask(self, client: "AsyncOpenAI", request: Request) -> Reply:
         if request.method == "gen":
-            return await self._generate(client, request)
+            decoding = request.decoding
+            body = {
+                "model": self.spec.model,
+                "prompt": self.prompt_of(request),
+                "max_tokens": decoding.max_tokens,
+                **self.sampling_fields(decoding),
+                "seed": request.seed if decoding.temperature else None,
+            }
+            return await self._refused_fields.send(request, body, partial(self._generate, client, request))
         if request.contexts:
             return await self._score_each_context(client, request)
         return await self._score(client, request)
 
-    async def _generate(self, client: "AsyncOpenAI", request: Request) -> Reply:
+    async def _generate(self, client: "AsyncOpenAI", request: Request, body: dict[str, Any]) -> Reply:
         """Generate text. A base model never stops by itself, so this server does get the stops.
 
         If one of them turns out to have cut the reasoning short, the model is asked again without them.
         """
-        decoding = request.decoding
-        prompt = self.prompt_of(request)
-        body = {
-            "model": self.spec.model,
-            "prompt": prompt,
-            "max_tokens": decoding.max_tokens,
-            **self.sampling_fields(decoding),
-            "seed": request.seed if decoding.temperature else None,
-        }
-        starts_in_reasoning = opens_reasoning(prompt, self.spec.reasoning_markers)
-        stops = [] if starts_in_reasoning else decoding.stop[:_MOST_STOPS]
+        starts_in_reasoning = opens_reasoning(body["prompt"], self.spec.reasoning_markers)
+        stops = [] if starts_in_reasoning else request.decoding.stop[:_MOST_STOPS]
         completions = [await self.post(client, _PATH, body | {"stop": stops or None})]
-        choice = _read_choice(completions[0])
-        if stops and self._stopped_in_reasoning(choice):
+        text, ending = self._read_text(completions[0])
+        if stops and is_finished(ending["finish_reason"]) and self._ends_in_reasoning(text):
             completions.append(await self.post(client, _PATH, body))
-            choice = _read_choice(completions[1])
+            text, ending = self._read_text(completions[1])
         return self.make_reply(
             request,
-            choice["text"],
+            text,
             starts_in_reasoning=starts_in_reasoning,
-            cut_off=choice["finish_reason"] == "length",
-            refused=choice["finish_reason"] == "content_filter",
-            finish_reason=choice["finish_reason"],
+            **ending,
             **_total_usage(completions),
-            **_served_by(completions[-1]),
+            **served_by(completions[-1]),
         )
 
-    def _stopped_in_reasoning(self, choice: Any) -> bool:
-        split = split_reply(choice["text"], markers=self.spec.reasoning_markers)
-        return choice["finish_reason"] == "stop" and split.reasoning is not None and not split.answer
+    def _read_text(self, completion: Any) -> tuple[str, dict[str, Any]]:
+        """Return a completion's text and the fields of its ending, or raise if it holds nothing that may be scored."""
+        raise_reported_error(completion)
+        choice = completion["choices"][0]
+        raise_reported_error(choice)
+        ending = read_ending(finish_reason_of(choice), self.options.finish_reasons)
+        if choice.get("text") is None and not (ending["cut_off"] or ending["refused"]):
+            raise ApiError(ErrorKind.TRANSIENT, "The server sent a completion without text.")
+        return choice.get("text") or "", ending
+
+    def _ends_in_reasoning(self, text: str) -> bool:
+        split = split_reply(text, markers=self.spec.reasoning_markers)
+        return split.reasoning is not None and not split.answer
 
     async def _score_each_context(self, client: "AsyncOpenAI", request: Request) -> Reply:
         replies = [await self._score(client, part) for part in request.apart()]
@@ -107,7 +117,14 @@ class OpenAICompletionsBackend(OpenAIBase):
             "temperature": 0,
         }
         completion = await self.post(client, _PATH, body)
+        raise_reported_error(completion)
+        for choice in completion["choices"]:
+            # An echo that was broken off lacks the generated token, and the option's last would be taken for it.
+            read_ending(finish_reason_of(choice), self.options.finish_reasons)
         echoes = _read_echoes(completion, len(prompts))
+        for prompt, echo in zip(prompts, echoes, strict=True):
+            if is_too_few(len(echo["token_logprobs"]), prompt):
+                raise UnscorableError(describe_cut(len(echo["token_logprobs"]), prompt))
 
         first_scored = 1 if request.method == "ppl" else max(_count_shared_tokens(echoes), 1)
         options = []
@@ -118,16 +135,7 @@ class OpenAICompletionsBackend(OpenAIBase):
                 raise ApiError(ErrorKind.REJECTED, f"The option {text!r} has no tokens.")
             logprob = sum(logprobs) / len(logprobs) if request.method == "ppl" else sum(logprobs)
             options.append(Option(text=text, logprob=logprob, tokens=len(logprobs)))
-        return Reply(options=options, **_total_usage([completion]), **_served_by(completion))
-
-
-def _read_choice(completion: Any) -> Any:
-    """Return a completion's only choice, or raise if it holds nothing that may be scored."""
-    choice = completion["choices"][0]
-    check_not_aborted(choice["finish_reason"])
-    if choice["text"] is None:
-        raise ApiError(ErrorKind.TRANSIENT, "The server sent a completion without text.")
-    return choice
+        return Reply(options=options, **_total_usage([completion]), **served_by(completion))
 
 
 def _read_echoes(completion: Any, expected: int) -> list[Any]:
@@ -151,21 +159,9 @@ def _count_shared_tokens(echoes: list[Any]) -> int:
     return count
 
 
-def _served_by(completion: Any) -> dict[str, Any]:
-    return {
-        "served_model": completion.get("model") or None,
-        "system_fingerprint": completion.get("system_fingerprint") or None,
-    }
-
-
 def _total_usage(completions: list[Any]) -> dict[str, Any]:
-    usages = [completion.get("usage") for completion in completions]
-    if not all(usages):
-        return {}
-    return {
-        "prompt_tokens": sum(usage["prompt_tokens"] for usage in usages),
-        "reply_tokens": sum(usage["completion_tokens"] for usage in usages),
-    }
+    usages = [read_usage(completion) for completion in completions]
+    return {field: _sum_if_all_known([usage[field] for usage in usages]) for field in usages[0]}
 
 
 def _sum_if_all_known(counts: list[int | None]) -> int | None:

@@ -1,10 +1,13 @@
 """OpenAI's Responses API."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from airflow_compass.backends.api.chat_format import raise_reported_error, served_by
+from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.image_parts import responses_messages
-from airflow_compass.backends.api.openai_base import OpenAIBase
+from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions, TemplateOptions
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Reply, Request
 
@@ -13,10 +16,33 @@ if TYPE_CHECKING:
 
 _PATH = "/responses"
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+# The server has run these itself, on its way to the answer.
+_SERVER_TOOLS = ("web_search", "file_search", "code_interpreter", "mcp", "clock", "video_metadata", "video_read")
+_SERVER_STEPS = {
+    *(f"{tool}_call{suffix}" for tool in _SERVER_TOOLS for suffix in ("", "_output")),
+    *("mcp_list_tools", "tool_search_call", "tool_search_output", "additional_tools", "program", "program_output"),
+    *("reasoning_deadline", "current_time_reminder", "configuration_update", "shell_call_output"),
+}
+_CALLS_FOR_US = (
+    "function_call",
+    "custom_tool_call",
+    "computer_call",
+    "shell_call",
+    "local_shell_call",
+    "apply_patch_call",
+    "mcp_approval_request",
+)
+
+
+class OpenAIResponsesOptions(OpenAIOptions, TemplateOptions):
+    """The options of the backend `openai_responses`."""
 
 
 class OpenAIResponsesBackend(OpenAIBase):
     """A model behind the Responses API. The server is told not to store the exchange."""
+
+    OPTIONS = OpenAIResponsesOptions
+    options: OpenAIResponsesOptions
 
     async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "input": []})
@@ -31,7 +57,11 @@ class OpenAIResponsesBackend(OpenAIBase):
             "max_output_tokens": request.decoding.max_tokens,
             **self.sampling_fields(request.decoding),
             "store": False,
+            "chat_template_kwargs": self.options.chat_template_kwargs or None,
         }
+        return await self._refused_fields.send(request, body, partial(self._send, client, request))
+
+    async def _send(self, client: "AsyncOpenAI", request: Request, body: dict[str, Any]) -> Reply:
         if not self.options.stream:
             return self._read_response(request, await self.post(client, _PATH, body))
         final_events = [event async for event in self.stream(client, _PATH, body) if event["type"] in _FINAL_EVENTS]
@@ -40,28 +70,50 @@ class OpenAIResponsesBackend(OpenAIBase):
         return self._read_response(request, final_events[-1]["response"])
 
     def _read_response(self, request: Request, response: Any) -> Reply:
-        status = response["status"]
+        raise_reported_error(response)
         reason = (response.get("incomplete_details") or {}).get("reason")
-        if status != "completed" and reason not in ("max_output_tokens", "content_filter"):
-            raise ApiError(ErrorKind.TRANSIENT, f"The reply is {status}: {response.get('error') or reason}")
+        ending = read_ending(reason or response["status"], self.options.finish_reasons)
 
-        message_parts: list[Any] = []
-        thoughts: list[Any] = []
-        for item in response["output"]:
-            if item["type"] == "message":
-                message_parts += item["content"]
-            elif item["type"] == "reasoning":
-                thoughts += item.get("content") or item.get("summary") or []
+        texts: list[str] = []
+        thoughts: list[str] = []
+        items = response["output"]
+        # A shell may be the server's, which then adds the call's output.
+        answered = {item.get("call_id") for item in items if item["type"].endswith("_output")} - {None}
+        for item in items:
+            if item["type"] == "reasoning":
+                thoughts += [part["text"] for part in item.get("content") or item.get("summary") or []]
+            elif item["type"] == "message":
+                _check_message(item, ending)
+                ending["refused"] |= any(part["type"] == "refusal" for part in item["content"])
+                text = "".join(part["text"] for part in item["content"] if part["type"] == "output_text")
+                if item.get("phase") == "commentary":
+                    thoughts.append(text)
+                else:
+                    texts.append(text)
+            elif item["type"] in _CALLS_FOR_US:
+                if item.get("call_id") not in answered:
+                    raise tool_call_error([item.get("name") or item["type"]])
+            elif item["type"] not in _SERVER_STEPS:
+                raise unknown_part_error(item["type"])
+
         usage = response.get("usage") or {}
         return self.make_reply(
             request,
-            text="".join(part["text"] for part in message_parts if part["type"] == "output_text"),
-            reasoning="\n\n".join(thought["text"] for thought in thoughts),
-            cut_off=reason == "max_output_tokens",
-            refused=reason == "content_filter" or any(part["type"] == "refusal" for part in message_parts),
+            text="".join(texts),
+            reasoning="\n\n".join(thoughts),
             prompt_tokens=usage.get("input_tokens"),
+            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or None,
             reply_tokens=usage.get("output_tokens"),
             reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
-            finish_reason=reason or status,
-            served_model=response.get("model") or None,
+            **ending,
+            **served_by(response),
         )
+
+
+def _check_message(message: Any, ending: dict[str, Any]) -> None:
+    """Raise if a message has a part that is no text, or is unfinished though the response claims to be finished."""
+    for part in message["content"]:
+        if part["type"] not in ("output_text", "refusal"):
+            raise unknown_part_error(part["type"])
+    if message.get("status") == "incomplete" and not (ending["cut_off"] or ending["refused"]):
+        raise ApiError(ErrorKind.TRANSIENT, "The server broke off the reply: its message has the status 'incomplete'.")

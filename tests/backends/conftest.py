@@ -1,0 +1,12 @@
+from functools import partial
+
+import pytest
+
+from tests.support.vendors import KEY, KEY_VARIABLE, start_vendor
+
+
+@pytest.fixture
+def vendor(scripted, monkeypatch):
+    """`start_vendor`, with the key in the environment."""
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    return partial(start_vendor, scripted)
