@@ -1,8 +1,8 @@
-"""Compare the vllm backend with the transformers backend on SmolLM2, with and without an adapter.
+"""Compare the vllm backend with the transformers backend. Name the checks to run; the default is all but `images`.
 
-With the argument `images`, it compares them on SmolVLM instead.
+`text` uses SmolLM2, with and without an adapter, and `images` SmolVLM. The others are in check_vllm_tiny.py.
 
-It needs vllm, peft and this package, and is no part of CI. docs/models.md says how to run it without a GPU.
+It needs vllm, peft, pytest and this package, and is no part of CI. docs/engines.md says how to run it without a GPU.
 """
 
 import json
@@ -15,6 +15,7 @@ import airflow_compass
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
+from scripts import check_vllm_tiny
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -119,10 +120,26 @@ def check_images(folder: Path) -> bool:
     return compare("images", samples, expected).same_texts
 
 
-def main(arguments: list[str]) -> int:
-    check = check_images if arguments == ["images"] else check_text
-    with tempfile.TemporaryDirectory() as folder:
-        return 0 if check(Path(folder)) else 1
+CHECKS = {
+    "text": check_text,
+    "images": check_images,
+    "formats": check_vllm_tiny.check_formats,
+    "adapters": check_vllm_tiny.check_adapters,
+    "windows": check_vllm_tiny.check_windows,
+    "weights": check_vllm_tiny.check_weights,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(CHECKS):
+        raise SystemExit(f"There is no check {min(unknown)!r}. Choose among {', '.join(CHECKS)}.")
+    failed = []
+    for name in names or [name for name in CHECKS if name != "images"]:
+        with tempfile.TemporaryDirectory() as folder:
+            if not CHECKS[name](Path(folder)):
+                failed.append(name)
+    print(f"Failed: {', '.join(failed)}." if failed else "All checks passed.")
+    return 1 if failed else 0
 
 
 if __name__ == "__main__":

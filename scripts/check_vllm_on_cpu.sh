@@ -7,7 +7,7 @@ python_home=$("$venv/bin/python" -I -S -c 'import sys; print(sys.base_prefix)')
 hub=${HF_HUB_CACHE:-${HF_HOME:-$HOME/.cache/huggingface}/hub}
 
 options=(--unshare-all --die-with-parent --clearenv --proc /proc --dev /dev --tmpfs /tmp --chdir /tmp)
-for folder in /usr /bin /lib /lib64 /etc/alternatives /etc/hosts /etc/passwd /sys "$python_home" "$venv" "$root"/{airflow_compass,dags,scripts}; do
+for folder in /usr /bin /lib /lib64 /etc/alternatives /etc/hosts /etc/passwd /sys "$python_home" "$venv" "$root"/{airflow_compass,dags,scripts,tests/support}; do
     options+=(--ro-bind-try "$folder" "$folder")
 done
 for variable in PATH="$venv/bin:/usr/bin:/bin" HOME=/tmp PYTHONPATH="$root" HF_HUB_CACHE=/hub HF_HUB_OFFLINE=1 \
@@ -18,4 +18,4 @@ done
 for model in models--HuggingFaceTB--{SmolLM2-135M,SmolVLM-256M}-Instruct; do
     options+=(--ro-bind-try "$hub/$model" "/hub/$model")
 done
-exec bwrap "${options[@]}" python "$root/scripts/check_vllm.py" "${@:2}"
+exec bwrap "${options[@]}" python -m scripts.check_vllm "${@:2}"

@@ -6,6 +6,7 @@ It is written against the source of LMDeploy 0.18, and has not run on a GPU.
 import asyncio
 import contextlib
 import queue
+import re
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from typing import Any, ClassVar
@@ -14,10 +15,12 @@ from pydantic import Field, JsonValue
 
 from airflow_compass.backends.local.base import Engine, LocalBackend
 from airflow_compass.backends.local.codec import TokenCodec
+from airflow_compass.backends.local.lora import PlainLora, cannot_apply, read_plain_lora
 from airflow_compass.backends.local.options import ServingOptions
 from airflow_compass.backends.local.parts import ModelParts
-from airflow_compass.backends.local.serving import EngineOutput, ServingEngine
+from airflow_compass.backends.local.serving import EngineOutput, ServingEngine, bad_ending, short_rope_window
 from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens
+from airflow_compass.errors import InputError
 from airflow_compass.records import PlannedDataset, PlannedModel
 from airflow_compass.spec.backends import traits_of
 
@@ -45,6 +48,18 @@ class LMDeployBackend(LocalBackend):
     def runs_on_gpu(self) -> bool:
         # LMDeploy has no float32, so the checkpoint's dtype must always be the default.
         return True
+
+    def engine_ingredients(self, parts: ModelParts) -> dict[str, Any]:
+        if parts.adapter:
+            lora = read_plain_lora(self.label, parts.adapter, self.hub_token, features=())
+            if not _adapts_each_block_alike(lora, parts):
+                raise cannot_apply(self.label, parts.adapter, "its target_modules are not plain names for all blocks")
+        if short_window := short_rope_window(parts, self.options.max_length or parts.context_window):
+            raise InputError(
+                f"{self.label}: LMDeploy chooses LongRoPE's factors by the longest text of a batch, so a reply would "
+                f"depend on other samples. Set options: {{max_length: {short_window}}}, or use backend: vllm."
+            )
+        return {}
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
         return [f"{self.label}: the lmdeploy backend is unverified, since it has not yet run on a GPU."]
@@ -146,10 +161,25 @@ class LMDeployEngine(ServingEngine):
             self._outputs.put(EngineOutput(key, finish_reason="error", error=f"LMDeploy failed: {error}"))
 
 
+def _adapts_each_block_alike(lora: PlainLora, parts: ModelParts) -> bool:
+    """Return whether an adapter fills all that LMDeploy allocates for it, which is otherwise left uninitialized.
+
+    LMDeploy reads only the last part of each name in `target_modules`, and adapts that layer in every block.
+    """
+    targets = lora.config.get("target_modules")
+    if not isinstance(targets, list) or _block_numbers(targets):
+        return False
+    return _block_numbers(lora.layers) == set(range(parts.config.get("num_hidden_layers", 0)))
+
+
+def _block_numbers(layer_names: list[str]) -> set[int]:
+    return {int(match[1]) for name in layer_names if (match := re.search(r"(?:^|\.)(\d+)\.", name))}
+
+
 def _convert_output(key: str, output: Any) -> EngineOutput:
     finish_reason = output.finish_reason
     if finish_reason not in (None, "stop", "length"):
-        finish_reason = "error"
+        return bad_ending(key, finish_reason)
     logprobs = []
     if finish_reason:
         positions = zip(output.logprobs or (), output.logprob_token_ids or (), strict=False)

@@ -82,6 +82,8 @@ def _serialize(attempt: Attempt) -> dict[str, Any]:
 
 
 def _read_result(result: dict[str, Any]) -> Score:
+    if "error" in result:
+        return Score(error=result["error"])
     values = {}
     for metric, value in result["values"].items():
         if not isinstance(value, int | float) or not 0 <= value <= 1 + 1e-9:

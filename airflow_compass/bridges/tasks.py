@@ -114,6 +114,8 @@ def load_task(spec: DatasetSpec, tool: str, target: str) -> BridgedTask:
     if len(subsets) > 1:
         notices.append(f"{where}: its total is the mean of all its {response['average']}.")
     scorer = plan_scorer({"bridge": {"tool": tool, "tool_version": response["version"], "metrics": metrics}}, where)
+    needs_greedy = any(metric in subset.get("need_greedy", ()) for subset in subsets for metric in metrics)
+    traits = scorer.traits.model_copy(update={"needs_greedy": needs_greedy})
 
     has_subsets = len(response["subsets"]) > 1
     preamble = Preamble(verbatim=method != "gen")
@@ -126,7 +128,7 @@ def load_task(spec: DatasetSpec, tool: str, target: str) -> BridgedTask:
         max_tokens=response["max_tokens"],
         min_tokens=_shared_setting(subsets, "min_tokens", where) or 0,
         repeats=repeats or 1,
-        scorer=scorer.model_copy(update={"source": target}),
+        scorer=scorer.model_copy(update={"source": target, "traits": traits}),
         metrics=tuple(metrics),
         average=response["average"],
         notices=notices,

@@ -100,7 +100,7 @@ _RECORDED = BackendTraits(replays=True, images=True, model_is="path", connection
 
 BUILT_IN_BACKENDS = {
     "transformers": BuiltInBackend("transformers.backend:TransformersBackend", _TRANSFORMERS),
-    "vllm": BuiltInBackend("vllm:VLLMBackend", _local_traits("compass_vllm")),
+    "vllm": BuiltInBackend("vllm.backend:VLLMBackend", _local_traits("compass_vllm", reports_greedy=True)),
     "lmdeploy": BuiltInBackend("lmdeploy:LMDeployBackend", _local_traits("compass_lmdeploy", images=False)),
     "openai": BuiltInBackend("api.openai_chat:OpenAIChatBackend", _OPENAI),
     "openai_responses": BuiltInBackend("api.openai_responses:OpenAIResponsesBackend", _OPENAI),

@@ -21,6 +21,8 @@ _MAX_ENGINE_REQUESTS = 2048
 # Stands for an end token that the engine did not return. It is counted, and never decoded.
 _UNKNOWN_END_TOKEN = -1
 
+MEMORY_ADVICE = "Give it more GPUs or a higher gpu_memory_utilization, or lower max_length or max_tokens."
+
 FinishReason = Literal["stop", "length", "error"]
 
 
@@ -33,10 +35,14 @@ class EngineOutput:
     """The tokens that were generated since the previous output."""
     logprobs: Sequence[float] = ()
     """The log-probabilities that were asked for. Only the last output has them."""
+    is_greedy: bool | None = None
+    """Whether each scored token was the likeliest, if the engine tells."""
     finish_reason: FinishReason | None = None
     """None while the request is still running."""
-    error: str = "The engine gave up on the request."
+    error: str = ""
     """The message, if `finish_reason` is `error`."""
+    retryable: bool = True
+    """For an error, whether another try could succeed."""
 
 
 @dataclass
@@ -48,8 +54,8 @@ class _PendingReply:
     tokens: Tokens = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     """Its engine requests, in the order of the continuations."""
-    finished: dict[str, Sequence[float]] = field(default_factory=dict)
-    """The log-probabilities of each engine request that has finished, by its key."""
+    finished: dict[str, EngineOutput] = field(default_factory=dict)
+    """The last output of each engine request that has finished, by its key."""
 
 
 class ServingEngine(ABC):
@@ -134,11 +140,11 @@ class ServingEngine(ABC):
                 # An aborted request can still have outputs under way.
                 continue
             if output.finish_reason:
-                pending.finished[output.key] = output.logprobs
+                pending.finished[output.key] = output
 
             reply: Reply | None
             if output.finish_reason == "error":
-                reply = pending.prompt.error_reply(output.error, retryable=True)
+                reply = pending.prompt.error_reply(output.error, retryable=output.retryable)
             elif pending.prompt.request.method == "gen":
                 reply = self._add_generated_tokens(pending, output)
             else:
@@ -159,6 +165,11 @@ class ServingEngine(ABC):
         if output.finish_reason == "stop":
             return codec.generated_reply(prompt, [*pending.tokens, _UNKNOWN_END_TOKEN], has_end_token=True)
         if output.finish_reason == "length":
+            # Room to reason may end where the engine's memory does, but the answer's own limit may not.
+            limit = prompt.request.decoding.least_max_tokens
+            if len(pending.tokens) < limit:
+                shortage = f"The engine had space for only {len(pending.tokens)} of the reply's {limit} tokens."
+                return prompt.error_reply(f"{shortage} {MEMORY_ADVICE}")
             return codec.generated_reply(prompt, pending.tokens, has_end_token=False)
         return None
 
@@ -169,6 +180,21 @@ class ServingEngine(ABC):
             self.abort(running)
         for key in pending.keys:
             del self._pending[key]
+
+
+def bad_ending(key: str, finish_reason: str) -> EngineOutput:
+    """Return the output for a request that ended neither at an end token nor at its limit."""
+    return EngineOutput(key, finish_reason="error", error=f"The engine ended the request with {finish_reason!r}.")
+
+
+def short_rope_window(parts: ModelParts, window: int | None) -> int | None:
+    """Return the length up to which a LongRoPE model takes its short factors, if a text in `window` can exceed it."""
+    config = parts.config
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    if "short_factor" not in rope:
+        return None
+    length: int | None = config.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings")
+    return length if length and window and length < window else None
 
 
 def _options_are_single_tokens(prompt: TokenizedPrompt) -> bool:
@@ -182,9 +208,10 @@ def _likelihood_reply(pending: _PendingReply) -> Reply | None:
     if len(pending.finished) < len(pending.keys):
         return None
     prompt = pending.prompt
-    logprobs = [logprob for key in pending.keys for logprob in pending.finished[key]]
+    logprobs = [logprob for key in pending.keys for logprob in pending.finished[key].logprobs]
     lengths = prompt.scored_lengths
     if len(logprobs) != sum(lengths):
         return prompt.error_reply(f"The engine returned {len(logprobs)} log-probabilities for {sum(lengths)} tokens.")
     remaining = iter(logprobs)
-    return prompt.likelihood_reply([sum(itertools.islice(remaining, length)) for length in lengths])
+    is_greedy = pending.finished[pending.keys[0]].is_greedy if prompt.needs_greedy_check else None
+    return prompt.likelihood_reply([sum(itertools.islice(remaining, length)) for length in lengths], is_greedy)

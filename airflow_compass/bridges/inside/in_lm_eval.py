@@ -25,6 +25,10 @@ _MAX_TOKENS = 256
 _METHODS = {"generate_until": "gen", "multiple_choice": "loglikelihood", "loglikelihood": "loglikelihood"}
 _SCORING_KEYS = ("metric_list", "filter_list", "process_results", "doc_to_target", "doc_to_choice")
 _MEMORY_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_GREEDY_IS_UNKNOWN = (
+    "The metric {metric} needs to know whether the continuation is the greedy one, and this reply does not say. "
+    "If an earlier release cached it, remove it with `compass cache prune`, and run again."
+)
 
 Requests = list[Any]
 """The harness's requests for one document: one to generate a reply, or one for each option."""
@@ -91,7 +95,7 @@ def _describe_task(name: str, task: Any, limit: int | None, shots: int | None) -
             }
         )
     method = _METHODS[task.OUTPUT_TYPE]
-    metrics, left_out = _classify_metrics(task, documents[0])
+    metrics, left_out, need_greedy = _classify_metrics(task, documents[0])
     return {
         "name": name,
         "method": method,
@@ -99,6 +103,7 @@ def _describe_task(name: str, task: Any, limit: int | None, shots: int | None) -
         "samples": samples,
         "metrics": metrics,
         "left_out": left_out,
+        "need_greedy": need_greedy,
     }
 
 
@@ -181,14 +186,15 @@ def _generation(name: str, documents: list[Requests]) -> dict[str, Any]:
     return generation
 
 
-def _classify_metrics(task: Any, requests: Requests) -> tuple[list[str], list[str]]:
-    """Score a made-up reply, and return the metrics that the bridge can report and those that it cannot.
+def _classify_metrics(task: Any, requests: Requests) -> tuple[list[str], list[str], list[str]]:
+    """Score a made-up reply, and sort the task's metrics.
 
-    It can report a metric that is the mean of the samples' values, and for which higher is better.
+    Returns:
+        Those that the bridge can report: means of the samples' values, for which higher is better. Then those that it
+        cannot report, and those that depend on whether a continuation is the greedy one.
     """
-    options = [{"logprob": -1.0 - position, "greedy": False} for position in range(len(requests))]
-    _apply_replies(task, [requests], [{"text": "1", "options": options}])
-    _, values = _score_document(task, requests, primary_metric=None)
+    options = [{"logprob": -1.0 - position, "greedy": None} for position in range(len(requests))]
+    [(_, values, need_greedy)] = _score_documents(task, [requests], [{"text": "1", "options": options}], None)
     usable, left_out = [], []
     for name, value in values.items():
         metric = name.partition(":")[0]
@@ -196,12 +202,12 @@ def _classify_metrics(task: Any, requests: Requests) -> tuple[list[str], list[st
         higher_is_better = task.higher_is_better().get(metric) is not False
         is_number = isinstance(value, (int, float, np.number, np.bool_))
         # Our backends tell whether a continuation is the greedy one only where it is the only option.
-        needs_greedy = metric == "exact_match" and len(requests) > 1
-        if is_mean and higher_is_better and is_number and not needs_greedy:
+        is_unknowable = name in need_greedy and len(requests) > 1
+        if is_mean and higher_is_better and is_number and not is_unknowable:
             usable.append(name)
         else:
             left_out.append(name)
-    return usable, left_out
+    return usable, left_out, need_greedy
 
 
 def _score_batch(task: Any, replies: list[dict[str, Any]], metrics: list[str]) -> list[dict[str, Any]]:
@@ -210,15 +216,40 @@ def _score_batch(task: Any, replies: list[dict[str, Any]], metrics: list[str]) -
     document_key = _document_hasher(task)
     if [document_key(requests[0].doc) for requests in documents] != [reply["row"]["key"] for reply in replies]:
         sys.exit(f"the data or the definition of {task.task_name} has changed since plan. Plan again.")
-    _apply_replies(task, documents, replies)
-    results = []
-    for requests in documents:
-        extracted, values = _score_document(task, requests, primary_metric=metrics[0])
-        results.append({"extracted": extracted, "values": {metric: values[metric] for metric in metrics}})
+    results: list[dict[str, Any]] = []
+    for extracted, values, need_greedy in _score_documents(task, documents, replies, metrics[0]):
+        if unknown := [metric for metric in metrics if metric in need_greedy]:
+            results.append({"error": _GREEDY_IS_UNKNOWN.format(metric=unknown[0])})
+        else:
+            results.append({"extracted": extracted, "values": {metric: values[metric] for metric in metrics}})
     return results
 
 
-def _apply_replies(task: Any, documents: list[Requests], replies: list[dict[str, Any]]) -> None:
+def _score_documents(
+    task: Any, documents: list[Requests], replies: list[dict[str, Any]], primary_metric: str | None
+) -> list[tuple[str | None, dict[str, Any], list[str]]]:
+    """Return each document's extracted answer, its metrics, and those of them that depend on an unknown `greedy`.
+
+    The harness has no value for unknown, so such replies are scored both ways.
+    """
+
+    def score_all(*, unknown_greedy: bool) -> list[tuple[str | None, dict[str, Any]]]:
+        _apply_replies(task, documents, replies, unknown_greedy=unknown_greedy)
+        return [_score_document(task, requests, primary_metric=primary_metric) for requests in documents]
+
+    if_not_greedy = score_all(unknown_greedy=False)
+    has_unknown = any(option["greedy"] is None for reply in replies for option in reply["options"])
+    if_greedy = score_all(unknown_greedy=True) if has_unknown else if_not_greedy
+    return [
+        # A value may be an array or NaN, which == cannot compare.
+        (extracted, values, [name for name in values if repr(values[name]) != repr(other_values.get(name))])
+        for (extracted, values), (_, other_values) in zip(if_not_greedy, if_greedy, strict=True)
+    ]
+
+
+def _apply_replies(
+    task: Any, documents: list[Requests], replies: list[dict[str, Any]], *, unknown_greedy: bool
+) -> None:
     """Put the replies into the requests as the harness's own models would, and run the task's filters on them."""
     for requests, reply in zip(documents, replies, strict=True):
         for position, request in enumerate(requests):
@@ -226,7 +257,8 @@ def _apply_replies(task: Any, documents: list[Requests], replies: list[dict[str,
                 request.resps = [reply["text"]]
             else:
                 option = reply["options"][position]
-                request.resps = [(option["logprob"], bool(option["greedy"]))]
+                is_greedy = unknown_greedy if option["greedy"] is None else option["greedy"]
+                request.resps = [(option["logprob"], is_greedy)]
     task._instances = [request for requests in documents for request in requests]
     task.apply_filters()
 
