@@ -12,18 +12,19 @@ from airflow_compass.opencompass.dialogues import FROM_OPENCOMPASS_ROLE
 from airflow_compass.opencompass.prediction_files import options_by_label
 from airflow_compass.records import Message, Option, Reply, Request
 from airflow_compass.spec import Method
+from airflow_compass.spec.models import ReasoningMarkers
 
 ORIGIN = "opencompass"
 """Marks what came from OpenCompass: a reply's run, a model's ingredient, a scorer, and the folder of its originals."""
 
 
-def parse_reply(record: Any) -> Reply | None:
+def parse_reply(record: Any, markers: ReasoningMarkers | None = None) -> Reply | None:
     """Return a record's reply, or None if it holds no single one: a failure, several samples, or several turns."""
     if not isinstance(record, Mapping) or "error" in record:
         return None
     if options := options_by_label(record):
         return _parse_likelihoods(list(options.values()))
-    return _parse_generation(record)
+    return _parse_generation(record, markers)
 
 
 def record_method(record: Mapping[str, Any]) -> Method:
@@ -37,10 +38,10 @@ def record_method(record: Mapping[str, Any]) -> Method:
 class RepliesByPrompt:
     """Hands out each record's reply once, and only to a request with the same prompt but for white space."""
 
-    def __init__(self, records: Iterable[Any], method: Method) -> None:
+    def __init__(self, records: Iterable[Any], method: Method, markers: ReasoningMarkers | None = None) -> None:
         self._replies: dict[tuple[str, ...], deque[Reply]] = defaultdict(deque)
         for record in records:
-            reply = parse_reply(record)
+            reply = parse_reply(record, markers)
             if reply is None or record_method(record) != method:
                 continue
             prompt = _flatten(reply.prompt)
@@ -68,15 +69,19 @@ class RepliesByPrompt:
         return None
 
 
-def _parse_generation(record: Mapping[str, Any]) -> Reply | None:
+def _parse_generation(record: Mapping[str, Any], markers: ReasoningMarkers | None) -> Reply | None:
     if not isinstance(record.get("prediction"), str):
         return None
-    split = split_reply(record["prediction"])
+    raw = record["prediction"]
+    split = split_reply(raw, markers=markers)
+    # OpenCompass scored a call as the text that it is.
+    text = split.answer + (split.tool_call or "")
     prompt_tokens, reply_tokens = record.get("all_input_length"), record.get("res_length")
     return Reply(
         prompt=_parse_prompt(record.get("origin_prompt")),
-        text=split.answer,
+        text=text,
         reasoning=split.reasoning,
+        raw=None if raw == text else raw,
         prompt_tokens=prompt_tokens if isinstance(prompt_tokens, int) else None,
         reply_tokens=reply_tokens if isinstance(reply_tokens, int) else None,
         run=ORIGIN,

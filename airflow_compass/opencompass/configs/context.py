@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow_compass.opencompass.configs.sections import ConfigSection
+from airflow_compass.opencompass.configs.think_markers import Markers, strips_reasoning, take_markers
 
 
 @dataclass
@@ -19,6 +20,18 @@ class TranslationContext:
     """The judge's model, as the config has it."""
     turn_by_turn_datasets: list[str] = field(default_factory=list)
     """The datasets whose messages OpenCompass sends as they are, whatever the model's meta_template."""
+    markers: list[Markers] = field(default_factory=list)
+    """The markers of reasoning that the datasets' postprocessors name. Here they belong to the models."""
+
+    def take_postprocessor(self, section: ConfigSection) -> str:
+        """Take a dataset's or an evaluator's `pred_postprocessor`, and return its type if a scorer must do its work."""
+        postprocessor = section.take_section("pred_postprocessor")
+        postprocessor_type = postprocessor.take_type()
+        if not strips_reasoning(postprocessor_type):
+            return postprocessor_type
+        if markers := take_markers(postprocessor):
+            self.markers.append(markers)
+        return ""
 
     def set_judge(self, judge: Mapping[str, Any], named_in: ConfigSection) -> None:
         """Note the run's judge, and raise if the config has already named another."""

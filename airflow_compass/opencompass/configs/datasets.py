@@ -11,6 +11,7 @@ from airflow_compass.opencompass.configs.context import TranslationContext
 from airflow_compass.opencompass.configs.evaluators import needs_options, translate_evaluator
 from airflow_compass.opencompass.configs.sections import BRIDGE_ADVICE, ConfigSection
 from airflow_compass.opencompass.configs.templates import template_with_examples
+from airflow_compass.opencompass.configs.think_markers import strips_reasoning
 from airflow_compass.opencompass.configs.values import resolve_path, short_name, without_blanks
 from airflow_compass.opencompass.custom_datasets import as_k_list, parse_test_range, translate_custom_dataset
 
@@ -61,7 +62,7 @@ def _translate_dataset(config: Any, where: str, context: TranslationContext) -> 
         section.where += f" ({config['abbr']})"
     loader = section.take_type()
     if loader == short_name(CATALOG_TYPE):
-        return _translate_catalog_dataset(section)
+        return _translate_catalog_dataset(section, context)
     if loader in _FILE_LOADERS:
         return _translate_file_dataset(section, loader, context)
     if loader:
@@ -74,7 +75,7 @@ def _translate_dataset(config: Any, where: str, context: TranslationContext) -> 
     return translate_custom_dataset(keys | paths)
 
 
-def _translate_catalog_dataset(section: ConfigSection) -> dict[str, Any]:
+def _translate_catalog_dataset(section: ConfigSection, context: TranslationContext) -> dict[str, Any]:
     """Translate a stand-in for a bundled dataset, with the few edits that a config may have made to it."""
     config, subset = section.take("config"), section.take("subset")
     reader, infer, evaluation = (section.take_section(key) for key in ("reader_cfg", "infer_cfg", "eval_cfg"))
@@ -87,6 +88,8 @@ def _translate_catalog_dataset(section: ConfigSection) -> dict[str, Any]:
         "generation": _take_generation(inferencer),
         **_take_repeats(section),
     }
+    if strips_reasoning(evaluation.peek_type("pred_postprocessor")):
+        context.take_postprocessor(evaluation)
     for part in (inferencer, reader, infer, evaluation, section):
         part.reject_rest(f"Our catalog stands in for {config}, and has no such part. {BRIDGE_ADVICE}")
     return without_blanks(dataset)
@@ -161,7 +164,7 @@ def _take_method(inferencer: ConfigSection) -> str:
 
 def _take_scorer(evaluation: ConfigSection, method: str, context: TranslationContext) -> Any:
     evaluator = evaluation.take_section("evaluator")
-    postprocessor = evaluation.take_section("pred_postprocessor").take_type()
+    postprocessor = context.take_postprocessor(evaluation)
     evaluation.ignore("pred_role", "num_gpus")
     scorer = translate_evaluator(evaluator, context, dataset_postprocessor=postprocessor)
     if method == "gen":

@@ -53,10 +53,9 @@ def translate_evaluator(evaluator: ConfigSection, context: TranslationContext, d
         supported = abridged([*_SCORER_OF_EVALUATOR, *_JUDGE_EVALUATORS, *_CASCADE_EVALUATORS], 20)
         raise evaluator.error(f"{class_name} is not supported. Use one of {supported}.")
 
-    for postprocessor in (dataset_postprocessor, evaluator.take_section("pred_postprocessor").take_type()):
+    for postprocessor in (dataset_postprocessor, context.take_postprocessor(evaluator)):
         stem = postprocessor.replace("-", "_").partition("_postprocess")[0]
-        # Reasoning is always set apart here.
-        if stem in ("", "extract_non_reasoning_content"):
+        if not stem:
             continue
         needed_scorer = _SCORER_OF_POSTPROCESSOR.get(stem)
         if scorer == "exact" and needed_scorer == "choice":

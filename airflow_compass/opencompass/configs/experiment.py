@@ -13,6 +13,7 @@ from airflow_compass.opencompass.configs.execution import execute_config
 from airflow_compass.opencompass.configs.models import model_access, model_name, translate_model
 from airflow_compass.opencompass.configs.sections import ConfigSection
 from airflow_compass.opencompass.configs.summarizers import translate_summarizer
+from airflow_compass.opencompass.configs.think_markers import differing_markers, with_dataset_markers
 from airflow_compass.opencompass.configs.values import require_list, to_plain, without_blanks
 from airflow_compass.records import Access
 from airflow_compass.spec.loading import CONFIG_CONNECTION
@@ -127,6 +128,9 @@ def _translate_combinations(
     for position, combination in enumerate(combinations):
         models, datasets = _translate_combination(combination, f"{file}, {_COMBINATIONS}[{position}]", file, context)
         for model in models:
+            earlier = next((other for other in all_models if other["name"] == model["name"]), model)
+            if earlier.get("reasoning") != model.get("reasoning"):
+                raise differing_markers(model["name"], f"{file}, {_COMBINATIONS}[{position}]")
             datasets_of_model[model["name"]] += [dataset["name"] for dataset in datasets]
         all_models += [model for model in models if model not in all_models]
         all_datasets += [dataset for dataset in datasets if dataset not in all_datasets]
@@ -153,6 +157,8 @@ def _translate_combination(
     datasets = translate_datasets(dataset_configs, f"{where}, datasets", context)
     for position, config in enumerate(chatml_configs):
         datasets.append(translate_chatml_dataset(config, f"{where}, chatml_datasets[{position}]", context))
+    models = [with_dataset_markers(model, context.markers, where) for model in models]
+    context.markers.clear()
     return models, datasets
 
 

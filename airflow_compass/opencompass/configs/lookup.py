@@ -135,6 +135,11 @@ def _datasets_in_file(file: Path, suffix: str, notices: list[str]) -> list[dict[
     datasets = translate_datasets(configs, f"{file}, datasets", context)
     if context.judge:
         raise InputError(f"{file} needs a judge, which --datasets cannot name. Import it in a config.")
+    if context.markers:
+        raise InputError(
+            f"{file} sets think_start_token or think_end_token, which --datasets cannot give to the models. "
+            "Import it in a config."
+        )
     return datasets
 
 

@@ -8,6 +8,7 @@ from airflow_compass.opencompass.configs.api_models import API_CLASSES, translat
 from airflow_compass.opencompass.configs.local_models import LOCAL_CLASSES, translate_local_keys
 from airflow_compass.opencompass.configs.model_draft import ModelDraft
 from airflow_compass.opencompass.configs.sections import ConfigSection
+from airflow_compass.opencompass.configs.think_markers import strips_reasoning, take_markers
 from airflow_compass.opencompass.configs.values import resolve_path, without_blanks
 from airflow_compass.records import Access
 from airflow_compass.spec.loading import CONFIG_CONNECTION
@@ -83,12 +84,15 @@ def _translate_common_keys(model: ModelDraft) -> None:
     config = model.config
     config.ignore("abbr", "summarizer_abbr", "verbose")
     model.generation["max_tokens"] = config.take("max_out_len")
-    postprocessor = config.take_section("pred_postprocessor").take_type()
-    # Reasoning is always set apart here.
-    if postprocessor not in ("", "extract_non_reasoning_content"):
+    postprocessor = config.take_section("pred_postprocessor")
+    postprocessor_type = postprocessor.take_type()
+    if strips_reasoning(postprocessor_type):
+        model.spec["reasoning"] = take_markers(postprocessor)
+    elif postprocessor_type:
         raise config.error(
-            f"the pred_postprocessor {postprocessor} is not supported. Do its work in a scorer function."
+            f"the pred_postprocessor {postprocessor_type} is not supported. Do its work in a scorer function."
         )
+    postprocessor.reject_rest("Give the pred_postprocessor a type.")
     truncation_mode, drops_middle = config.take("mode", "none"), config.take("drop_middle")
     if truncation_mode != "none" or drops_middle:
         model.notify("a prompt that is too long is never cut here: it loses its examples, and then fails.")
