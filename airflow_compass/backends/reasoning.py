@@ -85,7 +85,7 @@ def split_reply(
     messages = read_channels(text, starts_in_reasoning=starts_in_reasoning)
     if messages is not None:
         split = _join_messages(messages)
-    elif markers:
+    elif markers and not _GRANITE_REPLY.match(text):
         split = _split_at_own_markers(text, markers, starts_in_reasoning)
     else:
         split = _split_at_known_markers(text, starts_in_reasoning)

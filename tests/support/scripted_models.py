@@ -205,6 +205,49 @@ FAMILIES = {
         "<|END_OF_TURN_TOKEN|>",
     ),
     "minimax-m3": _between("<mm:think>", "</mm:think>"),
+    "hunyuan": _family(
+        ["<think>\n", *THOUGHT, "\n</think>\n", "<answer>", "\nLima\n", "</answer>"],
+        [*CHATML_TOKENS, "<answer>", "</answer>"],
+        chatml(),
+        "<|im_end|>",
+    ),
+    "hunyuan-3": _between("<think:6124c78e>", "</think:6124c78e>"),
+    "ernie": _family(
+        [*THOUGHT, "\n</think>\n\n", "<response>", "\nLima\n", "</response>", "\n"],
+        [*CHATML_TOKENS, "<response>", "</response>"],
+        chatml("<think>\n"),
+        "<|im_end|>",
+    ),
+    "glm": _family(
+        ["\n", "<think>", *THOUGHT, "</think>", "\n", "<|begin_of_box|>", "Lima", "<|end_of_box|>"],
+        ["<|assistant|>", "<think>", "</think>", "<|begin_of_box|>", "<|end_of_box|>"],
+        "{% for message in messages %}<|{{ message.role }}|>{% if message.role == 'assistant' %}<think></think>"
+        "{% endif %}{{ message.content }}{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}",
+        "<|user|>",
+    ),
+    "granite-3.2": _family(
+        ["Here is my thought process:", *THOUGHT, "\nHere is my response:", "\n", "Lima"],
+        CHATML_TOKENS,
+        "Think after 'Here is my thought process:', and answer after 'Here is my response:'." + chatml(),
+        "<|im_end|>",
+    ),
+    "k2-horizon": _between("<ifm|think_fast>", "</ifm|think_fast>"),
+    "plamo-3": _between("<|plamo:begin_think:plamo|>", "<|plamo:end_think:plamo|>"),
+    "muse-glimmer": _family(
+        [" to=self", "<|message|>", *THOUGHT, "<|eom|>", "<|start|>", "assistant to=user", "<|message|>", "Lima"],
+        ["<|start|>", "<|message|>", "<|eom|>"],
+        chat_template("<|start|>ROLE to=user<|message|>", "<|eot|>", "<|start|>assistant"),
+        "<|eot|>",
+    ),
+    "inkling": _family(
+        [
+            *["<|content_thinking|>", *THOUGHT, "<|end_message|>"],
+            *["<|message_model|>", "<|content_text|>", "Lima", "<|end_message|>"],
+        ],
+        ["<|message_model|>", "<|content_thinking|>", "<|content_text|>", "<|end_message|>"],
+        chat_template("<|message_ROLE|><|content_text|>", "<|end_message|>", "<|message_model|>"),
+        "<|content_model_end_sampling|>",
+    ),
     "magistral": _family(
         ["[THINK]", *THOUGHT, "[/THINK]", "Lima"],
         ["[INST]", "[/INST]", "[THINK]", "[/THINK]", "[TOOL_CALLS]", "[ARGS]"],

@@ -129,7 +129,8 @@ class Reference:
     """
 
     def __init__(self, name, *, templated=False):
-        self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        # For some model types, AutoTokenizer would split text by other rules than the checkpoint's own.
+        self.tokenizer = transformers.TokenizersBackend.from_pretrained(name)
         auto_class = _auto_class(transformers.AutoConfig.from_pretrained(name))
         self.model = auto_class.from_pretrained(name, dtype=torch.float32).eval()
         self._templated = templated

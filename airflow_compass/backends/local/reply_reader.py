@@ -191,6 +191,8 @@ class ReplyReader:
             return split
         content = split_reply(_as_text(message.get("content", "")))
         return content._replace(
+            # `parse_response` strips white space, which matters in code and to a stop.
+            answer=split.answer if split.answer.strip() == content.answer else content.answer,
             reasoning=join_reasoning(reasoning, content.reasoning),
             is_closed=split.is_closed,
             tool_call=_as_text(calls) if calls else None,

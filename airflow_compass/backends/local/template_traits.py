@@ -43,13 +43,13 @@ def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptio
     Raises:
         InputError: If the template opens reasoning, and nothing tells what closes it.
     """
-    config = parts.tokenizer.read_json("tokenizer_config.json") | options.tokenizer_kwargs
+    config: dict[str, Any] = parts.tokenizer.read_json("tokenizer_config.json") | options.tokenizer_kwargs
     added_tokens = _added_tokens(parts.tokenizer, config)
     has_format = any(_FORMAT_TOKEN.search(text) and not _THINK_TAG.fullmatch(text) for text in added_tokens.values())
     turn = TurnFormat()
     if chat:
-        source = _template_source(parts, config)
-        named_tokens = _named_tokens(parts.tokenizer.read_json("special_tokens_map.json") | config)
+        source = _template_source(parts, options)
+        named_tokens = _named_tokens(config)
         variables = options.chat_template_kwargs
         response_template = config.get("response_template")
         render = _renderer(source, named_tokens)
@@ -70,18 +70,12 @@ def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptio
     return TemplateTraits(turn.reasons, {"reply_format": _FORMAT_VERSION} if has_format else {})
 
 
-def _template_source(parts: ModelParts, config: Mapping[str, Any]) -> str:
+def _template_source(parts: ModelParts, options: LocalOptions) -> str:
     """Return the template that the tokenizer will use, or an empty text if the model has an encoder in its place."""
-    tokenizer = parts.tokenizer
-    processor_template: str = tokenizer.read_json("chat_template.json").get("chat_template", "")
+    processor_template = parts.tokenizer.read_json("chat_template.json").get("chat_template")
     if processor_template and parts.reads_images:
-        return processor_template
-    if tokenizer.has_file("chat_template.jinja"):
-        return (tokenizer.folder / "chat_template.jinja").read_text(encoding="utf-8", errors="replace")
-    template = config.get("chat_template") or processor_template
-    if isinstance(template, list):
-        template = {named["name"]: named["template"] for named in template}
-    return str(template.get("default", "") if isinstance(template, dict) else template)
+        return str(processor_template)
+    return str(options.tokenizer_kwargs.get("chat_template") or parts.chat_template or "")
 
 
 def _renderer(source: str, named_tokens: Mapping[str, str]) -> Render:
@@ -111,11 +105,10 @@ def _named_tokens(config: Mapping[str, Any]) -> dict[str, str]:
 
 def _added_tokens(tokenizer: Checkpoint, config: Mapping[str, Any]) -> dict[int, str]:
     tokens = {int(token_id): token["content"] for token_id, token in config.get("added_tokens_decoder", {}).items()}
-    # Whether the Hub's cache holds this file depends on earlier runs, which must not change the fingerprint.
-    if tokenizer.commit or not tokenizer.has_file("tokenizer.json"):
+    if "tokenizer.json" not in tokenizer.files:
         return tokens
     # Parsing the whole file, with its vocabulary, can take a second.
-    text = (tokenizer.folder / "tokenizer.json").read_text(encoding="utf-8", errors="replace")
+    text = tokenizer.fetch("tokenizer.json").read_text(encoding="utf-8", errors="replace")
     if key := _ADDED_TOKENS_KEY.search(text):
         try:
             listed, _ = json.JSONDecoder().raw_decode(text, key.end())

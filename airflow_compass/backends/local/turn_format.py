@@ -73,7 +73,9 @@ class TurnFormat:
     def up_to_answer(self, prompt: str) -> str:
         """Return a prompt for a new turn, continued to the place where the model would start its answer."""
         if _ends_before_answer(prompt, self.markers):
-            return prompt + self.lead_in if self.lead_in in ANSWER_STARTS and not _ends_with_header(prompt) else prompt
+            # Past its reasoning, a model may still owe the marker that opens its answer.
+            is_owed = not _ends_with_header(prompt) and not _has_reasoning_end(self.lead_in, self.markers)
+            return prompt + self.lead_in if is_owed else prompt
         if pair := opening_pair(prompt, self.markers):
             return prompt + (self.closing or _closing(prompt, pair))
         return prompt + self.lead_in
@@ -199,6 +201,10 @@ def _ends_before_answer(prompt: str, markers: ReasoningMarkers | None) -> bool:
     if markers and ending.endswith(markers.end.strip()) and markers.start != markers.end:
         return True
     return _ends_with_header(ending) or any(end.end() == len(ending) for end in REASONING_END.finditer(ending))
+
+
+def _has_reasoning_end(text: str, markers: ReasoningMarkers | None) -> bool:
+    return bool(REASONING_END.search(text) or (markers and markers.end in text))
 
 
 def _ends_with_header(prompt: str) -> bool:
