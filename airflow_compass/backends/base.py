@@ -1,13 +1,13 @@
 """The base class of every backend. A backend knows nothing of scoring or of the cache."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
 from airflow_compass.backends.meter import Meter
-from airflow_compass.backends.reasoning import split_reply
+from airflow_compass.backends.reasoning import tool_call_error
+from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
@@ -17,13 +17,6 @@ from airflow_compass.spec.backends import BackendTraits
 
 Answers = Generator[tuple[Request, Reply], None, None]
 FileHasher = Callable[[Path], str]
-
-_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
-
-
-def without_leading_blank_lines(text: str) -> str:
-    """Drop what parted an answer from reasoning that a server took out. A stop would otherwise end the answer there."""
-    return _LEADING_BLANK_LINES.sub("", text)
 
 
 class BackendOptions(Section):
@@ -189,13 +182,19 @@ class Backend(ABC):
             **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `finish_reason` and `refused`.
         """
         raw = text or ""
-        answer = without_leading_blank_lines(raw) if reasoning else raw
-        split = split_reply(
-            answer, request.decoding.stop, markers=self.spec.reasoning_markers, starts_in_reasoning=starts_in_reasoning
+        split = split_served_text(
+            raw,
+            request.decoding.stop,
+            self.spec.reasoning_markers,
+            reasoning_is_apart=bool(reasoning),
+            starts_in_reasoning=starts_in_reasoning,
         )
+        if split.tool_call:
+            return Reply(error=tool_call_error(split.tool_call), retryable=False, raw=raw, **fields)
         return Reply(
             text=split.answer,
             reasoning=reasoning or split.reasoning,
+            reasoning_is_apart=bool(reasoning),
             raw=None if raw == split.answer else raw,
             cut_off=cut_off and not split.stopped,
             stopped_before_limit=cut_off and split.stopped,

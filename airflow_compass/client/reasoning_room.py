@@ -6,12 +6,13 @@ reply with room. What the client has learned from other samples only decides whi
 
 from typing import Any
 
-from airflow_compass.backends.base import without_leading_blank_lines
-from airflow_compass.backends.reasoning import SplitReply, split_reply
+from airflow_compass.backends.reasoning import SplitReply, split_reply, tool_call_error
+from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.records import PlannedModel, Reply, Request
 from airflow_compass.records.models import ReasoningHabits
 
 _ROOM_TOKENS = 32_768
+_START_OF_REASONING = 200
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 
@@ -82,17 +83,23 @@ class ReasoningRoom:
         if not self._is_served_chat or request.method != "gen" or reply.error is not None or reply.refused:
             return reply
         raw = reply.text if reply.raw is None else reply.raw
-        answer = without_leading_blank_lines(raw) if reply.reasoning else raw
-        split = split_reply(answer, request.decoding.stop, markers=self._markers)
-        if split.lacks_opening:
-            self._lacking_opening += 1
-        elif split.reasoning is None and self.may_hide_reasoning(reply):
+        reasoning_is_apart = reply.reasoning_is_apart or (reply.raw is None and reply.reasoning is not None)
+        split = split_served_text(raw, request.decoding.stop, self._markers, reasoning_is_apart=reasoning_is_apart)
+        if split.tool_call:
+            return Reply(prompt=reply.prompt, error=tool_call_error(split.tool_call), retryable=False)
+
+        if split.reasoning is None and self.may_hide_reasoning(reply):
             if self.starts_in_reasoning:
                 split = SplitReply(reasoning=raw.strip(), answer="", stopped=False)
-        elif split.reasoning is not None or not reply.reasoning or reply.finish_reason:
-            # What is left out here is an older cache's reply, whose markers were not kept.
+        elif self._shows_only_at_its_end(raw, split):
+            self._lacking_opening += 1
+        # An older cache kept neither a finish reason nor the markers, so its replies that reason tell nothing.
+        elif reply.finish_reason or not reasoning_is_apart:
             self._other_replies += 1
-        return reply if split.answer == reply.text else _resplit(reply, raw, split)
+
+        if split.answer == reply.text:
+            return reply
+        return _with_split(reply, raw, split._replace(reasoning=reply.reasoning) if reasoning_is_apart else split)
 
     def may_hide_reasoning(self, reply: Reply) -> bool:
         """Whether a reply that shows no reasoning could be just that, ended before its closing marker."""
@@ -119,12 +126,18 @@ class ReasoningRoom:
         tokens = most_shown if reply.reply_tokens is None else reply.reply_tokens
         return tokens <= request.decoding.max_tokens or tokens > most_shown
 
+    def _shows_only_at_its_end(self, raw: str, split: SplitReply) -> bool:
+        """Whether the reply's reasoning would not have been recognized, had it been cut off."""
+        if split.lacks_opening or not split.reasoning:
+            return split.lacks_opening
+        start = split.reasoning[:_START_OF_REASONING]
+        return split_reply(raw.partition(start)[0] + start, markers=self._markers).reasoning is None
 
-def _resplit(reply: Reply, raw: str, split: SplitReply) -> Reply:
-    reported_apart = reply.reasoning if reply.reasoning and reply.reasoning not in raw else None
+
+def _with_split(reply: Reply, raw: str, split: SplitReply) -> Reply:
     fields = {
         "text": split.answer,
-        "reasoning": reported_apart or split.reasoning,
+        "reasoning": split.reasoning,
         "raw": None if raw == split.answer else raw,
         "cut_off": reply.reached_limit and not split.stopped,
         "stopped_before_limit": reply.reached_limit and split.stopped,

@@ -171,7 +171,8 @@ class ReplyReuse:
         if not self._claim(run, pair):
             log.warning("%s / %s has changed since it took over OpenCompass's predictions, so it is asked.", *pair)
             return None
-        replies = RepliesByPrompt(read_predictions(files), run.plan.datasets[dataset].method)
+        markers = run.plan.models[model].spec.reasoning_markers
+        replies = RepliesByPrompt(read_predictions(files), run.plan.datasets[dataset].method, markers)
         first_requests = run.requests(run.shards_of(model, dataset)[0])
         if self._is_first_reuse and not any(replies.has_reply(request) for _, request in first_requests):
             raise InputError(
@@ -209,7 +210,7 @@ class ReplyReuse:
             log.warning("The replies in %s are not used, since %s.", entry.file, reason)
             return None
         if exact is None:
-            return RepliesByPrompt(records, dataset.method).take
+            return RepliesByPrompt(records, dataset.method, model.spec.reasoning_markers).take
         lines = iter(exact.lines)
         return lambda _: Reply.model_validate_json(next(lines))
 

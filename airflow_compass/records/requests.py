@@ -30,8 +30,6 @@ class Decoding(Record):
     """Whether the user set `max_tokens`. If not, it is the catalog's or the default, and is meant for the answer."""
     equals_default_limit: bool = False
     """Whether the user's limit is the one that would apply anyway, so that `digest` cannot tell the two apart."""
-    is_users_zero_temperature: bool = False
-    """Whether the user wrote `temperature: 0`. The default of 0 is left out for a server that refuses it."""
     reasoning_room: int = 0
     """The tokens that a reply may take beyond `max_tokens` if the model reasons. `with_room` adds them."""
     answer_tokens: int | None = None
@@ -40,7 +38,7 @@ class Decoding(Record):
     @classmethod
     def of(cls, generation: Generation) -> "Decoding":
         """Fill in the defaults of a spec's `generation`."""
-        return cls(**generation.model_dump(exclude_none=True), is_users_zero_temperature=generation.temperature == 0)
+        return cls(**generation.model_dump(exclude_none=True))
 
     @cached_property
     def digest(self) -> str:
@@ -190,6 +188,8 @@ class Reply(Record):
     """The answer, without any reasoning."""
     reasoning: str | None = None
     """What the model wrote before its answer, if it reasons."""
+    reasoning_is_apart: bool = False
+    """Whether a server reported the reasoning by itself, so that `raw` does not hold it."""
     raw: str | None = None
     """What the model wrote, with its markers and special tokens, and past any stop. None if that is just `text`."""
     finish_reason: str | None = None

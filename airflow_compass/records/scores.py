@@ -55,6 +55,8 @@ class Verdict(Record):
     served_models: tuple[str, ...] = ()
     """Each model that the server says gave a turn of the reply."""
     system_fingerprints: tuple[str, ...] = ()
+    temperature_refused: bool = False
+    """Whether the server refused a temperature of 0, so that the model sampled at its own."""
 
     @property
     def primary(self) -> float:

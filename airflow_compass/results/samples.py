@@ -72,6 +72,7 @@ def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: V
         "reasoning": reply.reasoning,
         "raw": reply.raw,
         "finish_reason": reply.finish_reason,
+        "refused_fields": reply.refused_fields,
         "served_model": reply.served_model,
         "system_fingerprint": reply.system_fingerprint,
         "scores": _measured(verdict) if len(verdict.scores) > 1 else None,

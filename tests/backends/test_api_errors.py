@@ -140,13 +140,12 @@ def test_every_name_is_sent_a_temperature_of_0(scripted, model_name):
 @pytest.mark.parametrize(
     ("model_keys", "dataset_keys"),
     [
-        ({"generation": {"temperature": 0}}, {}),
         ({"generation": {"temperature": 0.7}}, {}),
         ({"options": {"extra_body": {"temperature": 0}}}, {}),
-        ({}, {"generation": {"temperature": 0}}),
+        ({}, {"generation": {"temperature": 0.7}}),
     ],
 )
-def test_a_temperature_that_the_user_wrote_is_never_dropped(project, vendor, model_keys, dataset_keys):
+def test_a_temperature_to_sample_at_or_in_extra_body_is_never_dropped(project, vendor, model_keys, dataset_keys):
     server, model = vendor("chat", as_a_reasoning_model)
     result = project.run(models=[model | model_keys], datasets=[project.sums(1, **dataset_keys)])
     assert result.status == 1
@@ -158,6 +157,14 @@ def test_a_field_that_the_user_chose_is_never_renamed(vendor):
     _, model = vendor("chat", as_a_reasoning_model, max_tokens_field="max_tokens")
     with pytest.raises(ModelError, match="remove max_tokens"):
         ask(model)
+
+
+def test_the_summary_names_a_model_that_could_not_be_greedy(project, vendor):
+    _, model = vendor("chat", as_a_reasoning_model)
+    result = project.run(models=[model], datasets=[project.sums(2, generation={"temperature": 0})])
+    assert result.status == 0
+    assert any("refuses a temperature of 0" in notice for notice in result.summary["notices"])
+    assert [sample["refused_fields"] for sample in project.samples()] == [["max_tokens", "temperature"]] * 2
 
 
 def test_only_models_that_now_get_a_temperature_lose_their_cache():

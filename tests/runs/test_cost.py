@@ -27,7 +27,7 @@ def test_cost_is_shown_for_each_sample_and_with_what_the_cache_saved(project, se
     [usage] = result.summary["usage"]
     assert usage.pop("mean_seconds") > 0
     counts = {"model": "api", "replies": 6, "cached_replies": 4, "prompt_tokens": 60, "reply_tokens": 30}
-    assert usage == counts | {"cost": 0.12, "saved": 0.08}
+    assert usage == counts | {"cost": 0.12, "saved": 0.08, "served_models": [], "system_fingerprints": []}
     assert "0.12" in result.out
     assert '"latency": ' in project.compass("samples", project.work_dir).out
     assert {sample["cost"] for sample in project.samples()} == {0.02}

@@ -13,6 +13,12 @@ BROKEN = {
     "another model's parser": (lambda call: completion(None, reasoning_content="It is 7."), {}, "reasoning parser"),
     "a stop": (lambda call: completion("\nIt is 7."), {"generation": {"stop": "\n"}}, "The stop text '\\n'"),
     "undecoded": (lambda call: completion("ĠIĠdoĠnotĠknow"), {}, "the server's tokenizer"),
+    "no parser": (
+        lambda call: completion("thought\nIs it 4? No.It is 5."),
+        {},
+        "Turn on the server's reasoning parser",
+    ),
+    "a tool call": (lambda call: completion('[TOOL_CALLS]add{"a": 1}'), {}, "tool calls cannot be scored"),
     "refused": (lambda call: error(400, "Roles must alternate."), {}, "Roles must alternate."),
 }
 

@@ -128,6 +128,18 @@ def test_no_stop_counts_inside_the_reasoning_or_right_after_it(project, scripted
     assert project.run(models=[server.model()], datasets=[dataset]).row()["score"] == 100
 
 
+def test_the_blank_lines_of_empty_reasoning_are_no_stop(project, scripted):
+    server = scripted(lambda call: completion("\n\n" + solve_sum(question_of(call)), reasoning_content="\n\n"))
+    dataset = project.sums(2, generation={"stop": "\n"})
+    assert project.run(models=[server.model()], datasets=[dataset]).row()["score"] == 100
+
+
+def test_a_marker_without_a_start_loses_no_answer_where_the_server_splits_the_reply(project, scripted):
+    model = scripted(thinker(thoughts=30)).model(reasoning={"end": "</think>"})
+    for _ in range(2):
+        assert project.run(models=[model], datasets=[project.sums(2)]).row()["score"] == 100
+
+
 def test_each_turn_of_a_conversation_gets_room(project, scripted):
     server = scripted(thinker("closing tag", thoughts=700))
     rows = project.jsonl("talks.jsonl", [{"messages": ["What is 1 + 2?", "What is 3 + 4?"], "answer": ["3", "7"]}])

@@ -4,8 +4,8 @@ import re
 
 from tests.support.servers import Response, error
 
-STYLES = ("field", "tags", "closing tag", "hidden", "hidden and uncounted")
-"""How a server shows the reasoning: apart, between tags, after a tag that its template wrote, or not at all."""
+STYLES = ("field", "tags", "closing tag", "channels without tokens", "granite", "hidden", "hidden and uncounted")
+"""How a server shows the reasoning: apart, with or without its markers, or not at all."""
 
 
 def question_of(call):
@@ -61,6 +61,11 @@ def thinker(style="field", thoughts=3000, answer=solve_sum, window=None, refusal
             message["content"] = f"<think>{reasoning}{closing}{text}"
         elif count and style == "closing tag":
             message["content"] = f"{reasoning}{closing}{text}"
+        elif count and style == "channels without tokens":
+            message["content"] = f"analysis{reasoning}{'assistantfinal' if closing else ''}{text}"
+        elif count and style == "granite":
+            ending = f"\nHere is my response:\n{text}" if closing else ""
+            message["content"] = f"Here is my thought process:\n{reasoning}{ending}"
         elif count and style == "hidden":
             usage["completion_tokens_details"] = {"reasoning_tokens": min(count, limit)}
         choice = {"index": 0, "message": message, "finish_reason": "length" if is_cut_off else "stop"}

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _VENDOR_HOSTS = ("api.openai.com", ".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
-# No request depends on these names. Release 810d98c sent the first group no temperature, so their cached replies are
+# No request depends on these names. Release 0.1.0 sent the first group no temperature, so their cached replies are
 # samples. Those of the second group still are, since OpenAI refuses them a temperature of 0.
 _CACHED_WITHOUT_TEMPERATURE = re.compile(r"(?:^|/)(?:o\d|gpt-[5-9])(?![\w.]*-chat)")
 _KNOWN_TO_SAMPLE = re.compile(r"(?:^|/)(?:o[134]|gpt-5)(?:-(?:mini|nano|pro|preview|codex))?(?:-[\d-]+)?$")

@@ -38,7 +38,7 @@ class RefusedFields:
     ) -> Reply:
         """Return what `send` makes of the body, with the reply's `refused_fields` filled in."""
         changeable = {field for field in _REPLACEMENTS if field in body and field not in self._users_fields}
-        if request.decoding.temperature or request.decoding.is_users_zero_temperature:
+        if request.decoding.temperature:
             changeable.discard("temperature")
         refused = self._refused & changeable
         while True:

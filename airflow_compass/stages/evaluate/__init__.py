@@ -115,6 +115,7 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
             judgments=score.judgments,
             steps=score.steps,
             served_models=tuple(sorted({turn.served_model for turn in turns if turn.served_model})),
+            temperature_refused="temperature" in (reply.refused_fields or ()),
             system_fingerprints=tuple(sorted({turn.system_fingerprint for turn in turns if turn.system_fingerprint})),
         )
 

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 3
 _QUOTED_CHARACTERS = 120
+_KEPT_WITH_A_JUDGMENT = {"prompt_tokens", "reply_tokens", "seconds", "run", "served_model", "system_fingerprint"}
 
 
 @dataclass
@@ -67,7 +68,7 @@ class JudgeEpisode:
             verdict=verdict,
             reasoning="\n\n".join(filter(None, (reply.reasoning, reply.text))),
             error=None if verdict else _why_no_verdict(reply),
-            **reply.model_dump(include={"prompt_tokens", "reply_tokens", "seconds", "run", "served_model"}),
+            **reply.model_dump(include=_KEPT_WITH_A_JUDGMENT),
         )
 
 

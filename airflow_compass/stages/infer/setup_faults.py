@@ -14,6 +14,7 @@ Kind = Literal["failed", "reasoning_cut_off", "answer_cut_off", "stop", "only_re
 _CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}[|｜]>")
 # How byte-level and SentencePiece vocabularies spell a space.
 _UNDECODED_SPACES = re.compile(r"(?:[Ġ▁][^\sĠ▁]+){3}")
+_GEMMA_CHANNEL_NAME = "thought\n"
 # Whoever allows this share of failures expects many of them.
 _MOST_SAMPLES = 0.5
 
@@ -26,6 +27,8 @@ class SetupFault(NamedTuple):
 
 def undecoded_tokens(text: str) -> str | None:
     """Return a part of the text that a server should have turned into plain text or left out, if there is one."""
+    if text.startswith(_GEMMA_CHANNEL_NAME):
+        return _GEMMA_CHANNEL_NAME
     match = _CONTROL_TOKEN.search(text) or _UNDECODED_SPACES.search(text)
     return match[0] if match else None
 
@@ -96,6 +99,12 @@ class FaultFinder:
 
     def _fault_in_answer(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
         decoding = conversation.opening.decoding
+        if self._model.traits.remote and reply.text.startswith(_GEMMA_CHANNEL_NAME):
+            return SetupFault(
+                "undecoded",
+                "They start with the name of Gemma's reasoning channel, whose markers the server has dropped, so the "
+                "answer cannot be told from the reasoning. Turn on the server's reasoning parser.",
+            )
         if self._model.traits.remote and (tokens := undecoded_tokens(reply.text)):
             score = self._quick_score(conversation, reply)
             if score and not score.primary:

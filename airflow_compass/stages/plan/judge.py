@@ -73,8 +73,8 @@ def check_judge_sees_images(judge: PlannedModel | None, datasets: Sequence[Plann
     for dataset in datasets:
         if _shows_judge_images(dataset):
             raise InputError(
-                f"Dataset {dataset.name!r} has images, which the judge {judge.source} cannot be shown. Use a judge that "
-                "reads images, or give the scorer a prompt that names only {response} and {reference}."
+                f"Dataset {dataset.name!r} has images, which the judge {judge.source} cannot be shown. Use a judge "
+                "that reads images, or give the scorer a prompt that names only {response} and {reference}."
             )
 
 

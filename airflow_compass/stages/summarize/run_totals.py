@@ -47,6 +47,7 @@ class _RunTotals:
         self._judgments: dict[str, Judgment] = {}
         """By the key of the judge's request, since samples that were judged together were paid for once."""
         self._shards = shards_by_pair(run.shards)
+        self._models_that_sampled: set[str] = set()
         self._evidence = ScoreEvidence(run.plan, self._shards)
         for (model, name), shards in self._shards.items():
             dataset = run.plan.datasets[name]
@@ -69,7 +70,7 @@ class _RunTotals:
             incomplete_shards=[*self._withheld_problems(withheld), *self._incomplete_shards(problems)],
             usage=run_usage(run, self._judgments.values(), self._evidence.served, self._evidence.served_judge),
             cascades=self._cascade_statistics(withheld),
-            notices=plan.notices,
+            notices=[*plan.notices, *map(_sampling_notice, sorted(self._models_that_sampled))],
         )
 
     def _rows(self, pair: Pair, *, withheld: bool) -> Iterator[ScoreRow]:
@@ -139,6 +140,8 @@ class _RunTotals:
                     if verdict.error is not None:
                         failures.append((verdict.name, verdict.error))
                     self._evidence.add(model, verdict)
+                    if verdict.temperature_refused:
+                        self._models_that_sampled.add(model)
                     if cascade:
                         cascade.add(verdict)
                     for judgment in verdict.judgments:
@@ -173,3 +176,7 @@ class _RunTotals:
     def _cascade_statistics(self, withheld: Mapping[Pair, str]) -> list[CascadeStatistics]:
         scored = [pair for pair in self._cascades if self._totals[pair].complete and pair not in withheld]
         return [statistics for pair in scored if (statistics := self._cascades[pair].statistics())]
+
+
+def _sampling_notice(model: str) -> str:
+    return f"Model {model!r}: its server refuses a temperature of 0, so it sampled, and its scores vary between runs."
