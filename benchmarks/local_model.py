@@ -173,7 +173,7 @@ def _characters(samples: list[dict[str, Any]]) -> int:
 
 def _measure_flop_rate(folder: Path, model_path: str) -> float:
     """Repeat a run's inference with the model already loaded, and return its FLOP/s. Shared prefixes count once."""
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
     from airflow_compass.backends import open_backend
     from airflow_compass.backends.transformers.trie import Trie
@@ -192,7 +192,7 @@ def _measure_flop_rate(folder: Path, model_path: str) -> float:
     prompts = [reply.prompt for _, reply in backend.answer(planned, requests)]
     seconds = _clock() - started
 
-    trie = Trie(AutoTokenizer.from_pretrained(model_path)(prompts).input_ids)
+    trie = Trie(PreTrainedTokenizerFast.from_pretrained(model_path)(prompts).input_ids)
     config = json.loads((Path(model_path) / "config.json").read_text())
     hidden_size, layers = config["hidden_size"], config["num_hidden_layers"]
     kv_size = hidden_size * config["num_key_value_heads"] // config["num_attention_heads"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measuring import Usage, measure, peer_program
+from benchmarks.measuring import Usage, lm_eval_model_args, measure, peer_program
 from benchmarks.ours import write_jsonl
 
 
@@ -42,7 +42,7 @@ def lm_eval(peer_input: PeerInput, batch_size: int, folder: Path) -> tuple[Usage
         task |= {"output_type": "multiple_choice", "doc_to_choice": "options", "doc_to_target": 0}
     (folder / "work.yaml").write_text(json.dumps(task))
     command = [peer_program("lm-eval", "lm_eval"), "--model", "hf", "--device", "cpu", "--batch_size", batch_size]
-    command += ["--model_args", f"pretrained={peer_input.model},dtype=float32", "--tasks", folder / "work.yaml"]
+    command += ["--model_args", lm_eval_model_args(peer_input.model, folder), "--tasks", folder / "work.yaml"]
     usage = measure([*command, "--log_samples", "--output_path", "out"], folder)
 
     with next(folder.glob("out/*/samples_*.jsonl")).open() as log:

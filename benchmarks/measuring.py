@@ -1,6 +1,8 @@
 """Running a command and taking its time and memory, and the tools to run."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -88,3 +90,17 @@ def model_folder() -> str:
             "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.txt", "model.safetensors"]
         )
     )
+
+
+def lm_eval_model_args(model: str, folder: Path) -> str:
+    """Return the harness's `--model_args`, with a copy of the tokenizer in `folder` that keeps to tokenizer.json.
+
+    Its `AutoTokenizer` would drop SmolLM2's rule for digits, and so give the model other tokens than we do.
+    """
+    tokenizer = folder / "tokenizer"
+    tokenizer.mkdir(exist_ok=True)
+    shutil.copyfile(Path(model, "tokenizer.json"), tokenizer / "tokenizer.json")
+    config = json.loads(Path(model, "tokenizer_config.json").read_text())
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (tokenizer / "tokenizer_config.json").write_text(json.dumps(config))
+    return f"pretrained={model},tokenizer={tokenizer},dtype=float32"

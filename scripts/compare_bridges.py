@@ -1,6 +1,6 @@
 """Compares each sample's result through the bridges with that of OpenCompass and of lm-evaluation-harness alone.
 
-    python -m scripts.compare_bridges [--only opencompass] [--saved-tokenizer] [--folder KEEP_IT_HERE]
+    python -m scripts.compare_bridges [--only opencompass] [--folder KEEP_IT_HERE]
 
 Each tool gets an environment under COMPASS_BENCH_DIR, and runs its own unchanged definitions through its own command
 line. Their data comes from COMPASS_DATA_DIR, laid out where they look for it.
@@ -10,18 +10,17 @@ import argparse
 import functools
 import json
 import os
-import shutil
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from transformers import AutoTokenizer
+from transformers import PreTrainedTokenizerFast
 
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
-from benchmarks.measuring import COMPASS, measure, model_folder, peer_program
+from benchmarks.measuring import COMPASS, lm_eval_model_args, measure, model_folder, peer_program
 from scripts.compare_with_lm_eval import documents
 
 MAX_TOKENS = 32
@@ -177,7 +176,7 @@ def run_lm_eval(folder, cases, chat):
         if work_dir.exists():
             continue
         command = [peer_program("lm-eval", "lm_eval"), "run", "--model", "hf", "--device", "cpu", "--log_samples"]
-        command += ["--model_args", f"pretrained={model_path()},dtype=float32", "--output_path", work_dir]
+        command += ["--model_args", lm_eval_model_args(model_path(), folder), "--output_path", work_dir]
         command += ["--tasks", ",".join(case.name for case in cases if case.limit == limit), "--limit", limit]
         if chat:
             command.append("--apply_chat_template")
@@ -201,27 +200,14 @@ def lm_eval_sample(line):
     return {"prompt": prompt, "logprobs": [float(logprob) for logprob, _ in replies], "scores": []}
 
 
-def copy_tokenizer_as_saved(folder):
-    """Copy SmolLM2's tokenizer so that transformers 5 keeps its rule for digits, as version 4 does."""
-    copy = folder / "tokenizer"
-    copy.mkdir(exist_ok=True)
-    shutil.copyfile(Path(model_path(), "tokenizer.json"), copy / "tokenizer.json")
-    config = json.loads(Path(model_path(), "tokenizer_config.json").read_text())
-    config["tokenizer_class"] = "PreTrainedTokenizerFast"
-    (copy / "tokenizer_config.json").write_text(json.dumps(config))
-    return str(copy)
-
-
-def run_bridge(folder, tool, cases, *, chat, saved_tokenizer):
+def run_bridge(folder, tool, cases, *, chat):
     """Run the cases through `compass run`, and yield the outcome of each."""
     model = {"name": "m", "backend": "transformers", "model": model_path(), "chat": chat}
     model["options"] = {"dtype": "float32"}
     tokenizer = None
     if tool == "opencompass":
         model["generation"] = {"max_tokens": MAX_TOKENS}
-        if saved_tokenizer:
-            model["tokenizer"] = copy_tokenizer_as_saved(folder)
-        tokenizer = AutoTokenizer.from_pretrained(model.get("tokenizer", model_path()))
+        tokenizer = PreTrainedTokenizerFast.from_pretrained(model_path())
     datasets = [{"name": f"{tool}:{case.name}", "first": case.limit} for case in cases]
     work_dir = folder / f"compass-{tool}-{chat}"
     (folder / "spec.json").write_text(json.dumps({"work_dir": str(work_dir), "models": [model], "datasets": datasets}))
@@ -277,7 +263,7 @@ def compare_case(tool, case, ours, theirs):
     return equal == len(ours.samples) and abs(ours.score - theirs.score) < 1e-6
 
 
-def compare(folder, tools, *, saved_tokenizer):
+def compare(folder, tools):
     """Print the table of docs/bridges.md, and return whether every case agrees."""
     lay_out_data(folder)
     print("| Dataset | Model | Equal samples | Largest gap | Score here | Score there |\n|---|---|---|---|---|---|")
@@ -286,7 +272,7 @@ def compare(folder, tools, *, saved_tokenizer):
         run_tool = run_opencompass if tool == "opencompass" else run_lm_eval
         for chat in (False, True):
             cases = [case for case in CASES[tool] if case.chat == chat]
-            our_outcomes = run_bridge(folder, tool, cases, chat=chat, saved_tokenizer=saved_tokenizer)
+            our_outcomes = run_bridge(folder, tool, cases, chat=chat)
             for case, ours, theirs in zip(cases, our_outcomes, run_tool(folder, cases, chat), strict=True):
                 agreements.append(compare_case(tool, case, ours, theirs))
     return all(agreements)
@@ -296,11 +282,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--folder", type=Path, help="keeps the runs, and reuses the tools' finished ones")
-    parser.add_argument("--saved-tokenizer", action="store_true", help="cut text as OpenCompass's transformers does")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.folder or Path(temporary)).absolute()
-        if not compare(folder, arguments.only, saved_tokenizer=arguments.saved_tokenizer):
+        if not compare(folder, arguments.only):
             sys.exit(1)
 
 

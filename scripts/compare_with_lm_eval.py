@@ -64,8 +64,11 @@ def run_harness(limit, names):
     import lm_eval
     from lm_eval.models.huggingface import HFLM
     from lm_eval.tasks import TaskManager
+    from transformers import PreTrainedTokenizerFast
 
-    model = HFLM(MODEL, dtype="float32", device="cpu", batch_size=8)
+    # Its AutoTokenizer would drop the rule for digits that this model's tokenizer.json has.
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL)
+    model = HFLM(MODEL, tokenizer=tokenizer, dtype="float32", device="cpu", batch_size=8)
     manager = TaskManager()
     for name in names:
         task = TASKS[name]

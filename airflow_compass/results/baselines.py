@@ -12,6 +12,7 @@ from airflow_compass.results.reader import RunReader
 from airflow_compass.spec.gates import Baseline
 from airflow_compass.spec.schema import DEFAULT_NAME
 from airflow_compass.store import Location, RunFolder, WorkDir
+from airflow_compass.store.run_folder import DRAFT_PREFIX
 from airflow_compass.store.run_metadata import RunMetadata, scores_digest
 
 _MOST_OPEN_RUNS = 32
@@ -136,7 +137,8 @@ class BaselineFinder:
     def _earlier_runs(self) -> list[RunFolder]:
         """The runs of the work dir that began before this one, newest first."""
         folder = self._run.folder
-        return [run for run in WorkDir(str(folder.location.parent)).runs() if run.name < folder.name]
+        is_draft = folder.name.startswith(DRAFT_PREFIX)
+        return [run for run in WorkDir(str(folder.location.parent)).runs() if is_draft or run.name < folder.name]
 
     @cached_property
     def _models_with_history(self) -> set[str]:

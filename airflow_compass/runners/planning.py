@@ -18,6 +18,7 @@ from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan import plan_run, reuse
 from airflow_compass.store import RunFolder, WorkDir
+from airflow_compass.store.run_folder import DRAFT_PREFIX
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ def require_same_models(spec: Spec, run: RunFolder, access_for: AccessFor) -> No
 @contextlib.contextmanager
 def _draft_folder(runs: WorkDir) -> Iterator[RunFolder]:
     """Yield a folder to plan in that counts as no run, and remove it afterwards."""
-    draft = RunFolder(runs.location / f".draft-{uuid.uuid4().hex}")
+    draft = RunFolder(runs.location / f"{DRAFT_PREFIX}{uuid.uuid4().hex}")
     try:
         yield draft
     finally:

@@ -34,6 +34,8 @@ from airflow_compass.store.samples import Samples
 Stored = TypeVar("Stored", bound=Record)
 
 SAMPLES_PER_BLOCK = 2000
+DRAFT_PREFIX = ".draft-"
+"""Starts the name of a folder in which a plan is tried, and which is no run."""
 
 
 class RunFolder:

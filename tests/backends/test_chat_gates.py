@@ -11,10 +11,10 @@ def run(project):
     tiny.save_model(project.folder / "chat", template=tiny.TEMPLATE)
     tiny.save_model(project.folder / "bare")
 
-    def run(*models, **gate):
+    def run(*models, flags=(), **gate):
         common = {"backend": "transformers"}
         named = [{"name": name, **common, **model} for name, model in zip(("new", "prod"), models, strict=False)]
-        return project.run(models=named, datasets=[quiz(project)], gates=[{"model": "new", **gate}])
+        return project.run(*flags, models=named, datasets=[quiz(project)], gates=[{"model": "new", **gate}])
 
     return run
 
@@ -46,4 +46,5 @@ def test_a_baseline_of_an_earlier_run_counts_too(run, is_pinned, earlier, now, c
     result = run({"model": now}, baseline=baseline, max_drop=100)
     assert result.status == 2
     assert f"write chat: {str(chat).lower()} for new" in result.err
+    assert run({"model": now}, flags=["--dry-run"], baseline=baseline, max_drop=100).status == 2
     assert run({"model": now, "chat": chat}, baseline=baseline, max_drop=100).status == 0

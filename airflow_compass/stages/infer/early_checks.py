@@ -104,9 +104,9 @@ class EarlyChecks:
         return dataset in self._looks and self._looks[dataset].stop_reason is not None
 
     def hold_back(self, request: Request, reply: Reply) -> bool:
-        """Keep a server's reply from the cache while it may be a broken set-up's. Mending that changes no key."""
+        """Keep a reply from the cache while its fault may be the machine's, since mending that changes no key."""
         look = self._looks.get(request.name.dataset)
-        if not (look and look.is_open and self._model.traits.remote and look.may_be_servers_fault(reply)):
+        if not (look and look.is_open and look.may_be_machines_fault(reply)):
             return False
         self._held_back.append((request, reply))
         return True

@@ -63,8 +63,8 @@ class FirstLook:
         """Take back replies that are to be asked again."""
         self._faults = {position: fault for position, fault in self._faults.items() if position not in positions}
 
-    def may_be_servers_fault(self, reply: Reply) -> bool:
-        """Whether mending a server, which changes no request, could mend this reply."""
+    def may_be_machines_fault(self, reply: Reply) -> bool:
+        """Whether a mended server or a larger GPU could give a better reply to the same request."""
         return not reply.refused and (not reply.has_content or undecoded_tokens(reply.text) is not None)
 
     def commonest_fault(self) -> tuple[SetupFault, list[Request]]:

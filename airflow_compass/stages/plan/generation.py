@@ -53,7 +53,7 @@ def _check_abilities(model: PlannedModel, dataset: PlannedDataset) -> None:
     if dataset.method != "gen" and dataset.scorer.traits.needs_greedy and not model.traits.reports_greedy:
         raise InputError(
             f"{where}: the {model.spec.backend} backend does not tell whether a continuation is the greedy one. "
-            "Set method: gen on the dataset."
+            "Use the transformers or vllm backend, or set method: gen on a dataset of the catalog."
         )
 
 
