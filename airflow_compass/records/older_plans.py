@@ -31,6 +31,7 @@ def with_implied_declarations(scorer: PlannedScorer, metric_names: Sequence[str]
         matches_text=scorer.name == "exact",
         rotates_options=circular,
         needs_greedy=scorer.name == "next_words",
+        needs_whole_reply=scorer.name in ("math", "code", "execution", "instructions", "letters", "arithmetic"),
         per_subset=scorer.name == "by_subset",
         can_be_step=not circular and scorer.name not in ("cascade", "pairwise", "perplexity"),
         cascade_judges=tuple(step["name"] == "judge" for step in steps),

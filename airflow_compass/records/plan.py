@@ -26,10 +26,15 @@ class Shard(Record):
     """One model on some ranges of samples: the unit that is inferred, scored and retried."""
 
     id: str
-    """The digest of all that decides its artifacts."""
+    """The digest of all that decides its artifacts, except `reasoning_room`."""
     label: str
     model: str
     pieces: list[SampleRange]
+
+    @property
+    def reasoning_room(self) -> list[int]:
+        """Each piece's room to reason. It is no part of `id`, so that the shards of release 0.1.0 keep theirs."""
+        return [piece.decoding.reasoning_room for piece in self.pieces]
 
 
 class PlanHeader(Record):

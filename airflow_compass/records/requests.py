@@ -28,8 +28,6 @@ class Decoding(Record):
     """The dataset's minimum, where it exceeds a local model's `min_tokens` option."""
     is_users_limit: bool = False
     """Whether the user set `max_tokens`. If not, it is the catalog's or the default, and is meant for the answer."""
-    equals_default_limit: bool = False
-    """Whether the user's limit is the one that would apply anyway, so that `digest` cannot tell the two apart."""
     reasoning_room: int = 0
     """The tokens that a reply may take beyond `max_tokens` if the model reasons. `with_room` adds them."""
     answer_tokens: int | None = None
@@ -53,13 +51,10 @@ class Decoding(Record):
         return digest(*parts)
 
     def reply_settings(self, model: ModelSpec) -> str:
-        """Return the digest of the settings that decide a sample's reply: those of its request, and its room."""
-        parts: list[object] = []
-        if self.equals_default_limit:
-            parts.append("no room")
-        if model.reasoning != "auto":
-            parts.append(model.model_dump(include={"reasoning"}))
-        return digest(self.digest, *parts) if parts else self.digest
+        """Return the digest of these settings together with the model's key `reasoning`."""
+        if model.reasoning == "auto":
+            return self.digest
+        return digest(self.digest, model.model_dump(include={"reasoning"}))
 
     @property
     def least_max_tokens(self) -> int:

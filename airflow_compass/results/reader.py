@@ -177,9 +177,15 @@ class RunReader:
     def inference(self, shard: Shard) -> Inference | None:
         """Return what the shard's inference left behind, or None if it stored no replies."""
         for kind in ("replies", "partial"):
-            if (pack := self._shard_pack(self.folder.shard_file(shard, kind), shard)) is not None:
+            pack = self._shard_pack(self.folder.shard_file(shard, kind), shard)
+            if pack is not None and not _had_other_room(pack, shard):
                 return Inference(pack.header["content"], pack.header["failed"], pack.header["usage"], pack)
         return None
+
+    def has_outdated_replies(self, shard: Shard) -> bool:
+        """Whether the shard's complete replies are those of an earlier plan, which gave other room to reason."""
+        pack = self._shard_pack(self.folder.shard_file(shard, "replies"), shard)
+        return pack is not None and _had_other_room(pack, shard)
 
     def is_inferred(self, shard: Shard) -> bool:
         """Whether each of the shard's requests has a reply that did not fail."""
@@ -313,6 +319,10 @@ class RunReader:
             return packs.Pack(file)
         pack = self._packs[file.url] = packs.Pack(file, self._scratch)
         return pack
+
+
+def _had_other_room(replies: packs.Pack, shard: Shard) -> bool:
+    return bool(replies.header.get("reasoning_room", shard.reasoning_room) != shard.reasoning_room)
 
 
 def shards_by_pair(shards: Iterable[Shard]) -> dict[Pair, list[Shard]]:

@@ -161,7 +161,13 @@ class RunFolder:
         content = hashlib.sha256()
         for number, line in enumerate(lines()):
             content.update(b"\n" + line if number else line)
-        header = {"shard": shard.id, "failed": failed, "content": content.hexdigest(), "usage": dict(usage)}
+        header = {
+            "shard": shard.id,
+            "reasoning_room": shard.reasoning_room,
+            "failed": failed,
+            "content": content.hexdigest(),
+            "usage": dict(usage),
+        }
         packs.write_pack(self.shard_file(shard, "partial" if failed else "replies"), header, lines())
         if not failed:
             self.shard_file(shard, "partial").remove()

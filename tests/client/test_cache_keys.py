@@ -48,7 +48,7 @@ PREAMBLE_CHANGES = {
 GENERATION_CHANGES = {"max_tokens": 7, "temperature": 0.5, "top_p": 0.5, "top_k": 7, "stop": ["\n"]}
 CATALOG_DECODING_CHANGES = {"subset_max_tokens": {"easy": 7}, "min_tokens": 7, "answer_tokens": 7}
 # These decide which requests are sent, and are no part of any.
-LIMIT_POLICY = {"is_users_limit": True, "equals_default_limit": True, "reasoning_room": 7}
+LIMIT_POLICY = {"is_users_limit": True, "reasoning_room": 7}
 
 
 def test_each_field_of_a_request_changes_the_key():

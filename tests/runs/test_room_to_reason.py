@@ -89,11 +89,15 @@ def test_a_limit_that_the_user_set_is_never_raised(project, scripted, keys, styl
     assert [sample["status"] for sample in project.samples()] == ["correct", "unanswered", "unanswered"]
 
 
-def test_removing_a_limit_that_equals_the_default_gives_room_in_the_same_run(project, scripted):
+@pytest.mark.parametrize("first_flags", [[], ["--mode", "infer"]], ids=["finished", "unfinished"])
+def test_removing_a_limit_that_equals_the_default_gives_room_to_a_reused_run(project, scripted, first_flags):
     server = scripted(thinker(thoughts=700))
     datasets = [project.sums(2)]
-    assert project.run(models=[server.model(generation={"max_tokens": LIMIT})], datasets=datasets).row()["score"] == 0
+    limited = server.model(generation={"max_tokens": LIMIT})
+    project.run(*first_flags, models=[limited], datasets=datasets)
     assert project.run("-r", models=[server.model()], datasets=datasets).row()["score"] == 100
+    assert project.run("-r", models=[limited], datasets=datasets).row()["score"] == 0
+    assert len(server.calls) == 4
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ def infer_shard(
     if reader.is_inferred(shard):
         log.info("%s: already inferred.", shard.label)
         return
+    if reader.has_outdated_replies(shard):
+        run.shard_file(shard, "replies").remove()
     run.clear_problem(shard)
     model = plan.models[shard.model]
     with noting_problems(run, shard), HeartbeatWriter(run, shard) as heartbeat:

@@ -69,8 +69,7 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
             reasoning_room=reasoning_room(model),
         )
     else:
-        is_default = decoding.max_tokens == Decoding.of(from_catalog).max_tokens and not source.subset_max_tokens
-        decoding = decoding.changed(is_users_limit=True, equals_default_limit=is_default and reasoning_room(model) > 0)
+        decoding = decoding.changed(is_users_limit=True)
     # Only a local model is held to a dataset's minimum, as in the tool that the dataset comes from.
     if model.loads_weights and source.min_tokens > model.ingredients["options"].get("min_tokens", 0):
         decoding = decoding.model_copy(update={"min_tokens": source.min_tokens})

@@ -5,6 +5,7 @@ Replies count only for the model that gave them. A run that a gate has decided i
 written over it.
 """
 
+from collections import defaultdict
 from typing import Any
 
 from airflow_compass.client.backend_pool import BackendPool
@@ -146,7 +147,7 @@ def same_evaluation(run: RunFolder, draft: RunFolder) -> bool:
         run_plan, draft_plan = run.plan(), draft.plan()
     except DamagedError:
         return False
-    if _work_settings(run_plan) != _work_settings(draft_plan):
+    if _work_settings(run_plan) != _work_settings(draft_plan) or _room_differs(run_plan, draft_plan):
         return False
     if not is_finished(run):
         return True
@@ -166,6 +167,17 @@ def _work_settings(plan: Plan) -> list[Any]:
             for piece in shard.pieces
         },
     ]
+
+
+def _room_differs(first: Plan, second: Plan) -> bool:
+    """Whether a limit is the user's in one plan, and the same number has room to reason besides in the other."""
+    is_users_limit: dict[tuple[str, str], set[bool]] = defaultdict(set)
+    for shard in (*first.shards, *second.shards):
+        for piece in shard.pieces:
+            # A plan of release 0.1.0 says neither.
+            if piece.decoding.is_users_limit or piece.decoding.reasoning_room:
+                is_users_limit[shard.model, piece.dataset].add(piece.decoding.is_users_limit)
+    return any(len(values) > 1 for values in is_users_limit.values())
 
 
 def _decision_settings(run: RunFolder, plan: Plan) -> list[Any]:
