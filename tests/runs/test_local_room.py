@@ -3,6 +3,7 @@
 import pytest
 
 from airflow_compass.backends.local.codec import TokenCodec
+from airflow_compass.backends.local.template_traits import TemplateTraits
 from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.spec import Generation
 from tests.support.scripted_models import CHATML_TOKENS, FAMILIES, chatml, save_scripted_model
@@ -71,3 +72,18 @@ def test_a_local_model_that_says_nothing_gets_its_bad_score(project, capitals):
     folder = save_scripted_model(project.folder / "model", **arguments)
     row = project.run(models=[local(folder)], datasets=[capitals]).row()
     assert (row["score"], row["failed"]) == (0, 0)
+
+
+def test_replies_that_an_earlier_release_asked_for_can_be_scored_again(project, capitals, generated, monkeypatch):
+    spec = {
+        "models": [local(FAMILIES["gpt-oss"].save(project.folder / "model"))],
+        "datasets": [capitals | {"first": 1}],
+    }
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(
+            "airflow_compass.backends.local.base.find_template_traits", lambda *_, **__: TemplateTraits()
+        )
+        earlier_fingerprint = project.run(**spec).row()["fingerprint"]
+    generated.clear()
+    assert (project.run("-r", "--mode", "eval", **spec).row()["fingerprint"], generated) == (earlier_fingerprint, [])
+    assert project.run(**spec).row()["fingerprint"] != earlier_fingerprint

@@ -19,8 +19,18 @@ from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_metadata import RunMetadata
 
-_MACHINE_INGREDIENTS = ("versions", "backend_version")
-"""The parts of a fingerprint that describe the machine that asked the model, and not the model."""
+_MACHINE_INGREDIENTS = (
+    "versions",
+    "backend_version",
+    "tokens_from",
+    "reply_format",
+    "chat_encoder",
+    "adapter_beside_weights",
+    "adapter_checked",
+    "short_rope_window",
+    "sends_temperature",
+)
+"""The parts of a fingerprint that describe the machine and the release that asked the model, and not the model."""
 
 _IDENTIFYING_KEYS = ("backend", "model", "adapter", "tokenizer", "base_url", "add")
 _KEYS_THAT_PLAN_FILLS_IN = ("revision", "chat")
@@ -116,7 +126,8 @@ def resolved_for_scoring(
     except CompassError:
         return None
     machine = {key: stored.ingredients[key] for key in _MACHINE_INGREDIENTS if key in stored.ingredients}
-    return current.model_copy(update={"ingredients": current.ingredients | machine})
+    model = {key: value for key, value in current.ingredients.items() if key not in _MACHINE_INGREDIENTS}
+    return current.model_copy(update={"ingredients": model | machine})
 
 
 def _with_stored_dtype(spec: ModelSpec, stored: ModelSpec) -> ModelSpec:
