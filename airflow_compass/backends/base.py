@@ -183,11 +183,7 @@ class Backend(ABC):
         """
         raw = text or ""
         split = split_served_text(
-            raw,
-            request.decoding.stop,
-            self.spec.reasoning_markers,
-            reasoning_is_apart=bool(reasoning),
-            starts_in_reasoning=starts_in_reasoning,
+            raw, request, self.spec, reasoning_is_apart=bool(reasoning), starts_in_reasoning=starts_in_reasoning
         )
         if split.tool_call:
             return Reply(error=tool_call_error(split.tool_call), retryable=False, raw=raw, **fields)

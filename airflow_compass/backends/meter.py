@@ -5,6 +5,7 @@ from typing import Protocol
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Request
 from airflow_compass.spec import ModelSpec
+from airflow_compass.spec.models import Prices
 
 _CHARACTERS_PER_TOKEN = 4
 # More than most models take for an image. Each vendor counts in its own way.
@@ -22,6 +23,9 @@ class Budget(Protocol):
 
     def available(self) -> float:
         """Return the most that could be reserved now."""
+
+    def yield_to_others(self) -> bool:
+        """Give back what is not spent, and return whether other shards are yet to give back some of theirs."""
 
     def settle(self, reserved: float, cost: float) -> None:
         """Replace an amount that was set aside by what was really spent."""
@@ -54,6 +58,7 @@ class Meter:
     def __init__(self, spec: ModelSpec, rate_share: float = 1.0, budget: Budget | None = None) -> None:
         self.budget = budget
         self._prices = spec.prices
+        self._max_tokens_in_body = spec.max_tokens_in_body
         self._request_rate = _RateLimit(spec.requests_per_minute, rate_share)
         self._token_rate = _RateLimit(spec.tokens_per_minute, rate_share)
 
@@ -64,7 +69,7 @@ class Meter:
 
     def admit(self, request: Request, now: float) -> bool:
         """Count an attempt that is about to be sent, or return False if it might cost more than is left."""
-        if self.budget and self._prices and not self.budget.reserve(self._prices.cost(*most_tokens(request))):
+        if self.budget and self._prices and not self.budget.reserve(self._most_cost(request, self._prices)):
             return False
         self._request_rate.spend(1, now)
         self._token_rate.spend(_expected_tokens(request), now)
@@ -84,16 +89,20 @@ class Meter:
         if used_tokens:
             self._token_rate.spend(sum(used_tokens) - _expected_tokens(request), now)
         if self.budget and self._prices:
-            reserved = self._prices.cost(*most_tokens(request))
+            reserved = self._most_cost(request, self._prices)
             cost = self._prices.cost(*used_tokens) if used_tokens else reserved
             self.budget.settle(reserved, cost)
 
+    def _most_cost(self, request: Request, prices: Prices) -> float:
+        return prices.cost(*most_tokens(request, self._max_tokens_in_body))
 
-def most_tokens(request: Request) -> tuple[int, int]:
+
+def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tuple[int, int]:
     """Return upper bounds on the tokens of the prompt and of the reply. No token is shorter than a byte."""
     prompt_tokens = sum(len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
     if request.method == "gen":
-        return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), request.decoding.max_tokens
+        reply_tokens = max_tokens_in_body or request.decoding.max_tokens
+        return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), reply_tokens
     if request.contexts:
         bounds = [most_tokens(part) for part in request.apart()]
         return sum(prompt for prompt, _ in bounds), sum(reply for _, reply in bounds)

@@ -190,17 +190,21 @@ class ModelClient:
             self._fail_the_rest(_NO_REPLY)
 
     async def _reply_with_needed_room(self, request: Request, use_cache: bool) -> Reply:
-        if not request.decoding.reasoning_room:
-            return await self._reply(request, use_cache)
         room = self.room
+        if not request.decoding.reasoning_room:
+            return room.as_result(await self._reply(request, use_cache))
         reply = self._known_reply(request, use_cache)
         if reply is None and (room.is_expected or self._is_known(request.with_room(), use_cache)):
             reply_with_room = await self._reply(request.with_room(), use_cache)
             if room.accepts(request, reply_with_room):
-                return reply_with_room
+                return room.as_result(reply_with_room)
         reply = reply or await self._reply(request, use_cache)
         if room.is_needed_by(reply):
-            return await self._reply(request.with_room(), use_cache)
+            return room.as_result(await self._reply(request.with_room(), use_cache))
+        if room.is_unclear(reply) and room.reasons:
+            reply_with_room = await self._reply(request.with_room(), use_cache)
+            if reply_with_room.error is not None or room.was_needed(reply_with_room):
+                return room.as_result(reply_with_room)
         return reply
 
     async def _reply(self, request: Request, use_cache: bool) -> Reply:
@@ -224,9 +228,12 @@ class ModelClient:
             return self.room.read(request, record_of(Reply, self._received[identity]))
         if use_cache and (reply := self.cache.get(request)):
             self._count(identity, reply)
-            self._cache_hits.add(identity)
             self._served_model.note_cached(reply)
-            return self.room.read(request, reply)
+            reply = self.room.read(request, reply)
+            if identity not in self._cache_hits:
+                self._cache_hits.add(identity)
+                self.room.learn_from(request, reply)
+            return reply
         return None
 
     def _is_known(self, request: Request, use_cache: bool) -> bool:
@@ -307,6 +314,7 @@ class ModelClient:
         self._scheduler.resolve(self._awaited.pop(identity), reply)
         self._received[identity] = line_of(reply)
         self._count(identity, reply)
+        self.room.learn_from(request, reply)
         # The episodes save the reply now, before the backend can give its slot to another request.
         self._scheduler.resume()
 

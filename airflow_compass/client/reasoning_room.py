@@ -1,46 +1,31 @@
 """Deciding, for each request, whether its reply needs room to reason.
 
 A sample's result is the reply under the answer's own limit, unless that limit ends a reply that reasons. Then it is the
-reply with room. What the client has learned from other samples only decides which of the two it asks for first.
+reply with room. What the client has learned from other samples decides which of the two it asks for first.
 """
 
-from typing import Any
-
-from airflow_compass.backends.reasoning import SplitReply, split_reply, tool_call_error
+from airflow_compass.backends.reasoning import SplitReply, tool_call_error
 from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.records import PlannedModel, Reply, Request
 from airflow_compass.records.models import ReasoningHabits
 
 _ROOM_TOKENS = 32_768
-_START_OF_REASONING = 200
-_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# More than the tokens that end a turn, and than any server's rounding.
+_FEWEST_HIDDEN_TOKENS = 100
 
 
 def reasoning_room(model: PlannedModel) -> int:
     """Return the tokens that the model may have for reasoning, beyond a limit that the user did not set."""
     if model.spec.reasoning is False or model.traits.replays or not model.reply_shares_window:
         return 0
-    return 0 if has_limit_in_body(model) else _ROOM_TOKENS
-
-
-def has_limit_in_body(model: PlannedModel) -> bool:
-    """Whether the option `extra_body` sets the token limit, which then takes the place of ours."""
-    return any(_extra_body(model).get(field) is not None for field in _LIMIT_FIELDS)
-
-
-def _has_thinking_budget(model: PlannedModel) -> bool:
-    """Anthropic refuses a request whose limit is below this budget, so there would be no reply to learn from."""
-    thinking = _extra_body(model).get("thinking")
-    return isinstance(thinking, dict) and "budget_tokens" in thinking
-
-
-def _extra_body(model: PlannedModel) -> dict[str, Any]:
-    body = model.spec.options.get("extra_body")
-    return body if isinstance(body, dict) else {}
+    return 0 if model.spec.max_tokens_in_body else _ROOM_TOKENS
 
 
 class ReasoningRoom:
     """What one model's replies have shown of its reasoning, and what follows for a request.
+
+    A server's reply that was cut off is *unclear* if it shows no reasoning. It may still be just that: the server's
+    chat template may have opened the reasoning, or its parser may wait for the closing marker.
 
     Args:
         model: The model, with what its spec and its chat template say.
@@ -48,61 +33,67 @@ class ReasoningRoom:
     """
 
     def __init__(self, model: PlannedModel, habits: ReasoningHabits | None = None) -> None:
-        self._is_served_chat = model.is_served_chat
-        self._markers = model.spec.reasoning_markers
-        self._user_says_so = model.spec.reasoning is True or self._markers is not None or _has_thinking_budget(model)
+        self._spec, self._is_served_chat = model.spec, model.is_served_chat
         self._known = habits or ReasoningHabits()
+        self._user_says_so = self._spec.reasoning not in ("auto", False) or _has_thinking_budget(model)
         self.is_expected = self._user_says_so or model.reasons or self._known.needs_room
         """Whether to ask with room at once."""
-        self._has_needed_room = False
-        # Of the replies that tell whether the server's chat template opens the reasoning.
-        self._lacking_opening = self._other_replies = 0
+        self.has_had_trials = self._known.has_had_trials
+        """Whether unclear replies have been tried with room, to see if the model reasons at all."""
+        self.plain_replies = 0
+        """The number of a server's replies that ended by themselves, with no reasoning."""
+        self._reasoned_replies = 0
+        self._has_needed_room = self._shows_cut_off_reasoning = self._keeps_reasoning_to_itself = False
 
     @property
     def habits(self) -> ReasoningHabits:
         """What is known by now."""
         return ReasoningHabits(
             needs_room=self._known.needs_room or self._has_needed_room,
-            starts_in_reasoning=bool(self.starts_in_reasoning),
+            hides_cut_off_reasoning=self.hides_cut_off_reasoning,
+            has_had_trials=self.has_had_trials,
         )
 
     @property
-    def starts_in_reasoning(self) -> bool | None:
-        """Whether a server's chat template opens the reasoning. None until a reply has shown it either way.
+    def reasons(self) -> bool:
+        """Whether the model is known to reason on some questions."""
+        return self.is_expected or self._reasoned_replies > 0
 
-        We cannot see that template. It shows only in a reply that gets as far as closing the reasoning.
-        """
-        if self._known.starts_in_reasoning:
-            return True
-        if not self._lacking_opening and not self._other_replies:
-            return None
-        return self._lacking_opening > self._other_replies
+    @property
+    def hides_cut_off_reasoning(self) -> bool:
+        """Whether an unclear reply is to be taken for reasoning, where no reply with room can tell."""
+        if self._shows_cut_off_reasoning:
+            return False
+        return self._known.hides_cut_off_reasoning or self._reasoned_replies > self.plain_replies
 
     def read(self, request: Request, reply: Reply) -> Reply:
-        """Split a server's reply by today's markers and knowledge, so that a cached one need not be bought again."""
-        if not self._is_served_chat or request.method != "gen" or reply.error is not None or reply.refused:
+        """Split a server's reply by today's markers, so that a cached one need not be bought again."""
+        if not self._is_served_text(request, reply):
             return reply
-        raw = reply.text if reply.raw is None else reply.raw
+        raw = _raw(reply)
+        # An older cache kept the answer alone.
         reasoning_is_apart = reply.reasoning_is_apart or (reply.raw is None and reply.reasoning is not None)
-        split = split_served_text(raw, request.decoding.stop, self._markers, reasoning_is_apart=reasoning_is_apart)
+        split = split_served_text(raw, request, self._spec, reasoning_is_apart=reasoning_is_apart)
         if split.tool_call:
             return Reply(prompt=reply.prompt, error=tool_call_error(split.tool_call), retryable=False)
-
-        if split.reasoning is None and self.may_hide_reasoning(reply):
-            if self.starts_in_reasoning:
-                split = SplitReply(reasoning=raw.strip(), answer="", stopped=False)
-        elif self._shows_only_at_its_end(raw, split):
-            self._lacking_opening += 1
-        # An older cache kept neither a finish reason nor the markers, so its replies that reason tell nothing.
-        elif reply.finish_reason or not reasoning_is_apart:
-            self._other_replies += 1
-
-        if split.answer == reply.text:
+        if reasoning_is_apart:
+            split = split._replace(reasoning=reply.reasoning)
+        if (split.answer, split.reasoning) == (reply.text, reply.reasoning):
             return reply
-        return _with_split(reply, raw, split._replace(reasoning=reply.reasoning) if reasoning_is_apart else split)
+        return _with_split(reply, split)
 
-    def may_hide_reasoning(self, reply: Reply) -> bool:
-        """Whether a reply that shows no reasoning could be just that, ended before its closing marker."""
+    def learn_from(self, request: Request, reply: Reply) -> None:
+        """Take note of a reply that has been read. Each is to be given once."""
+        if not self._is_served_text(request, reply):
+            return
+        if reply.reached_limit:
+            self._shows_cut_off_reasoning |= reply.shows_reasoning and not reply.text and reply.cut_off
+        elif _has_reasoned(reply):
+            self._reasoned_replies += 1
+        else:
+            self.plain_replies += 1
+
+    def is_unclear(self, reply: Reply) -> bool:
         return reply.reached_limit and self._is_served_chat and reply.reasoning is None and not reply.shows_reasoning
 
     def is_needed_by(self, reply: Reply) -> bool:
@@ -112,29 +103,67 @@ class ReasoningRoom:
         is_needed = reply.cut_off if reply.shows_reasoning else self._user_says_so and reply.reached_limit
         if is_needed:
             self.is_expected = self._has_needed_room = True
+            self._keeps_reasoning_to_itself |= reply.shows_reasoning and reply.reasoning is None
         return is_needed
 
+    def was_needed(self, reply_with_room: Reply) -> bool:
+        """Whether an unclear reply was reasoning, given the reply to the same request with room."""
+        was_needed = _has_reasoned(reply_with_room) or self._is_hidden_reasoning(reply_with_room)
+        if was_needed:
+            self.is_expected = self._has_needed_room = True
+        return was_needed
+
     def accepts(self, request: Request, reply_with_room: Reply) -> bool:
-        """Whether a reply that had room counts. One that spent the room on its answer does not."""
+        """Whether a reply that had room at once counts. One that spent the room on its answer does not."""
         reply = reply_with_room
-        if reply.error is not None or reply.refused or reply.shows_reasoning or self._user_says_so:
+        if reply.error is not None or reply.refused or self._user_says_so or self.was_needed(reply):
             return True
         if reply.reached_limit:
             return False
-        # No token is shorter than a byte, so any more than this were reasoning that the server keeps to itself.
-        most_shown = len((reply.raw or reply.text).encode())
-        tokens = most_shown if reply.reply_tokens is None else reply.reply_tokens
-        return tokens <= request.decoding.max_tokens or tokens > most_shown
+        if reply.reply_tokens is None:
+            return self._keeps_reasoning_to_itself or _most_shown_tokens(reply) <= request.decoding.max_tokens
+        return reply.reply_tokens <= request.decoding.max_tokens
 
-    def _shows_only_at_its_end(self, raw: str, split: SplitReply) -> bool:
-        """Whether the reply's reasoning would not have been recognized, had it been cut off."""
-        if split.lacks_opening or not split.reasoning:
-            return split.lacks_opening
-        start = split.reasoning[:_START_OF_REASONING]
-        return split_reply(raw.partition(start)[0] + start, markers=self._markers).reasoning is None
+    def as_result(self, reply: Reply) -> Reply:
+        """Return a sample's last reply, as reasoning without an answer if that is what an unclear one must be."""
+        if not self._is_hidden_reasoning(reply):
+            return reply
+        return _with_split(reply, SplitReply(reasoning=_raw(reply).strip(), answer="", stopped=False))
+
+    def _is_hidden_reasoning(self, reply: Reply) -> bool:
+        return self.is_unclear(reply) and self.hides_cut_off_reasoning
+
+    def _is_served_text(self, request: Request, reply: Reply) -> bool:
+        return self._is_served_chat and request.method == "gen" and reply.error is None and not reply.refused
 
 
-def _with_split(reply: Reply, raw: str, split: SplitReply) -> Reply:
+def _has_thinking_budget(model: PlannedModel) -> bool:
+    """Anthropic refuses a request whose limit is below this budget, so there would be no reply to learn from."""
+    thinking = model.spec.extra_body.get("thinking")
+    return isinstance(thinking, dict) and "budget_tokens" in thinking
+
+
+def _has_reasoned(reply: Reply) -> bool:
+    """Whether a reply shows reasoning, or ended by itself after more tokens than its text can hold."""
+    if reply.shows_reasoning:
+        return True
+    tokens = reply.reply_tokens or 0
+    if reply.reached_limit or tokens < _FEWEST_HIDDEN_TOKENS:
+        return False
+    return tokens >= _most_shown_tokens(reply) + _FEWEST_HIDDEN_TOKENS
+
+
+def _most_shown_tokens(reply: Reply) -> int:
+    # No token is shorter than a byte.
+    return len(_raw(reply).encode())
+
+
+def _raw(reply: Reply) -> str:
+    return reply.text if reply.raw is None else reply.raw
+
+
+def _with_split(reply: Reply, split: SplitReply) -> Reply:
+    raw = _raw(reply)
     fields = {
         "text": split.answer,
         "reasoning": split.reasoning,

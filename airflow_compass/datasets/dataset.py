@@ -42,15 +42,16 @@ class Dataset:
     @property
     def subset_max_tokens(self) -> dict[str, int]:
         """The reply length of each subset, if the entry sets it by subset."""
-        if self.entry is None or not callable(self.entry.max_tokens):
+        if self.entry is None or self.spec.answer_tokens or not callable(self.entry.max_tokens):
             return {}
         return {subset: self.entry.max_tokens(subset) for subset in self.subsets}
 
     def suggested_generation(self, *, chat: bool) -> Generation:
         """Return the generation settings that hold where the spec sets none, for a chat model or a base model."""
+        generation = Generation()
         if self.entry:
-            return self.entry.generation(self.subsets, chat=chat)
-        if self.spec.shots and not self.spec.solution and not chat:
+            generation = self.entry.generation(self.subsets, chat=chat)
+        elif self.spec.shots and not self.spec.solution and not chat:
             # A base model goes on to invent the next example, which would begin after a blank line.
-            return Generation(stop=["\n\n"])
-        return Generation()
+            generation = Generation(stop=["\n\n"])
+        return generation.overridden_by(Generation(max_tokens=self.spec.answer_tokens))

@@ -231,3 +231,13 @@ class Origin(Record):
     run_id: str
     task_id: str
     map_index: int
+
+
+class DatasetStop(Record):
+    """Why the first look of one shard stopped a model's work on a dataset."""
+
+    format: int = FORMAT
+    shard: str
+    label: str
+    reasoning_room: int
+    reason: str

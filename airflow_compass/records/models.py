@@ -77,5 +77,7 @@ class ReasoningHabits(Record):
     format: int = FORMAT
     needs_room: bool = False
     """Whether the answer's own limit has cut its reasoning short."""
-    starts_in_reasoning: bool = False
-    """Whether its server's chat template opens the reasoning, so that replies hold only the closing marker."""
+    has_had_trials: bool = False
+    """Whether replies that were cut off without a marker have been tried with room, to see if it reasons at all."""
+    hides_cut_off_reasoning: bool = False
+    """Whether its server shows reasoning only once it gets as far as its closing marker."""

@@ -80,6 +80,8 @@ class DatasetSpec(Section):
     k: list[Annotated[int, Field(ge=1)]] | None = Field(None, min_length=1)
     """The k of pass@k and G-Pass@k, each at most the repeats."""
     generation: Generation = Generation()
+    answer_tokens: int | None = Field(None, ge=1)
+    """The default token limit, in place of the catalog's or 512. A model that reasons gets room besides."""
 
     @property
     def bridge(self) -> tuple[str, str] | None:

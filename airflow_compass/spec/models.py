@@ -117,6 +117,18 @@ class ModelSpec(Section):
     """Whether it may fail. Its scores are then left out, and neither the run nor another model's gate fails."""
 
     @property
+    def extra_body(self) -> dict[str, JsonValue]:
+        """An API model's further fields for each request."""
+        body = self.options.get("extra_body")
+        return body if isinstance(body, dict) else {}
+
+    @property
+    def max_tokens_in_body(self) -> int | None:
+        """The token limit that `extra_body` sets, which then takes the place of `generation.max_tokens`."""
+        limits = map(self.extra_body.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))
+        return next((limit for limit in limits if isinstance(limit, int)), None)
+
+    @property
     def reasoning_markers(self) -> ReasoningMarkers | None:
         """The markers that the user gave, if any."""
         return self.reasoning if isinstance(self.reasoning, ReasoningMarkers) else None

@@ -1,14 +1,18 @@
 """What a run has spent, over all its shards and tries."""
 
 import json
+import time
 import uuid
-from typing import Self
+from typing import Any, Self
 
 from airflow_compass.records import FORMAT
 from airflow_compass.store import packs
 from airflow_compass.store.run_folder import RunFolder
 
 _SHARE_CLAIMED_AHEAD = 0.02
+_RENEWAL_SECONDS = 30
+# A try that has settled no request for this long is taken to have been killed.
+_SILENT_SECONDS = 600
 
 
 class Ledger:
@@ -23,7 +27,7 @@ class Ledger:
         self.limit = limit
         self._folder = run.location / "spending"
         self._file = self._folder / f"{uuid.uuid4().hex}.json"
-        self._claimed = self._committed = 0.0
+        self._claimed = self._committed = self._written_at = 0.0
 
     def reserve(self, amount: float) -> bool:
         """Set an amount aside for a request. Returns False if the limit does not allow it."""
@@ -40,13 +44,21 @@ class Ledger:
     def settle(self, reserved: float, cost: float) -> None:
         """Replace a reservation by what the request really cost."""
         self._committed += cost - reserved
+        if time.time() - self._written_at > _RENEWAL_SECONDS:
+            self._write(min(self._claimed, self._committed + _SHARE_CLAIMED_AHEAD * self.limit))
+
+    def yield_to_others(self) -> bool:
+        """Give back what is claimed and not spent, and return whether other tries still have requests under way."""
+        if self._written_at:
+            self._write(self._committed, is_active=False)
+        return any(time.time() - claim.get("active_at", 0) < _SILENT_SECONDS for claim in self._other_claims())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._claimed:
-            self._write(self._committed)
+        if self._written_at:
+            self._write(self._committed, is_active=False)
 
     def _claim(self, needed: float) -> bool:
         free = self.limit - self._claimed_by_others()
@@ -60,14 +72,14 @@ class Ledger:
             self._write(needed if needed <= free else before)
         return self._claimed >= needed
 
-    def _write(self, amount: float) -> None:
-        self._file.write(json.dumps({"format": FORMAT, "claimed": amount}).encode())
+    def _write(self, amount: float, *, is_active: bool = True) -> None:
+        self._written_at = time.time() if is_active else 0.0
+        self._file.write(json.dumps({"format": FORMAT, "claimed": amount, "active_at": self._written_at}).encode())
         self._claimed = amount
 
+    def _other_claims(self) -> list[dict[str, Any]]:
+        names = [name for name in self._folder.names() if name.endswith(".json") and name != self._file.name]
+        return [packs.parse_versioned(self._folder / name, (self._folder / name).read()) for name in names]
+
     def _claimed_by_others(self) -> float:
-        claims = []
-        for name in self._folder.names():
-            if name.endswith(".json") and name != self._file.name:
-                file = self._folder / name
-                claims.append(packs.parse_versioned(file, file.read())["claimed"])
-        return float(sum(claims))
+        return float(sum(claim["claimed"] for claim in self._other_claims()))

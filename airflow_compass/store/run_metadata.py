@@ -4,7 +4,7 @@ from typing import Literal, TypeVar
 
 from airflow_compass.digest import digest
 from airflow_compass.records import PlanHeader, PlannedModel, Record, Summary
-from airflow_compass.records.decisions import DatasetReview, Finding, GateDecision, Origin, ReplyReview
+from airflow_compass.records.decisions import DatasetReview, DatasetStop, Finding, GateDecision, Origin, ReplyReview
 from airflow_compass.records.models import ReasoningHabits
 from airflow_compass.store import packs
 from airflow_compass.store.location import Location
@@ -68,6 +68,19 @@ class RunMetadata:
 
     def reasoning_habits(self, model: PlannedModel) -> ReasoningHabits | None:
         return _read(self._habits_file(model), ReasoningHabits)
+
+    def write_dataset_stop(self, model: str, dataset: str, stop: DatasetStop | None) -> None:
+        """Store why a model's work on a dataset was stopped, or with None withdraw that."""
+        if stop:
+            _write(self._stop_file(model, dataset), stop)
+        else:
+            self._stop_file(model, dataset).withdraw()
+
+    def dataset_stop(self, model: str, dataset: str) -> DatasetStop | None:
+        return _read(self._stop_file(model, dataset), DatasetStop)
+
+    def _stop_file(self, model: str, dataset: str) -> Location:
+        return self._run.location / f"stops/{digest(model, dataset)}.json"
 
     def _habits_file(self, model: PlannedModel) -> Location:
         name = digest(model.fingerprint, model.spec.model_dump(include={"reasoning"}))

@@ -206,11 +206,20 @@ class TestGates:
         assert (result.status, check["blocks"]) == (3, True)
         assert all(words in check["reason"] for words in ("were cut off before a right answer", FIX))
 
-    @pytest.mark.parametrize("marks", ["RRRRRRRRRR", "CCCCC+++++"])
-    def test_a_bound_passes_on_enough_right_answers(self, project, model, marks):
+    @pytest.mark.parametrize(
+        ("marks", "keys", "verdict"),
+        [
+            ("CCCCC+++++", USERS_LIMIT, "pass"),
+            ("RRRRRRRRRR", USERS_LIMIT | {"reasoning": False}, "pass"),
+            ("RRRRRRRRRR", {"generation": {"max_tokens": 8}}, "pass"),
+            # Each answer may be a guess, inside reasoning that the server's template opened.
+            ("RRRRRRRRRR", USERS_LIMIT, "fail"),
+        ],
+    )
+    def test_a_bound_passes_on_enough_answers_that_are_known_to_be_answers(self, project, model, marks, keys, verdict):
         gates = [{"model": "new", "min_score": 50}]
-        result = project.run(models=[model(marks, **USERS_LIMIT)], datasets=[project.sums()], gates=gates)
-        assert (result.status, decision_of(result)["verdict"]) == (0, "pass")
+        result = project.run(models=[model(marks, **keys)], datasets=[project.sums()], gates=gates)
+        assert decision_of(result)["verdict"] == verdict
 
     @pytest.mark.parametrize(("tolerated", "status"), [(0.1, 3), (1, 0)])
     def test_partial_marks_count_only_if_the_spec_means_to_cut_replies(self, project, model, tolerated, status):

@@ -19,6 +19,12 @@ BROKEN = {
         "Turn on the server's reasoning parser",
     ),
     "a tool call": (lambda call: completion('[TOOL_CALLS]add{"a": 1}'), {}, "tool calls cannot be scored"),
+    "a call without a parser": (
+        lambda call: completion('<tool_call>{"name": "add"}</tool_call>'),
+        {"options": {"extra_body": {"tools": [{"type": "function", "function": {"name": "add"}}]}}},
+        "tool calls cannot be scored",
+    ),
+    "a limit in the body": (thinker(), {"options": {"extra_body": {"max_tokens": 64}}}, "your max_tokens of 64"),
     "refused": (lambda call: error(400, "Roles must alternate."), {}, "Roles must alternate."),
 }
 
@@ -44,6 +50,18 @@ def test_a_window_that_is_too_small_to_reason_in_stops_the_dataset(project, scri
     assert len({question_of(call) for call in server.calls}) <= 24
 
 
+def test_a_judge_that_never_gets_past_its_reasoning_is_stopped(project, scripted):
+    judge = scripted(thinker(answer=lambda question: "Grade: A"))
+    result = project.run(
+        models=[project.recorded(map(str, range(100)))],
+        datasets=[project.sums(100, name="quiz", scorer="judge")],
+        judge=judge.model("judge", concurrency=8, generation={"max_tokens": 64}),
+    )
+    assert result.status == 1
+    assert "cut off while it reasoned" in result.err
+    assert len(judge.calls) <= 24
+
+
 def test_the_other_datasets_of_the_shard_go_on(project, scripted):
     server = scripted(thinker(thoughts=100))
     datasets = [project.sums(100, name="tight", generation={"max_tokens": 64}), project.sums(30)]
@@ -52,11 +70,17 @@ def test_the_other_datasets_of_the_shard_go_on(project, scripted):
     assert len(server.calls) <= 24 + 30
 
 
-def test_a_retry_asks_again_once_the_server_is_mended(project, scripted):
+@pytest.mark.parametrize("shards", [1, 8])
+def test_a_retry_asks_again_once_the_server_is_mended(project, scripted, shards):
     is_mended = False
     server = scripted(lambda call: completion(solve_sum(question_of(call)) if is_mended else ""))
-    spec = {"models": [server.model()], "datasets": [project.sums(40)]}
+    spec = {
+        "models": [server.model(concurrency=8)],
+        "datasets": [project.sums(160)],
+        "sharding": {"per_dataset": shards},
+    }
     assert project.run(**spec).status == 1
+    assert len(server.calls) <= 24
     is_mended = True
     assert project.run("-r", **spec).row()["score"] == 100
 
@@ -83,6 +107,12 @@ MERELY_BAD = {
     "refusing": lambda call: completion(None, refusal="No."),
     "endless": loop_without_end,
 }
+
+
+def test_a_loop_is_tried_with_little_room(project, scripted):
+    server = scripted(loop_without_end)
+    model = server.model(prices={"input": 0, "output": 1})
+    assert project.run(models=[model], datasets=[project.sums(40)], max_cost=0.04).row()["score"] == 0
 
 
 @pytest.mark.parametrize("case", MERELY_BAD)

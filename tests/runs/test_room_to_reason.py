@@ -1,9 +1,11 @@
 """A model that reasons gets room for that with no setting, and one that does not keeps its requests."""
 
+import time
+
 import pytest
 
 from airflow_compass.hooks import OpenAIHook
-from tests.support.servers import completion, error
+from tests.support.servers import Response, completion, error
 from tests.support.thinkers import STYLES, limit_of, long_answer, number_in, question_of, solve_sum, thinker
 
 LIMIT, WITH_ROOM = 512, 512 + 32_768
@@ -160,6 +162,7 @@ REFUSALS = [
     "max_tokens={limit} cannot be greater than max_model_len=max_total_tokens={window}.",
     "input length and `max_tokens` exceed context limit: {prompt} + {limit} > {window}",
     "Invalid max_tokens value, the valid range of max_tokens is [1, 3,900]",
+    "Request too large on tokens per minute (TPM): Limit {window}, Requested 99999.",
     "max_tokens is too large: {limit}. This model supports at most 3900 completion tokens.",
 ]
 
@@ -192,10 +195,15 @@ def test_one_samples_refusal_takes_no_room_from_the_others(project, scripted):
     assert [sample["status"] for sample in project.samples()] == ["failed", "correct", "correct"]
 
 
-def test_another_refusal_fails_the_sample_at_once(project, scripted):
+def test_a_refusal_that_less_room_does_not_mend_fails_the_sample(project, scripted):
     server = scripted(lambda call: error(400, "No."))
     assert project.run(models=[server.model(reasoning=True)], datasets=[project.sums(1)]).status == 1
-    assert len(server.calls) == 1
+    assert [limit_of(call) for call in server.calls] == [33280, 16640, 8320, 4160, 2080, 1040, 520, 512]
+
+
+def test_a_trial_is_made_smaller_too(project, scripted):
+    server = scripted(thinker("closing tag", window=6000, refusal="Bad request."))
+    assert project.run(models=[server.model()], datasets=[project.sums(10)]).row()["score"] == 100
 
 
 @pytest.mark.parametrize(("max_cost", "status"), [(0.02, 0), (0.008, 1)])
@@ -224,3 +232,71 @@ def test_a_judge_gets_room_too(project, scripted, style):
 def test_a_hook_gives_room_too(scripted):
     server = scripted(thinker(thoughts=700))
     assert OpenAIHook().generate("What is 1 + 2?", model="fake", base_url=server.url) == "The answer is 3."
+
+
+@pytest.mark.parametrize("per_dataset", [1, 2])
+def test_one_direct_answer_takes_no_room_from_the_other_samples(project, scripted, per_dataset):
+    server = scripted(thinker("closing tag", thoughts=lambda question: 700 if number_in(question) else 0))
+    spec = {"datasets": [project.sums(32)], "sharding": {"per_dataset": per_dataset}}
+    assert project.run(models=[server.model(concurrency=1)], **spec).row()["score"] == 100
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+@pytest.mark.parametrize("style", ["hidden and uncounted", "field once closed", "counted in the total"])
+def test_an_answer_that_reasoning_left_too_few_tokens_for_gets_room(project, scripted, style, concurrency):
+    server = scripted(thinker(style, thoughts=lambda question: (510, 300, 700)[number_in(question) % 3]))
+    result = project.run(models=[server.model(concurrency=concurrency)], datasets=[project.sums(18)])
+    assert result.row()["score"] == 100
+
+
+def test_hidden_reasoning_from_a_server_that_counts_nothing_is_found_out_once(project, scripted):
+    def respond(call):
+        answer = thinker("hidden", answer=lambda question: "So. " * 200 + solve_sum(question))(call)
+        return Response({"choices": answer.body["choices"]})
+
+    server = scripted(respond)
+    assert project.run(models=[server.model(concurrency=8)], datasets=[project.sums(40)]).row()["score"] == 100
+    assert len(server.calls) <= 40 + 24
+
+
+def test_unmarked_reasoning_that_starts_with_a_stop_gets_room(project, scripted):
+    def respond(call):
+        response = thinker("closing tag", thoughts=700)(call)
+        message = response.body["choices"][0]["message"]
+        message["content"] = "\n" + message["content"]
+        return response
+
+    dataset = project.sums(10, generation={"stop": "\n"})
+    assert project.run(models=[scripted(respond).model()], datasets=[dataset]).row()["score"] == 100
+
+
+def test_tags_that_the_prompt_asks_for_stay_in_the_answer(project, scripted):
+    server = scripted(lambda call: completion("<reasoning>Easy.</reasoning> 4"))
+    dataset = project.sums(1, prompt="Think in <reasoning> tags. {question}")
+    project.run(models=[server.model()], datasets=[dataset])
+    assert project.samples()[0]["response"] == "<reasoning>Easy.</reasoning> 4"
+
+
+def test_a_dataset_can_set_the_answers_limit_and_keep_the_room(project, scripted):
+    server = scripted(thinker(thoughts=100))
+    assert project.run(models=[server.model()], datasets=[project.sums(1, answer_tokens=50)]).row()["score"] == 100
+    assert [limit_of(call) for call in server.calls] == [50, 50 + 32_768]
+
+
+def test_a_shard_waits_for_the_money_that_another_has_only_reserved(project, scripted):
+    def respond(call):
+        time.sleep(0.5)
+        return thinker(thoughts=600)(call)
+
+    # The room of four requests takes all of the budget, and all replies together cost 0.02.
+    model = scripted(respond).model(prices={"input": 0, "output": 1}, reasoning=True)
+    datasets = [project.sums(16, name="first"), project.sums(16, name="second")]
+    result = project.run("--max-num-workers", 2, models=[model], datasets=datasets, max_cost=0.135)
+    assert result.status == 0, result.err
+
+
+def test_a_limit_in_extra_body_counts_against_max_cost(project, scripted):
+    server = scripted(thinker())
+    model = server.model(prices={"input": 0, "output": 1}, options={"extra_body": {"max_tokens": 20_000}})
+    assert project.run(models=[model], datasets=[project.sums(16)], max_cost=0.03).status == 1
+    assert len(server.calls) * 3004 / 1e6 <= 0.03

@@ -4,7 +4,18 @@ import re
 
 from tests.support.servers import Response, error
 
-STYLES = ("field", "tags", "closing tag", "channels without tokens", "granite", "hidden", "hidden and uncounted")
+STYLES = (
+    "field",
+    "tags",
+    "closing tag",
+    "channels without tokens",
+    "granite",
+    "field once closed",
+    "other tags",
+    "hidden",
+    "counted in the total",
+    "hidden and uncounted",
+)
 """How a server shows the reasoning: apart, with or without its markers, or not at all."""
 
 
@@ -66,6 +77,13 @@ def thinker(style="field", thoughts=3000, answer=solve_sum, window=None, refusal
         elif count and style == "granite":
             ending = f"\nHere is my response:\n{text}" if closing else ""
             message["content"] = f"Here is my thought process:\n{reasoning}{ending}"
+        elif count and style == "field once closed":
+            message |= {"reasoning_content": reasoning} if closing else {"content": reasoning}
+        elif count and style == "other tags":
+            message["content"] = f"<thought>{reasoning}{'</thought>' if closing else ''}{text}"
+        elif count and style == "counted in the total":
+            usage["total_tokens"] = prompt_tokens + usage["completion_tokens"]
+            usage["completion_tokens"] -= min(count, limit)
         elif count and style == "hidden":
             usage["completion_tokens_details"] = {"reasoning_tokens": min(count, limit)}
         choice = {"index": 0, "message": message, "finish_reason": "length" if is_cut_off else "stop"}

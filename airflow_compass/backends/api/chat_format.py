@@ -133,12 +133,21 @@ def read_usage(completion: Any) -> dict[str, Any]:
         or usage.get("cache_read_input_tokens")
     )
     reasoning_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    if reasoning_tokens is None:
+        # SGLang has the count at the top.
+        reasoning_tokens = usage.get("reasoning_tokens")
+    reply_tokens = usage.get("completion_tokens")
+    match usage:
+        # Gemini's and xAI's servers leave the reasoning out of the completion's count, but not out of the total.
+        case {"prompt_tokens": int(prompt), "completion_tokens": int(shown), "total_tokens": int(total)}:
+            left_out = total - prompt - shown
+            if left_out > 0 and (left_out == reasoning_tokens or not cached_tokens):
+                reply_tokens, reasoning_tokens = shown + left_out, reasoning_tokens or left_out
     return {
         "prompt_tokens": usage.get("prompt_tokens"),
         "cached_tokens": (cached_tokens or 0) + (usage.get("cache_creation_input_tokens") or 0) or None,
-        "reply_tokens": usage.get("completion_tokens"),
-        # SGLang has the count at the top.
-        "reasoning_tokens": usage.get("reasoning_tokens") if reasoning_tokens is None else reasoning_tokens,
+        "reply_tokens": reply_tokens,
+        "reasoning_tokens": reasoning_tokens,
     }
 
 

@@ -30,6 +30,7 @@ _LONGEST_RETRY_AFTER_SECONDS = 300.0
 _FAILURES_OF_AN_OUTAGE = 3
 _MOST_TIMES_THROTTLED = 20
 _MOST_ERRORS_LOGGED = 5
+_BUDGET_POLL_SECONDS = 2.0
 
 
 @dataclass
@@ -124,8 +125,13 @@ class Dispatcher:
             pending = self._take_next(now)
             if pending is None:
                 return self._next_retry_at - now
-            if not self._meter.admit(pending.request, now) and not self._admit_with_less_room(pending, now):
-                return self._on_budget_exceeded(pending)
+            if not self._meter.admit(pending.request, now):
+                if self._waits_for_other_shards(pending):
+                    self._retry_later(pending, 0)
+                    self._paused_until = now + _BUDGET_POLL_SECONDS
+                    return _BUDGET_POLL_SECONDS
+                if not self._admit_with_less_room(pending, now):
+                    return self._on_budget_exceeded(pending)
             self._calls.start(pending)
             self._in_flight += 1
         return math.inf
@@ -143,6 +149,13 @@ class Dispatcher:
             self._next_request = None
             return PendingRequest(request, self._server_limits.fit(request))
         return None
+
+    def _waits_for_other_shards(self, pending: PendingRequest) -> bool:
+        """Room to reason reserves far more than it costs, so other shards will give back most of what they hold."""
+        budget = self._meter.budget
+        if budget is None or self._in_flight or not pending.request.decoding.answer_tokens:
+            return False
+        return budget.yield_to_others()
 
     def _admit_with_less_room(self, pending: PendingRequest, now: float) -> bool:
         """Cut a request's room to reason down to what the money that is left can pay for, once no more comes back."""
@@ -203,7 +216,7 @@ class Dispatcher:
                 return Reply(error=str(error), retryable=False)
             case ErrorKind.REJECTED:
                 self._note_server_is_up()
-                if smaller := shrink_room(pending.request, str(error)):
+                if smaller := shrink_room(pending.request, str(error), pending.guessed_limits):
                     pending.request, limits = smaller
                     pending.guessed_limits = limits.merged(pending.guessed_limits or limits)
                     pending.is_limited_by_budget = False

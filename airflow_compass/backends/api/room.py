@@ -6,7 +6,6 @@ from dataclasses import astuple, dataclass, replace
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Request
 
-_ABOUT_SIZE = re.compile(r"token|context|length|too (?:large|long)", re.I)
 _WINDOW = re.compile(
     r"(?:context (?:length|window|size)(?: is| of)?|max_model_len(?:=max_total_tokens)?=|max_new_tokens` must be <=)"
     r" ?\(?(\d+)"
@@ -62,16 +61,19 @@ class ServerLimits:
 _UNKNOWN = ServerLimits()
 
 
-def shrink_room(refused: Request, message: str) -> tuple[Request, ServerLimits] | None:
-    """Return a refused request with less room to reason, or None if its room cannot have been the cause.
+def shrink_room(refused: Request, message: str, guess: ServerLimits | None) -> tuple[Request, ServerLimits] | None:
+    """Return a refused request with less room to reason, or None if it has none left.
 
     The limits that come with it are a guess, and hold for other requests only once the smaller one has succeeded.
     """
     limit = refused.decoding.max_tokens
-    if limit == refused.decoding.least_max_tokens or not _ABOUT_SIZE.search(message):
+    if limit == refused.decoding.least_max_tokens:
         return None
     message = _THOUSANDS_SEPARATOR.sub("", _HTTP_STATUS.sub("", message))
     window, prompt_tokens = _find_number(_WINDOW, message), _find_number(_PROMPT_TOKENS, message)
+    if not window and guess and guess.longest_reply == limit:
+        # The number that the server named was itself too much, so it covers the prompt too.
+        window = limit
     lower_numbers = [number for number in map(int, _NUMBER.findall(message)) if _LOWEST_OUTPUT_LIMIT <= number < limit]
     named = ServerLimits(window=window) if window else ServerLimits(longest_reply=max(lower_numbers, default=None))
 

@@ -107,10 +107,9 @@ def _spec_from_flags(arguments: Namespace) -> Spec:
         return load_spec({"models": find_models(arguments.models, _config_dir(arguments)), "datasets": datasets})
     model = hugging_face_model(arguments)
     if "max_tokens" not in model.get("generation", {}):
-        # Set on the model, the default would also replace the limits that catalog entries come with.
         for dataset in datasets:
             if "path" in dataset:
-                dataset["generation"] = {"max_tokens": DEFAULT_MAX_TOKENS, **dataset.get("generation", {})}
+                dataset["answer_tokens"] = DEFAULT_MAX_TOKENS
     return load_spec({"models": [model], "datasets": datasets})
 
 

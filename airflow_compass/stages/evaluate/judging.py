@@ -9,7 +9,7 @@ from functools import cached_property
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress
-from airflow_compass.errors import CompassError
+from airflow_compass.errors import CompassError, ModelError
 from airflow_compass.records import Decoding, Judgment, Message, Plan, Preamble, Reply, Request, SampleName, Shard
 from airflow_compass.results.requests import with_added_text
 from airflow_compass.scoring.base import Query
@@ -18,6 +18,7 @@ from airflow_compass.store import RunFolder
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 3
+_FIRST_REPLIES = 16
 _QUOTED_CHARACTERS = 120
 _KEPT_WITH_A_JUDGMENT = {"prompt_tokens", "reply_tokens", "seconds", "run", "served_model", "system_fingerprint"}
 
@@ -48,6 +49,8 @@ class JudgeEpisode:
             if self.verdict_in(reply):
                 # The prompt repeats the judged replies, which the run already holds.
                 client.cache.save(self.cached_as, _combined(attempts).model_copy(update={"prompt": ""}))
+                break
+            if _is_cut_off_in_reasoning(reply):
                 break
             # The same request would get the same reply, so each further attempt differs.
             if reply.error is None:
@@ -106,15 +109,28 @@ class ShardJudge:
         return [episode.judgment(replies.get(position, unasked)) for position, episode in enumerate(episodes)]
 
     def _ask(self, episodes: list[tuple[int, JudgeEpisode]]) -> dict[int, Reply]:
-        replies = {}
+        replies: dict[int, Reply] = {}
+        cut_off = 0
+
+        def lacks_room() -> bool:
+            return cut_off >= _FIRST_REPLIES and cut_off == len(replies)
 
         def note(position: int, reply: Reply) -> None:
+            nonlocal cut_off
             replies[position] = reply
+            cut_off += _is_cut_off_in_reasoning(reply)
             progress.update(1)
 
         with contextlib.closing(self._open_progress(f"{self._label} (judging)", len(episodes), 0)) as progress:
             try:
-                self._client.run(episodes, note, self._backends)
+                # A pause ends the run, unless a reply that was still under way turns out to be whole.
+                while remaining := [episode for episode in episodes if episode[0] not in replies]:
+                    self._client.run(remaining, note, self._backends, should_pause=lacks_room)
+                    if lacks_room():
+                        raise ModelError(
+                            f"It was stopped, since its first {cut_off} replies were cut off while it reasoned. "
+                            "Remove or raise its generation.max_tokens, or give it a larger window."
+                        )
             except CompassError as error:
                 self.failure = error
         return replies
@@ -143,10 +159,14 @@ async def _ask_judge(client: ModelClient, request: Request) -> Reply:
     """Ask once, unless it takes a reply with room to tell whether this one was reasoning when it was cut off."""
     reply = await client.ask(request, use_cache=False)
     room = client.room
-    if request.decoding.reasoning_room and room.starts_in_reasoning is None and room.may_hide_reasoning(reply):
+    if request.decoding.reasoning_room and room.is_unclear(reply) and not room.reasons and not room.plain_replies:
         await client.ask(request.with_room(), use_cache=False)
         return await client.ask(request, use_cache=False)
     return reply
+
+
+def _is_cut_off_in_reasoning(reply: Reply) -> bool:
+    return reply.cut_off and reply.shows_reasoning and not reply.text.strip()
 
 
 def _combined(attempts: Sequence[Reply]) -> Reply:

@@ -8,6 +8,7 @@ from airflow_compass.results.pairing import Side
 from airflow_compass.stages.summarize.caveats import NO_WINNER
 
 _NEARLY_ALL = 0.8
+_LONGEST_BARE_ANSWER = 16
 
 
 def meaningless_causes(candidate: Side, dataset: str, subset: str | None, metric: str | None) -> Iterator[str]:
@@ -37,4 +38,17 @@ def _count_cut_off_before_answer(candidate: Side, row: ScoreRow, replies: int) -
     # Under a metric such as ROUGE no reply gets full marks, and cutting all of them may be meant. The spec can say so.
     if row.cut_off <= allowed_flaws(candidate.run.plan.quality.max_share.cut_off, replies):
         return sum(value == 0 for value in earned)
+    if _may_be_guesses(candidate, row.dataset):
+        return len(earned)
     return sum(value < 1 for value in earned)
+
+
+def _may_be_guesses(candidate: Side, dataset: str) -> bool:
+    """Whether the right answers in cut-off replies may be guesses inside reasoning that a server did not mark.
+
+    Under the user's own limit no reply with room can tell. A limit of a few tokens is meant to cut a bare answer short.
+    """
+    model, decoding = candidate.run.plan.models[candidate.model], candidate.decodings[dataset]
+    if not model.is_served_chat or not decoding.is_users_limit or model.spec.reasoning is False:
+        return False
+    return (model.spec.max_tokens_in_body or decoding.max_tokens) > _LONGEST_BARE_ANSWER

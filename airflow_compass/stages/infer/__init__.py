@@ -14,6 +14,7 @@ from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import require_tolerable
 from airflow_compass.stages.infer.heartbeat import HeartbeatWriter
 from airflow_compass.stages.infer.shard_replies import ShardReplies
+from airflow_compass.stages.infer.shared_stops import SharedStops
 from airflow_compass.stages.problems import noting_problems
 from airflow_compass.store import RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
@@ -48,6 +49,10 @@ def infer_shard(
         heartbeat.total, heartbeat.done = replies.total, replies.cached
         log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
 
+        stops = SharedStops(run, plan, shard)
+        if not replies.is_complete:
+            for dataset, reason in stops.of_other_shards().items():
+                replies.adopt_stop(dataset, reason)
         if not replies.is_complete:
             client.connect(backends)
             _ask_model(replies, backends, open_progress(shard.label, replies.total, replies.cached), heartbeat)
@@ -55,7 +60,8 @@ def infer_shard(
 
         failures = replies.store()
         if replies.stop_reasons:
-            raise IncompleteError(f"{shard.label}: {' '.join(replies.stop_reasons)}", retryable=False)
+            stops.share(replies.stop_reasons)
+            raise IncompleteError(f"{shard.label}: {' '.join(replies.stop_reasons.values())}", retryable=False)
         errors = [(name, reply.error or "") for name, reply in failures]
         require_tolerable(plan, shard, errors, retryable=any(reply.retryable for _, reply in failures))
 

@@ -8,16 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from airflow_compass.client.reasoning_room import ReasoningRoom
+from airflow_compass.quality.replies import ends_in_a_loop
 from airflow_compass.records import PlanHeader, Reply, Request, Shard
 from airflow_compass.stages.infer.conversations import Conversation
-from airflow_compass.stages.infer.first_look import FirstLook, first_looks
+from airflow_compass.stages.infer.first_look import Exchange, FirstLook, first_looks
 
 AskAll = Callable[[Sequence[Request]], list[Reply]]
 
 _UNCLEAR_REPLIES_BEFORE_A_TRIAL = 7
 _MOST_TRIALS = 3
-# A local model hides no reasoning, so its trial only has to show whether a long answer ends.
-_LOCAL_TRIAL_FACTOR = 4
+_SHORT_TRIAL_TOKENS = 4096
 
 
 class TrialError(Exception):
@@ -33,22 +33,23 @@ class EarlyChecks:
         self._unclear: set[int] = set()
         """Where a reply may be reasoning that never reached its closing marker."""
         self._unclear_with_room: set[int] = set()
-        self._trial_requests: dict[int, Request] = {}
-        self._has_made_trials = False
-        self._held_back: list[tuple[Request, Reply]] = []
+        self._trial_candidates: dict[int, Exchange] = {}
+        self._asked_again: dict[int, bool] = {}
+        """For each unclear reply that was asked again: whether the model was by then known to hide its reasoning."""
+        self._held_back: list[Exchange] = []
 
     def note(self, position: int, conversation: Conversation, replies: Sequence[Reply]) -> None:
         """Take in the replies of a conversation that has ended."""
         opening = conversation.opening
         if look := self._looks.get(conversation.dataset):
             look.add(position, conversation, replies[0])
-        if any(map(self._room.may_hide_reasoning, replies)):
+        if any(map(self._room.is_unclear, replies)):
             self._unclear.add(position)
             if opening.decoding.reasoning_room:
                 self._unclear_with_room.add(position)
                 # The first ones, so that the next run finds the same trials in the cache.
-                requests = self._trial_requests | {position: opening}
-                self._trial_requests = {first: requests[first] for first in sorted(requests)[:_MOST_TRIALS]}
+                candidates = self._trial_candidates | {position: (opening, replies[0])}
+                self._trial_candidates = {first: candidates[first] for first in sorted(candidates)[:_MOST_TRIALS]}
 
     def should_pause(self) -> bool:
         if self._needs_trial and len(self._unclear_with_room) >= _UNCLEAR_REPLIES_BEFORE_A_TRIAL:
@@ -56,17 +57,18 @@ class EarlyChecks:
         return any(look.is_worried for look in self._looks.values())
 
     def settle_reasoning(self, ask_all: AskAll) -> set[int]:
-        """Return the positions whose replies turn out to be reasoning, and must be asked again.
+        """Return the positions of the unclear replies to ask again, since the model has turned out to reason.
 
         Raises:
             TrialError: If that cannot be found out now.
         """
         if self._needs_trial:
-            self._ends_with_room(list(self._trial_requests.values()), ask_all)
-            self._has_made_trials = True
-        if not self._room.starts_in_reasoning:
-            return set()
-        positions, self._unclear, self._unclear_with_room = self._unclear, set(), set()
+            self._ends_with_room(list(self._trial_candidates.values()), ask_all)
+            self._room.has_had_trials = True
+        positions = self._positions_to_ask_again()
+        self._asked_again |= dict.fromkeys(positions, self._room.hides_cut_off_reasoning)
+        self._unclear -= positions
+        self._unclear_with_room -= positions
         for look in self._looks.values():
             look.forget(positions)
         return positions
@@ -82,23 +84,31 @@ class EarlyChecks:
             TrialError: If that cannot be decided now.
         """
         for look in self._undecided_looks():
-            fault, requests = look.commonest_fault()
+            fault, exchanges = look.commonest_fault()
             # A model that would not end anyway is merely bad.
-            if fault.kind != "answer_cut_off" or self._ends_with_room(requests, ask_all):
-                look.stop(fault)
-            else:
+            if fault.kind == "answer_cut_off" and not self._ends_with_room(exchanges, ask_all):
                 look.clear()
+            # A trial may just have shown that the replies are reasoning.
+            elif not self._positions_to_ask_again() & look.positions:
+                look.stop(fault)
 
     def unsettled_positions(self) -> set[int]:
         """Return the positions whose replies must not be scored yet, since a question about them is open."""
         positions = {position for look in self._undecided_looks() for position in look.positions}
-        if self._room.starts_in_reasoning:
-            return positions | self._unclear
+        positions |= self._positions_to_ask_again()
         return positions | self._unclear_with_room if self._needs_trial else positions
 
-    def stop_reasons(self) -> list[tuple[range, str]]:
-        """Return the positions of each dataset that was stopped, with the cause and the fix."""
-        return [(look.all_positions, look.stop_reason) for look in self._looks.values() if look.stop_reason]
+    def stop_reasons(self) -> dict[str, str]:
+        """Return the cause and the fix for each dataset that was stopped."""
+        return {dataset: look.stop_reason for dataset, look in self._looks.items() if look.stop_reason}
+
+    def positions_of(self, dataset: str) -> range:
+        return self._looks[dataset].all_positions
+
+    def adopt_stop(self, dataset: str, reason: str) -> None:
+        """Stop a dataset that another shard has stopped, unless this one's replies are sound."""
+        if (look := self._looks.get(dataset)) and look.is_open:
+            look.stop_reason, look.is_open = reason, False
 
     def is_stopped(self, dataset: str) -> bool:
         return dataset in self._looks and self._looks[dataset].stop_reason is not None
@@ -111,7 +121,7 @@ class EarlyChecks:
         self._held_back.append((request, reply))
         return True
 
-    def release(self, *, at_end: bool = False) -> list[tuple[Request, Reply]]:
+    def release(self, *, at_end: bool = False) -> list[Exchange]:
         """Return the replies that were held back and are now to be cached. Those of a stopped dataset never are."""
         released, held_back = [], []
         for request, reply in self._held_back:
@@ -125,14 +135,22 @@ class EarlyChecks:
 
     @property
     def _needs_trial(self) -> bool:
-        return bool(self._unclear_with_room) and self._room.starts_in_reasoning is None and not self._has_made_trials
+        """Whether most replies are unclear, and nothing shows yet whether the model reasons."""
+        room = self._room
+        return len(self._unclear_with_room) > room.plain_replies and not room.reasons and not room.has_had_trials
+
+    def _positions_to_ask_again(self) -> set[int]:
+        if self._room.hides_cut_off_reasoning:
+            return {position for position in self._unclear if not self._asked_again.get(position)}
+        return self._unclear_with_room - self._asked_again.keys() if self._room.reasons else set()
 
     def _undecided_looks(self) -> list[FirstLook]:
         return [look for look in self._looks.values() if look.is_open and look.is_complete]
 
-    def _ends_with_room(self, requests: Sequence[Request], ask_all: AskAll) -> bool:
+    def _ends_with_room(self, exchanges: Sequence[Exchange], ask_all: AskAll) -> bool:
         """Return whether the model ends a reply by itself if it has room. One trial mostly tells."""
-        trials = [self._as_trial(request) for request in requests[:_MOST_TRIALS] if request.decoding.reasoning_room]
+        with_room = [(request, reply) for request, reply in exchanges if request.decoding.reasoning_room]
+        trials = [self._as_trial(request, reply) for request, reply in with_room[:_MOST_TRIALS]]
         for batch in (trials[:1], trials[1:]):
             replies = ask_all(batch) if batch else []
             if any(reply.error is None and not reply.reached_limit for reply in replies):
@@ -142,9 +160,10 @@ class EarlyChecks:
                     raise TrialError(reply.error)
         return False
 
-    def _as_trial(self, request: Request) -> Request:
+    def _as_trial(self, request: Request, reply: Reply) -> Request:
         decoding = request.decoding
-        if not self._model.traits.remote:
-            room = min(decoding.reasoning_room, _LOCAL_TRIAL_FACTOR * decoding.max_tokens)
+        # A local model hides no reasoning, and a loop is unlikely to end, so neither is worth all the room.
+        if not self._model.traits.remote or ends_in_a_loop(reply.raw or reply.text):
+            room = min(decoding.reasoning_room, _SHORT_TRIAL_TOKENS)
             request = replace(request, decoding=decoding.changed(reasoning_room=room))
         return request.with_room()

@@ -11,6 +11,8 @@ from airflow_compass.records import PlanHeader, Reply, Request, SampleRange, Sha
 from airflow_compass.stages.infer.conversations import Conversation
 from airflow_compass.stages.infer.setup_faults import FaultFinder, SetupFault, undecoded_tokens
 
+Exchange = tuple[Request, Reply]
+
 _HEAD = 8
 _SPREAD = 8
 _FEWEST_SAMPLES = 8
@@ -38,7 +40,7 @@ class FirstLook:
         self._finder = FaultFinder(plan, shard.model, piece)
         self._tolerated = len(self.positions) // (_HEAD + _SPREAD)
         self._faults: dict[int, SetupFault | None] = {}
-        self._requests: dict[int, Request] = {}
+        self._exchanges: dict[int, Exchange] = {}
 
     @property
     def is_worried(self) -> bool:
@@ -55,7 +57,7 @@ class FirstLook:
             return
         self._faults[position] = self._finder.find(conversation, reply)
         if position in self.positions:
-            self._requests[position] = conversation.opening
+            self._exchanges[position] = (conversation.opening, reply)
             sound = [other for other in self.positions & self._faults.keys() if self._faults[other] is None]
             self.is_open = len(sound) <= self._tolerated
 
@@ -67,12 +69,12 @@ class FirstLook:
         """Whether a mended server or a larger GPU could give a better reply to the same request."""
         return not reply.refused and (not reply.has_content or undecoded_tokens(reply.text) is not None)
 
-    def commonest_fault(self) -> tuple[SetupFault, list[Request]]:
-        """Return the fault of most replies of a complete look, and the requests that got those replies."""
+    def commonest_fault(self) -> tuple[SetupFault, list[Exchange]]:
+        """Return the fault of most replies of a complete look, and those replies with their requests."""
         faults = {position: fault for position in sorted(self.positions) if (fault := self._faults[position])}
         [(kind, _)] = Counter(fault.kind for fault in faults.values()).most_common(1)
         positions = [position for position, fault in faults.items() if fault.kind == kind]
-        return faults[positions[0]], [self._requests[position] for position in positions]
+        return faults[positions[0]], [self._exchanges[position] for position in positions]
 
     def clear(self) -> None:
         self.is_open = False

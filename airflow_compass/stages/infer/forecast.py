@@ -39,7 +39,7 @@ def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> list[Forec
 
 
 def _add_shard(run: RunReader, shard: Shard, client: ModelClient, forecasts: dict[tuple[str, str], Forecast]) -> None:
-    prices = run.plan.models[shard.model].spec.prices
+    model = run.plan.models[shard.model].spec
     # Without a backend nothing waits, so one conversation ends before the next starts.
     missed: list[Request] = []
 
@@ -51,8 +51,8 @@ def _add_shard(run: RunReader, shard: Shard, client: ModelClient, forecasts: dic
         totals = forecasts[shard.model, dataset]
         totals.requests += len(replies)
         totals.cached += len(replies) - len(missed)
-        if prices:
-            totals.most_cost = (totals.most_cost or 0) + _most_cost(missed, prices)
+        if model.prices:
+            totals.most_cost = (totals.most_cost or 0) + _most_cost(missed, model.prices, model.max_tokens_in_body)
         missed.clear()
 
     conversations = shard_conversations(run, shard)
@@ -60,11 +60,11 @@ def _add_shard(run: RunReader, shard: Shard, client: ModelClient, forecasts: dic
     client.replay(episodes, add_conversation, pretend_to_reply)
 
 
-def _most_cost(turns: list[Request], prices: Prices) -> float:
+def _most_cost(turns: list[Request], prices: Prices, max_tokens_in_body: int | None) -> float:
     """Bound the cost of a conversation's remaining turns. Each prompt holds the unknown replies before it."""
     cost, unknown_tokens = 0.0, 0
     for request in turns:
-        prompt_tokens, reply_tokens = most_tokens(request)
+        prompt_tokens, reply_tokens = most_tokens(request, max_tokens_in_body)
         cost += prices.cost(prompt_tokens + unknown_tokens, reply_tokens)
         unknown_tokens += reply_tokens
     return cost

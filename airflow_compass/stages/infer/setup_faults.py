@@ -56,8 +56,9 @@ class FaultFinder:
         decoding = conversation.opening.decoding
         most_tokens = decoding.max_tokens + decoding.reasoning_room
         if decoding.is_users_limit:
+            limit = self._model.spec.max_tokens_in_body or decoding.max_tokens
             cause = (
-                f"The model is still reasoning when it reaches your max_tokens of {decoding.max_tokens}. "
+                f"The model is still reasoning when it reaches your max_tokens of {limit}. "
                 "Remove that limit, so that it gets room to reason, or raise it."
             )
         elif self._model.spec.reasoning is False:

@@ -44,16 +44,20 @@ class ShardReplies:
     @property
     def is_complete(self) -> bool:
         """Whether there is nothing left to ask the model."""
-        stopped = [positions for positions, _ in self._checks.stop_reasons()]
+        stopped = list(map(self._checks.positions_of, self.stop_reasons))
         missing = (position for position in range(self._count) if position not in self._lines)
         if any(all(position not in positions for positions in stopped) for position in missing):
             return False
         return not self._checks.unsettled_positions()
 
     @property
-    def stop_reasons(self) -> list[str]:
+    def stop_reasons(self) -> dict[str, str]:
         """The cause and the fix for each dataset that was stopped."""
-        return [reason for _, reason in self._checks.stop_reasons()]
+        return self._checks.stop_reasons()
+
+    def adopt_stop(self, dataset: str, reason: str) -> None:
+        """Ask nothing more of a dataset that another shard has stopped."""
+        self._checks.adopt_stop(dataset, reason)
 
     def load_cached(self) -> None:
         """Take what the cache holds, so that only the missing replies are requested."""
@@ -77,7 +81,7 @@ class ShardReplies:
         replay(counted(), note)
         # A trial that the cache lacks is left to the model.
         with contextlib.suppress(TrialError):
-            if positions := self._reopen_reasoning(replay):
+            while positions := self._reopen_reasoning(replay):
                 replay(self._unfinished(positions), note)
             self._checks.settle_looks(partial(_ask_all, replay))
 
@@ -118,8 +122,8 @@ class ShardReplies:
         for position in range(self._count):
             if position not in self._lines or position in unsettled:
                 self._set(position, Reply(error=unasked_error or self._unasked_error))
-        for positions, reason in self._checks.stop_reasons():
-            for position in positions:
+        for dataset, reason in self.stop_reasons.items():
+            for position in self._checks.positions_of(dataset):
                 self._set(position, Reply(error=reason, retryable=False))
         self._run.folder.write_reply_lines(
             self._shard,

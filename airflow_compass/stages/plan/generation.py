@@ -1,6 +1,6 @@
 """Deciding how one model is asked one dataset, and refusing what cannot work."""
 
-from airflow_compass.client.reasoning_room import has_limit_in_body, reasoning_room
+from airflow_compass.client.reasoning_room import reasoning_room
 from airflow_compass.errors import InputError
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
 from airflow_compass.spec import Spec
@@ -65,7 +65,7 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     if from_spec.max_tokens is None:
         decoding = decoding.changed(
             subset_max_tokens=source.subset_max_tokens,
-            is_users_limit=has_limit_in_body(model),
+            is_users_limit=model.spec.max_tokens_in_body is not None,
             reasoning_room=reasoning_room(model),
         )
     else:

@@ -49,10 +49,11 @@ class CaveatRules:
             return Caveat(kind="cut_off", replies=count, message=message)
 
         if self.decoding.is_users_limit:
+            limit = self.model.spec.max_tokens_in_body or self.decoding.max_tokens
             if cut_offs.total:
                 yield caveat(
                     cut_offs.total,
-                    f"at your max_tokens of {self.decoding.max_tokens}. Raise generation.max_tokens, or remove it.",
+                    f"at your max_tokens of {limit}. Raise generation.max_tokens, or remove it.",
                 )
             return
 
