@@ -174,8 +174,9 @@ def test_the_room_is_fitted_to_the_servers_window(project, scripted, refusal):
     assert len(server.calls) <= 40 + 24
 
 
-def test_the_room_is_halved_where_a_refusal_names_no_number(project, scripted):
-    server = scripted(thinker(window=6000, refusal="The request is too long."))
+@pytest.mark.parametrize("window", [4096, 6000])
+def test_the_window_is_guessed_where_a_refusal_names_no_number(project, scripted, window):
+    server = scripted(thinker(window=window, refusal="The request is too long."))
     assert project.run(models=[server.model(concurrency=2)], datasets=[project.sums(40)]).row()["score"] == 100
     assert len(server.calls) <= 40 + 24
 
@@ -198,7 +199,8 @@ def test_one_samples_refusal_takes_no_room_from_the_others(project, scripted):
 def test_a_refusal_that_less_room_does_not_mend_fails_the_sample(project, scripted):
     server = scripted(lambda call: error(400, "No."))
     assert project.run(models=[server.model(reasoning=True)], datasets=[project.sums(1)]).status == 1
-    assert [limit_of(call) for call in server.calls] == [33280, 16640, 8320, 4160, 2080, 1040, 520, 512]
+    limits = [limit_of(call) for call in server.calls]
+    assert (limits[0], limits[-1], len(limits)) == (WITH_ROOM, LIMIT, 8)
 
 
 def test_a_trial_is_made_smaller_too(project, scripted):

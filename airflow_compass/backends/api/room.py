@@ -36,8 +36,6 @@ class ServerLimits:
 
     window: int | None = None
     longest_reply: int | None = None
-    refused_size: int | None = None
-    """The estimated size of the smallest request, prompt and reply together, that was refused with no number named."""
 
     def merged(self, other: "ServerLimits") -> "ServerLimits":
         """Return the tighter of each limit."""
@@ -53,8 +51,6 @@ class ServerLimits:
         # For a long prompt the estimate could cost most of the room, and a refusal tells the true count.
         if self.window and prompt_tokens < self.window // 2:
             limit = min(limit, self.window - prompt_tokens)
-        while self.refused_size and limit > 0 and prompt_tokens + limit >= self.refused_size:
-            limit //= 2
         return with_limit(request, limit)
 
 
@@ -75,16 +71,17 @@ def shrink_room(refused: Request, message: str, guess: ServerLimits | None) -> t
         # The number that the server named was itself too much, so it covers the prompt too.
         window = limit
     lower_numbers = [number for number in map(int, _NUMBER.findall(message)) if _LOWEST_OUTPUT_LIMIT <= number < limit]
-    named = ServerLimits(window=window) if window else ServerLimits(longest_reply=max(lower_numbers, default=None))
+    if not window and not lower_numbers:
+        # Most limits are powers of two, so the next lower one is the best guess.
+        window = 2 ** ((_estimate_prompt_tokens(refused) + limit - 1).bit_length() - 1)
+    named = ServerLimits(window=window) if window else ServerLimits(longest_reply=max(lower_numbers))
 
     fitted = named.fit(refused)
     if fitted.decoding.max_tokens < limit:
         return fitted, named
     if window and prompt_tokens and window - prompt_tokens < limit:
         return with_limit(refused, window - prompt_tokens), named
-    if window:
-        return with_limit(refused, limit // 2), named
-    return with_limit(refused, limit // 2), ServerLimits(refused_size=_estimate_prompt_tokens(refused) + limit)
+    return with_limit(refused, limit // 2), named
 
 
 def with_limit(request: Request, max_tokens: int) -> Request:
