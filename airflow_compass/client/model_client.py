@@ -194,7 +194,7 @@ class ModelClient:
         if not request.decoding.reasoning_room:
             return room.as_result(await self._reply(request, use_cache))
         reply = self._known_reply(request, use_cache)
-        if reply is None and (room.is_expected or self._is_known(request.with_room(), use_cache)):
+        if reply is None and (room.is_expected or (use_cache and self._is_cached_with_room(request))):
             reply_with_room = await self._reply(request.with_room(), use_cache)
             if room.accepts(request, reply_with_room):
                 return room.as_result(reply_with_room)
@@ -236,8 +236,12 @@ class ModelClient:
             return reply
         return None
 
-    def _is_known(self, request: Request, use_cache: bool) -> bool:
-        return self.cache.identity(request) in self._received or (use_cache and self.cache.get(request) is not None)
+    def _is_cached_with_room(self, request: Request) -> bool:
+        return not self._cache_was_empty and self.cache.get(request.with_room()) is not None
+
+    @functools.cached_property
+    def _cache_was_empty(self) -> bool:
+        return self.cache.is_empty()
 
     def _start(
         self, episodes: Iterable[tuple[Label, Episode[Value]]], on_result: Callable[[Label, Value], None]

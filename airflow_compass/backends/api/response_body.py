@@ -118,8 +118,13 @@ def most_tokens(request: Request, extra_body: Mapping[str, Any]) -> int:
 async def watch_response(response: Any) -> None:
     """An httpx response hook that puts the body under the attempt's watch, however the SDK goes on to read it."""
     if watch := _watched.get():
-        read = response.aiter_bytes
-        response.aiter_bytes = lambda chunk_size=None: watch.pass_on(response, read(chunk_size))
+
+        def read_watched(chunk_size: int | None = None) -> AsyncIterator[bytes]:
+            # A body is read once. Left in place, this would tie the response into a cycle and keep it in memory.
+            del response.aiter_bytes
+            return watch.pass_on(response, response.aiter_bytes(chunk_size))
+
+        response.aiter_bytes = read_watched
 
 
 @functools.cache
