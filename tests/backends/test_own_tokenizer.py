@@ -172,7 +172,6 @@ def test_mistrals_encoder_is_asked_for_if_it_is_missing(tekken_model, monkeypatc
 
 
 def test_a_conversation_gets_the_tokens_of_mistrals_own_encoder(tekken_model):
-    pytest.importorskip("mistral_common", reason="needs pip install mistral-common")
     messages = [
         {"role": "system", "content": "Be brief."},
         {"role": "user", "content": "sky?"},
