@@ -10,7 +10,7 @@ from airflow_compass.spec.models import Prices
 _CHARACTERS_PER_TOKEN = 4
 # More than most models take for an image. Each vendor counts in its own way.
 _MOST_TOKENS_PER_IMAGE = 5000
-_TOKENS_AROUND_A_MESSAGE = 16
+TOKENS_AROUND_A_MESSAGE = 16
 
 
 class Budget(Protocol):
@@ -99,7 +99,7 @@ class Meter:
 
 def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tuple[int, int]:
     """Return upper bounds on the tokens of the prompt and of the reply. No token is shorter than a byte."""
-    prompt_tokens = sum(len(message["content"].encode()) + _TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
+    prompt_tokens = sum(len(message["content"].encode()) + TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
     if request.method == "gen":
         reply_tokens = max_tokens_in_body or request.decoding.max_tokens
         return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), reply_tokens

@@ -33,7 +33,7 @@ from airflow_compass.backends.api.errors import (
 )
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.refused_fields import RefusedFields
-from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_tokens
+from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_response_tokens
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages, as_text
@@ -360,7 +360,7 @@ class ApiBackend(Backend, Generic[Client]):
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
 
     async def _ask_within_limits(self, client: Client, request: Request) -> Reply:
-        tokens = most_tokens(request, self.options.extra_body)
+        tokens = most_response_tokens(request, self.options.extra_body)
         return await self._guard(self.ask(client, request), self.time_limit(request), tokens)
 
     async def _guard(self, call: Awaitable[Result], seconds: float, tokens: int = _PROBE_TOKENS) -> Result:

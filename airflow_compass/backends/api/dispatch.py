@@ -126,7 +126,11 @@ class Dispatcher:
             if pending is None:
                 return self._next_retry_at - now
             if not self._meter.admit(pending.request, now):
-                if self._waits_for_other_shards(pending):
+                # While our own requests are under way, their replies will free money anyway.
+                if self._in_flight or not pending.request.decoding.answer_tokens:
+                    return self._on_budget_exceeded(pending)
+                # Room to reason reserves far more than it costs, so other shards will give back most of theirs.
+                if self._meter.budget and self._meter.budget.yield_to_others():
                     self._retry_later(pending, 0)
                     self._paused_until = now + _BUDGET_POLL_SECONDS
                     return _BUDGET_POLL_SECONDS
@@ -150,17 +154,8 @@ class Dispatcher:
             return PendingRequest(request, self._server_limits.fit(request))
         return None
 
-    def _waits_for_other_shards(self, pending: PendingRequest) -> bool:
-        """Room to reason reserves far more than it costs, so other shards will give back most of what they hold."""
-        budget = self._meter.budget
-        if budget is None or self._in_flight or not pending.request.decoding.answer_tokens:
-            return False
-        return budget.yield_to_others()
-
     def _admit_with_less_room(self, pending: PendingRequest, now: float) -> bool:
-        """Cut a request's room to reason down to what the money that is left can pay for, once no more comes back."""
-        if self._in_flight or not pending.request.decoding.answer_tokens:
-            return False
+        """Cut a request's room to reason down to what the money that is left can pay for."""
         request = with_limit(pending.request, self._meter.affordable_reply_tokens(pending.request))
         if not self._meter.admit(request, now):
             return False

@@ -97,7 +97,7 @@ def current_watch() -> ResponseWatch:
     return watch
 
 
-def most_tokens(request: Request, extra_body: Mapping[str, Any]) -> int:
+def most_response_tokens(request: Request, extra_body: Mapping[str, Any]) -> int:
     """Return the most tokens that the response to a request can rightly hold."""
     if request.method != "gen":
         # The prompt is echoed for each continuation, and once alone. A character stands for a token.

@@ -3,6 +3,7 @@
 import re
 from dataclasses import astuple, dataclass, replace
 
+from airflow_compass.backends.meter import TOKENS_AROUND_A_MESSAGE
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Request
 
@@ -23,7 +24,6 @@ _HTTP_STATUS = re.compile(r"HTTP \d{3}|\bcode\W+\d+")
 _LOWEST_OUTPUT_LIMIT = 1000
 # Fewer than most text has, so that the estimate is seldom too low.
 _BYTES_PER_TOKEN = 3
-_TOKENS_AROUND_A_MESSAGE = 16
 _TOKENS_OF_A_TEMPLATE = 128
 
 
@@ -100,4 +100,4 @@ def _find_number(pattern: re.Pattern[str], message: str) -> int | None:
 def _estimate_prompt_tokens(request: Request) -> int:
     messages = as_messages(request)
     text_tokens = sum(len(message["content"].encode()) for message in messages) // _BYTES_PER_TOKEN
-    return text_tokens + _TOKENS_AROUND_A_MESSAGE * len(messages) + _TOKENS_OF_A_TEMPLATE
+    return text_tokens + TOKENS_AROUND_A_MESSAGE * len(messages) + _TOKENS_OF_A_TEMPLATE
