@@ -40,6 +40,8 @@ class Verdict(Record):
     """Each metric's value from 0 to 1, the primary one first. Empty for an unanswered sample, which earns 0 in each."""
     extracted: str | None = None
     """The answer that was read from the reply."""
+    unclear: bool = False
+    """Whether the reply seems to hold an answer that could not be singled out. It scores as unanswered."""
     cut_off: bool = False
     cut_off_reasoning: bool = False
     """Whether a turn that was cut off had spent tokens on reasoning."""

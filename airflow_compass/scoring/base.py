@@ -72,6 +72,7 @@ class Score:
         counts: For each metric whose total is a `ratio`, what the sample earned and its weight.
         judgments: What the judge said about the reply.
         steps: Under a cascade, for each turn, whether each step accepted the reply, or None if it did not see it.
+        unclear: Whether a reply without values seems to hold an answer, which the rules could not single out.
     """
 
     extracted: str | None = None
@@ -82,6 +83,7 @@ class Score:
     counts: Counts = field(default_factory=dict)
     judgments: list[Judgment] = field(default_factory=list)
     steps: list[list[bool | None]] = field(default_factory=list)
+    unclear: bool = False
 
     @property
     def primary(self) -> float:
@@ -163,6 +165,14 @@ class Scorer(ABC):
     def right_reply(self, sample: Sample) -> str | None:
         """Return a reply that should earn full marks, or None if there is none. It is used to test a dataset."""
         return str(references(sample)[0])
+
+    def answer_form(self, sample: Sample) -> str | None:
+        """Describe the answer that it wants, such as "a number", without giving the reference away.
+
+        Under `reader: judge`, the judge is asked for an answer of this form. A scorer that finds no reply unclear
+        returns None.
+        """
+        return None
 
     def parts(self) -> Sequence["Scorer"]:
         """Return the scorers that this one is made of."""
