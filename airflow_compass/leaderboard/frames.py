@@ -40,6 +40,7 @@ _SCORE_COLUMNS = (
     "samples",
     "repeats",
     "unanswered",
+    "unclear",
     "cut_off",
     "failed",
     "flagged",

@@ -16,6 +16,7 @@ from airflow_compass.report.wording import row_caveat_lines
 from airflow_compass.results.baselines import model_of
 from airflow_compass.results.compare import dataset_lines
 from airflow_compass.results.reader import RunReader
+from airflow_compass.results.samples import has_status
 from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.run_metadata import RunMetadata
 
@@ -103,7 +104,7 @@ def samples_page(
     if dataset and dataset not in reader.plan.datasets:
         raise NotFoundError(f"Run {indexed_run.name} has no dataset {dataset!r}.")
     dataset = dataset or next(iter(side.decodings))
-    samples = (sample for sample in dataset_lines(side, dataset) if _has_status(sample, status))
+    samples = (sample for sample in dataset_lines(side, dataset) if has_status(sample, status))
     if search:
         samples = (sample for sample in samples if _contains(sample, search))
     return site.render(
@@ -114,13 +115,6 @@ def samples_page(
         samples=paginate(samples, page, _SAMPLES_PER_PAGE),
         parameters={"run": run, "model": side.model, "dataset": dataset, "status": status, "search": search},
     )
-
-
-def _has_status(sample: Mapping[str, Any], status: str) -> bool:
-    """An empty status matches any sample. "cut_off" is a filter too, although it is no sample's status."""
-    if status == "cut_off":
-        return bool(sample["cut_off"])
-    return status in ("", sample["status"])
 
 
 def _contains(sample: Mapping[str, Any], search: str) -> bool:

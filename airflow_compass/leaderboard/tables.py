@@ -74,6 +74,7 @@ scores = Table(
     *_score_columns(),
     Column("repeats", Integer, nullable=False),
     Column("unanswered", Integer, nullable=False),
+    Column("unclear", Integer, nullable=False, server_default="0"),
     Column("cut_off", Integer, nullable=False),
     Column("failed", Integer, nullable=False),
     Index("compass_scores_history", "board", "dataset", "model", "subset", "run_id"),

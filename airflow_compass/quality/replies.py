@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow_compass.quality.validation import FlawedRows, expect_values_to, validate_built_in
 from airflow_compass.records import Reply, Verdict
+from airflow_compass.spec.datasets import Reader
 from airflow_compass.spec.gates import ReplyShares
 from airflow_compass.store import Location
 
@@ -15,6 +16,7 @@ _DESCRIPTIONS = {
     "empty": "replies are empty",
     "cut_off": "replies are cut off at max_tokens",
     "unanswered": "replies hold no answer",
+    "unclear": "replies are unclear",
     "looping": "replies end in a loop",
 }
 _TAIL_LENGTH = 40
@@ -27,6 +29,7 @@ def flaws_of(reply: Reply, verdict: Verdict) -> ReplyFlaws:
         "empty": is_empty(reply),
         "cut_off": reply.cut_off,
         "unanswered": verdict.status == "unanswered",
+        "unclear": verdict.unclear,
         "looping": ends_in_a_loop(reply.text if reply.text else reply.reasoning or ""),
     }
 
@@ -77,6 +80,13 @@ def allowed_flaws(share: float, replies: int) -> int:
 def describe_flaw(check: str, shares: ReplyShares) -> str:
     """Return the words that follow the count in a finding, such as "replies are empty (the limit is 5%)"."""
     return f"{_DESCRIPTIONS[check]} (the limit is {100 * getattr(shares, check):g}%)"
+
+
+def unclear_advice(reader: Reader) -> str:
+    """Return the fix for the unclear replies of a dataset that has this reader, as a clause."""
+    if reader == "judge":
+        return "choose another judge, or have the prompt ask for a final answer in a fixed form"
+    return "set reader: judge on the dataset to have a judge read them"
 
 
 def reply_row(reply: Reply, verdict: Verdict) -> dict[str, Any]:

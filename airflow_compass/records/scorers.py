@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from airflow_compass.records.base import Record
+from airflow_compass.spec.datasets import Reader
 
 Total = Literal["mean", "ratio", "bleu", "chrf", "perplexity", "bits_per_byte"]
 
@@ -49,6 +50,7 @@ class ScorerTraits(Record):
 
     Attributes:
         quick: It scores a shard in less time than a pod takes to start, and runs no program and calls no judge.
+            A dataset's `reader` may still call one, which `PlannedDataset.judged` tells.
         picks_option: It reads a reply as the letter of one of the sample's options.
         matches_text: It compares the reply's text with the reference's.
         rotates_options: Each question is asked once for each rotation of its options.
@@ -89,6 +91,8 @@ class PlannedScorer(Record):
     """The text of a user's scorer file, which a pod could not otherwise see."""
     turns: int = 1
     """The number of turns in the dataset's longest conversation."""
+    reader: Reader = "rules"
+    """Who reads the replies that the scorer finds unclear. Only a dataset's outermost scorer has one."""
     traits: ScorerTraits = Field(default=ScorerTraits(), exclude=True)
     metrics: tuple[Metric, ...] = Field(default=(), exclude=True)
     """What it declares for one turn, the primary metric first. A user's function declares none."""
@@ -97,3 +101,7 @@ class PlannedScorer(Record):
     def is_users(self) -> bool:
         """Whether it is a user's function, written as `file.py:function` or `module:function`."""
         return ":" in self.name
+
+    def without_reader(self) -> Self:
+        """Return the scorer with its rules alone, which leaves unclear replies unclear."""
+        return self.model_copy(update={"reader": "rules"})

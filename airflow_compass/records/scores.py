@@ -18,7 +18,7 @@ class Judgment(Record):
     key: str
     """The key of the judge's request. Samples with the same key shared one call."""
     verdict: str | None
-    """The grade, rating or preference that was read from the judge's reply. None if the judgment failed."""
+    """The grade, rating, preference or answer that was read from the judge's reply. None if the judgment failed."""
     reasoning: str = ""
     error: str | None = None
     prompt_tokens: int | None = None
@@ -41,7 +41,7 @@ class Verdict(Record):
     extracted: str | None = None
     """The answer that was read from the reply."""
     unclear: bool = False
-    """Whether the reply seems to hold an answer that could not be singled out. It scores as unanswered."""
+    """Whether the reply, or a turn of it, has an answer that could not be singled out. That scores as unanswered."""
     cut_off: bool = False
     cut_off_reasoning: bool = False
     """Whether a turn that was cut off had spent tokens on reasoning."""
@@ -88,6 +88,8 @@ class ScoreRow(Record):
     samples: int
     repeats: int
     unanswered: int
+    unclear: int = 0
+    """Replies with an answer that could not be singled out. They are among the unanswered, unless a turn was scored."""
     cut_off: int
     failed: int
     missing: int
@@ -98,6 +100,8 @@ class ScoreRow(Record):
     """Whether the score is published under `allow_failed`, although samples failed."""
     if_failed_wrong: float | None
     if_failed_right: float | None
+    if_unclear_right: float | None = None
+    """The highest score that reading the unclear replies could give. None where that is not known."""
     standard_error: float | None = None
     """Given where the score is a plain mean of two or more questions."""
     group: bool = False

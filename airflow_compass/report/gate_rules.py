@@ -22,8 +22,8 @@ _EXPLANATIONS: dict[Rule, tuple[str, str]] = {
     ),
     "bent_score": (
         "The set-up bent a score, so that it could flatter the candidate or says nothing about it.",
-        "Mend what the reason names: raise max_tokens or the window, find out why a model says nothing, or change the "
-        "judge. Then evaluate again.",
+        "Mend what the reason names: raise max_tokens or the window, find out why a model says nothing, have unclear "
+        "replies read, or change the judge. Then evaluate again.",
     ),
     "bound": (
         "A score is outside its bounds.",

@@ -7,7 +7,8 @@ from airflow_compass.records import CascadeStatistics, ScoreRow, Summary
 from airflow_compass.report.wording import marked_score, row_caveat_lines
 from airflow_compass.scoring.judging.pairwise import FIRST_ANSWER_WINS
 
-HEADER = ("dataset", "model", "method", "metric", "score", "95% interval", "samples", "unanswered", "cut off", "failed")
+_COUNTS = ("samples", "unanswered", "unclear", "cut off", "failed")
+HEADER = ("dataset", "model", "method", "metric", "score", "95% interval", *_COUNTS)
 TEXT_COLUMNS = 4
 """How many of the first columns hold text. The others hold numbers."""
 
@@ -50,6 +51,7 @@ def score_cells(row: ScoreRow) -> tuple[str, ...]:
         interval,
         f"{row.samples} x {row.repeats}" if row.repeats > 1 else str(row.samples),
         str(row.unanswered),
+        str(row.unclear),
         str(row.cut_off),
         str(row.failed),
     )

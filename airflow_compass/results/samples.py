@@ -1,7 +1,7 @@
 """A run's samples, each with its prompt, reply and verdict."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
@@ -20,6 +20,13 @@ def sample_lines(run: RunReader, model: str | None = None, dataset: str | None =
         raise InputError(f"Run {run.folder.name} has no dataset {dataset!r}. {suggest(dataset, run.plan.datasets)}")
     for shard in run.shards_of(model, dataset):
         yield from _shard_lines(run, shard, dataset)
+
+
+def has_status(line: Mapping[str, Any], status: str | None) -> bool:
+    """Whether a line passes a filter: a status, or "unclear" or "cut_off", which stand beside it. Empty passes all."""
+    if status in ("unclear", "cut_off"):
+        return bool(line.get(status))
+    return not status or status == line["status"]
 
 
 def _shard_lines(run: RunReader, shard: Shard, dataset: str | None) -> Iterator[dict[str, Any]]:
@@ -76,6 +83,7 @@ def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: V
         "served_model": reply.served_model,
         "system_fingerprint": reply.system_fingerprint,
         "scores": _measured(verdict) if len(verdict.scores) > 1 else None,
+        "unclear": verdict.unclear,
         "refused": reply.refused,
         "dropped_examples": reply.dropped_examples,
         "note": verdict.note,

@@ -6,13 +6,15 @@ from airflow_compass.client.cache import ModelCache
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, Shard
 from airflow_compass.stages.evaluate import evaluate_shard
+from airflow_compass.stages.evaluate.rescoring import rescore_baselines
 from airflow_compass.stages.infer import infer_from_cache
 from airflow_compass.store import RunFolder
 
 
 def scores_quickly(plan: Plan, shard: Shard) -> bool:
     """Return whether scoring a shard takes less time than starting a worker for it."""
-    return all(plan.datasets[piece.dataset].scorer.traits.quick for piece in shard.pieces)
+    are_scorers_quick = all(plan.datasets[piece.dataset].scorer.traits.quick for piece in shard.pieces)
+    return are_scorers_quick and not plan.is_judged(shard)
 
 
 def finish_cached_shards(run: RunFolder, plan: Plan) -> None:
@@ -23,3 +25,4 @@ def finish_cached_shards(run: RunFolder, plan: Plan) -> None:
             # If scoring fails, the shard's own task tries again and reports it.
             with contextlib.suppress(CompassError):
                 evaluate_shard(run, plan, shard)
+                rescore_baselines(run, plan, shard)

@@ -24,6 +24,7 @@ class Attempt:
         name: Where the sample stands in the run.
         turn: The turn of the conversation that the reply answers, from 1.
         rival: The baseline model's reply to the same sample, for a scorer that has a baseline.
+        original: The model's own reply, where `reply` only states the answer that a judge has read in it.
     """
 
     sample: Sample
@@ -31,6 +32,7 @@ class Attempt:
     name: SampleName | None = None
     turn: int = 1
     rival: Reply | None = None
+    original: Reply | None = None
 
 
 @dataclass(frozen=True)

@@ -70,13 +70,19 @@ class CascadeScorer(BatchScorer):
     def right_reply(self, sample: Sample) -> str | None:
         return self._steps[0].right_reply(sample)
 
+    def answer_form(self, sample: Sample) -> str | None:
+        forms = dict.fromkeys(filter(None, (step.answer_form(sample) for step in self._steps)))
+        return ", or else ".join(forms) or None
+
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         attempts = list(attempts)
         step_scores: list[list[Score]] = [[] for _ in attempts]
         for step in self._steps:
             unsettled = [index for index, scores in enumerate(step_scores) if not any(map(self._settles, scores))]
-            for index, score in zip(unsettled, step.score_all([attempts[index] for index in unsettled]), strict=True):
-                step_scores[index].append(score)
+            shown = [index for index in unsettled if _may_see(step, attempts[index])]
+            scores = dict(zip(shown, step.score_all([attempts[index] for index in shown]), strict=True))
+            for index in unsettled:
+                step_scores[index].append(scores.get(index, Score()))
         return map(self._combine, step_scores)
 
     def _settles(self, score: Score) -> bool:
@@ -90,6 +96,11 @@ class CascadeScorer(BatchScorer):
             return Score(error=scores[-1].error, judgments=judgments)
         accepted = [_accepts(score) for score in scores]
         skipped = [None] * (len(self._steps) - len(scores))
+        # A step that could not read the reply might have accepted it, whatever the other rules say.
+        is_graded = any(step.uses_judge for step in self._steps[: len(scores)])
+        is_unclear = any(score.unclear for score in scores) and not any(accepted) and not is_graded
+        if is_unclear:
+            return Score(unclear=True, judgments=judgments, steps=[[*accepted, *skipped]])
         is_answered = any(score.values for score in scores)
         first_note = next((score.note for score in scores if score.note), None)
         return Score(
@@ -99,6 +110,11 @@ class CascadeScorer(BatchScorer):
             judgments=judgments,
             steps=[[*accepted, *skipped]],
         )
+
+
+def _may_see(step: Scorer, attempt: Attempt) -> bool:
+    """A judge's reading stands for the reply only before a step that reads answers. The others have seen the reply."""
+    return attempt.original is None or step.answer_form(attempt.sample) is not None
 
 
 def _accepts(score: Score) -> bool:

@@ -102,6 +102,9 @@ class PluginScorer(BatchScorer):
     def right_reply(self, sample: Sample) -> str | None:
         return self._plugin.right_reply(sample)
 
+    def answer_form(self, sample: Sample) -> str | None:
+        return self._plugin.answer_form(sample)
+
     def counts_without_answer(self, sample: Sample) -> Counts:
         counts = self._plugin.counts_without_answer(sample)
         if problem := self._problem_with_counts(counts):
@@ -143,6 +146,8 @@ class PluginScorer(BatchScorer):
     def _problem_with_values(self, score: Score) -> str | None:
         if set(score.values) != set(self.metrics) or not all(map(is_share, score.values.values())):
             return f"It must give a value from 0 to 1 for each of its metrics: {', '.join(self.metrics)}."
+        if score.unclear:
+            return "An unclear reply has no values."
         if not score.graded and score.values[self.metrics[0]] not in (0, 1):
             return "A primary value between 0 and 1 needs graded=True."
         return None

@@ -9,6 +9,7 @@ from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import plugins
 from airflow_compass.scoring.base import Scorer
 from airflow_compass.scoring.function import FunctionScorer, plan_function
+from airflow_compass.scoring.judge_reader import JudgeReader
 from airflow_compass.scoring.turns import TurnsScorer
 from airflow_compass.spec import Method, validate
 
@@ -75,13 +76,15 @@ def open_scorer(planned: PlannedScorer) -> Scorer:
         planned: What `plan_scorer` returned.
 
     Returns:
-        The scorer. For a dataset of conversations, one that applies it to each turn.
+        The scorer, with its reader. For a dataset of conversations, one that applies it to each turn.
 
     Raises:
         InputError: If the scorer is not installed on this machine, or is not the version that was planned.
     """
     if planned.turns > 1:
         return TurnsScorer(open_scorer(planned.model_copy(update={"turns": 1})), planned.turns)
+    if planned.reader == "judge":
+        return JudgeReader(open_scorer(planned.without_reader()))
     if planned.is_users:
         return FunctionScorer(planned)
     if not _exists(planned.name):
@@ -100,6 +103,11 @@ def default_method(scorer: str | dict[str, Any] | None) -> Method:
         return "gen"
     scorer_class, _ = _load(scorer)
     return scorer_class.methods[0]
+
+
+def installed_version(name: str) -> str:
+    """Return the version that a built-in scorer has in this release."""
+    return _load(name)[1]
 
 
 def _exists(name: str) -> bool:

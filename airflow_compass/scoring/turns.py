@@ -56,6 +56,9 @@ class TurnsScorer(BatchScorer):
     def right_reply(self, sample: Sample) -> None:
         return None
 
+    def answer_form(self, sample: Sample) -> str | None:
+        return next(filter(None, map(self._scorer.answer_form, self._scored_turns(sample).values())), None)
+
     def counts_without_answer(self, sample: Sample) -> Counts:
         samples = self._scored_turns(sample)
         return self._counts(samples, dict.fromkeys(samples, Score()))
@@ -101,6 +104,7 @@ class TurnsScorer(BatchScorer):
             for name in self._names:
                 values[_turn_prefix(turn) + name] = self._value(scores[turn], name) if turn in scores else 0.0
         notes = [f"Turn {turn}: {score.note}" for turn, score in scores.items() if score.note]
+        notes += [f"Turn {turn} is unclear." for turn, score in scores.items() if score.unclear]
         return Score(
             extracted=scores[max(scores)].extracted,
             values=values if any(score.values for score in scores.values()) else {},
@@ -109,6 +113,7 @@ class TurnsScorer(BatchScorer):
             counts=self._counts(samples, scores),
             judgments=judgments,
             steps=[steps for score in scores.values() for steps in score.steps],
+            unclear=any(score.unclear for score in scores.values()),
         )
 
     def _value(self, score: Score, name: str) -> float:

@@ -6,6 +6,8 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from airflow_compass.spec.base import BRIDGES, Generation, Method, Name, Section, Text, Texts
 
+Reader = Literal["rules", "judge"]
+
 
 class PromptMessage(Section):
     """One message of a prompt."""
@@ -64,6 +66,8 @@ class DatasetSpec(Section):
     """A column that the likelihood methods score after each option, where the options are openings of one text."""
     scorer: Text | dict[str, dict[str, JsonValue] | list[JsonValue] | None] | None = None
     """A scorer's name, such as choice or math; one with settings; or file.py:function or module:function."""
+    reader: Reader = "rules"
+    """With judge, the spec's judge extracts the answer of each reply that the scorer's rules find unclear."""
     metrics: dict[Text, MetricSpec] = {}
     """By metric, whether higher is better. A regression gate needs this for a key of your scorer's dict."""
     shots: int | None = Field(None, ge=0)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from airflow_compass.spec.base import Section, Text, Texts, require_known
 
-QualityCheckName = Literal["duplicates", "leaked_examples", "empty", "cut_off", "unanswered", "looping"]
+QualityCheckName = Literal["duplicates", "leaked_examples", "empty", "cut_off", "unanswered", "unclear", "looping"]
 OnInconclusive = Literal["auto", "pass", "fail"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -100,6 +100,7 @@ class ReplyShares(Section):
     empty: Share = 0.05
     cut_off: Share = 0.1
     unanswered: Share = 0.2
+    unclear: Share = 0.05
     looping: Share = 0.05
 
 

@@ -17,6 +17,7 @@ from airflow_compass.results.reader import RunReader, shards_by_pair
 from airflow_compass.spec import Spec
 from airflow_compass.stages.infer.forecast import Forecast, forecast
 from airflow_compass.stages.plan.gates import gate_outlook
+from airflow_compass.stages.plan.judge import judge_outlook
 from airflow_compass.store import Location, RunFolder, WorkDir
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,7 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     spec_file = runs.new_run().location / "configs/spec.yaml"
     spec_file.write((trial.location / "configs/spec.yaml").read())
     log.info("The resolved spec is in %s", spec_file)
-    return "\n\n".join([_forecast_table(forecast(trial, plan, reused)), *gate_outlook(plan)])
+    return "\n\n".join([_forecast_table(forecast(trial, plan, reused)), *judge_outlook(plan), *gate_outlook(plan)])
 
 
 def _forecast_table(forecasts: Sequence[Forecast]) -> str:

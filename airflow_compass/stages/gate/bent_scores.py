@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from airflow_compass.fields import as_text
-from airflow_compass.quality.replies import allowed_flaws, describe_flaw, is_empty
+from airflow_compass.quality.replies import allowed_flaws, describe_flaw, is_empty, unclear_advice
 from airflow_compass.report.wording import truncate
 from airflow_compass.results.pairing import Side
 from airflow_compass.spec.gates import ReplyShares
@@ -17,7 +17,7 @@ _LONGEST_VALUE = 80
 def bending_causes(
     side: Side, *, role: Role, opponent: Side | None, dataset: str, subset: str | None, shares: ReplyShares
 ) -> Iterator[str]:
-    """Yield a clause for each thing that bent a model's score: cut-off replies, empty replies and lost examples.
+    """Yield a clause for each thing that bent a model's score: cut-off, unclear and empty replies, and lost examples.
 
     Args:
         side: The model whose score is in question.
@@ -25,7 +25,7 @@ def bending_causes(
         opponent: The model that it is compared with. Examples that this one lost too do not count.
         dataset: The dataset of the score.
         subset: The subset of the score, or None for the total.
-        shares: The shares of cut-off and of empty replies that are tolerated.
+        shares: The shares of flawed replies that are tolerated.
     """
     row = side.row(dataset, subset)
     if row is None:
@@ -33,6 +33,9 @@ def bending_causes(
     replies = row.samples * row.repeats - row.failed
     if row.cut_off > allowed_flaws(shares.cut_off, replies):
         yield f"on {dataset}, {row.cut_off} of the {role}'s {replies} {describe_flaw('cut_off', shares)}"
+    if row.unclear > allowed_flaws(shares.unclear, replies):
+        advice = unclear_advice(side.run_for(dataset).plan.datasets[dataset].scorer.reader)
+        yield f"on {dataset}, {row.unclear} of the {role}'s {replies} {describe_flaw('unclear', shares)}, so {advice}"
 
     most_empty = allowed_flaws(shares.empty, replies)
     # An empty reply is unanswered, except in a conversation. So for most scores, the replies need no reading.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from airflow_compass.quality.replies import allowed_flaws
+from airflow_compass.quality.replies import allowed_flaws, unclear_advice
 from airflow_compass.records import ScoreRow
 from airflow_compass.results.pairing import Side
 from airflow_compass.stages.summarize.caveats import NO_WINNER
@@ -25,8 +25,16 @@ def meaningless_causes(candidate: Side, dataset: str, subset: str | None, metric
                 f"on {dataset}, {unfinished} of the candidate's {replies} replies were cut off before a right answer, "
                 "so it needs a higher generation.max_tokens"
             )
+    if row.higher_is_better and _are_nearly_all_unclear(candidate, row, replies):
+        advice = unclear_advice(candidate.run.plan.datasets[dataset].scorer.reader)
+        yield f"on {dataset}, {row.unclear} of the candidate's {replies} replies are unclear, so {advice}"
     if any(caveat.kind == NO_WINNER for caveat in row.caveats):
         yield f"on {dataset}, the judge never preferred the same reply in both orders"
+
+
+def _are_nearly_all_unclear(candidate: Side, row: ScoreRow, replies: int) -> bool:
+    tolerated = allowed_flaws(candidate.run.plan.quality.max_share.unclear, replies)
+    return row.unclear > tolerated and row.unclear >= _NEARLY_ALL * replies
 
 
 def _count_cut_off_before_answer(candidate: Side, row: ScoreRow, replies: int) -> int:

@@ -129,7 +129,8 @@ class FaultFinder:
         """Whether the scorer finds no answer in this reply or, if it is too slow to ask, needs the whole of one."""
         if score := self._quick_score(conversation, reply):
             return not score.values
-        return self._dataset.judged or self._dataset.scorer.traits.needs_whole_reply
+        is_graded = self._dataset.judged and (self._dataset.scorer.reader == "rules" or self._scorer.uses_judge)
+        return is_graded or self._dataset.scorer.traits.needs_whole_reply
 
     def _quick_score(self, conversation: Conversation, reply: Reply) -> Score | None:
         if not self._dataset.scorer.traits.quick or conversation.later_turns or conversation.sample is None:
@@ -138,4 +139,5 @@ class FaultFinder:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return open_scorer(self._dataset.scorer.model_copy(update={"turns": 1}))
+        """The scorer of one turn, without its reader, since inference has no judge."""
+        return open_scorer(self._dataset.scorer.without_reader().model_copy(update={"turns": 1}))

@@ -11,6 +11,7 @@ from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.metrics import declared_directions, higher_is_better, tried_metrics
 from airflow_compass.spec import Spec
 from airflow_compass.stages.plan.gates import gated_datasets
+from airflow_compass.stages.plan.judge import with_reader
 from airflow_compass.stages.plan.quality import inspect_dataset
 from airflow_compass.store import RunFolder
 from airflow_compass.store.samples import Samples
@@ -32,7 +33,7 @@ def store_datasets(spec: Spec, run: RunFolder) -> dict[str, StoredDataset]:
     stored = {}
     for dataset in spec.datasets:
         if any(not model.datasets or dataset.name in model.datasets for model in spec.models):
-            stored[dataset.name] = _store(load_dataset(dataset, spec.seed), spec, run)
+            stored[dataset.name] = _store(with_reader(load_dataset(dataset, spec.seed)), spec, run)
     return stored
 
 

@@ -1,12 +1,16 @@
 """Planning what a judge adds to a run. Who judges, and against whom, is part of a dataset's protocol."""
 
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airflow_compass.client.reasoning_room import reasoning_room
+from airflow_compass.datasets import Dataset
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, abridged, suggest
-from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
+from airflow_compass.records import Decoding, Plan, PlannedDataset, PlannedModel
 from airflow_compass.scoring import open_scorer
+from airflow_compass.scoring.judge_reader import JudgeReader
 from airflow_compass.spec import Generation, ModelSpec, Spec
 from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan.sharding import Work
@@ -14,11 +18,31 @@ from airflow_compass.stages.plan.sharding import Work
 _JUDGE_TOKENS = 2048
 
 
+def with_reader(dataset: Dataset) -> Dataset:
+    """Give a dataset's scorer the `reader` of its spec. Raises if that would have nothing to read."""
+    if dataset.spec.reader == "rules":
+        return dataset
+    where = f"Dataset {dataset.spec.name!r}: reader: judge reads the answer out of a reply"
+    if dataset.method != "gen":
+        raise InputError(f"{where}, but the method {dataset.method} asks for none. Remove reader, or use method: gen.")
+    if not any(map(open_scorer(dataset.scorer).answer_form, dataset.samples)):
+        raise InputError(
+            f"{where}, but its scorer {dataset.scorer.name} looks for none. Remove reader, or use a scorer such as "
+            "choice, number or math. To have the judge grade the replies, use scorer: judge."
+        )
+    return replace(dataset, scorer=dataset.scorer.model_copy(update={"reader": dataset.spec.reader}))
+
+
 def check_judging(spec: Spec, datasets: Sequence[PlannedDataset]) -> None:
     """Raise if a judged dataset lacks its judge or its baseline."""
     models = {model.name: model for model in spec.models}
     for dataset in datasets:
         name, baseline = dataset.name, dataset.baseline
+        if dataset.scorer.reader == "judge" and spec.judge is None:
+            raise InputError(
+                f"Dataset {name!r} has reader: judge, but the spec names no judge. "
+                "Add one, such as judge: {backend: openai, model: NAME}, or remove reader."
+            )
         if dataset.judged and spec.judge is None:
             raise InputError(
                 f"Dataset {name!r} is scored by a judge, but the spec names none. "
@@ -93,5 +117,23 @@ def with_judge_in_protocol(dataset: PlannedDataset, judge: PlannedModel | None, 
     judging = [judge.fingerprint, Decoding.of(judge.spec.generation).reply_settings(judge.spec), baseline]
     if _shows_judge_images(dataset) and not judge.traits.replays:
         judging.append("with images")
+    if dataset.scorer.reader == "judge":
+        judging.append(f"reader {JudgeReader.VERSION}")
     subsets = [subset.model_copy(update={"protocol": digest(subset.protocol, *judging)}) for subset in dataset.subsets]
     return dataset.model_copy(update={"protocol": digest(dataset.protocol, *judging), "subsets": subsets})
+
+
+def judge_outlook(plan: Plan) -> list[str]:
+    """Return what a forecast of the models' requests must add about the judge's, if the plan has a judge."""
+    if plan.judge is None:
+        return []
+    replies: Counter[str] = Counter()
+    for shard in plan.shards:
+        for piece in shard.pieces:
+            dataset = plan.datasets[piece.dataset]
+            if dataset.scorer.reader == "judge":
+                replies[dataset.name] += (piece.stop - piece.start) * dataset.repeats * dataset.scorer.turns
+    text = "The table leaves out the judge, whose requests and cost depend on the replies. max_cost includes them."
+    if replies:
+        text += f" On {abridged(replies, 3)}, it reads only the unclear replies: at most {replies.total():,}."
+    return [text]

@@ -1,15 +1,18 @@
 """The caveats of one model's scores on one dataset. A new kind is one more step in `CaveatRules.caveats`."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from airflow_compass.quality.replies import allowed_flaws
+from airflow_compass.quality.replies import allowed_flaws, unclear_advice
 from airflow_compass.records import Caveat, Decoding, PlannedModel
 from airflow_compass.records.caveats import failed_caveat, shortened_caveat
-from airflow_compass.stages.summarize.tally import Tally
+from airflow_compass.spec.datasets import Reader
+from airflow_compass.stages.summarize.tally import Coverage, Tally
 
 NO_WINNER = "no_winner"
 """The kind of caveat of a win rate in which the judge never preferred a reply."""
+_UNCLEAR = "unclear"
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,43 @@ class CaveatRules:
                 "at the limit for an answer, which may have changed their marks. "
                 "If the model needs more tokens, set a higher generation.max_tokens.",
             )
+
+
+def unclear_caveat(coverage: Coverage, rises: Mapping[str, float | None], reader: Reader) -> Caveat:
+    """Return the caveat that the metrics of a score with unclear replies share.
+
+    Args:
+        coverage: The score's counts.
+        rises: The points that those replies could add to each metric, the primary one first. None where not known.
+        reader: The dataset's reader.
+    """
+    (primary, rise), *others = rises.items()
+    if rise is None:
+        effect = f"{primary} could move by an unknown amount"
+    else:
+        effect = f"{primary} could be up to {_points(rise)} higher"
+        largest = max((other or 0.0 for _, other in others), default=0.0)
+        if largest > rise and _points(largest) != _points(rise):
+            effect += f", and another metric up to {_points(largest)}"
+    message = (
+        f"{coverage.unclear} of {coverage.samples * coverage.repeats} replies are unclear and score as unanswered, "
+        f"so {effect}. List them with compass samples --status unclear, and {unclear_advice(reader)}."
+    )
+    return Caveat(kind=_UNCLEAR, replies=coverage.unclear, message=message)
+
+
+def with_unclear_rise(caveats: Iterable[Caveat], rise: float | None) -> list[Caveat]:
+    """Say in a group's caveats how far its own score could move, before what its datasets' messages say of theirs."""
+    reworded = []
+    for caveat in caveats:
+        if caveat.kind == _UNCLEAR and rise is not None:
+            message = f"The group's score could be up to {_points(rise)} higher. {caveat.message}"
+            reworded.append(caveat.model_copy(update={"message": message}))
+        else:
+            reworded.append(caveat)
+    return reworded
+
+
+def _points(rise: float) -> str:
+    # Rounded up, so that it stays a bound. The nudge keeps 10.000…01 at 10.
+    return f"{math.ceil(10 * rise - 1e-6) / 10:.1f} points"

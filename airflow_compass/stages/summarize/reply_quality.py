@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_compass.quality.findings import CheckedTable
-from airflow_compass.quality.replies import ReplyFlaws, describe_flaw, find_flawed_replies, flaws_of, reply_row
+from airflow_compass.quality.replies import (
+    ReplyFlaws,
+    describe_flaw,
+    find_flawed_replies,
+    flaws_of,
+    reply_row,
+    unclear_advice,
+)
 from airflow_compass.records import SampleName
 from airflow_compass.records.decisions import DatasetReview, Finding, ReplyReview
 from airflow_compass.results.reader import RunReader, shards_by_pair
@@ -63,7 +70,10 @@ def _check_replies(run: RunReader, model: str, dataset: str, review: DatasetRevi
     findings = []
     for check, positions in find_flawed_replies(replies.flaws, shares, cache_root).items():
         blocks = may_block and check in plan.quality.block
-        findings.append(table.built_in_finding(check, describe_flaw(check, shares), positions, blocks=blocks))
+        flaw = describe_flaw(check, shares)
+        if check == "unclear":
+            flaw += f", so {unclear_advice(plan.datasets[dataset].scorer.reader)}"
+        findings.append(table.built_in_finding(check, flaw, positions, blocks=blocks))
     for spec in plan.quality.suites_for(dataset):
         if spec.of == "replies":
             suite = user_suites[spec.path]

@@ -10,13 +10,13 @@ from airflow_compass.records.caveats import one_of_each_kind
 from airflow_compass.results.caveats import group_caveats
 from airflow_compass.scoring.function import DEFAULT_METRIC
 from airflow_compass.scoring.metrics import higher_is_better
-from airflow_compass.stages.summarize.caveats import CaveatRules
+from airflow_compass.stages.summarize.caveats import CaveatRules, unclear_caveat, with_unclear_rise
 from airflow_compass.stages.summarize.tally import Coverage, Measure, ScoreEstimate, Tally
 from airflow_compass.stats.intervals import reach_of_mean
 from airflow_compass.stats.judge_agreement import OrderCounts
 from airflow_compass.stats.repeats import estimators
 
-_NO_SCORE = dict.fromkeys(["score", "low", "high", "if_failed_wrong", "if_failed_right", "standard_error"])
+_NO_SCORE = dict.fromkeys(field.name for field in fields(ScoreEstimate) if field.name != "flagged")
 
 
 class PairTotals:
@@ -59,10 +59,15 @@ class PairTotals:
         for subset, protocol in protocols.items():
             tally = self._tally(subset)
             caveats = self._caveats(subset, primary, baseline, judge_found_no_winner=no_winner)
-            for metric, measure in measures.items():
-                if metric != primary and tally.measures_nothing(measure):
-                    continue
-                figures = _row_fields(tally.coverage(), None) if withheld else self._figures(tally, measure)
+            figures_by_metric = {
+                metric: _row_fields(tally.coverage(), None) if withheld else self._figures(tally, measure)
+                for metric, measure in measures.items()
+                if metric == primary or not tally.measures_nothing(measure)
+            }
+            if tally.coverage().unclear:
+                rises = {metric: _unclear_rise(figures) for metric, figures in figures_by_metric.items()}
+                caveats.append(unclear_caveat(tally.coverage(), rises, self.dataset.scorer.reader))
+            for metric, figures in figures_by_metric.items():
                 yield ScoreRow(
                     model=self.model.spec.name,
                     fingerprint=self.model.fingerprint,
@@ -147,6 +152,7 @@ def _group_row(name: str, members: Sequence[ScoreRow], weights: Sequence[float])
         # A mean of scores that run in both directions says nothing.
         figures |= _NO_SCORE
     caveats = [] if figures["score"] is None else group_caveats({row.dataset: row.caveats for row in members})
+    caveats = with_unclear_rise(caveats, _unclear_rise(figures))
     return members[0].model_copy(update=identity | figures | {"caveats": caveats})
 
 
@@ -154,6 +160,11 @@ def _row_fields(coverage: Coverage, estimate: ScoreEstimate | None) -> dict[str,
     if estimate is None:
         return {**vars(coverage), **_NO_SCORE, "flagged": False}
     return {**vars(coverage), **vars(estimate)}
+
+
+def _unclear_rise(figures: Mapping[str, Any]) -> float | None:
+    """Return the points that a row's unclear replies could add to its score, if that is known."""
+    return None if figures["if_unclear_right"] is None else figures["if_unclear_right"] - figures["score"]
 
 
 def _estimate_in(row: ScoreRow) -> ScoreEstimate | None:
@@ -181,11 +192,13 @@ def _weighted_mean(estimates: Sequence[ScoreEstimate | None], weights: Sequence[
     best = mean(part.if_failed_right for part in parts)
     low = worst - reach_of_mean(weights, [part.if_failed_wrong - part.low for part in parts])
     high = best + reach_of_mean(weights, [part.high - part.if_failed_right for part in parts])
+    if_unclear_right = [part.if_unclear_right for part in parts if part.if_unclear_right is not None]
     return ScoreEstimate(
         score=score,
         low=min(low, score),
         high=max(high, score),
         if_failed_wrong=worst,
         if_failed_right=best,
+        if_unclear_right=mean(if_unclear_right) if len(if_unclear_right) == len(parts) else None,
         flagged=any(part.flagged for part in parts),
     )

@@ -7,6 +7,7 @@ from functools import partial
 
 from airflow_compass.records import PlannedDataset, Verdict
 from airflow_compass.scoring.pooled import pooled_value
+from airflow_compass.stages.summarize.unclear_replies import UnclearReplies
 from airflow_compass.stats import Mean
 from airflow_compass.stats.jackknife import Sums
 from airflow_compass.stats.repeats import Estimator
@@ -22,6 +23,7 @@ class Coverage:
     samples: int
     repeats: int
     unanswered: int
+    unclear: int
     cut_off: int
     failed: int
     missing: int
@@ -39,6 +41,7 @@ class ScoreEstimate:
     if_failed_right: float
     flagged: bool
     standard_error: float | None = None
+    if_unclear_right: float | None = None
 
 
 @dataclass
@@ -104,6 +107,7 @@ class Tally:
         self._dataset, self._samples, self._repeats = dataset, samples, dataset.repeats
         self._seen = self._unanswered = self._cut_off = self._shortened = self.failed = 0
         self.cut_offs = CutOffs()
+        self._unclear = UnclearReplies(dataset)
         self.judged = 0
         """The number of replies that a judge was asked about."""
         self.graded = False
@@ -123,7 +127,7 @@ class Tally:
 
     def add_question(self, verdicts: Sequence[Verdict]) -> None:
         """Add the verdicts on all the repeats of one question."""
-        right = failed = 0
+        right = failed = unclear = 0
         values = []
         for verdict in verdicts:
             status = verdict.status
@@ -135,6 +139,8 @@ class Tally:
                 self._unanswered += 1
             elif status == "scored":
                 self.graded = True
+            if verdict.unclear:
+                unclear += 1
             if verdict.cut_off:
                 self._cut_off += 1
                 if status != "failed":
@@ -149,6 +155,8 @@ class Tally:
         self.failed += failed
         self._outcomes[right, failed] += 1
         self._add_values(values, failed)
+        if unclear:
+            self._unclear.add_question(verdicts)
         if verdicts[0].counts:
             self._add_counts(verdicts)
 
@@ -162,6 +170,7 @@ class Tally:
             samples=self._samples,
             repeats=self._repeats,
             unanswered=self._unanswered,
+            unclear=self._unclear.count,
             cut_off=self._cut_off,
             failed=self.failed,
             missing=self.missing,
@@ -179,8 +188,13 @@ class Tally:
         if not means.scored.count:
             return None
         if isinstance(measure, str) and measure in self._sums:
-            return self._estimate_from_sums(measure)
-        return means.estimate(flagged=self.failed > 0)
+            estimate, weight = self._estimate_from_sums(measure), self._sums[measure].totals[1]
+        else:
+            estimate, weight = means.estimate(flagged=self.failed > 0), means.scored.count
+        gain = self._unclear.gain(measure)
+        if estimate is None or gain is None:
+            return estimate
+        return replace(estimate, if_unclear_right=estimate.score + 100 * gain / weight if gain else estimate.score)
 
     def measures_nothing(self, measure: Measure) -> bool:
         """Whether no sample bears on a metric, as on that of a turn that no conversation has."""
