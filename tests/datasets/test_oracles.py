@@ -170,8 +170,8 @@ def test_math_accepts_the_equivalent_forms_that_qwens_grader_does(replay, projec
         for sample, flag in zip(project.samples(), flags, strict=True)
         if (sample["status"] == "correct") != flag
     }
-    # The file's own flag is wrong here.
-    assert differing == {("10000", "10{,}000", False)}
+    # The file's own flags are wrong here.
+    assert differing == {("10000", "10{,}000", False), (r"4:30 \text{ p.m.}", r"\text{4:30 p.m.}", False)}
 
 
 def test_lawbench_scores_as_published(replay, data_dir):

@@ -73,8 +73,8 @@ def test_a_comparison_that_times_out_in_a_thread_is_wrong_and_the_next_sample_is
     assert "timed out" in tower.note
 
 
-def test_a_math_process_that_cannot_start_is_a_failure(monkeypatch, tmp_path):
-    monkeypatch.setattr("airflow_compass.scoring.maths.comparer._WORKER", tmp_path / "gone.py")
+def test_a_math_process_that_cannot_start_is_a_failure(monkeypatch):
+    monkeypatch.setattr("airflow_compass.scoring.maths.comparer._WORKER", "no_such_module")
     [score] = score_cases("math", [(r"\boxed{x}", "y")])
     assert score.values == {}
     assert "ended" in score.error

@@ -2,18 +2,20 @@
 
 import contextlib
 import json
+import os
 import selectors
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 from airflow_compass.errors import UnavailableError
 
-_WORKER = Path(__file__).with_name("worker.py")
+_WORKER = "airflow_compass.scoring.maths.worker"
 _START_SECONDS = 300
 # The limit is on processor time, so that a busy machine changes no verdict. The clock only catches a stuck process.
 _CLOCK_FACTOR = 30
+# What is longer by far than its reference is a loop, which would only use up the time limit.
+_LONGEST_ANSWER = 1000
 
 
 class Comparer:
@@ -31,6 +33,8 @@ class Comparer:
             TimeoutError: If the comparison reaches the limit on processor time.
             UnavailableError: If the process fails.
         """
+        if len(answer) > _LONGEST_ANSWER + 10 * len(reference):
+            return False
         if (answer, reference) not in self._results:
             if self._process is None:
                 self._start()
@@ -45,8 +49,10 @@ class Comparer:
                 process.kill()
 
     def _start(self) -> None:
-        command = [sys.executable, "-P", str(_WORKER), str(self._seconds), str(self._tolerance)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        command = [sys.executable, "-P", "-m", _WORKER, str(self._seconds), str(self._tolerance)]
+        # Airflow may have found this package on a path of its own.
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=env)
         # The worker writes one byte when it is ready.
         self._exchange(b"", _START_SECONDS)
 
