@@ -5,6 +5,7 @@ from airflow_compass.leaderboard.site import NotFoundError, Site
 from airflow_compass.results.baselines import model_of
 from airflow_compass.results.compare import compare_models, flipped_samples
 from airflow_compass.results.pairing import Side, pair
+from airflow_compass.stages.gate.rescored_baselines import as_scored_for
 
 _FLIPS_PER_PAGE = 20
 _RUNS_TO_CHOOSE_FROM = 100
@@ -23,7 +24,9 @@ def compare_page(
     if candidate and baseline:
         run = run or _newest_run(site, board, candidate)
         baseline_run = baseline_run or _newest_run(site, board, baseline)
-        results, not_compared = compare_models(_side(site, baseline_run, baseline), _side(site, run, candidate))
+        stored_side, candidate_side = _side(site, baseline_run, baseline), _side(site, run, candidate)
+        baseline_side = as_scored_for(stored_side, candidate_side, candidate_side.datasets, write_to=None)
+        results, not_compared = compare_models(baseline_side, candidate_side)
         comparisons = [result.figures for result in results]
     recent_runs = site.queries.runs(board, limit=_RUNS_TO_CHOOSE_FROM)
     return site.render(
@@ -52,8 +55,9 @@ def flips_page(
 ) -> str:
     """Show the samples on which the candidate got worse, or with `better` those on which it got better."""
     indexed_run, reader = site.open_run(run)
-    baseline_side = _side(site, baseline_run or run, baseline)
     candidate_side = model_of(reader, candidate)
+    stored_side = _side(site, baseline_run or run, baseline)
+    baseline_side = as_scored_for(stored_side, candidate_side, [dataset], subset or None, write_to=None)
     pairing = pair(baseline_side, candidate_side, dataset, subset or None, metric or None)
     gains = [(question, gain) for question, gain in pairing.flips.items() if (gain > 0) == bool(better)]
     gains.sort(key=lambda question_and_gain: -abs(question_and_gain[1]))

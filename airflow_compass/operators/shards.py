@@ -80,9 +80,12 @@ class EvalOperator(ShardOperator):
 
     def _needs_launch(self, job: "Job") -> bool:
         from airflow_compass.results.reader import RunReader
+        from airflow_compass.stages.evaluate.rescoring import has_baselines_to_rescore
 
         run, shard = RunReader(job.folder, job.plan), job.planned_shard
-        return not run.is_scored(shard) or any(verdict.status == "failed" for verdict in run.shard_verdicts(shard))
+        if not run.is_scored(shard) or any(verdict.status == "failed" for verdict in run.shard_verdicts(shard)):
+            return True
+        return has_baselines_to_rescore(job.folder, job.plan, shard)
 
 
 class CompareOperator(EvalOperator):

@@ -41,6 +41,13 @@ class ModelInRun(Record):
     location: str
 
 
+class Rescored(Record):
+    """What a baseline's own run says, where a comparison has scored its stored replies again."""
+
+    metric: str
+    old_score: float
+
+
 class Comparison(Record):
     """A candidate against a baseline on the same samples. Differences are the candidate's score less the baseline's."""
 
@@ -74,6 +81,8 @@ class Comparison(Record):
     caveats: list[Caveat] = []
     """Those of the candidate's score."""
     baseline_caveats: list[Caveat] = []
+    rescored: Rescored | None = None
+    """Set where `baseline_score` is what the candidate's scorer makes of the baseline's stored replies."""
 
 
 class GateCheck(Record):

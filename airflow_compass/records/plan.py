@@ -3,6 +3,7 @@
 from airflow_compass.errors import InputError
 from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.records.datasets import PlannedDataset
+from airflow_compass.records.decisions import ModelInRun
 from airflow_compass.records.models import PlannedModel
 from airflow_compass.records.requests import Decoding
 from airflow_compass.spec import GateSpec
@@ -37,6 +38,18 @@ class Shard(Record):
         return [piece.decoding.reasoning_room for piece in self.pieces]
 
 
+class Rescoring(Record):
+    """A baseline's stored replies to a dataset, which a gate needs scored by this run's scorer."""
+
+    baseline: ModelInRun
+    dataset: str
+    subset: str | None
+    beside: str
+    """The model whose shards do the work, once they have scored their own replies."""
+    stored_in: str | None = None
+    """The folder of another run that has done the same work."""
+
+
 class PlanHeader(Record):
     """All of a plan but its shards, which can be very many."""
 
@@ -59,6 +72,7 @@ class PlanHeader(Record):
     """With its generation settings filled in."""
     judge_reasoning_room: int = 0
     """The tokens that the judge may take beyond its `max_tokens` if it reasons."""
+    rescorings: list[Rescoring] = []
 
     @property
     def is_gated(self) -> bool:

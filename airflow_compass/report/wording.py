@@ -38,9 +38,20 @@ def comparison_caveat_lines(comparisons: Iterable[Comparison]) -> list[str]:
     lines = []
     for comparison in comparisons:
         dataset, subset = comparison.dataset, comparison.subset
+        if comparison.rescored:
+            lines.append(f"{rescored_text(score_label('The baseline', dataset, subset), comparison)}.")
         lines += caveat_lines(score_label("The baseline", dataset, subset), comparison.baseline_caveats)
         lines += caveat_lines(score_label("The candidate", dataset, subset), comparison.caveats)
     return lines
+
+
+def rescored_text(subject: str, comparison: Comparison) -> str:
+    """Say that a baseline was rescored and what its own run says, without a full stop."""
+    assert comparison.rescored
+    return (
+        f"{subject} was rescored from its stored replies with this scorer, to {comparison.baseline_score:.2f}. "
+        f"Its old {comparison.rescored.metric} is {comparison.rescored.old_score:.2f}"
+    )
 
 
 def with_caveats(reason: str, caveats: Iterable[Caveat], baseline_caveats: Iterable[Caveat] = ()) -> str:

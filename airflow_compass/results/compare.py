@@ -86,7 +86,7 @@ def flipped_samples(baseline: Side, candidate: Side, dataset: str, flips: Mappin
 def dataset_lines(side: Side, dataset: str) -> Iterator[SampleLine]:
     """Yield the model's samples of a dataset, or nothing if it was not evaluated on it."""
     if dataset in side.datasets:
-        yield from sample_lines(side.run, side.model, dataset)
+        yield from sample_lines(side.run_for(dataset), side.model, dataset)
 
 
 def _lines_by_question(side: Side, dataset: str, questions: Collection[Question]) -> dict[Question, list[SampleLine]]:

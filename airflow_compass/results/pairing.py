@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Caveat, Decoding, PlannedDataset, Reply, ScoreRow, Shard, Verdict
-from airflow_compass.records.decisions import Comparison, ModelInRun
+from airflow_compass.records.decisions import Comparison, ModelInRun, Rescored
 from airflow_compass.results.caveats import group_caveats
 from airflow_compass.results.per_question_scores import Answers, Question, earned, is_pooled, pseudo_values
 from airflow_compass.results.reader import RunReader
@@ -28,6 +29,10 @@ class Side:
 
     run: RunReader
     model: str
+    rescored: Mapping[str, RunReader] = field(default_factory=dict, compare=False)
+    """By dataset, the results that stand in for the run's own, since the candidate has another scorer."""
+    refusals: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By dataset, why there are no such results although they are needed."""
 
     def __str__(self) -> str:
         return f"{self.model} of run {self.run.folder.name}"
@@ -51,6 +56,10 @@ class Side:
         """The model's generation settings for each of its datasets."""
         return {piece.dataset: piece.decoding for shard in self.shards for piece in shard.pieces}
 
+    def run_for(self, dataset: str) -> RunReader:
+        """Return the reader of the model's results on a dataset."""
+        return self.rescored.get(dataset, self.run)
+
     def row(self, dataset: str, subset: str | None = None, metric: str | None = None) -> ScoreRow | None:
         """Return a row of the summary, or None if there is none. The default is the total's primary metric."""
         rows = self._rows.get((dataset, subset), ())
@@ -63,19 +72,21 @@ class Side:
         primary = self.row(dataset)
         if primary is None:
             return None
-        return higher_is_better(self.run.plan.datasets[dataset], metric or primary.metric, primary.metric)
+        return higher_is_better(self.run_for(dataset).plan.datasets[dataset], metric or primary.metric, primary.metric)
 
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
-        return self.run.verdicts(self.model, dataset)
+        return self.run_for(dataset).verdicts(self.model, dataset)
 
     def scored_replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
-        return self.run.scored_replies(self.model, dataset)
+        return self.run_for(dataset).scored_replies(self.model, dataset)
 
     @cached_property
     def _rows(self) -> dict[tuple[str, str | None], list[ScoreRow]]:
         rows = defaultdict(list)
-        for row in self.run.rows_of(self.model):
-            rows[row.dataset, row.subset].append(row)
+        for run in (self.run, *self.rescored.values()):
+            for row in run.rows_of(self.model):
+                if run is self.run_for(row.dataset):
+                    rows[row.dataset, row.subset].append(row)
         return dict(rows)
 
 
@@ -104,6 +115,7 @@ class PairedScores:
     caveats: list[Caveat] = field(default_factory=list)
     """Those of the candidate's score."""
     baseline_caveats: list[Caveat] = field(default_factory=list)
+    rescored: Rescored | None = None
 
     def comparison(self, family: int) -> Comparison:
         """Return the figures on the metric's own scale, corrected as one of `family` comparisons."""
@@ -136,6 +148,7 @@ class PairedScores:
             same_model=self.contrast.same_model,
             caveats=self.caveats,
             baseline_caveats=self.baseline_caveats,
+            rescored=self.rescored,
         )
 
 
@@ -170,14 +183,18 @@ def require_directions(candidate: Side, name: str, metric: str | None) -> None:
             raise NotComparableError(f"nothing says whether a higher {row.metric} is better. {advice}")
 
 
+def other_protocol(baseline: Side, difference: str) -> str:
+    """Word the refusal of a baseline that was asked or scored in another way."""
+    return f"{baseline} was scored under another protocol: {difference}. Evaluate the baseline again under this one"
+
+
 def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None, metric: str | None) -> PairedScores:
     row = _complete_row(candidate, name, subset, metric)
+    if name in baseline.refusals:
+        raise NotComparableError(baseline.refusals[name])
     baseline_row = _complete_row(baseline, name, subset, row.metric)
     if row.protocol != baseline_row.protocol:
-        raise NotComparableError(
-            f"{baseline} was scored under another protocol: its samples, prompt, method or scorer differ. "
-            "Evaluate the baseline again under this one"
-        )
+        raise NotComparableError(other_protocol(baseline, "its samples, prompt, method or scorer differ"))
     dataset = candidate.run.plan.datasets[name]
     bounded = dataset.metric(row.metric).bounded
     answers = _verdicts_by_question(candidate, row)
@@ -194,7 +211,8 @@ def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None
     else:
         sample_sign, worst_value, best_value = -1, 1, 0
     values = earned(answers, row, dataset, if_failed=worst_value)
-    baseline_values = earned(baseline_answers, baseline_row, baseline.run.plan.datasets[name], if_failed=best_value)
+    baseline_dataset = baseline.run_for(name).plan.datasets[name]
+    baseline_values = earned(baseline_answers, baseline_row, baseline_dataset, if_failed=best_value)
     gains = {question: sample_sign * (value - baseline_values[question]) for question, value in values.items()}
     flips = {question: gain for question, gain in gains.items() if abs(gain) > ROUNDING}
 
@@ -228,7 +246,19 @@ def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None
         flips=flips,
         caveats=row.caveats,
         baseline_caveats=baseline_row.caveats,
+        rescored=_as_stored(baseline, baseline_row) if name in baseline.rescored else None,
     )
+
+
+def _as_stored(baseline: Side, row: ScoreRow) -> Rescored:
+    """Return the score that the baseline's own run has in place of a rescored row, which may be in another metric."""
+    stored = Side(baseline.run, baseline.model)
+    stored_row = stored.row(row.dataset, row.subset, row.metric)
+    if stored_row is None or stored_row.score is None:
+        stored_row = stored.row(row.dataset, row.subset)
+    assert stored_row
+    assert stored_row.score is not None
+    return Rescored(metric=stored_row.metric, old_score=stored_row.score)
 
 
 def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
@@ -237,6 +267,10 @@ def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
     if len({member.higher_is_better for member in members}) > 1:
         raise NotComparableError("higher is better in some of its datasets and lower in others. Gate them apart")
     total_weight = sum(weights.values())
+    rescored = None
+    if any(member.rescored for member in members):
+        old_scores = [member.rescored.old_score if member.rescored else member.baseline_score for member in members]
+        rescored = Rescored(metric="mean", old_score=fmean(old_scores, list(weights.values())))
     return PairedScores(
         baseline=baseline,
         dataset=name,
@@ -253,6 +287,7 @@ def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
         group=True,
         caveats=group_caveats({member.dataset: member.caveats for member in members}),
         baseline_caveats=group_caveats({member.dataset: member.baseline_caveats for member in members}),
+        rescored=rescored,
     )
 
 

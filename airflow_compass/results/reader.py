@@ -1,5 +1,6 @@
 """Reading a run: the one place that joins its plan, samples, replies and verdicts."""
 
+import contextlib
 import copy
 import itertools
 from collections import defaultdict
@@ -172,6 +173,16 @@ class RunReader:
                 # Verdicts that do not match the plan are for the summary to name.
                 yield from zip(replies, self.shard_verdicts(shard, dataset), strict=False)
 
+    def rescored_verdicts(self) -> Iterator[Verdict]:
+        """Yield the verdicts that this run has given the stored replies of its baselines."""
+        for key in self.folder.rescored.names():
+            for name in (self.folder.rescored / key).names():
+                if name.endswith(packs.SUFFIX):
+                    # The gate names a damaged file.
+                    with contextlib.suppress(packs.DamagedError):
+                        pack = self._pack(self.folder.rescored / key / name)
+                        yield from (packs.record_of(Verdict, line) for line in pack)
+
     # One shard. Where a `dataset` is given, only that dataset's part of the shard is parsed.
 
     def inference(self, shard: Shard) -> Inference | None:
@@ -295,10 +306,13 @@ class RunReader:
         inference = self.inference(shard)
         if inference is None:
             return None
-        pack = self._shard_pack(self.folder.shard_file(shard, "verdicts"), shard)
+        pack = self._shard_pack(self._verdict_file(shard), shard)
         if pack is None or pack.header["of"] != inference.content:
             return None
         return pack
+
+    def _verdict_file(self, shard: Shard) -> Location:
+        return self.folder.shard_file(shard, "verdicts")
 
     def _shard_pack(self, file: Location, shard: Shard) -> packs.Pack | None:
         """A file that is damaged or another shard's counts as absent, so that a rerun mends it."""

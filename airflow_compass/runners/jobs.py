@@ -146,10 +146,12 @@ def perform(
                 infer_shard(job.folder, job.plan, job.planned_shard, backends, open_progress)
             case "eval" | "compare" if job.has_work:
                 from airflow_compass.stages.evaluate import evaluate_shard
+                from airflow_compass.stages.evaluate.rescoring import rescore_baselines
 
                 if keep_log:
                     stack.enter_context(shard_log(job.folder, job.plan, job.planned_shard, "eval"))
                 evaluate_shard(job.folder, job.plan, job.planned_shard, backends, open_progress)
+                rescore_baselines(job.folder, job.plan, job.planned_shard, backends, open_progress)
             case "summarize":
                 from airflow_compass.stages.summarize import summarize_run
 

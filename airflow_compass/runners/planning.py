@@ -145,6 +145,7 @@ def _place_draft(
     if not reuse.same_evaluation(reused, draft):
         reason = "is another evaluation"
     elif reuse.may_plan_again(reused, spec):
+        reuse.take_over_shards(reused, reused, plan)
         return reused, reused.take_plan(draft)
     elif concludes and reuse.has_nothing_left(reused, plan):
         log.info("Run %s is already decided, and stays as it is.", reused.name)

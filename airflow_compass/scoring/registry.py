@@ -21,6 +21,7 @@ BUILT_IN = {
     "math": "airflow_compass.scoring.maths:MathScorer",
     "arithmetic": "airflow_compass.scoring.arithmetic:ArithmeticScorer",
     "exact": "airflow_compass.scoring.exact:ExactScorer",
+    "assertions": "airflow_compass.scoring.assertions:AssertionsScorer",
     "f1": "airflow_compass.scoring.f1:F1Scorer",
     "bleu": "airflow_compass.scoring.bleu:BleuScorer",
     "rouge": "airflow_compass.scoring.rouge:RougeScorer",
@@ -93,7 +94,10 @@ def open_scorer(planned: PlannedScorer) -> Scorer:
         )
     scorer_class, version = _load(planned.name)
     if planned.version != version:
-        raise InputError(f"The {planned.name} scorer has changed since this run was planned. Plan it again.")
+        raise InputError(
+            f"The {planned.name} scorer has changed since this run was planned. Plan it again: clear plan with all "
+            "that follows it, or use compass run -r. The replies that it has are kept."
+        )
     return scorer_class(planned) if planned.name in BUILT_IN else plugins.PluginScorer(scorer_class, planned)
 
 

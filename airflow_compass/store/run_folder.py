@@ -46,6 +46,7 @@ class RunFolder:
         self.name = location.name
         self.report = location / "summary/report.html"
         self.images = Images(location)
+        self.rescored = location / "rescored"
         self._plan = location / "configs/plan.json"
         self._summary = location / "summary/summary.json"
         self._gate = location / "summary/gate.json"

@@ -1,5 +1,6 @@
 """Compare two models sample by sample: the paired differences, and the samples that flipped."""
 
+import tempfile
 from argparse import ArgumentParser, Namespace
 
 from airflow_compass.cli.commands import RUN_HELP
@@ -24,7 +25,8 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.cli.comparison import print_comparison
     from airflow_compass.results.baselines import model_of, pinned
     from airflow_compass.results.reader import RunReader
-    from airflow_compass.store import find_run
+    from airflow_compass.stages.gate.rescored_baselines import as_scored_for
+    from airflow_compass.store import Location, find_run
 
     for flag, value in (("--flips", arguments.flips), ("--max-drop", arguments.max_drop)):
         # Unlike `value < 0`, this also refuses NaN.
@@ -39,11 +41,14 @@ def main(arguments: Namespace) -> int:
     max_flips = arguments.flips
     if max_flips is None and not arguments.json:
         max_flips = _DEFAULT_FLIPS
-    return print_comparison(
-        baseline,
-        candidate,
-        dataset=arguments.dataset,
-        max_drop=arguments.max_drop,
-        max_flips=max_flips,
-        as_json=arguments.json,
-    )
+    names = [arguments.dataset] if arguments.dataset else candidate.datasets
+    # The command writes to neither run.
+    with tempfile.TemporaryDirectory() as scratch:
+        return print_comparison(
+            as_scored_for(baseline, candidate, names, write_to=Location.of(scratch)),
+            candidate,
+            dataset=arguments.dataset,
+            max_drop=arguments.max_drop,
+            max_flips=max_flips,
+            as_json=arguments.json,
+        )

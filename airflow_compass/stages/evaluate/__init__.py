@@ -1,6 +1,7 @@
 """Evaluate: score each of a shard's replies."""
 
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 
 from airflow_compass.client.backend_pool import BackendPool
@@ -11,9 +12,12 @@ from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import group_by_question, require_tolerable
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.scoring.choice import CIRCULAR
+from airflow_compass.scoring.pinned import is_outdated
 from airflow_compass.stages.evaluate.judging import ShardJudge
 from airflow_compass.stages.problems import noting_problems
 from airflow_compass.store import RunFolder
+
+log = logging.getLogger(__name__)
 
 
 def evaluate_shard(
@@ -32,6 +36,11 @@ def evaluate_shard(
     """
     reader = RunReader(run, plan)
     inference = reader.require_replies(shard)
+    # Where an earlier release planned the run, its scorer is gone. Verdicts of two versions must not meet in a score.
+    is_scorer_gone = any(is_outdated(plan.datasets[piece.dataset].scorer) for piece in shard.pieces)
+    if is_scorer_gone and reader.is_scored(shard) and not failures_among(reader.shard_verdicts(shard)):
+        log.warning("%s keeps the verdicts of the release that planned it. Plan again for new ones.", shard.label)
+        return
     judge = None
     if plan.is_judged(shard):
         judge = ShardJudge(run, plan, shard, backends or BackendPool(lambda _: Access()), open_progress)
@@ -43,7 +52,7 @@ def evaluate_shard(
         return verdict
 
     with noting_problems(run, shard):
-        run.write_verdicts(shard, inference.content, map(note_failure, _shard_verdicts(reader, shard, judge)))
+        run.write_verdicts(shard, inference.content, map(note_failure, shard_verdicts(reader, shard, judge)))
     retryable = judge.failure.retryable if judge and judge.failure else True
     require_tolerable(plan, shard, failures, retryable=retryable)
 
@@ -57,7 +66,8 @@ def scores_last(plan: Plan, shard: Shard) -> bool:
     return plan.compares(shard) or (has_local_judge and plan.is_judged(shard))
 
 
-def _shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> Iterator[Verdict]:
+def shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> Iterator[Verdict]:
+    """Score the shard's replies, in their order."""
     baseline_replies = _baseline_replies(run, shard)
     attempts = (
         (name, Attempt(sample, reply, name, rival=baseline_replies.get(name)))

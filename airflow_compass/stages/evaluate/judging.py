@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress
 from airflow_compass.errors import CompassError, ModelError
@@ -79,10 +80,18 @@ class ShardJudge:
     """The judge as one shard's scorers call it: a judgment for each query.
 
     If the judge fails as a whole, the queries that are left fail with the cause, which `failure` keeps.
+    `earlier_cache` is another run's cache of the same judge, which is only read.
     """
 
     def __init__(
-        self, run: RunFolder, plan: Plan, shard: Shard, backends: BackendPool, open_progress: OpenProgress = LogProgress
+        self,
+        run: RunFolder,
+        plan: Plan,
+        shard: Shard,
+        backends: BackendPool,
+        open_progress: OpenProgress = LogProgress,
+        *,
+        earlier_cache: ModelCache | None = None,
     ) -> None:
         assert plan.judge
         self._label, self._seed, self._spec = shard.label, plan.seed, plan.judge.spec
@@ -90,6 +99,7 @@ class ShardJudge:
         self._decoding = Decoding.of(self._spec.generation).changed(reasoning_room=plan.judge_reasoning_room)
         self._read_image = run.images.read
         self._client = ModelClient(run, plan, shard, plan.judge)
+        self._earlier_cache = earlier_cache
         self.failure: CompassError | None = None
 
     def __call__(self, queries: Sequence[Query]) -> list[Judgment]:
@@ -98,6 +108,8 @@ class ShardJudge:
         uncached = []
         for position, episode in enumerate(episodes):
             reply = self._client.cache.get(episode.cached_as)
+            if reply is None and self._earlier_cache:
+                reply = self._earlier_cache.get(episode.cached_as)
             if reply and episode.verdict_in(reply):
                 replies[position] = reply
             else:

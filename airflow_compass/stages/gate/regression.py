@@ -11,9 +11,11 @@ from airflow_compass.report.wording import score_label
 from airflow_compass.results.baselines import BaselineFinder, BaselineHistory
 from airflow_compass.results.pairing import NotComparableError, PairedScores, Side, pair, require_directions
 from airflow_compass.results.reader import RunReader
+from airflow_compass.results.rescoring import can_be_compared
 from airflow_compass.spec import GateSpec
 from airflow_compass.stages.gate.check_results import CheckResults
 from airflow_compass.stages.gate.regression_rules import Drift, RegressionCase, RegressionRules
+from airflow_compass.stages.gate.rescored_baselines import as_scored_for
 
 
 def check_regressions(run: RunReader) -> CheckResults:
@@ -63,27 +65,34 @@ def _pair_with_baseline(
         history = finder.find(gate.baseline, candidate.model)
     except NotComparableError as error:
         return [], dict.fromkeys(names, str(error))
+    baseline = as_scored_for(history.baseline, candidate, names, gate.subset, write_to=candidate.run.folder.rescored)
     cases = []
     refusals = {}
     for name in names:
         try:
-            pairing = pair(history.baseline, candidate, name, gate.subset, gate.metric)
+            pairing = pair(baseline, candidate, name, gate.subset, gate.metric)
             require_directions(candidate, name, gate.metric)
+            cases.append(RegressionCase(pairing, _measure_drift(gate, candidate, pairing, history, finder)))
         except NotComparableError as error:
             refusals[name] = str(error)
-        else:
-            cases.append(RegressionCase(pairing, _measure_drift(gate, candidate, pairing, history, finder)))
     return cases, refusals
 
 
 def _measure_drift(
     gate: GateSpec, candidate: Side, latest: PairedScores, history: BaselineHistory, finder: BaselineFinder
 ) -> Drift | None:
-    """Pair the candidate with the oldest release that was scored under the same protocol, if there is one."""
+    """Pair the candidate with the oldest release that it can be compared with, if there is one."""
+    run, name = candidate.run, latest.dataset
     for folder, releases_since in history.earlier_releases:
-        release = finder.side_in(folder, history.baseline.model)
+        stored = finder.side_in(folder, history.baseline.model)
+        if not can_be_compared(stored, run, run.plan.members(name), gate.subset):
+            continue
+        release = as_scored_for(stored, candidate, [name], gate.subset, write_to=run.folder.rescored)
+        if release.refusals:
+            # Going on to a later release would let a failure of ours hide the drift.
+            raise NotComparableError(next(iter(release.refusals.values())))
         try:
-            pairing = pair(release, candidate, latest.dataset, gate.subset, gate.metric)
+            pairing = pair(release, candidate, name, gate.subset, gate.metric)
         except NotComparableError:
             continue
         # The candidate is one more release, unless it is the baseline's model over again.

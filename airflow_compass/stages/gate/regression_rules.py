@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from airflow_compass.records.decisions import Comparison, GateCheck, GateVerdict, Rule
 from airflow_compass.report.gate_rules import Hold
-from airflow_compass.report.wording import difference_text, p_text, score_label, with_caveats
+from airflow_compass.report.wording import difference_text, p_text, rescored_text, score_label, with_caveats
 from airflow_compass.results.pairing import PairedScores, Side
 from airflow_compass.spec.gates import OnInconclusive
 from airflow_compass.stages.gate.bent_scores import bending_causes, setting_differences
@@ -119,6 +119,8 @@ class RegressionRules:
             if self._drops_significantly(drift.pairing.contrast, self.max_drop * drift.releases):
                 rules.append("drift")
                 sentences.append(f"That is more than {self.max_drop:g} for each of the {drift.releases} releases since")
+            if drift_comparison.rescored:
+                sentences.append(rescored_text(f"Run {first_run}", drift_comparison))
 
         pulls_mean_down = mean_dropped and pairing.contrast.drops_by_more_than(self.max_drop)
         check = GateCheck(
@@ -195,6 +197,8 @@ class RegressionRules:
             f"for {self._name_of(pairing.baseline)}, {difference_text(comparison)}",
             assessment.explanation,
         ]
+        if comparison.rescored:
+            sentences.append(rescored_text("The baseline", comparison))
         if pairing.failed:
             sentences.append(f"The {pairing.failed} failed replies count against it")
         if comparison.test == "unpaired":

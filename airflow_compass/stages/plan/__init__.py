@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.records import Plan
+from airflow_compass.results.baselines import BaselineFinder
+from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import Spec
 from airflow_compass.stages.plan.datasets import check_groups, store_datasets
 from airflow_compass.stages.plan.gates import check_chat_settings, check_gates
@@ -17,6 +19,8 @@ from airflow_compass.stages.plan.judge import (
     with_judge_in_protocol,
 )
 from airflow_compass.stages.plan.models import ModelPlanner
+from airflow_compass.stages.plan.rescorings import with_rescorings
+from airflow_compass.stages.plan.reuse import take_over_shards
 from airflow_compass.stages.plan.sharding import Work, cut_shards
 from airflow_compass.store import RunFolder
 from airflow_compass.version import __version__
@@ -77,8 +81,12 @@ def plan_run(spec: Spec, run: RunFolder, backends: BackendPool, *, most_shards: 
         notices=notices,
         versions={"airflow-compass": __version__, "python": platform.python_version()},
     )
-    check_chat_settings(spec, plan, run)
+    baselines = BaselineFinder(RunReader(run, plan))
+    check_chat_settings(spec, plan, baselines)
+    plan = with_rescorings(plan, run, baselines)
+    if run.has_plan():
+        take_over_shards(run, run, plan)
     run.write_plan(plan, spec.model_copy(update={"models": [model.spec for model in models.values()]}))
-    for notice in notices:
+    for notice in plan.notices:
         log.warning("%s", notice)
     return plan

@@ -1,21 +1,17 @@
 """What plan can say of the gates before anything is spent: their mistakes, and what each can resolve."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from airflow_compass.errors import InputError, abridged, suggest
 from airflow_compass.records import Plan, PlannedDataset, PlannedModel
 from airflow_compass.results.baselines import BaselineFinder, pinned
-from airflow_compass.results.pairing import NotComparableError, Side
-from airflow_compass.results.reader import RunReader
+from airflow_compass.results.pairing import NotComparableError
 from airflow_compass.scoring.metrics import direction_advice, higher_is_better, repeat_metrics
 from airflow_compass.spec import GateSpec, Spec
 from airflow_compass.stats.intervals import Z_95
 from airflow_compass.stats.power import DISAGREEMENT, effective_samples, gate_power
 from airflow_compass.store import RunFolder
-
-log = logging.getLogger(__name__)
 
 
 def gated_datasets(gate: GateSpec, spec: Spec) -> list[str]:
@@ -41,20 +37,18 @@ def check_gates(
                 _require_metric(gate, dataset, metrics[dataset.name])
                 _require_direction(gate, dataset, metrics[dataset.name])
             if gate.baseline and gate.baseline.run:
-                baseline = pinned(gate.baseline.run, gate.baseline.model or gate.model, run)
-                _warn_of_other_protocols(gate, baseline, covered)
+                pinned(gate.baseline.run, gate.baseline.model or gate.model, run)
         except InputError as error:
             raise InputError(f"gates[{position}]: {error}") from None
 
 
-def check_chat_settings(spec: Spec, plan: Plan, run: RunFolder) -> None:
+def check_chat_settings(spec: Spec, plan: Plan, baselines: BaselineFinder) -> None:
     """Raise `InputError` if a gate compares a chat model with one that is only taken for a base model.
 
     A chat model that was saved without its template scores far too low, which holds a good candidate, or as a
     baseline lets a bad one pass. `spec` is as the user wrote it, since the plan has `chat` filled in.
     """
     has_chat_key = {model.name for model in spec.models if model.chat is not None}
-    baselines = BaselineFinder(RunReader(run, plan))
     for position, gate in enumerate(plan.gates):
         if not gate.baseline:
             continue
@@ -122,19 +116,6 @@ def _require_direction(gate: GateSpec, dataset: PlannedDataset, scorer_metrics: 
             f"nothing says whether a higher {metric} is better, so a drop cannot be told from a gain. "
             + direction_advice(dataset.name, metric)
         )
-
-
-def _warn_of_other_protocols(gate: GateSpec, baseline: Side, datasets: list[PlannedDataset]) -> None:
-    unmatched = []
-    for dataset in datasets:
-        protocol = dataset.protocol
-        if gate.subset:
-            protocol = next(subset.protocol for subset in dataset.subsets if subset.name == gate.subset)
-        row = baseline.row(dataset.name, gate.subset)
-        if row is None or row.protocol != protocol:
-            unmatched.append(dataset.name)
-    if unmatched:
-        log.warning("%s has no score under this protocol on %s, so that gate will fail.", baseline, abridged(unmatched))
 
 
 def gate_outlook(plan: Plan) -> Iterator[str]:

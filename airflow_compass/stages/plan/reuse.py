@@ -6,15 +6,19 @@ written over it.
 """
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.errors import CompassError
-from airflow_compass.records import Plan, PlannedModel
+from airflow_compass.digest import digest
+from airflow_compass.errors import CompassError, InputError
+from airflow_compass.records import Plan, PlannedModel, Shard
 from airflow_compass.records.decisions import INCOMPLETE_RUN
 from airflow_compass.results.reader import RunReader
+from airflow_compass.results.rescoring import users_change_of_scoring
 from airflow_compass.results.usage import as_cached
 from airflow_compass.spec import ModelSpec, Spec
+from airflow_compass.stages.evaluate.rescoring import has_baselines_to_rescore
 from airflow_compass.store import Location, RunFolder
 from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_metadata import RunMetadata
@@ -81,7 +85,10 @@ def has_nothing_left(run: RunFolder, plan: Plan) -> bool:
         summary = run.summary()
     except DamagedError:
         return False
-    return summary.complete and not any(row.failed for row in summary.rows)
+    if not summary.complete or any(row.failed for row in summary.rows):
+        return False
+    stored_plan = run.plan()
+    return not any(has_baselines_to_rescore(run, stored_plan, shard) for shard in stored_plan.shards)
 
 
 # Whether a model is the same
@@ -153,25 +160,31 @@ def _spec_differences(spec: ModelSpec, stored: ModelSpec) -> list[str]:
 
 
 def same_evaluation(run: RunFolder, draft: RunFolder) -> bool:
-    """Whether a draft's plan asks and scores just as the run's does. For a finished run, it must also decide alike."""
+    """Whether a draft's plan asks and scores just as the run's does. For a finished run, it must also decide alike.
+
+    An unfinished run is still the same after an upgrade of its scorers, which then score all of its replies.
+    """
     try:
         run_plan, draft_plan = run.plan(), draft.plan()
     except DamagedError:
         return False
     if _work_settings(run_plan) != _work_settings(draft_plan) or _room_differs(run_plan, draft_plan):
         return False
+    protocols = {name: dataset.protocol for name, dataset in draft_plan.datasets.items()}
+    rescored = [name for name, dataset in run_plan.datasets.items() if dataset.protocol != protocols[name]]
     if not is_finished(run):
-        return True
-    return _decision_settings(run, run_plan) == _decision_settings(draft, draft_plan)
+        earlier, current = RunReader(run, run_plan), RunReader(draft, draft_plan)
+        return not any(users_change_of_scoring(earlier, current, name) for name in rescored)
+    return not rescored and _decision_settings(run, run_plan) == _decision_settings(draft, draft_plan)
 
 
 def _work_settings(plan: Plan) -> list[Any]:
-    """Return all that decides what is asked and how it is scored."""
+    """Return all that decides what is asked."""
     return [
         plan.name,
         plan.seed,
         {name: model.fingerprint for name, model in plan.models.items()},
-        {name: (dataset.protocol, dataset.repeats) for name, dataset in plan.datasets.items()},
+        {name: (dataset.content, dataset.method, dataset.repeats) for name, dataset in plan.datasets.items()},
         {
             (shard.model, piece.dataset): piece.decoding.reply_settings(plan.models[shard.model].spec)
             for shard in plan.shards
@@ -221,12 +234,41 @@ def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision
             folder = f"replies/{model.fingerprint}"
             (earlier.reply_root(model, None) / folder).copy_to(run.reply_root(model, None) / folder)
         usable_models.add(model.spec.name)
-    # A shard's id is the digest of its model and requests, so its replies are valid even if the cache was pruned.
+    take_over_shards(earlier, run, plan, usable_models)
+
+
+def take_over_shards(earlier: RunFolder, run: RunFolder, plan: Plan, models: Collection[str] | None = None) -> None:
+    """Give each shard the replies of one with the same requests in `earlier`, so that a pruned cache costs nothing.
+
+    A shard's id also changes with its scorer. `earlier` may be the run itself, while it still has its earlier plan.
+    `models` are those whose replies may be taken, by default all.
+    """
+    try:
+        earlier_plan = earlier.plan()
+        earlier_ids = {_requests_of(earlier_plan, shard): shard.id for shard in earlier_plan.shards}
+    except (DamagedError, InputError):
+        earlier_ids = {}
+    is_same_run = earlier.location.url == run.location.url
     earlier_run = RunReader(earlier, plan)
     for shard in plan.shards:
-        if shard.model in usable_models and earlier_run.is_inferred(shard):
-            replies = (reply for _, reply in earlier_run.shard_replies(shard))
-            run.write_replies(shard, replies, as_cached(earlier_run.require_replies(shard).usage))
+        source = shard.model_copy(update={"id": earlier_ids.get(_requests_of(plan, shard), shard.id)})
+        if is_same_run and (source.id == shard.id or run.has_replies(shard)):
+            continue
+        if (models is None or shard.model in models) and earlier_run.is_inferred(source):
+            replies = (reply for _, reply in earlier_run.shard_replies(source))
+            usage = earlier_run.require_replies(source).usage
+            run.write_replies(shard, replies, usage if is_same_run else as_cached(usage))
+
+
+def _requests_of(plan: Plan, shard: Shard) -> str:
+    """Return the digest of all that decides a shard's replies."""
+    model = plan.models[shard.model]
+    pieces = []
+    for piece in shard.pieces:
+        dataset = plan.datasets[piece.dataset]
+        asked = (dataset.name, dataset.content, dataset.method, dataset.repeats)
+        pieces.append((*asked, piece.start, piece.stop, piece.decoding.reply_settings(model.spec)))
+    return digest(shard.model, model.fingerprint, plan.seed, pieces)
 
 
 def _models_and_judge(plan: Plan) -> list[PlannedModel]:

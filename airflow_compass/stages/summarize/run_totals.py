@@ -60,6 +60,9 @@ class _RunTotals:
         run, plan = self._run, self._run.plan
         problems = [(shard, self._add_shard(shard)) for shard in run.shards]
         withheld = self._evidence.reasons_to_withhold()
+        if plan.judge and plan.rescorings:
+            for verdict in run.rescored_verdicts():
+                self._add_judgments(verdict)
         rows = [row for pair in self._totals for row in self._rows(pair, withheld=pair in withheld)]
         return Summary(
             run=run.folder.name,
@@ -144,10 +147,17 @@ class _RunTotals:
                         self._models_that_sampled.add(model)
                     if cascade:
                         cascade.add(verdict)
-                    for judgment in verdict.judgments:
-                        # Only its usage is needed, and the reasoning can be long.
-                        self._judgments[judgment.key] = judgment.model_copy(update={"reasoning": ""})
+                    if verdict.judgments:
+                        self._add_judgments(verdict)
         return failures
+
+    def _add_judgments(self, verdict: Verdict) -> None:
+        for judgment in verdict.judgments:
+            # A baseline's run may hold a verdict that this run has paid for too.
+            counted = self._judgments.get(judgment.key)
+            if counted is None or counted.run != self._run.folder.name:
+                # Only its usage is needed, and the reasoning can be long.
+                self._judgments[judgment.key] = judgment.model_copy(update={"reasoning": ""})
 
     def _incomplete_shards(self, problems: Iterable[tuple[Shard, str | None]]) -> list[ShardProblem]:
         """Return the problems that leave a score incomplete. Failures within `allow_failed` do not."""

@@ -1,0 +1,71 @@
+"""What can be told of a pinned scorer without opening it, and so also of one whose version is gone."""
+
+from collections.abc import Iterator
+
+from airflow_compass.records import PlannedScorer
+from airflow_compass.scoring.registry import BUILT_IN, installed_version
+
+_BY_RULES = frozenset(
+    {
+        "arithmetic",
+        "bleu",
+        "by_subset",
+        "cascade",
+        "choice",
+        "exact",
+        "f1",
+        "instructions",
+        "letters",
+        "longbench",
+        "math",
+        "next_words",
+        "number",
+        "perplexity",
+        "rouge",
+    }
+)
+
+
+def with_parts(scorer: PlannedScorer) -> Iterator[PlannedScorer]:
+    """Yield the scorer, and each one inside it: a cascade's steps, and the scorers of the subsets."""
+    yield scorer
+    parts = []
+    if scorer.name == "cascade":
+        parts = scorer.settings["steps"]
+    elif scorer.name == "by_subset":
+        parts = scorer.settings["scorers"].values()
+    for part in parts:
+        yield from with_parts(PlannedScorer.model_validate(part))
+
+
+def for_subset(scorer: PlannedScorer, subset: str | None) -> PlannedScorer:
+    """Return the scorer of one turn of a subset's samples, with its rules alone."""
+    if scorer.name == "by_subset":
+        return PlannedScorer.model_validate(scorer.settings["scorers"][subset])
+    return scorer.without_reader().model_copy(update={"turns": 1})
+
+
+def scores_by_rules(scorer: PlannedScorer) -> bool:
+    """Whether it and its parts are our own rules, which run no program, no judge's prompt and nobody else's code."""
+    return all(part.name in _BY_RULES for part in with_parts(scorer))
+
+
+def function_versions(scorer: PlannedScorer) -> set[str]:
+    """Return the digest of each user's function in the scorer."""
+    return {part.version for part in with_parts(scorer) if part.is_users}
+
+
+def is_superseded(earlier: PlannedScorer, current: PlannedScorer) -> bool:
+    """Whether a scorer in `earlier` has had another version since: that in `current`, or else the installed one."""
+    versions = {part.name: part.version for part in with_parts(current)}
+    for part in with_parts(earlier):
+        if part.name not in versions and part.name in BUILT_IN:
+            versions[part.name] = installed_version(part.name)
+        if not part.is_users and versions.get(part.name, part.version) != part.version:
+            return True
+    return False
+
+
+def is_outdated(scorer: PlannedScorer) -> bool:
+    """Whether a built-in scorer in it has another version in this release, so that it can no longer be opened."""
+    return any(part.name in BUILT_IN and part.version != installed_version(part.name) for part in with_parts(scorer))
