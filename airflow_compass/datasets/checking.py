@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.loading import load_dataset
+from airflow_compass.datasets.trial import FULL_MARKS, describe_miss, right_attempt, sample_label
 from airflow_compass.errors import UnavailableError
-from airflow_compass.records import LETTERS, Judgment, Option, Reply, Sample
-from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
+from airflow_compass.records import Judgment, Reply, Sample
+from airflow_compass.scoring import Attempt, Score, open_scorer
 from airflow_compass.scoring.base import Query
 from airflow_compass.spec import DatasetSpec
 
 _REFUSAL = "I cannot answer that."
-_FULL_MARKS = 1 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -56,46 +56,22 @@ def _check_dataset(entry: Entry, dataset: Dataset) -> EntryCheck:
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
     scorer.consult(_rejecting_judge)
-    attempts = _right_attempts(dataset, scorer)
+    attempts = [attempt for sample in dataset.samples if (attempt := right_attempt(scorer, sample, dataset.method))]
     excused, problems = [], []
     for attempt, score in zip(attempts, scorer.score_all(attempts), strict=True):
         _raise_if_failed(score)
-        if score.primary >= _FULL_MARKS:
+        if score.primary >= FULL_MARKS:
             continue
-        sample = attempt.sample
-        name = f"{sample.subset or ''} #{sample.index}".strip()
+        name = sample_label(attempt.sample)
         if name in entry.faulty:
             excused.append(f"{name}: {entry.faulty[name]}")
         else:
-            reason = score.note or f"read as {score.extracted!r:.80}"
-            problems.append(f"{name}: its reference {sample.reference!r:.80} scores {score.primary:.0%} ({reason})")
+            problems.append(f"{name}: {describe_miss(attempt.sample, score)}")
     if dataset.method == "gen" and not attempts:
         # With no reference to try, at least a refusal must be scored without a failure.
         for score in scorer.score_all([Attempt(sample, _refusal(sample)) for sample in dataset.samples]):
             _raise_if_failed(score)
     return EntryCheck(samples=len(dataset.samples), with_references=len(attempts), excused=excused, problems=problems)
-
-
-def _right_attempts(dataset: Dataset, scorer: Scorer) -> list[Attempt]:
-    """Return a reply that should get full marks for each sample that has one."""
-    attempts = []
-    for sample in dataset.samples:
-        if dataset.method == "gen":
-            if text := scorer.right_reply(sample):
-                attempts.append(Attempt(sample, Reply(text=text)))
-        elif sample.reference is not None:
-            attempts.append(Attempt(sample, _right_likelihoods(sample)))
-    return attempts
-
-
-def _right_likelihoods(sample: Sample) -> Reply:
-    """Return a reply in which the right continuation is the likeliest."""
-    right_position = LETTERS.index(sample.reference) if sample.choices else 0
-    options = []
-    for position, text in enumerate(sample.continuations):
-        is_right = position == right_position
-        options.append(Option(text=text, logprob=0.0 if is_right else -1.0, tokens=1, greedy=is_right))
-    return Reply(options=options)
 
 
 def _refusal(sample: Sample) -> Reply:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from airflow_compass.datasets import Dataset, load_dataset
+from airflow_compass.datasets.trial import try_scorer
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
 from airflow_compass.records import PlannedDataset, PlannedSubset
@@ -59,6 +60,7 @@ def check_groups(spec: Spec, datasets: Mapping[str, StoredDataset]) -> None:
 def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
+    dataset = replace(dataset, notices=[*dataset.notices, *try_scorer(dataset)])
     metrics = _known_metrics(dataset, spec)
     content = digest(dataset.samples.subsets)
     run.images.write(dataset.images)
@@ -83,6 +85,7 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
         judged=scorer.uses_judge,
         baseline=scorer.baseline,
         directions=declared_directions(dataset, metrics),
+        unused_columns=list(dataset.unused_columns),
         subsets=_plan_subsets(dataset),
         mean_prompt_length=dataset.samples.characters // len(dataset.samples),
     )
