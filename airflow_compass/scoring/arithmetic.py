@@ -7,7 +7,8 @@ from fractions import Fraction
 
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring.answers.expressions import extract_arithmetic
+from airflow_compass.scoring.answers.kinds.sums import Sums
+from airflow_compass.scoring.answers.reader import read_answer
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy
 
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
@@ -16,6 +17,7 @@ _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.m
 class ArithmeticScorer(Scorer):
     """Works the reply's expression out in exact fractions."""
 
+    VERSION = 2
     reads_row = True
     traits = ScorerTraits(needs_whole_reply=True)
 
@@ -25,10 +27,13 @@ class ArithmeticScorer(Scorer):
     def right_reply(self, sample: Sample) -> None:
         return None
 
+    def answer_form(self, sample: Sample) -> str:
+        return "one expression of whole numbers, brackets and + - * /"
+
     def score(self, attempt: Attempt) -> Score:
-        expression = extract_arithmetic(attempt.reply.text)
+        expression, is_unclear = read_answer(attempt.reply.text, Sums())
         if expression is None:
-            return Score()
+            return Score(unclear=is_unclear)
         if _sorted_numbers(expression) != _sorted_numbers(str(attempt.sample.row["numbers"])):
             return accuracy(expression, correct=False)
         try:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from airflow_compass.records import Judgment, Message, PlannedScorer, Reply, Sample, SampleName
 from airflow_compass.records.scorers import Metric, ScorerTraits
+from airflow_compass.scoring.answers.answer import Answer
 from airflow_compass.spec import Method, Section
 
 Counts = dict[str, list[float]]
@@ -75,6 +76,8 @@ class Score:
         judgments: What the judge said about the reply.
         steps: Under a cascade, for each turn, whether each step accepted the reply, or None if it did not see it.
         unclear: Whether a reply without values seems to hold an answer, which the rules could not single out.
+        unanswered: Whether the reply holds no answer although it has values, which are then 0 in the primary metric.
+            This is for a scorer whose other metrics read the whole reply.
     """
 
     extracted: str | None = None
@@ -86,6 +89,12 @@ class Score:
     judgments: list[Judgment] = field(default_factory=list)
     steps: list[list[bool | None]] = field(default_factory=list)
     unclear: bool = False
+    unanswered: bool = False
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether an answer was found and scored."""
+        return bool(self.values) and not self.unanswered
 
     @property
     def primary(self) -> float:
@@ -215,6 +224,18 @@ class BatchScorer(Scorer):
 def accuracy(extracted: str | None, *, correct: bool) -> Score:
     """Return the score of an answer that is right or wrong, or that of no answer if nothing was extracted."""
     return Score() if extracted is None else Score(extracted, {"accuracy": float(correct)})
+
+
+def score_answer(answer: Answer, is_right: Callable[[str], bool]) -> Score:
+    """Return the score of what the reader found: right or wrong by `is_right`, or else unanswered or unclear."""
+    if answer.text is None:
+        return Score(unclear=answer.unclear)
+    return accuracy(answer.text, correct=is_right(answer.text))
+
+
+def question_text(sample: Sample) -> str:
+    """Return the message that the reply answers."""
+    return str(sample.question[-1]["content"]) if sample.question else ""
 
 
 def references(sample: Sample) -> list[Any]:

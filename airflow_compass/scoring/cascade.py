@@ -101,7 +101,7 @@ class CascadeScorer(BatchScorer):
         is_unclear = any(score.unclear for score in scores) and not any(accepted) and not is_graded
         if is_unclear:
             return Score(unclear=True, judgments=judgments, steps=[[*accepted, *skipped]])
-        is_answered = any(score.values for score in scores)
+        is_answered = any(score.has_answer for score in scores)
         first_note = next((score.note for score in scores if score.note), None)
         return Score(
             extracted=next((score.extracted for score in scores if score.extracted is not None), None),

@@ -1,15 +1,20 @@
 """Multiple choice: the last option that a reply commits to, or the likeliest one."""
 
+import re
 from collections.abc import Sequence
 
-from airflow_compass.records import LETTERS, PlannedScorer, Sample
+from airflow_compass.records import LETTERS, PlannedScorer, Reply, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring.answers.choices import extract_choice
+from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.kinds.options import Options
+from airflow_compass.scoring.answers.reader import read_answer
 from airflow_compass.scoring.base import Attempt, Score, Scorer
 from airflow_compass.spec import Section
 
 CIRCULAR = "circular_accuracy"
 """The metric that counts a question as right only if each rotation of its options is."""
+# Most replies are no more than this, and mean the same whatever the options say.
+_LETTER_ONLY = re.compile(r" *+(?:The answer is |Answer: |ANSWER: )?(?:([A-Z])|\(([A-Z])\))\.?[ \n]*")
 
 
 class ChoiceSettings(Section):
@@ -22,6 +27,7 @@ class ChoiceSettings(Section):
 class ChoiceScorer(Scorer):
     """Compares the letter of the chosen option with the reference."""
 
+    VERSION = 2
     Settings = ChoiceSettings
     settings: ChoiceSettings
     methods = ("gen", "loglikelihood", "ppl")
@@ -38,20 +44,32 @@ class ChoiceScorer(Scorer):
     def right_reply(self, sample: Sample) -> str:
         return f"The answer is ({sample.reference})."
 
+    def answer_form(self, sample: Sample) -> str:
+        return "the letter of one option"
+
     def objection(self, sample: Sample) -> str | None:
         return None if sample.choices else "the choice scorer needs options. Name their columns in 'choices'"
 
     def score(self, attempt: Attempt) -> Score:
         sample, logprobs = attempt.sample, [option.logprob for option in attempt.reply.options]
-        letter = _likeliest_letter(logprobs) if logprobs else extract_choice(attempt.reply.text, sample.choices)
+        answer = Answer(_likeliest_letter(logprobs)) if logprobs else _chosen_letter(attempt.reply, sample.choices)
+        letter = answer.text
         if letter is None:
-            return Score()
+            return Score(unclear=answer.unclear)
         values = dict.fromkeys(self.metrics, float(letter == sample.reference))
         if logprobs and self.settings.per_character:
             lengths = [max(len(text.removeprefix(" ")), 1) for text in sample.continuations]
             per_character = [logprob / length for logprob, length in zip(logprobs, lengths, strict=True)]
             values["accuracy_norm"] = float(_likeliest_letter(per_character) == sample.reference)
         return Score(letter, values)
+
+
+def _chosen_letter(reply: Reply, choices: Sequence[str]) -> Answer:
+    if letter_only := _LETTER_ONLY.fullmatch(reply.text):
+        letter = letter_only[1] or letter_only[2]
+        if letter in LETTERS[: len(choices)]:
+            return Answer(letter)
+    return read_answer(reply.text, Options(choices), cut_off=reply.cut_off)
 
 
 def _likeliest_letter(logprobs: Sequence[float]) -> str:

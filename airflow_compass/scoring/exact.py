@@ -7,22 +7,32 @@ from typing import Literal
 
 from airflow_compass.records import LETTERS, Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring.answers import prose
-from airflow_compass.scoring.answers.choices import extract_choice
-from airflow_compass.scoring.answers.stated import stated_answer, strip_markup
+from airflow_compass.scoring.answers import markup
+from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.kinds.base import Kind
+from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.kinds.options import Options, listed_options
+from airflow_compass.scoring.answers.kinds.polar import Polar, opposites_of
+from airflow_compass.scoring.answers.kinds.texts import StatedText, bare_text
+from airflow_compass.scoring.answers.reader import read_answer
+from airflow_compass.scoring.answers.short_answers import before_next_question, read_short_answer
 from airflow_compass.scoring.answers.words import split_words, without_punctuation
-from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
+from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, question_text, references, score_answer
 from airflow_compass.spec import Section
 
-_OPTION = re.compile(r"\(([A-Z])\)")
-_LISTED_OPTION = re.compile(r"^\(([A-Z])\) *(.*)$", re.M)
+_OPTION = re.compile(r"\([A-Za-z]\)")
+_WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,30}")
+# Between the items of a list, and around signs such as brackets, spaces and commas make no difference.
+_SEPARATOR = re.compile(r"(?<!\d),|,(?!\d)|\s")
+_SIGN = re.compile(r"[^\w\s]")
 # Any punctuation but a number's sign, decimal point and thousands separator.
 _WORD_BREAK = re.compile(r"[^\w\s.,-]|[.,-](?!\w)|(?<=\D)[.,]|(?<=\w)-")
 
 
 class ExactSettings(Section):
-    read: Literal["whole", "stated", "anywhere"] = "whole"
-    """What must equal the reference: the whole reply, the answer that it states last, or any run of its words."""
+    read: Literal["whole", "committed", "stated", "anywhere"] = "whole"
+    """What must equal the reference: the whole reply, the few words that it commits to, the answer that it works
+    out and states, or any run of its words."""
     ignore_case: bool = False
     ignore_punctuation: bool = False
 
@@ -30,6 +40,7 @@ class ExactSettings(Section):
 class ExactScorer(Scorer):
     """Compares text with the reference, character by character."""
 
+    VERSION = 2
     Settings = ExactSettings
     settings: ExactSettings
     traits = ScorerTraits(quick=True, matches_text=True)
@@ -38,27 +49,52 @@ class ExactScorer(Scorer):
         reference = str(references(sample)[0])
         return f"So the answer is {reference}." if self.settings.read == "stated" else reference
 
+    def answer_form(self, sample: Sample) -> str | None:
+        if self.settings.read in ("whole", "anywhere"):
+            return None
+        reference = str(references(sample)[0])
+        if _OPTION.fullmatch(reference):
+            return "the letter of one option"
+        if opposites := opposites_of(reference):
+            return " or ".join(opposites)
+        return "the answer alone, in the form that the question asks for"
+
     def score(self, attempt: Attempt) -> Score:
         accepted = [str(reference) for reference in references(attempt.sample)]
-        if self.settings.read == "stated":
-            return self._score_stated_answer(attempt, accepted)
         reply = attempt.reply.text.strip()
         if self.settings.read == "anywhere":
             return accuracy(reply, correct=self._contains_any(reply, accepted))
-        return accuracy(reply, correct=self._normalise(reply) in map(self._normalise, accepted))
+        is_reference = self._normalise(reply) in map(self._normalise, accepted)
+        if is_reference or self.settings.read == "whole":
+            return accuracy(reply, correct=is_reference)
+        accepted = [bare_text(markup.plain(reference)) for reference in accepted]
+        compared = set(map(self._without_separators, accepted))
+        return score_answer(self._read(attempt, accepted), lambda text: self._without_separators(text) in compared)
 
-    def _score_stated_answer(self, attempt: Attempt, accepted: Sequence[str]) -> Score:
-        answer = prose.final_answer(attempt.reply.text, stated_answer)
-        if not answer:
-            return Score()
-        if _OPTION.fullmatch(accepted[0]):
-            option = _named_option(answer, question=attempt.sample.question[-1]["content"])
-            return accuracy(option, correct=option == accepted[0])
-        accepted = [self._normalise_spacing(strip_markup(reference)) for reference in accepted]
-        return accuracy(answer, correct=self._normalise_spacing(answer) in accepted)
+    def _read(self, attempt: Attempt, accepted: Sequence[str]) -> Answer:
+        """Return the reply's answer, written as the references write theirs."""
+        reply, question, first = attempt.reply, question_text(attempt.sample), accepted[0]
+        opposites = opposites_of(first)
+        kind: Kind
+        if _OPTION.fullmatch(first):
+            kind = Options(listed_options(question, letters=len(LETTERS)))
+        elif opposites and all(reference.lower() in opposites for reference in accepted):
+            kind = Polar(opposites)
+        elif self.settings.read == "committed":
+            return read_short_answer(reply.text, question, accepted, match_case=not self.settings.ignore_case)
+        elif all(map(_WHOLE_NUMBER.fullmatch, accepted)):
+            kind = Numbers(question)
+        else:
+            kind = StatedText(accepted)
+        answer = read_answer(reply.text, kind, question=question, cut_off=reply.cut_off)
+        if answer.text and isinstance(kind, Options):
+            return Answer(f"({answer.text if first.isupper() else answer.text.lower()})")
+        if answer.text and isinstance(kind, Polar) and answer.text == first.lower():
+            return Answer(first)
+        return answer
 
     def _contains_any(self, reply: str, accepted: Sequence[str]) -> bool:
-        words = self._spaced_words(prose.before_next_question(reply))
+        words = self._spaced_words(before_next_question(reply))
         return any(phrase.strip() and phrase in words for phrase in map(self._spaced_words, accepted))
 
     def _spaced_words(self, text: str) -> str:
@@ -66,8 +102,11 @@ class ExactScorer(Scorer):
         words = split_words(_WORD_BREAK.sub(" ", text))
         return f" {self._normalise(' '.join(words))} "
 
-    def _normalise_spacing(self, text: str) -> str:
-        return " ".join(self._normalise(text).replace(", ", ",").split())
+    def _without_separators(self, text: str) -> tuple[str, ...]:
+        """Return the words and signs of an answer."""
+        spaced = _SIGN.sub(r" \g<0> ", _SEPARATOR.sub(" ", bare_text(text)))
+        # With ignore_punctuation, an answer made of signs alone would equal any other.
+        return tuple(self._normalise(spaced).split() or spaced.split())
 
     def _normalise(self, text: str) -> str:
         text = unicodedata.normalize("NFC", text).replace("\r\n", "\n")
@@ -76,11 +115,3 @@ class ExactScorer(Scorer):
         if self.settings.ignore_case:
             text = text.casefold()
         return text.strip()
-
-
-def _named_option(answer: str, question: str) -> str | None:
-    """Return the option, as "(B)", that an answer names by letter or by text, where the question lists them so."""
-    listed = dict(_LISTED_OPTION.findall(question))
-    choices = [listed.get(letter) or f"option {letter}" for letter in LETTERS]
-    letter = extract_choice(f"The answer is {answer}", choices)
-    return f"({letter})" if letter else None

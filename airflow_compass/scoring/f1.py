@@ -4,13 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from airflow_compass.records import PlannedScorer
+from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring.answers.stated import short_answer
+from airflow_compass.scoring.answers.short_answers import read_short_answer, whole_reply
 from airflow_compass.scoring.answers.words import normal_words
-from airflow_compass.scoring.base import Attempt, Score, Scorer, references
+from airflow_compass.scoring.base import Attempt, Score, Scorer, question_text, references
 from airflow_compass.spec import Section
 
+_WHOLE = "whole_reply_"
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
@@ -22,20 +23,38 @@ class F1Settings(Section):
 
 
 class F1Scorer(Scorer):
-    """Reports the F1 of the answer's words, and whether they match exactly."""
+    """Reports the F1 of the answer's words, and whether they match exactly.
 
+    The answer is what the reply commits to. The benchmarks' authors take all of the reply, as the whole_reply metrics do.
+    """
+
+    VERSION = 2
     Settings = F1Settings
     settings: F1Settings
     traits = ScorerTraits(quick=True)
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        names = ("exact_match", "f1") if self.settings.exact_first else ("f1", "exact_match")
-        self.declared_metrics = tuple(Metric(name=name) for name in names)
+        self._names = ("exact_match", "f1") if self.settings.exact_first else ("f1", "exact_match")
+        self.declared_metrics = tuple(Metric(name=prefix + name) for prefix in ("", _WHOLE) for name in self._names)
+
+    def answer_form(self, sample: Sample) -> str:
+        return "as few words as say it, copied from the reply"
 
     def score(self, attempt: Attempt) -> Score:
-        answer = short_answer(attempt.reply.text)
         accepted = [str(reference) for reference in references(attempt.sample)]
+        answer = read_short_answer(attempt.reply.text, question_text(attempt.sample), accepted)
+        values = self._compare(answer.text, accepted) if answer.text else dict.fromkeys(self._names, 0.0)
+        whole = self._compare(whole_reply((attempt.original or attempt.reply).text), accepted)
+        return Score(
+            extracted=answer.text,
+            values=values | {_WHOLE + name: value for name, value in whole.items()},
+            graded=not self.settings.exact_first,
+            unclear=answer.unclear,
+            unanswered=answer.text is None,
+        )
+
+    def _compare(self, answer: str, accepted: Sequence[str]) -> dict[str, float]:
         split = _words_and_numbers if self.settings.numbers else normal_words
         words, accepted_words = split(answer), [split(reference) for reference in accepted]
         # A reference such as "A+" has no words left, and must not be met by just any wordless reply.
@@ -44,7 +63,7 @@ class F1Scorer(Scorer):
             accepted_words = [reference for reference in accepted_words if _numbers_agree(words, reference)]
         best_f1 = max((word_f1(words, reference) for reference in accepted_words), default=0.0)
         values = {"exact_match": float(is_exact), "f1": 1.0 if is_exact else best_f1}
-        return Score(answer, {name: values[name] for name in self.metrics}, graded=not self.settings.exact_first)
+        return {name: values[name] for name in self._names}
 
 
 def word_f1(words: Sequence[str], reference: Sequence[str]) -> float:

@@ -131,7 +131,7 @@ def _after_reading(unclear: Score, reading: Judgment, rescored: Score | None) ->
     return replace(
         rescored,
         # The judge says that there is an answer, so one that the rules cannot use is not plainly missing.
-        unclear=not rescored.values and rescored.error is None,
+        unclear=not rescored.has_answer and rescored.error is None,
         note=" ".join(filter(None, notes)),
         judgments=[*judgments, *rescored.judgments],
     )

@@ -9,10 +9,15 @@ from collections.abc import Sequence
 
 from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.scoring.answers import prose
-from airflow_compass.scoring.answers.letters import extract_letter_per_part, extract_letters
-from airflow_compass.scoring.base import Attempt, Counts, Score, Scorer, references
+from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.kinds.options import Options, SeveralOptions, listed_options
+from airflow_compass.scoring.answers.parts import read_letter_per_part
+from airflow_compass.scoring.answers.reader import read_answer
+from airflow_compass.scoring.answers.short_answers import before_next_question
+from airflow_compass.scoring.base import Attempt, Counts, Score, Scorer, question_text, references
 from airflow_compass.spec import Section
+
+_MOST_OPTIONS = 8
 
 
 class LettersSettings(Section):
@@ -30,6 +35,7 @@ class LettersSettings(Section):
 class LettersScorer(Scorer):
     """Marks each part of a question. A dataset's score is the share of all its points that were earned."""
 
+    VERSION = 2
     Settings = LettersSettings
     settings: LettersSettings
     traits = ScorerTraits(needs_whole_reply=True)
@@ -51,14 +57,23 @@ class LettersScorer(Scorer):
     def counts_without_answer(self, sample: Sample) -> Counts:
         return {name: [0.0, _points(sample)] for name in self.metrics}
 
+    def answer_form(self, sample: Sample) -> str:
+        parts = len(references(sample))
+        if parts > 1:
+            return f"one letter for each of the question's {parts} parts, with its number, as in 1. A 2. C"
+        return "the letter of each option that the reply chooses, with commas between them"
+
     def score(self, attempt: Attempt) -> Score:
         parts = references(attempt.sample)
-        reply = prose.before_next_question(attempt.reply.text)
-        answers = committed_answers = self._read(reply, parts)
+        committed = self._read(attempt, parts)
+        committed_answers = []
+        if committed.text:
+            committed_answers = list(committed.text) if len(parts) > 1 else [committed.text]
+        answers = committed_answers
         if self.settings.last_letter and len(parts) == 1 and not self._allows_several(parts[0]):
-            answers = re.findall("[A-D]", reply)[-1:]
+            answers = re.findall("[A-D]", before_next_question(attempt.reply.text))[-1:]
         if not answers:
-            return Score()
+            return Score(unclear=committed.unclear)
         shares = {"score": self._share_earned(answers, parts)}
         if self.settings.last_letter:
             shares["committed_score"] = self._share_earned(committed_answers, parts)
@@ -66,12 +81,14 @@ class LettersScorer(Scorer):
         counts = {name: [share * points, points] for name, share in shares.items()}
         return Score(" ".join(answers), shares, graded=0 < shares["score"] < 1, counts=counts)
 
-    def _read(self, reply: str, parts: Sequence[str]) -> list[str]:
-        """Return the reply's letters for each part, or nothing."""
+    def _read(self, attempt: Attempt, parts: Sequence[str]) -> Answer:
+        """Return the reply's letters: one for each of several parts, or all those of the one part."""
+        reply, question = attempt.reply, question_text(attempt.sample)
         if len(parts) > 1:
-            return extract_letter_per_part(reply, len(parts))
-        letters = extract_letters(reply, several=self._allows_several(parts[0]))
-        return [letters] if letters else []
+            return read_letter_per_part(before_next_question(reply.text), len(parts), question)
+        texts = attempt.sample.choices or listed_options(question, letters=_MOST_OPTIONS)
+        kind = SeveralOptions(texts) if self._allows_several(parts[0]) else Options(texts)
+        return read_answer(reply.text, kind, cut_off=reply.cut_off)
 
     def _allows_several(self, right_letters: str) -> bool:
         return self.settings.several or self.settings.half_for_some or len(right_letters) > 1

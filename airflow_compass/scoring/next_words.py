@@ -3,7 +3,7 @@
 import re
 
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring.answers import prose
+from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers.words import without_punctuation
 from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
 
@@ -11,13 +11,14 @@ from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, refer
 class NextWordsScorer(Scorer):
     """Compares the first words that a model wrote, or asks whether the reference is its greedy continuation."""
 
+    VERSION = 2
     traits = ScorerTraits(needs_greedy=True)
     methods = ("gen", "loglikelihood")
 
     def score(self, attempt: Attempt) -> Score:
         if not attempt.reply.options:
             expected = _words(str(references(attempt.sample)[0]))
-            written = _words(prose.plain(attempt.reply.text))[: len(expected)]
+            written = _words(markup.without_latex(markup.plain(attempt.reply.text)))[: len(expected)]
             return accuracy(" ".join(written) or None, correct=written == expected)
         [option] = attempt.reply.options
         if option.greedy is None:

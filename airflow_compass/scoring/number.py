@@ -1,14 +1,19 @@
-"""Numbers: the value that a reply states as its answer, or else the one it ends on."""
+"""Numbers: the value that a reply commits to."""
 
 from fractions import Fraction
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring.answers.numbers import extract_number, parse_number
-from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, references
+from airflow_compass.scoring.answers.decimal_marks import decimal_mark_of
+from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.numerals import parse_number
+from airflow_compass.scoring.answers.reader import read_answer
+from airflow_compass.scoring.base import Attempt, Score, Scorer, question_text, references, score_answer
 from airflow_compass.spec import Section
+
+_BY_SUBSET = "subset"
 
 
 class NumberSettings(Section):
@@ -16,11 +21,21 @@ class NumberSettings(Section):
     """The largest absolute difference that counts as equal."""
     relative_tolerance: float = Field(0, ge=0)
     """The same, as a share of the reference."""
+    language: str | None = None
+    """Decides what a reply's 1.250 means: a code such as de, or subset if each is named so. Default: the question's."""
+
+    @field_validator("language")
+    @classmethod
+    def _require_known_language(cls, language: str | None) -> str | None:
+        if language and language != _BY_SUBSET and decimal_mark_of(language) is None:
+            raise ValueError(f"{language!r} is no language. Write a code such as de or pt_BR, or subset")
+        return language
 
 
 class NumberScorer(Scorer):
     """Compares the reply's number with the reference by exact value, or within a tolerance."""
 
+    VERSION = 2
     Settings = NumberSettings
     settings: NumberSettings
     traits = ScorerTraits(quick=True)
@@ -29,16 +44,24 @@ class NumberScorer(Scorer):
         for reference in references(sample):
             if parse_number(str(reference)) is None:
                 return f"the reference {reference!r} is no number. Write it like 1234.5, or use another scorer"
+        if self.settings.language == _BY_SUBSET and decimal_mark_of(sample.subset or "") is None:
+            return f"language is subset, but {sample.subset!r} is no language. Name the subsets like de or pt_BR"
         return None
 
     def right_reply(self, sample: Sample) -> str:
-        return f"The answer is {references(sample)[0]}."
+        return f"In short, the answer to that is {references(sample)[0]}."
+
+    def answer_form(self, sample: Sample) -> str:
+        return "one number, in digits, with a decimal point and without a unit or separators for thousands"
 
     def score(self, attempt: Attempt) -> Score:
-        extracted = extract_number(attempt.reply.text, cut_off=attempt.reply.cut_off)
-        value = parse_number(extracted or "")
-        accepted = [parse_number(str(reference)) for reference in references(attempt.sample)]
-        return accuracy(extracted, correct=any(self._equal(value, reference) for reference in accepted))
+        sample, question = attempt.sample, question_text(attempt.sample)
+        language = sample.subset if self.settings.language == _BY_SUBSET else self.settings.language
+        # A judge's reading has a decimal point, whatever the language.
+        kind = Numbers(question, "en" if attempt.original else language)
+        answer = read_answer(attempt.reply.text, kind, question=question, cut_off=attempt.reply.cut_off)
+        accepted = [parse_number(str(reference)) for reference in references(sample)]
+        return score_answer(answer, lambda text: any(self._equal(parse_number(text), value) for value in accepted))
 
     def _equal(self, value: Fraction | None, reference: Fraction | None) -> bool:
         if value is None or reference is None:

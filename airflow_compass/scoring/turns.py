@@ -109,6 +109,7 @@ class TurnsScorer(BatchScorer):
             extracted=scores[max(scores)].extracted,
             values=values if any(score.values for score in scores.values()) else {},
             graded=True,
+            unanswered=not any(score.has_answer for score in scores.values()),
             note=" ".join(notes) or None,
             counts=self._counts(samples, scores),
             judgments=judgments,

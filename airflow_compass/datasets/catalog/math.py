@@ -4,7 +4,7 @@ from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
-from airflow_compass.scoring.stated import boxes
+from airflow_compass.scoring.answers.markup import last_box
 
 SOURCE = GitHub("Zhuofeng-Li/math-evaluation-harness", "1b9885d817962a8494728376625ce6605772edbd")
 
@@ -17,6 +17,6 @@ ENTRY = Entry(
     source=SOURCE,
     checked="complete",
     size=5000,
-    rows=lambda _: add_columns(SOURCE.rows("data/math/test.jsonl"), answer=lambda row: boxes(row["solution"])[-1][2]),
+    rows=lambda _: add_columns(SOURCE.rows("data/math/test.jsonl"), answer=lambda row: last_box(row["solution"])),
     **boxed_answer(),
 )

@@ -30,5 +30,5 @@ ENTRY = Entry(
     subsets=SOURCE.names("mgsm/mgsm_", ".tsv"),
     average="subsets",
     rows=_rows,
-    **numeric_answer(),
+    **numeric_answer(scorer={"number": {"language": "subset"}}),
 )

@@ -4,7 +4,7 @@ from airflow_compass.datasets.catalog.helpers.protocols import boxed_answer
 from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
-from airflow_compass.scoring.stated import boxes
+from airflow_compass.scoring.answers.markup import last_box
 
 SOURCE = GitHub("QwenLM/Qwen2.5-Math", "a45202bd16f1ec06f433442dc1152d0074773465")
 
@@ -18,7 +18,7 @@ ENTRY = Entry(
     checked="complete",
     size=272,
     rows=lambda _: add_columns(
-        SOURCE.rows("evaluation/data/minerva_math/test.jsonl"), answer=lambda row: boxes(row["solution"])[-1][2]
+        SOURCE.rows("evaluation/data/minerva_math/test.jsonl"), answer=lambda row: last_box(row["solution"])
     ),
     **boxed_answer(),
 )

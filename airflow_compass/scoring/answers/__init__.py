@@ -1,1 +1,1 @@
-"""Reading the answer out of a reply. Scorers share these readers, which know nothing of references or scores."""
+"""Reading the answer out of a reply. A scorer names the kind of value that it wants, and compares what it gets."""

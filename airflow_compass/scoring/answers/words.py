@@ -5,8 +5,8 @@ import string
 import unicodedata
 
 _HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
-_UNSPACED = f"{_HAN}\u3040-\u30ff\u0e00-\u0e7f"
-_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+UNSPACED = f"{_HAN}\u3040-\u30ff\u0e00-\u0e7f"
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _SQUAD_PUNCTUATION = str.maketrans("", "", string.punctuation + "，。、；：？！（）《》〈〉「」『』【】…·～«»¿¡।؟،")
 _ARTICLE = re.compile(r"\b(?:a|an|the)\b")
 

@@ -1,4 +1,4 @@
-"""Mathematical answers: the one that a reply ends on, compared with the reference by Math-Verify."""
+"""Mathematical answers: the one that a reply commits to, compared with the reference by Math-Verify."""
 
 import contextlib
 import re
@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from pydantic import Field
 
 from airflow_compass.errors import UnavailableError
-from airflow_compass.records import Reply, Sample
+from airflow_compass.records import Sample
 from airflow_compass.records.scorers import ScorerTraits
-from airflow_compass.scoring.answers import prose
-from airflow_compass.scoring.answers.expressions import extract_expression
-from airflow_compass.scoring.answers.numbers import parse_number
-from airflow_compass.scoring.base import Attempt, BatchScorer, Score, accuracy, references
+from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.kinds.expressions import Expressions
+from airflow_compass.scoring.answers.markup import last_marked
+from airflow_compass.scoring.answers.numerals import parse_number
+from airflow_compass.scoring.answers.reader import read_answer
+from airflow_compass.scoring.base import Attempt, BatchScorer, Score, accuracy, question_text, references
 from airflow_compass.scoring.maths.comparer import Comparer
 from airflow_compass.spec import Section
 
@@ -29,6 +31,7 @@ class MathSettings(Section):
 class MathScorer(BatchScorer):
     """Compares expressions by their meaning. A batch of replies shares one comparing process."""
 
+    VERSION = 2
     Settings = MathSettings
     settings: MathSettings
     traits = ScorerTraits(needs_whole_reply=True)
@@ -36,15 +39,18 @@ class MathScorer(BatchScorer):
     def right_reply(self, sample: Sample) -> str:
         return f"The answer is \\boxed{{{references(sample)[0]}}}."
 
+    def answer_form(self, sample: Sample) -> str:
+        return "a mathematical expression in LaTeX between $ signs, with commas between its parts if it has several"
+
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         with contextlib.closing(Comparer(self.settings.timeout, self.settings.relative_tolerance)) as comparer:
             for attempt in attempts:
                 yield self._score(attempt, comparer)
 
     def _score(self, attempt: Attempt, comparer: Comparer) -> Score:
-        answer = self._read(attempt.reply)
+        answer, is_unclear = self._read(attempt)
         if answer is None:
-            return Score()
+            return Score(unclear=is_unclear)
         accepted = [str(reference).strip() for reference in references(attempt.sample)]
         try:
             correct = any(self._equal(answer, reference, comparer) for reference in accepted)
@@ -54,10 +60,11 @@ class MathScorer(BatchScorer):
             return Score(error=str(error))
         return accuracy(answer, correct=correct)
 
-    def _read(self, reply: Reply) -> str | None:
+    def _read(self, attempt: Attempt) -> Answer:
+        reply, question = attempt.reply, question_text(attempt.sample)
         if self.settings.pattern and self.settings.pattern.search(reply.text):
-            return prose.last_marked(reply.text, self.settings.pattern)
-        return extract_expression(reply.text, cut_off=reply.cut_off)
+            return Answer(last_marked(reply.text, self.settings.pattern))
+        return read_answer(reply.text, Expressions(question), question=question, cut_off=reply.cut_off)
 
     def _equal(self, answer: str, reference: str, comparer: Comparer) -> bool:
         # Equal texts and whole numbers need no comparing process, which is slow to start.

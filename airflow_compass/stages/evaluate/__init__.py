@@ -148,7 +148,7 @@ def _require_all_rotations(verdicts: Iterable[Verdict], rotations: int) -> Itera
 def _status(score: Score) -> Status:
     if score.error is not None:
         return "failed"
-    if not score.values:
+    if not score.has_answer:
         return "unanswered"
     if score.graded:
         return "scored"

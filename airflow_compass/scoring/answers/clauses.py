@@ -1,0 +1,250 @@
+"""Splitting a reply into clauses, and telling what each one does: assert, suppose, quote, ask or refuse."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from airflow_compass.scoring.answers import vocabulary as words
+from airflow_compass.scoring.answers.markup import BOX
+
+OPAQUE, ASIDE = "\x04", "\x01"
+"""What stands in `Clause.words` for each character of a formula, box or option's text, and of a remark in brackets."""
+
+FORMULA = re.compile(
+    r"\\\((?:(?!\\\().){1,2000}?\\\)|\\\[(?:(?!\\\[).){1,2000}?\\\]|\$\$[^$\n]{1,2000}\$\$"
+    # Two prices are no formula: it holds no plain words, and no digit follows it.
+    r"|(?<![\\\d])\$(?:\\text\w*\{[^{}\n]{0,100}\}|\\[A-Za-z]+|\\.|(?! [a-z]{3,} [a-z]{2,} |\. [A-Z])[^$\\\n]){1,1000}+\$(?!\d)"
+)
+_ASIDE = re.compile(
+    r"\((?!(?:or|maybe|perhaps|possibly|option|choice|(?:the |my )?(?:final |correct )?answer|(?:in)?correct)\b|或|选项|答案)"
+    r"(?=[^()\n]{0,300}?(?:[a-z]{3}|[\u4e00-\u9fff]))[^()\n]{1,300}\)"
+)
+_LINE = re.compile(r"[^\n]+")
+_NUMBERED_LINE = re.compile(r"(?:step |第)?(\d{1,3})(?:[.)] |、|(?<=[p第].):|(?<=p \d): ?|步:?)")
+_LETTERED_LINE = re.compile(r"^(?:[Oo]ption |选项)?\(?([A-Z])(?:[).:、]| -) ?(?=\S)(.*)", re.M)
+_ABBREVIATION = "".join(
+    rf"(?<!\b{re.escape(short)}\.)" for short in "mr mrs ms dr st mt jr rs vs approx e.g i.e a.m p.m u.s".split()  # noqa: SIM905
+)
+_SENTENCE_END = re.compile(rf"""(?:\.{_ABBREVIATION}|[!?])["')]?(?: |$)|。|[!?](?=[^\x00-\x7f])""")
+# The full stop of an initial or of a label, as in "J. Smith" and "B. Mercury", where it opens a line or a name.
+_INITIAL = re.compile(r"(?:^(?:Option )?[A-Za-z]|(?<=\.)[A-Z]|[A-Z][a-z]+ [A-Z](?<!Option .)(?<!Answer .)(?<!Choice .))\. $")
+_CLAUSE_START = re.compile(
+    rf"(?P<contrast>{words.CONTRAST}|;)|(?P<retraction>{words.RETRACTION})|(?P<doubt>{words.DOUBT})"
+    rf"|(?P<conclusion>(?:^|(?<=[,:—-] )|(?<=,)|(?<= and )){words.CONCLUSION})|(?P<side>{words.SIDE_CLAUSE})"
+    rf"|(?P<condition>{words.CONDITION}|^{words.UNREAL_OPENING})"
+)
+_COMMA = re.compile(r", |,(?!\d)|: | then ")
+_CONTEXT = 600
+
+
+class Stance(Enum):
+    """What a clause does with the values that it names."""
+
+    ASSERTS = auto()
+    ASSERTS_IF = auto()
+    """It follows from a condition that may well hold: "If each costs 4, she pays 12"."""
+    SUPPORTS = auto()
+    """A reason or a concession."""
+    ENTERTAINS = auto()
+    """A condition, a supposed case, another's view or a question."""
+    REFUSES = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """A part of a sentence, which has one stance throughout.
+
+    Attributes:
+        reply: The whole reply, as plain text.
+        start: Where the clause starts in it.
+        words: The clause in lower case, with `OPAQUE` and `ASIDE` in place of what is not to be read as prose.
+        opener: The class of the word that opens it, such as "contrast", "conclusion", "doubt" or "retraction".
+        in_list: Whether its line is one of a list that goes through the options.
+    """
+
+    reply: str
+    start: int
+    words: str
+    stance: Stance = Stance.ASSERTS
+    opener: str | None = None
+    opens_line: bool = False
+    opens_sentence: bool = False
+    in_list: bool = False
+
+    @classmethod
+    def of(cls, text: str) -> "Clause":
+        """Return a text as one clause, such as the content of a box."""
+        return cls(text, 0, text.lower())
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.words)
+
+    @property
+    def text(self) -> str:
+        return self.reply[self.start : self.end]
+
+    @property
+    def before(self) -> str:
+        """Some lines of the reply before the clause."""
+        return self.reply[max(self.start - _CONTEXT, 0) : self.start]
+
+    @property
+    def rest_of_line(self) -> str:
+        """What follows the clause on its line, or the start of that."""
+        return self.reply[self.end : self.end + _CONTEXT].partition("\n")[0]
+
+    def after(self, position: int) -> "Clause":
+        """Return the part from this position in the clause on."""
+        return replace(self, start=self.start + position, words=self.words[position:], opens_line=False)
+
+
+class _Part(NamedTuple):
+    start: int
+    end: int
+    stance: Stance
+    opener: str | None
+
+
+def split_clauses(reply: str, literals: Sequence[str] = ()) -> Iterator[Clause]:
+    """Yield the clauses of a plain reply, without those that are only polite.
+
+    `literals` are texts, such as the options, whose words say nothing about the reply's stance.
+    """
+    masked = _mask(reply, literals)
+    listed_lines = _listed_lines(reply)
+    for line_start, start, end in _lines(masked):
+        stance = Stance.ASSERTS
+        for sentence_start, sentence_end in _sentences(reply, masked, start, end):
+            for part in _split_sentence(masked[sentence_start:sentence_end], stance):
+                stance = part.stance
+                clause_start = sentence_start + part.start
+                yield Clause(
+                    reply=reply,
+                    start=clause_start,
+                    words=masked[clause_start : sentence_start + part.end],
+                    stance=stance,
+                    opener=part.opener,
+                    opens_line=clause_start == start,
+                    opens_sentence=part.start == 0,
+                    in_list=line_start in listed_lines,
+                )
+
+
+def _mask(reply: str, literals: Sequence[str]) -> str:
+    masked = FORMULA.sub(lambda formula: OPAQUE * len(formula[0]), reply)
+    masked = BOX.sub(lambda box: OPAQUE * len(box[0]), masked).lower()
+    for literal in sorted(literals, key=len, reverse=True):
+        masked = masked.replace(literal, OPAQUE * len(literal))
+    return _ASIDE.sub(lambda aside: ASIDE * len(aside[0]), masked)
+
+
+def _lines(masked: str) -> Iterator[tuple[int, int, int]]:
+    """Yield where each line starts, where its text starts after a step's number, and where it ends."""
+    # A lone "18. That is all" is an answer, so a number counts as a step's only beside its neighbour.
+    lines = [(line, _NUMBERED_LINE.match(line[0])) for line in _LINE.finditer(masked)]
+    steps = {int(number[1]) for _, number in lines if number}
+    for line, number in lines:
+        is_step = number and (not number[0][0].isdigit() or not steps.isdisjoint((int(number[1]) - 1, int(number[1]) + 1)))
+        yield line.start(), line.start() + (number.end() if number and is_step else 0), line.end()
+
+
+def _listed_lines(reply: str) -> set[int]:
+    """Return where the lines start that go through the options from A on."""
+    runs: list[list[re.Match[str]]] = []
+    for line in _LETTERED_LINE.finditer(reply):
+        if line[1] == "A":
+            runs.append([line])
+        elif runs and ord(line[1]) == ord(runs[-1][-1][1]) + 1:
+            runs[-1].append(line)
+    listed = set()
+    for first, *others in runs:
+        # "A. Iron" may be the answer, and the lines after it may say what is wrong with the other options.
+        if others and (_discusses(first[2]) or not all(_discusses(line[2]) for line in others)):
+            listed.add(first.start())
+        listed.update(line.start() for line in others)
+    return listed
+
+
+def _discusses(line: str) -> bool:
+    return bool(re.search(r": | - |—| is |错|不", line))
+
+
+def _sentences(reply: str, masked: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    line_start = start
+    for mark in _SENTENCE_END.finditer(masked, start, end):
+        if _INITIAL.search(reply[max(line_start, mark.start() - 20) : mark.end()]):
+            continue
+        yield start, mark.end()
+        start = mark.end()
+    if start < end:
+        yield start, end
+
+
+# A model that is stuck in a loop writes the same sentence thousands of times.
+@lru_cache(maxsize=256)
+def _split_sentence(sentence: str, previous: Stance) -> tuple[_Part, ...]:
+    """Split a sentence at its conjunctions. `previous` is the stance of the clause before it on the line."""
+    sentence = sentence.rstrip()
+    if words.COURTESY.match(sentence) and not words.STATEMENT.search(sentence) and OPAQUE not in sentence:
+        return ()
+    is_question = sentence.rstrip("\"')").endswith("?")
+    pieces = list(_pieces(sentence))
+    parts: list[_Part] = []
+    # What a condition or another's view does to the clauses after it.
+    scope = previous if words.WOULD.search(sentence) and previous is not Stance.REFUSES else Stance.ASSERTS
+    for index, (start, end, opener) in enumerate(pieces):
+        text = sentence[start:end]
+        is_turn = opener in ("contrast", "retraction", "doubt")
+        if is_turn or scope is Stance.SUPPORTS or (opener == "conclusion" and not words.WOULD.search(text)):
+            scope = Stance.ASSERTS
+        if words.OTHERS_VIEW.search(text):
+            scope = Stance.ENTERTAINS
+        stance = scope
+        if opener == "condition":
+            stance = Stance.ENTERTAINS
+            main_clause = sentence[end : end + _CONTEXT]
+            scope = _stance_under(text, main_clause) if scope is not Stance.ENTERTAINS else scope
+            if parts and words.WOULD.search(sentence, parts[-1].start, start):
+                parts[-1] = parts[-1]._replace(stance=_stance_under(text, "would"))
+        elif words.REFUSAL.search(text) and scope is Stance.ASSERTS:
+            stance = Stance.REFUSES
+        elif words.UNCERTAINTY.search(text) or (is_question and index == len(pieces) - 1):
+            stance = Stance.ENTERTAINS
+        elif opener == "side" and scope is not Stance.ENTERTAINS:
+            stance = Stance.SUPPORTS
+        parts.append(_Part(start, end, stance, opener))
+    return tuple(parts)
+
+
+def _pieces(sentence: str) -> Iterator[tuple[int, int, str | None]]:
+    """Yield each clause's start, end and opener. A clause that leans on another ends at its comma."""
+    openers = [(opener.start(), opener.lastgroup) for opener in _CLAUSE_START.finditer(sentence)]
+    if not openers or openers[0][0] > 0:
+        openers.insert(0, (0, None))
+    ends = [start for start, _ in openers[1:]] + [len(sentence)]
+    for (start, opener), end in zip(openers, ends, strict=True):
+        leans = opener in ("side", "condition") or words.UNCERTAINTY.search(sentence, start, end)
+        comma = _COMMA.search(sentence, start, end) if leans else None
+        if comma and comma.end() < end:
+            yield start, comma.end(), opener
+            # What follows a reason in mid-sentence is still that reason, unless the reason opened the main clause.
+            goes_on = opener == "side" and start > 0 and not words.STATEMENT.search(sentence, comma.end(), end)
+            yield comma.end(), end, "side" if goes_on and _follows_main_clause(sentence, start) else None
+        else:
+            yield start, end, opener
+
+
+def _follows_main_clause(sentence: str, position: int) -> bool:
+    return len(sentence[max(position - 40, 0) : position].split()) > 2
+
+
+def _stance_under(condition: str, main_clause: str) -> Stance:
+    """Return the stance of a main clause, given its condition."""
+    is_unreal = words.UNREAL.search(condition) and (words.WOULD.search(main_clause) or "you " in condition)
+    if is_unreal:
+        return Stance.ENTERTAINS
+    return Stance.ASSERTS if condition.startswith("without") else Stance.ASSERTS_IF

@@ -1,0 +1,182 @@
+"""Numbers, and which of those in a clause is its point."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from airflow_compass.scoring.answers import markup, numerals
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause
+from airflow_compass.scoring.answers.decimal_marks import DecimalMarks
+from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
+from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, leads
+
+_OPERATOR = r"(?:[+*×÷^]|\\times|\\cdot|\\div|(?<= )[-/x](?= )|(?<=\d)[-x](?=\d))"
+_OPERATOR_BEFORE = re.compile(rf"{_OPERATOR} ?[(\\$€£]{{0,3}}$")
+_OPERATOR_AFTER = re.compile(rf"[%)]{{0,2}}(?: ?[$€]| [^\W\d]+)? ?{_OPERATOR} ?[(\\$€£-]{{0,3}}[\d.]")
+_IRRATIONAL = re.compile(r" ?(?:\\(?:pi|sqrt)|[π√]|pi\b|sqrt)|[!^²³]\d")
+_EQUALS_BEFORE = re.compile(r"(?:=|≈|\\approx|>>) ?[\\$€£]{0,2} ?$")
+_RANGE = re.compile(r" to |[-~]|到|至")
+_RESULT_BEFORE = re.compile(
+    r"(?:\b(?:total(?: of| is)?|sum (?:of|is)|gives?|giving|gets?|leaves|leaving|left with|makes|making|equals?|comes to"
+    r"|results? in|yields?)(?: (?:us|her|him|them|about|only|just))?|共[^\d,]{0,4}|还剩下?|得到?) ?[\\$€£]{0,2}$"
+)
+_CIRCUMSTANCE_BEFORE = re.compile(
+    r"(?:\b(?:in|over|after|within|during|per|every|each|across|among|from|out of|all|the|those|these|her|his|their|its"
+    r"|first|last|next|step|day|week|en|nach|pendant|après|за|через)|用时|第|每)(?: (?:just|only|about))? ?[$€£]?$"
+    r"|\b(?:for|with|at|on|of|by|using|für|por|pour) $"
+)
+_CIRCUMSTANCE_AFTER = re.compile(r"-[a-z]|(?:st|nd|rd|th)\b|[天周年月][后内]|个?(?:小时|月)[后内]")
+_UNIT = re.compile(r" ?(%|[^\W\d]+)")
+_RESULT = re.compile(r"(?:=|≈|\\approx) ?[\\$€£]{0,2} ?")
+
+
+class Numbers(Kind):
+    """A number. The answer is its value, written as `numerals.parse_number` reads it.
+
+    Args:
+        question: What was asked. A number that only repeats one of the question's is seldom the answer.
+        language: The dataset's language, which decides what 1.250 means. Default: the question's.
+    """
+
+    is_worked_out = True
+
+    def __init__(self, question: str = "", language: str | None = None) -> None:
+        self._question = markup.normal_characters(question).lower()
+        self._decimal_marks = DecimalMarks(self._question, language)
+
+    def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
+        text = clause.text.lower()
+        mentions = [
+            Mention(number.start(), number.end(), self._value(number, clause.reply))
+            for number in numerals.NUMBER.finditer(text)
+            if clause.words[number.start()] != ASIDE
+        ]
+        if not mentions or announced:
+            mentions += self._numbers_in_words(text, clause, announced=announced, among_digits=bool(mentions))
+        return sorted(mentions)
+
+    def combine(self, group: Group, clause: Clause) -> Answer:
+        if len(group.values) == 1:
+            return Answer(group.values[0])
+        # "120 minutes, or 2 hours" is one answer in two units, of which the question asks for one.
+        units = [unit[1] if (unit := _UNIT.match(clause.words, mention.end)) else "" for mention in group.mentions]
+        units = ["" if unit in ("or", "and") else unit.removesuffix("s") for unit in units]
+        if not group.are_alternatives or len(set(units)) < len(units) or not (all(units) or "%" in units):
+            return NO_ANSWER
+        asked = self._question.replace("percent", "%").rstrip(" ?.\nanswer:").rpartition(". ")[2]
+        wanted = [mention for mention, unit in zip(group.mentions, units, strict=True) if unit and unit in asked]
+        return Answer(wanted[0].value) if len(wanted) == 1 else UNCLEAR
+
+    def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
+        text = clause.text.lower()
+        if _is_range(groups, text):
+            return NO_ANSWER
+        is_leading = announced and leads(groups[0], clause)
+        candidates = [
+            group
+            for group in _split_lists(groups, text, keep_first=is_leading)
+            if not _is_operand(group, text) and not _IRRATIONAL.match(text, group.end)
+        ]
+        if not candidates:
+            return UNCLEAR
+        if len(candidates) > 1:
+            if is_leading and candidates[0] is groups[0] and not self._is_passing_mention(candidates, text, clause):
+                candidates = candidates[:1]
+            else:
+                candidates = self._narrow(candidates, text, clause)
+        answers = {self.combine(group, clause) for group in candidates}
+        return answers.pop() if len(answers) == 1 else UNCLEAR
+
+    def _value(self, number: re.Match[str], reply: str) -> str:
+        value = numerals.value_of(number, lambda digits: self._decimal_marks.of(digits, reply))
+        return number[0] if value is None else numerals.write_number(value)
+
+    def _numbers_in_words(self, text: str, clause: Clause, *, announced: bool, among_digits: bool) -> list[Mention]:
+        """Return numbers in words where they could be the answer: prose is full of "one" and "two" that are not."""
+        mentions = []
+        for number in numerals.NUMBER_IN_WORDS.finditer(text):
+            mention = Mention(number.start(), number.end(), numerals.write_number(numerals.value_of_words(number[0])))
+            is_whole_clause = len(text.strip(" .!。")) <= len(number[0]) + (0 if text.isascii() else 1)
+            if announced and leads(Group([mention]), clause):
+                is_candidate = number[0] not in ("one", "一") or len(text[number.end() :].split()) <= 1
+            else:
+                is_rare = number[0] not in ("one", "一", "两") and (number[0].isascii() or len(number[0]) > 1)
+                is_prose = announced or clause.opener == "conclusion" or not re.search(r"\d", clause.before)
+                is_candidate = is_whole_clause or (is_rare and is_prose and not among_digits)
+            follows_digits = text[max(number.start() - 1, 0)].isdigit()
+            if is_candidate and not follows_digits and clause.words[number.start()] != ASIDE:
+                mentions.append(mention)
+        return mentions
+
+    def _is_passing_mention(self, candidates: Sequence[Group], text: str, clause: Clause) -> bool:
+        """Whether the first number only sets the scene, as in "3 friends each get 12" and "2 hours = 120 minutes"."""
+        first, second = candidates[0], candidates[1]
+        between = text[first.end : second.start]
+        if _EQUALS_BEFORE.search(between):
+            return True
+        if "," in between or _is_circumstance(second, text):
+            return False
+        results = self._results(clause.before, clause.reply)
+        return first.values[0] in self._given and first.values[0] not in results
+
+    def _narrow(self, candidates: list[Group], text: str, clause: Clause) -> list[Group]:
+        """Keep those of a clause's numbers that are most likely its point. Each test that tells them apart counts."""
+        results = [group for group in candidates if _EQUALS_BEFORE.search(_before(group, text))]
+        if results:
+            later = [group for group in candidates if group.start > results[-1].start]
+            return [group for group in later if _RESULT_BEFORE.search(_before(group, text))][-1:] or results[-1:]
+        computed = self._results(clause.before, clause.reply)
+        tests = (
+            lambda group: group.values[0] in computed[-1:],
+            lambda group: group.values[0] not in self._given or group.values[0] in computed,
+            lambda group: bool(_RESULT_BEFORE.search(_before(group, text))),
+            lambda group: not _is_circumstance(group, text),
+        )
+        for test in tests:
+            candidates = list(filter(test, candidates)) or candidates
+        return candidates
+
+    def _results(self, text: str, reply: str) -> list[str]:
+        """Return the values that follow an equals sign in a text."""
+        text = text.lower()
+        numbers = (numerals.NUMBER.match(text, equals.end()) for equals in _RESULT.finditer(text))
+        return [self._value(number, reply) for number in numbers if number]
+
+    @cached_property
+    def _given(self) -> set[str]:
+        """The numbers in the question."""
+        in_digits = {self._value(number, self._question) for number in numerals.NUMBER.finditer(self._question)}
+        in_words = map(numerals.value_of_words, numerals.NUMBER_IN_WORDS.findall(self._question))
+        return in_digits | set(map(numerals.write_number, in_words))
+
+
+def _before(group: Group, text: str) -> str:
+    return text[max(group.start - 30, 0) : group.start]
+
+
+def _is_operand(group: Group, text: str) -> bool:
+    return bool(_OPERATOR_BEFORE.search(_before(group, text)) or _OPERATOR_AFTER.match(text, group.end))
+
+
+def _is_circumstance(group: Group, text: str) -> bool:
+    """Whether a number says when, for how long or of how many, as in "in 4 weeks"."""
+    return bool(_CIRCUMSTANCE_BEFORE.search(_before(group, text)) or _CIRCUMSTANCE_AFTER.match(text, group.end))
+
+
+def _is_range(groups: Sequence[Group], text: str) -> bool:
+    """Whether the clause's only numbers are the ends of a range, as in "7 to 8"."""
+    if len(groups) != 2 or "from" in _before(groups[0], text):
+        return False
+    return bool(_RANGE.fullmatch(text[groups[0].end : groups[1].start].rstrip("$€£")))
+
+
+def _split_lists(groups: Sequence[Group], text: str, *, keep_first: bool) -> list[Group]:
+    """Take apart the numbers that only happen to stand beside each other, as in "After day 3, 12 remain"."""
+    split = []
+    for group in groups:
+        is_offered = group.are_alternatives or _before(group, text).rstrip("$€£").endswith("between ")
+        if is_offered or len(group.mentions) == 1 or (keep_first and group is groups[0]):
+            split.append(group)
+        else:
+            split += [Group([mention]) for mention in group.mentions]
+    return split

@@ -1,0 +1,219 @@
+"""Short free-form answers, such as a name, inside a sentence.
+
+Nothing in its spelling marks such an answer. It is a run of words that the question does not hold, at a place where
+sentences put their answer. The references only help to see where such a run starts and ends.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from airflow_compass.scoring.answers import markup
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause
+from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
+from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
+from airflow_compass.scoring.answers.words import UNSPACED
+
+_TOKEN = re.compile(rf"[{UNSPACED}]|(?:(?<![\w])-(?=\d))?(?:(?![{UNSPACED}])\w|(?<=\d)[.,:](?=\d)|(?<=\w)['.](?=\w)(?!s\b))+")
+_ARTICLES = {"a", "an", "the"}
+_FUNCTION_WORDS = _ARTICLES | set(
+    "is are was were be been being am has have had do does did will would can could may might of in on at by for from to "  # noqa: SIM905
+    "with as and or but not no yes it its s he she they his her their this that these those there who whom whose which "
+    "what when where why how i you we my your our also than then so therefore thus hence called named known actually "
+    "according based answer question however well sure think believe probably likely "
+    "是 的 为 在 了 和 于 由 叫 即 了 有 被 或".split()
+)
+_NAME_PARTICLES = {"of", "de", "da", "di", "van", "von", "der", "la", "le", "du", "the", "and"}
+# With one of these, a name is another name: York is not New York, and Henry is not Henry VIII.
+_CHANGES_A_NAME_BEFORE = set(
+    "new north south east west northern southern eastern western old upper lower great little anti non ex vice".split()  # noqa: SIM905
+)
+_CHANGES_A_NAME_AFTER = re.compile(r"(?:[IVX]{2,}|[VX]|Jr|Sr|\d[\d.,]*|thousand|million|billion|hundred)")
+_ANSWER_POSITION = re.compile(
+    r"""(?:\b(?:is|are|was|were|be|by|called|named|known as|termed|it's|that's|means)|[:是为叫])"""
+    r"""(?: (?:actually|probably|the|an?|in|on|at))*[ "']*$"""
+)
+_ONLY_RELATED = re.compile(
+    r"(?:\b(?:than|unlike|like|near|after|before|not|besides|rival of|contemporary of|friend of|inspired by|influenced by"
+    r"|succeeded|followed|ahead of|behind|beating|beat|defeated|defeating|replaced|replacing|next to)|比)(?: the)? ?$"
+)
+_CONTEXT = 60
+
+
+class _Token(NamedTuple):
+    start: int
+    end: int
+    word: str
+
+
+class Phrases(Kind):
+    """A few words. The answer is those words as the reply writes them.
+
+    Args:
+        question: What was asked.
+        accepted: The references.
+        match_case: Whether a reference must be written in its own case, but for a capital that opens a sentence.
+    """
+
+    comes_first = True
+
+    def __init__(self, question: str, accepted: Sequence[str], *, match_case: bool = False) -> None:
+        self._match_case = match_case
+        self._asked = {_stem(token.word) for token in _tokens(markup.normal_characters(question)[-1000:])}
+        self._accepted: dict[str, list[tuple[str, ...]]] = {}
+        """The words of each reference, by its first word, the longest first."""
+        self._spelling: dict[tuple[str, ...], str] = {}
+        for reference in accepted:
+            key = tuple(token.word for token in _tokens(markup.normal_characters(reference)))
+            if key and key not in self._spelling:
+                self._spelling[key] = reference
+        for key in sorted(self._spelling, key=len, reverse=True):
+            self._accepted.setdefault(key[0], []).append(key)
+        self._references = set(self._spelling.values())
+        self._wants_a_name = all(_is_name(reference) for reference in accepted)
+        self.literals = [text for reference in accepted if " " in (text := markup.normal_characters(reference).lower())]
+
+    def is_accepted(self, value: str | None) -> bool:
+        """Whether a value that the reader gave is one of the references."""
+        return value in self._references
+
+    def repeats_the_question(self, text: str) -> bool:
+        """Whether a text takes up the question's words, as a sentence does and a bare answer does not."""
+        repeated = [token for token in _tokens(text) if token.word not in _FUNCTION_WORDS and _stem(token.word) in self._asked]
+        return len(repeated) > 1 and any(text[token.start].islower() for token in repeated)
+
+    def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
+        text = clause.text
+        tokens = _tokens(text)
+        matches = list(self._matches(tokens, clause))
+        taken = {position for match in matches for position in range(match.start, match.end)}
+        others = [run for run in self._new_runs(tokens, text, taken) if clause.words[run.start] != ASIDE]
+        return sorted(matches + others)
+
+    def combine(self, group: Group, clause: Clause) -> Answer:
+        accepted = [value for value in group.values if self.is_accepted(value)]
+        rivals = [value for value in group.values if not self.is_accepted(value) and self._could_be_the_answer(value)]
+        if accepted and not rivals:
+            return Answer(accepted[0])
+        if group.are_alternatives and len(group.values) > 1:
+            return NO_ANSWER
+        # "Paris, France" names one place, where "Paris, Rome and Oslo" names three.
+        if accepted and len(group.values) == 2 and not re.search(r"\band\b|、", clause.words[group.start : group.end]):
+            return Answer(accepted[0])
+        return Answer(clause.text[group.start : group.end])
+
+    def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
+        placed = [group for group in groups if self._is_placed_as_an_answer(group, clause)]
+        for group in groups:
+            if any(map(self.is_accepted, group.values)) and not _ONLY_RELATED.search(_before(group, clause)):
+                rivals = [rival for rival in placed if rival.start < group.start and self._is_rival(rival)]
+                if group in placed or not rivals:
+                    return self.combine(group, clause)
+        candidates = [group for group in placed if announced or self._is_rival(group)]
+        if not candidates and announced:
+            candidates = list(groups)
+        return self.combine(candidates[0], clause) if candidates else None
+
+    def unbox(self, content: str) -> Answer:
+        return super().unbox(markup.without_latex(content))
+
+    def _matches(self, tokens: Sequence[_Token], clause: Clause) -> Iterator[Mention]:
+        """Yield the places where a reference stands as a name of its own."""
+        text, index = clause.text, 0
+        while index < len(tokens):
+            keys = self._accepted.get(tokens[index].word, ())
+            key = next((key for key in keys if key == tuple(token.word for token in tokens[index : index + len(key)])), None)
+            if key is None or _is_part_of_another_name(tokens, index, index + len(key), text):
+                index += 1
+                continue
+            start, end = tokens[index].start, tokens[index + len(key) - 1].end
+            reference = self._spelling[key]
+            is_miscased = self._match_case and not _has_case_of(text[start:end], reference, opens_sentence=start == 0)
+            yield Mention(start, end, text[start:end] if is_miscased else reference)
+            index += len(key)
+
+    def _new_runs(self, tokens: Sequence[_Token], text: str, taken: set[int]) -> list[Mention]:
+        """Return the runs of words that the question does not hold. One that touches a reference belongs to it."""
+        runs: list[list[_Token]] = []
+        previous = None
+        for token in tokens:
+            is_name = _is_name(text[token.start : token.end])
+            is_word = token.word not in _FUNCTION_WORDS and token.start not in taken
+            if is_word and (is_name or _stem(token.word) not in self._asked):
+                gap = text[previous.end : token.start] if previous else "."
+                same_style = previous and is_name == _is_name(text[previous.start : previous.end])
+                if same_style and (gap in ("", " ", "-", ". ") or (is_name and gap.strip() in _NAME_PARTICLES - {"and"})):
+                    runs[-1].append(token)
+                else:
+                    runs.append([token])
+                previous = token
+        return [
+            Mention(run[0].start, run[-1].end, text[run[0].start : run[-1].end])
+            for run in runs
+            if any(_stem(token.word) not in self._asked for token in run)
+            and taken.isdisjoint(range(run[0].start - 3, run[-1].end + 2) if _touches(run, text, taken) else ())
+        ]
+
+    def _is_placed_as_an_answer(self, group: Group, clause: Clause) -> bool:
+        before = _before(group, clause)
+        if is_filler(re.sub(r"\b(?:the|an?) $", "", clause.words[: group.start][-200:])):
+            return True
+        return bool(_ANSWER_POSITION.search(before))
+
+    def _is_rival(self, group: Group) -> bool:
+        return any(map(self._could_be_the_answer, group.values))
+
+    def _could_be_the_answer(self, value: str) -> bool:
+        """Whether some words are of the references' sort: a number for a number, and a name for a name."""
+        wants_a_number = any(reference[:1].isdigit() for reference in self._references)
+        if value[:1].isdigit() or wants_a_number:
+            return wants_a_number and any(map(str.isdigit, value))
+        return _is_name(value) or not self._wants_a_name
+
+
+def _tokens(text: str) -> list[_Token]:
+    """Return the words of a text but its articles, in lower case and without accents or inner marks."""
+    tokens = (_Token(word.start(), word.end(), _fold(word[0])) for word in _TOKEN.finditer(text))
+    return [token for token in tokens if token.word not in _ARTICLES]
+
+
+def _fold(word: str) -> str:
+    if not word.isascii():
+        word = "".join(part for part in unicodedata.normalize("NFD", word) if not "\u0300" <= part <= "\u036f")
+    word = word.casefold()
+    return word.replace(",", "") if word[-1].isdigit() else re.sub("['.]", "", word)
+
+
+def _has_case_of(written: str, reference: str, *, opens_sentence: bool) -> bool:
+    """Whether some words have the case of the reference, which may have an article before them."""
+    letters, wanted = re.sub(r"\W", "", written), re.sub(r"\W", "", reference)
+    return letters in wanted or (opens_sentence and letters[0].lower() + letters[1:] in wanted)
+
+
+def _stem(word: str) -> str:
+    return word[:5].removesuffix("s")
+
+
+def _is_name(text: str) -> bool:
+    return text[:1].isupper() or text[:1].isdigit()
+
+
+def _touches(run: Sequence[_Token], text: str, taken: set[int]) -> bool:
+    """Whether only a space or an initial's full stop parts a run from a reference, as in "Abraham Lincoln"."""
+    start, end = run[0].start, run[-1].end
+    return (start - 2 in taken and text[start - 1] in " -") or (end + 1 in taken and text[end] in " -")
+
+
+def _is_part_of_another_name(tokens: Sequence[_Token], first: int, last: int, text: str) -> bool:
+    if first > 0 and text[tokens[first - 1].end : tokens[first].start] in (" ", "-"):
+        before = tokens[first - 1]
+        if before.word in _CHANGES_A_NAME_BEFORE and (text[before.start].isupper() or text[before.end] == "-"):
+            return True
+    if last < len(tokens) and text[tokens[last - 1].end : tokens[last].start] == " ":
+        return bool(_CHANGES_A_NAME_AFTER.fullmatch(text, tokens[last].start, tokens[last].end))
+    return False
+
+
+def _before(group: Group, clause: Clause) -> str:
+    return clause.words[max(group.start - _CONTEXT, 0) : group.start]

@@ -1,0 +1,256 @@
+"""The words by which a reply shows what it means: that it answers, supposes, quotes, rejects or takes back.
+
+Each pattern is matched against a clause in lower case. To teach the reader a new wording, add it to its class here.
+"""
+
+import re
+
+from airflow_compass.scoring.answers.markup import BOX_OPEN
+
+
+def _any_of(english: str, unspaced: str = "") -> str:
+    """Return a pattern of whole words, or of words in scripts that put no spaces between them."""
+    words = rf"(?<![a-z])(?:{english})(?![a-z])"
+    return f"(?:{words}|{unspaced})" if unspaced else words
+
+
+# Giving an answer
+
+_ADVERB = (
+    "(?:therefore|thus|then|hence|actually|indeed|clearly|definitely|certainly|obviously|really|simply|just|still|now"
+    "|(?:most )?(?:likely|probably)|in fact|of course|instead|exactly|precisely|about|approximately|roughly|around)"
+)
+_IS = (
+    rf"(?:{_ADVERB} )?(?:is|are|remains|becomes|(?:would|should|must|will|has to|ought to|appears to|seems to"
+    rf"|looks to|turns out to|comes out to|is going to)(?: {_ADVERB})? be|comes (?:out )?to|equals)(?![a-z])"
+    r"(?! (?:obtained|found|calculated|computed|derived|based|expected|asked|needed|required|supported|clear|in the"
+    r"|correct|right|wrong|incorrect|consistent|verified|confirmed|reasonable|as follows)\b)"
+)
+_NOT_OURS = "".join(
+    f"(?<!{word} )"
+    for word in "wrong incorrect tempting common popular intuitive naive each every possible other their your".split()  # noqa: SIM905
+)
+_BEST = (
+    r"(?:correct|right|best|final|closest|only (?:correct|valid|right|remaining|possible)|selected|chosen|my"
+    r"|most (?:\w+ )?(?:appropriate|accurate|likely|suitable|plausible|reasonable|fitting|logical|probable))"
+)
+_FOREIGN_ANSWER = (
+    "antwort|endantwort|lösung|respuesta|réponse|risposta|resposta|antwoord|svar(?:et)?|odpowiedź|odpověď|cevap|yanıt"
+    "|jawaban(?:nya)?|jawapan|jibu|ìdáhùn|răspuns(?:ul)?|vastaus|válasz|đáp án|câu trả lời|ответ|відповідь|απάντηση"
+    "|(?:opción|option|opzione|opção|alternativa) (?:correcta|correcte|corretta|correta)|richtige option"
+)
+_FOREIGN_IS = "ist|lautet|wäre|es|sería|est|serait|è|é|är|er|is|to|je|adalah|ialah|ni|este|on|là|это|είναι"
+_UNSPACED_ANSWER = "정답|답(?=[은:])|正解|答え|解答|回答(?=:)|उत्तर|जवाब|উত্তর|సమాధానం|జవాబు|คำตอบ|الإجابة|الجواب|پاسخ|התשובה"
+
+STATEMENT = re.compile(
+    "|".join(
+        [
+            rf"(?<![a-z]){_NOT_OURS}answers?(?: (?:choice|option|letter)s?(?= is| are))?"
+            rf"(?:,? (?:to|for|of|in|that|which|here|therefore|then|i|we)\b[^.:=]{{0,60}}?)?,? {_IS} ?:?",
+            rf"(?<![a-z]){_BEST} (?:option|choice|letter|one|statement|pick|selection|response|result|guess)s?"
+            rf"(?: (?:to|for|of|in|that|which|here|among|from)\b[^.:=]{{0,60}}?)?,? {_IS} ?:?",
+            rf"(?<![a-z])the (?:only )?(?:option|choice|letter)(?: (?:that|which) (?!is not|does)[^.:=]{{1,60}}?)? {_IS} ?:?",
+            rf"(?<![a-z])(?:final|end) (?:result|value|total|count)(?: of [^.:=]{{1,80}}?)? {_IS} ?:?",
+            # A label, as in "Answer: 7", "final_answer = 7" and a heading on a line of its own.
+            rf"(?P<label>(?<![a-z]){_NOT_OURS}(?:answer|ans|answers(?= ?:))(?: (?:choice|option|letter))?"
+            r"""(?: \([^()]{1,30}\))?["']? ?(?::|=>?|→|[-—] )|^(?:the |my )?(?:final |correct |short )?answer$"""
+            rf"""|(?<![a-z]){_BEST}[ _](?:option|choice|letter|result|statement|pick)s?["']? ?:"""
+            r"|^(?:choice|option|selection|selected|verdict) ?:"
+            rf"|(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w+){{0,2}} ?(?::|[-—] )"
+            rf"|(?:{_UNSPACED_ANSWER})[^\s:]{{0,12}}(?: [^\s:]+)? ?:|[【\[](?:正确|参考|最终)?答案[】\]] ?:?"
+            r"|(?<!错误)(?<![解回作])答案?(?:选项)? ?:|^(?:最终|正确)?答案$)",
+            rf"(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w+){{0,3}}? (?:{_FOREIGN_IS})(?!\w) ?:?",
+            rf"(?:{_UNSPACED_ANSWER})(?:은|는|は|คือ|(?: \S+)? (?:هي|هو|היא)| (?:है|हल|হল|হলো|হচ্ছে))?",
+            r"(?<!错误)(?<!错误的)答案(?:选项)? ?(?:应该|应当|应|就|只能|也)?(?:是|为|选) ?:?",
+            r"(?<!不)(?:正确|最佳|最合适|最恰当|符合题意)的?(?:选项|一项)?(?:应该|应)?(?:是|为|有|包括) ?:?",
+            r"(?<![不错别误可候筛挑入当])选择?(?![项择取出用]) ?:?(?= ?[(【]?(?:选项)?[a-z])",
+            rf"(?<![a-z])(?:i|we)(?:'ll|'d|'m| will| would| am| should| must)?(?: {_ADVERB})?"
+            r" (?:choose|chose|pick|select|go with|going with|settle on|opt for|stay with|stick with|recommend)\b"
+            r"(?P<choosing>)",
+        ]
+    )
+)
+"""Announces the answer, as "the answer is" does."""
+
+POINTER = re.compile(
+    _any_of(
+        rf"(?:it|that|this)(?:'s| {_IS})|i(?:'d| would)? (?:say|think|believe|guess|get|got|meant?)|make that"
+        rf"|(?:should|must|has to) (?:be|have been)|(?:result|solution|total|value) {_IS}|we (?:get|obtain|find)"
+        r"|(?:matches|corresponds to|points to|leads to|leaves|leaving|evaluates to|gives|aligns with)(?: us)?"
+        r"(?: with)?(?: only)?|so|therefore|thus|hence",
+        "应该是|应为|应是|所以是|只有|对应|即",
+    )
+    + "[,:]?"
+)
+"""Points to a value without calling it the answer."""
+
+APPROVAL = re.compile(
+    r"[^,;]{0,3}?"
+    + _any_of(
+        rf"{_IS} (?:the |my |our )?(?:{_BEST}|answer|true|one)|(?:is|are) (?:{_ADVERB} )?(?:correct|right)"
+        r"|(?:fits|matches|describes \w+) best|best (?:fits|matches|describes|explains|answers)"
+        r"|ist (?:richtig|korrekt)|es (?:la )?correct[ao]|est (?:correcte?|la bonne)",
+        "(?:都|均)?(?:是对的|是正确的?|(?:说法|表述)?正确|最?符合题意|当选|为正确答案|是答案)|が正解|[이가] 정답",
+    )
+)
+"""Follows a value and calls it right."""
+
+_WRONG = "wrong|incorrect|false|not (?:right|correct|true|the case|so|it)|an? (?:mistake|error|trap|distractor)|off"
+VERDICT_RIGHT = re.compile(
+    r"(?:^|[-:(,—] ?)(?:(?:this|that|it|which)(?: \w+)?(?: is|'s) (?:the |indeed )?)?(?:correct|right)"
+    r"(?: answer| one| option| choice)?(?:\W*$|[,:] | \()|[✓✔✅]|[-:,] ?正确"
+)
+"""Calls the line's subject right, as in "B. Mercury: correct"."""
+VERDICT_WRONG = re.compile(
+    rf"(?:^|[-:(,—] ?| so )(?:(?:this|that|it|which)(?: (?:answer|result|option|choice|value))?(?: is|'s| was| would be)"
+    rf" (?:{_ADVERB} )?)?(?:{_WRONG.replace('false|', '').replace('|off', '')})(?:\W*$|[,:] | \(| because| since| as )"
+    r"|(?:this|that|it) (?:was off|(?:can't|cannot|doesn't|does not) (?:be right|be correct|hold|work))"
+    r"|[✗✘❌]|(?:^|[-:,] ?)(?:这是?)?(?:错误|错的|不正确)的?\W*$"
+)
+"""Calls what was just named wrong."""
+
+FILLER = re.compile(
+    rf"""(?:a: ?)?(?:[\s:,"'「『~≈{BOX_OPEN}]|(?:{_ADVERB}|that|either|both|between|only|equal to|i think|i believe|it is|it's)\b"""
+    r"|(?:the )?(?:option|letter|choice|number|opción|opzione|opção|letra|lettre|вариант)s?\b"
+    r"|(?:la|el|le|die|der|das|il|also|donc|etwa)\b|l'|\\approx|选项|大?约)*"
+)
+"""May stand between a statement and its value."""
+
+# Rejecting a value, or offering several
+
+DENIAL_BEFORE = re.compile(
+    _any_of(
+        r"not|\w+n't|cannot|never|neither|nor|no longer|rather than|instead of|as opposed to|unlike|except|other than"
+        r"|(?:more|less|fewer|greater) than|rul(?:es?|ed|ing) out|eliminat\w+|exclud\w+|discard\w*|reject\w*"
+        r"|(?:confused?|confusing \w+|mistaken?) (?:\w+ )?(?:with|for)|nicht|no es|n'est pas|pas|não é|non è|не",
+        "不是|不选|不能选|不应选|不为|不等于|并非|而非|排除|误选|错选",
+    )
+    + r"""(?: (?:be|equal|to|the|an?|in|by|at|simply|actually|really|choose|pick|select|go with|say|think|believe"""
+    r"""|it|it's|is|that|answer|options?|choices?|called|la|el)\b|选项)*[ ("'$\\]*$"""
+)
+DENIAL_AFTER = re.compile(
+    r"""[)"'$\\]*(?: \w+)?,? ?(?:which )?"""
+    + _any_of(
+        rf"(?:is|are|was|were|would be|must be|seems?|looks?|sounds?)(?: (?:all|both|also|{_ADVERB}))?"
+        rf" (?:{_WRONG}|not|(?:an? )?(?:common|tempting)|ruled out|eliminated|excluded|often|commonly|too)"
+        r"|(?:is|are|was|does|do|ca|would|wo)n't|(?:does|do|would) not|cannot|fails?|can be (?:ruled out|eliminated|excluded)"
+        r"|ist falsch|es incorrect[ao]|est fau(?:x|sse)",
+        "(?:选项|项)?(?:都|均)?(?:说法|表述)?(?:是?错|不)|ではな|[이가] 아니",
+    )
+)
+OR = _any_of("or|oder|ou|o|или|atau|versus|vs", "或者?|还是|または|또는")
+MAYBE = _any_of("maybe|perhaps|possibly|potentially", "也许|可能")
+AND = _any_of("and|und|et|y|as well as", "和|与|及|以及|&")
+ANOTHER_POSSIBILITY = re.compile(
+    r"^(?:or|或者)(?![a-z])(?!,? (?:rather|equivalently|in other words|simply|about|approximately))"
+    r"|(?:could|might|may|can) (?:also|equally|just as well|as well|just as easily) be"
+    r"|(?:it|answer) (?:could|might|may) (?:well )?be|is (?:equally|just as) (?:likely|possible|plausible|valid|good)"
+    r"|也可能|也有可能"
+)
+"""Sets a second value beside the one that was given."""
+
+# What a clause does
+
+CONTRAST = _any_of("but|however|yet(?=,| the| it)|nevertheless|pero|aber|sondern|mais|но", "但是?|然而|不过|而是|可是")
+CONCLUSION = _any_of(
+    "so(?! far| that| many| much)|therefore|thus|hence|consequently|in (?:conclusion|summary|total|all|short)"
+    "|overall|altogether|finally|(?:this|that|which) (?:means|leaves|gives)|por (?:lo )?tanto|así que|daher|somit"
+    "|deshalb|donc|portanto|quindi|итого|значит|следовательно|kwa hiyo|jadi",
+    "所以|因此|故(?![事障意宫乡])|综上|したがって|よって|따라서|∴",
+)
+SIDE_CLAUSE = _any_of(
+    "because|since|given that|although|(?:even )?though|while|whereas|despite|unlike|as(?= (?:it|they|he|she|there) )"
+    "|porque|weil|parce que",
+    "因为|由于|虽然|尽管",
+)
+"""Opens a reason or a concession, which is not the point of its sentence."""
+CONDITION = _any_of(
+    "if|unless|suppose|supposing|assuming|assume|otherwise|in (?:that|which) case|wenn|falls|если",
+    "如果|假如|假设|要是|倘若|若(?!干)|否则",
+)
+UNREAL_OPENING = r"(?:had|were) (?:the|it|we|you|she|he|they|there|this|i)\b|without\b"
+"""Opens a condition without "if", as in "Had it rained"."""
+WOULD = re.compile(_any_of(r"would|could|might|\w+'d|wäre|würde|sería|serait", "就?会|则|就"))
+UNREAL = re.compile(
+    _any_of(
+        r"had|were|would have|instead|without|otherwise|rather|meant?|asked|asking|intended|wanted|ignor\w+|forg[eo]t\w*"
+        r"|mistakenly|question|problem|different(?:ly)?|alternative(?:ly)?|changed?|included?|counted",
+        "题目|题干|问的|改为|改成|换成|若选|如果选|否则|不考虑|没有",
+    )
+)
+"""In a condition, shows that it is not the case that the question puts."""
+OTHERS_VIEW = re.compile(
+    _any_of(
+        r"(?:(?:some|many|most|other|several)(?: \w+)?|people|students|others|one|you|someone|a (?:student|reader|friend)"
+        r"|beginners|learners|they)(?: (?:might|may|would|could|will|often|commonly|sometimes|mistakenly|wrongly"
+        r"|incorrectly|initially|also|tend to|be tempted to))* (?:think|thinks|believe|say|claim|argue|assume|guess"
+        r"|expect|answer|choose|pick|select|confuse|mistake|forget)(?<!you choose)(?<!you pick)(?<!you select)"
+        r"(?<!they choose)(?<!they pick)(?<!they select)"
+        r"|some \w+ (?:it|them)|(?:you|one) (?:might|may|could) (?:get|conclude|choose|pick)|mistakenly|wrongly|incorrectly"
+        r"|tempt(?:ing|ed)|naive(?:ly)?|misconception|(?:common|typical|frequent|classic|easy) (?:\w+ )?(?:mistake|error|trap"
+        r"|pitfall|guess)|(?:wrong|incorrect|intuitive|obvious) (?:answer|guess)|(?:often|commonly|widely) (?:\w+ )?"
+        r"(?:thought|believed|assumed|mistaken|confused)|(?:key|hint|user|friend|classmate|colleague|textbook|book|website"
+        r"|teacher|student|you|post|source) (?:says|said|claims|claimed|suggests|suggested|gives|lists|wrote|thinks)"
+        r"|(?:first|initial|gut) (?:thought|guess|instinct|impression|reaction|answer|attempt|feeling)|at first(?! base)"
+        r"|i (?:first|initially|originally|almost|nearly) \w+|(?:initially|originally|earlier),? i|one attempt"
+        r"|(?:asked|told|asks me|tells me|instructed) to (?:\w+ ){0,2}(?:answer|reply|respond|end)|in the form(?:at)?(?=:)",
+        "很多(?:同学|人|学生|考生)|有(?:些|的)?(?:同学|人)(?:会|可能)?(?:认为|以为|选|说)|误[选以认]|容易[错误]|常见的?错误|易错|起初|乍一?看",
+    )
+)
+"""Reports a view that is not the reply's own, or is no longer."""
+REFUSAL = re.compile(
+    _any_of(
+        r"(?:i|we) (?:really |honestly |simply )?(?:do(?:n't| not) (?:know|recall|remember|have (?:enough|access|any|the))"
+        r"|refuse|decline|give up)|no idea|no way (?:to|of) (?:know|tell|determin)\w*|^do(?:n't| not) know"
+        r"|(?:not|n't|without) (?:\w+ ){0,2}(?:enough|sufficient) (?:information|data|context|details?)"
+        r"|insufficient (?:information|data|context)|(?:information|data) (?:\w+ )?is (?:insufficient|missing)"
+        r"|need more (?:information|context|details?)|none of (?:the|these|them)(?: \w+){0,2} (?:is|are) (?:correct|right)"
+        r"|(?:can(?:not|'t| not)|could(?:n't| not)|unable to|not able to|won't|will not|impossible to|not possible to)"
+        r" (?:\w+ly |be )?(?:answer|tell|say|decide|determine|help|assist|solve|work out|calculate|compute|figure|choose"
+        r"|provide|give (?:you|an?)|pick|commit|comply|know|confirm|recall)(?:e?d|n)?",
+        "不知道|无法(?:确定|回答|判断|计算|得出|给出|提供)|不能确定|信息不足|条件不足",
+    )
+)
+UNCERTAINTY = re.compile(
+    _any_of(r"not (?:\w+ )?(?:sure|certain)|unsure|(?:is|it's) (?:unclear|hard to say)|whether|torn", "不确定|是否")
+)
+RETRACTION = _any_of(
+    r"(?:wait|actually|hmm+|oh),? no|no,? (?:wait|sorry|actually)|i (?:was|am) (?:wrong|mistaken)|i meant|i mean(?=[ ,]+\S+\W*$)"
+    r"|i(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error|slip)|mis(?:read|calculated|counted|spoke|remembered)|slipped)"
+    r"|(?:i )?take (?:that|it) back|i (?:retract|withdraw)|(?:scratch|strike|ignore|disregard|forget) that(?! \w)"
+    r"|my (?:mistake|bad)|oops|correction(?=:)|let me correct|i(?:'ll| will)? chang(?:e|ed) my|on second thoughts?"
+    r"|or rather|make that",
+    r"(?<![\w])(?:不对|更正|错了)(?=[,。!:一])|我(?:记|算|看|说|搞|弄)错了",
+)
+DOUBT = _any_of(
+    r"(?<!to )wait(?= ?[,.!:—-]| a (?:second|minute|moment)|$)|hold on|hang on|hmm+|actually(?=,)|^actually|sorry(?=,)"
+    r"|(?:on|upon|after) (?:further |closer )?(?:reflection|review|inspection|checking|rechecking)"
+    r"|re-?(?:consider|think|comput|calculat|check|read|examin|evaluat|count|do)(?:e|ing)?|(?:looking|checking|thinking) again"
+    r"|but i (?:dropped|forgot|missed|overlooked)",
+    "等等(?=[,。!])|等一下|重新|再想",
+)
+"""Opens the given answer to question, without withdrawing it."""
+REMARK = re.compile(
+    r"\W*(?:(?:let(?:'s| me| us)|we can|you can|i can|to|as an?|an?|i(?:'ve| have)?|quick|sanity|please|just|now) )*"
+    + _any_of(
+        r"(?:double[- ]?)?check(?:ed|ing)?(?! how| what| each| if| whether)|verif(?:y|ied|ying|ication)|confirm(?:ed|ing)?"
+        r"|notes?|n\.b|p\.?s|explanation|reasoning|why|breakdown|proof|confidence|for (?:reference|comparison|context|example)"
+        r"|by the way|incidentally|fun fact|here(?:'s| is) (?:why|how|the)|(?:this|that|it) (?:comes from|is because|assumes"
+        r"|includes|took|follows from|uses|is based|was found|checks out|accounts for)|sources?",
+        "验算|检验|验证|注意?:|解析|解释|说明|理由",
+    )
+)
+"""Opens a check, an explanation or a note, whose values do not replace the answer before it."""
+COURTESY = re.compile(
+    r"\W*(?:(?:please|just|do|i|and|great|good) )*"
+    + _any_of(
+        r"(?:sure|certainly|of course|absolutely|okay|ok|alright|hello|hi|no problem|good luck|you're welcome)(?=\W*$)"
+        r"|let me know|feel free|hope|thanks?(?= you| for|\W*$)|(?:i'd be |i'm |i am |always )?(?:happy|glad) to"
+        r"|(?:that's an? |that is an? |what an? )?(?:great|good|interesting|excellent) question|do(?:n't| not) hesitate"
+        r"|(?:if|should) you (?:have|need|want|would like)(?: any| more| further| me| a)|would you like|is there anything"
+        r"|here(?:'s| is) (?:my|the|your) (?:answer|response|reply|solution)(?=[.!]|$)|here you go|have a (?:great|nice|good)",
+        "希望|如果你?还有|如有|好的(?=\\W*$)|当然(?:可以)?(?=\\W*$)",
+    )
+)
+"""Opens a sentence that is only polite."""
+NEW_QUESTION = re.compile(r"(?:question|q|problem|问题|题目|user|human) ?\d* ?:")
