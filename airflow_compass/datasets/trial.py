@@ -3,6 +3,7 @@
 Only our own rules are tried. No judge is asked, and no program or user's function is run.
 """
 
+import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,11 +16,13 @@ from airflow_compass.records import LETTERS, Option, PlannedScorer, Reply, Sampl
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.scoring.base import references
 from airflow_compass.scoring.pinned import for_subset, scores_by_rules, with_parts
+from airflow_compass.scoring.pooled import pooled_value
 from airflow_compass.scoring.turns import at_turns
 from airflow_compass.spec import Method
 
 FULL_MARKS = 1 - 1e-9
 _MOST_ALTERNATIVES = 8
+_LONGEST_REFERENCES = 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def try_scorer(dataset: Dataset) -> list[str]:
     for label in known:
         failures.pop(label, None)
     if not failures:
-        return []
+        return _notices_of_the_total(dataset)
 
     label, first = next(iter(failures.items()))
     count = f"{len(failures)} of the {len(samples)} rows that were tried"
@@ -158,6 +161,23 @@ def _credited_empty_replies(
                 f"the {planned.name} scorer leaves nothing of its reference {attempt.sample.reference!r:.80}, so an "
                 f"empty reply, or one such as {attempt.reply.text!r}, scores {score.primary:.0%}",
             )
+
+
+def _notices_of_the_total(dataset: Dataset) -> list[str]:
+    """Tell of a corpus BLEU that is 0 for any replies, although each sample earns full marks. Its chrF is sound."""
+    primary = next(iter(dataset.scorer.metrics), None)
+    if primary is None or primary.total != "bleu" or not scores_by_rules(dataset.scorer):
+        return []
+    scorer = open_scorer(dataset.scorer.without_reader().model_copy(update={"turns": 1}))
+    turns = (turn for sample in dataset.samples for turn in _turns_with_references(sample))
+    longest = heapq.nlargest(_LONGEST_REFERENCES, turns, key=lambda turn: len(str(references(turn)[0])))
+    scores = scorer.score_all(attempt for turn in longest if (attempt := right_attempt(scorer, turn, "gen")))
+    if any(pooled_value(primary, score.counts[primary.name]) for score in scores):
+        return []
+    return [
+        f"Dataset {dataset.spec.name!r}: its references have fewer than four words, so even they get a BLEU of 0. "
+        "Read and gate its chrf, or use the f1 scorer."
+    ]
 
 
 def _position_of(sample: Sample, dataset: Dataset) -> int:

@@ -86,6 +86,11 @@ def test_it_stops_the_plan_and_calls_no_users_function(project):
     assert (result.status, "quiz.jsonl, line 1" in result.err, list(project.work_dir.glob("2*"))) == (2, True, [])
 
 
+def test_references_too_short_for_corpus_bleu_give_a_notice(load):
+    [notice] = try_scorer(load(["Yes", "Good day."], "bleu"))
+    assert "even they get a BLEU of 0" in notice
+
+
 def test_one_odd_reference_among_many_is_tried():
     references = [*range(1000, 4000), "1/3", *range(4000, 30_000), "-5"]
     samples = [Sample(index=index, question=[], reference=reference) for index, reference in enumerate(references)]
