@@ -101,7 +101,7 @@ class ScoreRow(Record):
     if_failed_wrong: float | None
     if_failed_right: float | None
     if_unclear_right: float | None = None
-    """The highest score that reading the unclear replies could give. None where that is not known."""
+    """The score if each unclear reply earned full marks. None where that is not known."""
     standard_error: float | None = None
     """Given where the score is a plain mean of two or more questions."""
     group: bool = False

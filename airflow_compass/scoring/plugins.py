@@ -146,8 +146,8 @@ class PluginScorer(BatchScorer):
     def _problem_with_values(self, score: Score) -> str | None:
         if set(score.values) != set(self.metrics) or not all(map(is_share, score.values.values())):
             return f"It must give a value from 0 to 1 for each of its metrics: {', '.join(self.metrics)}."
-        if score.unclear:
-            return "An unclear reply has no values."
+        if (score.unclear and not score.unanswered) or (score.unanswered and score.values[self.metrics[0]]):
+            return "A reply without an answer has no values, or else unanswered=True and a primary value of 0."
         if not score.graded and score.values[self.metrics[0]] not in (0, 1):
             return "A primary value between 0 and 1 needs graded=True."
         return None

@@ -6,6 +6,7 @@ import io
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
@@ -15,6 +16,7 @@ from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.tables import metadata
 from tests.leaderboard.databases import erase_database
 from tests.leaderboard.test_pages import ParsedPage, crawl, id_of
+from tests.runs.test_unclear import NO_FINDINGS, UNCLEAR_NUMBER, counting, replying
 from tests.support.servers import completion, error
 
 MESSAGE = "2 of 10 replies were cut off at your max_tokens of 64."
@@ -65,6 +67,19 @@ def test_each_page_with_the_score_shows_its_caveat(run_with_caveats, open_client
     assert crawl(client)
 
 
+def test_the_pages_count_and_list_unclear_replies_and_show_readings(project, scripted, open_client):
+    judge = scripted(lambda call: completion("Answer: <b>some</b>")).model("judge")
+    datasets = [counting(project, 3, reader="judge")]
+    result = project.run(models=[replying(project, "+?~")], datasets=datasets, judge=judge, quality=NO_FINDINGS)
+    client, run = open_client(), id_of(result)
+    assert "status=unclear" in client.get(f"/run?run={run}").text
+    text = ParsedPage(client.get(f"/samples?run={run}&status=unclear").text).text
+    assert UNCLEAR_NUMBER in text
+    assert "Judge: <b>some</b>" in text
+    assert "I do not know." not in text
+    assert list(Leaderboard(str(project.work_dir)).scores()["unclear"]) == [1]
+
+
 def test_an_export_leads_from_the_marked_score_to_the_fix(project, run_with_caveats, browser):
     site = project.folder / "site"
     assert project.compass("leaderboard", project.work_dir, "--export", site).status == 0
@@ -94,7 +109,8 @@ def test_a_database_of_the_first_revision_gains_the_caveats(project, run_with_ca
         command.upgrade(config, "0001")
         for table in metadata.sorted_tables:
             rows = reading.execute(table.select()).mappings()
-            writing.execute(table.insert(), [{key: row[key] for key in row if key != "caveats"} for row in rows])
+            first_table = sa.Table(table.name, sa.MetaData(), autoload_with=writing)
+            writing.execute(first_table.insert(), [{c.name: row[c.name] for c in first_table.c} for row in rows])
 
     without_store = Leaderboard(database=url)
     for frame in (without_store.table(), without_store.scores()):

@@ -14,6 +14,7 @@ import pytest
 from airflow_compass.errors import InputError
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import open_scorer, plan_scorer, plugins
+from tests.support.servers import completion
 
 ROOT = Path(__file__).parents[2]
 
@@ -120,6 +121,16 @@ RATIO = "declared_metrics = (Metric(name='share', total='ratio'),)\n"
 RATIO_WITHOUT_ANSWER = "def counts_without_answer(self, sample): return {'share': [0, 1]}\n"
 
 
+def test_a_plugin_that_names_a_form_of_answer_can_have_the_judge_as_its_reader(project, add_plugin, scripted):
+    score = "Score(values={'accuracy': 1}) if attempt.reply.text == 'The answer is May.' else Score(unclear=True)"
+    add_plugin(returning(score) + "def answer_form(self, sample): return 'a month'")
+    server = scripted(lambda call: completion("Answer: May"))
+    dataset = project.sums(1, "quiz", scorer="mine", reader="judge")
+    result = project.run(models=[project.recorded(["After April."])], datasets=[dataset], judge=server.model("judge"))
+    assert result.row()["score"] == 100
+    assert "a month" in server.calls[0].body["messages"][-1]["content"]
+
+
 @pytest.mark.parametrize(
     ("body", "base", "message"),
     [
@@ -147,6 +158,8 @@ def test_a_broken_plugin_fails_in_plan(project, add_plugin, body, base, message)
         (returning("Score(values={'accuracy': 80})"), "a value from 0 to 1"),
         (returning("Score(values={'acuracy': 1})"), "each of its metrics: accuracy"),
         (returning("Score(values={'accuracy': 0.2})"), "needs graded=True"),
+        (returning("Score(values={'accuracy': 1}, unclear=True)"), "without an answer has no values"),
+        (returning("Score(values={'accuracy': 1}, unanswered=True)"), "a primary value of 0"),
         (RATIO + RATIO_WITHOUT_ANSWER + returning("Score(values={'share': 1})"), "must give counts"),
         (
             RATIO + RATIO_WITHOUT_ANSWER + returning("Score(values={'share': 1}, counts={'share': [3, 2]})"),
