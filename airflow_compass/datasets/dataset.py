@@ -25,6 +25,7 @@ class Dataset:
         rotations: Under circular evaluation, how often each question is asked.
         images: The images of the samples, by name.
         min_tokens: The fewest tokens that a bridge's tool lets a local model write.
+        unused_columns: The columns of a user's file that neither reach the model nor hold the reference.
     """
 
     spec: DatasetSpec
@@ -38,6 +39,7 @@ class Dataset:
     rotations: int = 0
     images: dict[str, bytes] = field(default_factory=dict)
     min_tokens: int = 0
+    unused_columns: Sequence[str] = ()
 
     @property
     def subset_max_tokens(self) -> dict[str, int]:

@@ -92,6 +92,8 @@ class Entry:
         for key in ("group_by", "encoding"):
             if key in user_settings and not spec.examples:
                 raise InputError(f"Dataset {spec.name!r}: {key} is for files of your own, not for the catalog.")
+        if spec.ignore_columns:
+            raise InputError(f"Dataset {spec.name!r}: ignore_columns is for files of your own, not for the catalog.")
         if spec.method not in (None, *self.methods) and not spec.prompt:
             raise InputError(
                 f"Dataset {spec.name!r}: {self.name} has no prompt for the method {spec.method}. "

@@ -10,6 +10,7 @@ from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.files.readers import read_rows
+from airflow_compass.datasets.files.squad import flatten_squad
 from airflow_compass.datasets.opencompass_names import resolve_opencompass_name
 from airflow_compass.datasets.prompts.layout import expected_columns
 from airflow_compass.datasets.rows import Columns, Row, Split
@@ -82,6 +83,7 @@ def load_dataset(spec: DatasetSpec, seed: int, entry: Entry | None = None) -> Da
         subsets=[subset.name or "" for subset in samples.subsets],
         rotations=samples.most_rotations if scorer.traits.rotates_options else 0,
         images=images.contents,
+        unused_columns=[column for builder in builders.values() for column in builder.unused_columns],
     )
 
 
@@ -121,7 +123,7 @@ def _with_examples(spec: DatasetSpec, splits: Sequence[Split]) -> Sequence[Split
     """Give each split the rows of the spec's file of examples, if it names one."""
     if not spec.examples:
         return splits
-    examples = read_rows(spec.examples, spec.encoding, expected_columns(spec))
+    examples = flatten_squad(read_rows(spec.examples, spec.encoding, expected_columns(spec)))
     return [replace(split, examples=examples) for split in splits]
 
 

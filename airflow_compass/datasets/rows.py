@@ -3,10 +3,11 @@
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from airflow_compass.datasets.nested import MISSING, follow, parse_cell, path_steps
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.fields import as_text
 
@@ -15,6 +16,8 @@ from airflow_compass.fields import as_text
 @dataclass(slots=True)
 class Row:
     """One row of a dataset's file. `row["question"]` gives a cell, or fails with the file and the place.
+
+    Wherever it takes a column, it also takes a path into one, such as `inputs.question`.
 
     Attributes:
         values: The cells, by column.
@@ -31,21 +34,26 @@ class Row:
     delimiter: str | None = None
 
     def __getitem__(self, column: str) -> Any:
-        if column not in self.values:
+        if column not in self.values and follow(self.values, column) is MISSING:
             raise self.error(f"there is no column {column!r}. {suggest(column, self.values)}")
-        if self.flaws and column in self.flaws:
-            raise self.error(self.flaws[column])
-        return self.values[column]
+        return self.get(column)
 
     def get(self, column: str) -> Any:
         """Return a cell, or None if the row has no such column."""
         if self.flaws and column in self.flaws:
             raise self.error(self.flaws[column])
-        return self.values.get(column)
+        return self.peek(column)
+
+    def peek(self, column: str) -> Any:
+        """Return a cell as `get` does, even one with a flaw. It serves to find out what a column holds."""
+        if column in self.values:
+            return self.values[column]
+        value = follow(self.values, column)
+        return None if value is MISSING else value
 
     def cells(self, columns: Iterable[str]) -> Iterable[Any]:
         """Return several cells, each as `get` does."""
-        return map(self.get if self.flaws else self.values.get, columns)
+        return map(self.get, columns)
 
     def text(self, column: str) -> str:
         """Return a cell as it is filled into a prompt: text as it is, and other values as JSON."""
@@ -73,30 +81,63 @@ class Split:
 
 
 class Columns:
-    """The columns of some rows. They are found by name, whatever the name's case or spacing."""
+    """The columns of some rows. They are found by name, whatever the name's case or spacing, or by a dotted path."""
 
-    def __init__(self, rows: Iterable[Row], file: str) -> None:
+    def __init__(self, rows: Sequence[Row], file: str) -> None:
+        self.rows = rows
         self.names = list(dict.fromkeys(itertools.chain.from_iterable(row.values for row in rows)))
         self.file = file
+        self._names_by_key: dict[str, list[str]] = {}
+        for name in self.names:
+            self._names_by_key.setdefault(column_key(name), []).append(name)
 
     def find(self, *candidates: str) -> str | None:
-        """Return the column for the first of the candidate names that has one."""
+        """Return the column, or the path into one, for the first of the candidate names that has one."""
         for candidate in candidates:
-            if candidate in self.names:
-                return candidate
-            key = column_key(candidate)
-            matches = [name for name in self.names if column_key(name) == key]
-            if len(matches) > 1:
-                raise InputError(f"{self.file}: the columns {matches[0]!r} and {matches[1]!r} are alike. Rename one.")
-            if matches:
-                return matches[0]
+            if column := self._find_name(candidate) or self._find_path(candidate):
+                return column
         return None
+
+    def detect_all(self, *candidates: str) -> Iterator[str]:
+        """Yield the columns that have one of some usual names, and so may be given a role that the spec leaves open."""
+        return filter(None, map(self.find, candidates))
+
+    def detect(self, *candidates: str) -> str | None:
+        """Return the first column that `detect_all` yields."""
+        return next(self.detect_all(*candidates), None)
 
     def require(self, name: str, key: str) -> str:
         """Return the column that the spec's `key` names, or fail with the nearest name."""
         if column := self.find(name):
             return column
-        raise InputError(f"{self.file} has no column {name!r}, which '{key}' names. {suggest(name, self.names)}")
+        raise InputError(f"{self.file} has no column {name!r}, which '{key}' names. {self.suggest(name)}")
+
+    def suggest(self, name: str) -> str:
+        """Return a sentence that points to the column or the nested field whose name is nearest."""
+        paths = [f"{column}.{field}" for column in self.names for field in self.fields_of(column)]
+        return suggest(name, [*self.names, *paths])
+
+    def fields_of(self, column: str) -> list[str]:
+        """Return the keys of the objects that a column holds."""
+        values = (parse_cell(row.peek(column)) for row in self.rows)
+        return list(dict.fromkeys(key for value in values if isinstance(value, dict) for key in value))
+
+    def _find_name(self, name: str) -> str | None:
+        matches = self._names_by_key.get(column_key(name), [])
+        if name in matches:
+            return name
+        if len(matches) > 1:
+            raise InputError(f"{self.file}: the columns {matches[0]!r} and {matches[1]!r} are alike. Rename one.")
+        return matches[0] if matches else None
+
+    def _find_path(self, path: str) -> str | None:
+        name, *steps = path_steps(path)
+        column = self._find_name(name) if steps else None
+        if column is None:
+            return None
+        path = ".".join([column, *steps])
+        # Any key can be taken from each item of an empty list, so such a list proves nothing.
+        return path if any(follow(row.values, path) not in (MISSING, []) for row in self.rows) else None
 
 
 def column_key(name: str) -> str:

@@ -2,15 +2,20 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.prompts.layout import detect_layout
 from airflow_compass.datasets.prompts.preambles import PreambleBuilder, choose_instruction, draw_examples
+from airflow_compass.datasets.prompts.prompt import question_template
 from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
 from airflow_compass.datasets.prompts.references import default_scorer, detect_answer_kind
+from airflow_compass.datasets.prompts.templates import nested_paths
+from airflow_compass.datasets.prompts.usual_columns import UsualColumns
 from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.datasets.selection import select_rows
+from airflow_compass.datasets.unused_columns import unsent_inputs, unused_columns
 from airflow_compass.errors import InputError
 from airflow_compass.fields import as_text
 from airflow_compass.records import Sample
@@ -44,7 +49,7 @@ class SampleBuilder:
 
         rows = [row for split in splits for row in split.rows]
         named_scorer = plan_scorer(spec.scorer, self._where) if spec.scorer else None
-        self._layout = detect_layout(spec, rows, needs_options=bool(named_scorer and named_scorer.traits.picks_option))
+        self._layout = detect_layout(spec, rows, named_scorer)
         answer_kind = detect_answer_kind(self._layout, rows)
         self.planned_scorer = named_scorer or plan_scorer(default_scorer(self._layout, answer_kind, rows), self._where)
         self._scorer = open_scorer(self.planned_scorer)
@@ -55,14 +60,36 @@ class SampleBuilder:
         self._questions = QuestionBuilder(spec, self._layout, seed=seed, images=images, examples=splits[0].examples)
         self._check_scorer_fits()
         self._id_column = self._layout.columns.require(spec.id, "id") if spec.id else None
+        # A judge's rubric or prompt finds its fields among the row's cells.
+        self._scorer_paths = nested_paths(as_text(spec.scorer), self._layout.columns) if spec.path else {}
+
+    @cached_property
+    def unused_columns(self) -> list[str]:
+        """The columns of a user's file that do not reach the model, and that the spec gives no other use."""
+        columns = self._layout.columns
+        if not isinstance(columns, UsualColumns):
+            return []
+        used = {*self._questions.shown_columns, *self._layout.references.columns, *self._scorer_paths.values()}
+        used.update(question_template(self._instruction, self._layout).columns)
+        used.update(column for name in (self._spec.id, self._spec.group_by) if name and (column := columns.find(name)))
+        return unused_columns(columns, used)
 
     @property
     def notices(self) -> list[str]:
         """What the user should be told about how the rows are asked."""
-        notices = []
+        layout = self._layout
+        notices = [f"{self._where}: {notice}" for notice in layout.references.notices]
+        if isinstance(layout.columns, UsualColumns) and (unsent := unsent_inputs(layout.columns, self.unused_columns)):
+            names = ", ".join(unsent)
+            notices.append(
+                f"{self._where}: the model does not see {names}. "
+                f"Name that in a prompt, or confirm it with ignore_columns: [{names}]."
+            )
+        if layout.dialogue_rules.drops_closing_reply and layout.answer not in (None, layout.messages):
+            notices.append(f"{self._where}: the assistant's reply at the end of a conversation is not sent.")
         if self._questions.appends_options:
             notices.append(f"{self._where}: its prompt shows no options, so they are listed after it.")
-        if self._layout.has_rotations and not self._scorer.traits.rotates_options:
+        if layout.has_rotations and not self._scorer.traits.rotates_options:
             notices.append(f"{self._where}: its scorer is not circular, so only each question's first row is asked.")
         return notices
 
@@ -88,6 +115,11 @@ class SampleBuilder:
         if scorer.traits.rotates_options and (spec.repeats > 1 or (spec.continuation and spec.uses_likelihoods)):
             raise InputError(
                 f"{self._where}: circular evaluation goes with neither repeats nor a continuation. Remove one."
+            )
+        if self._layout.several_right and scorer.traits.quick:
+            raise InputError(
+                f"{self._where}: some questions have several right options, which the {self.planned_scorer.name} "
+                "scorer cannot compare. Set scorer: {letters: {several: true}}."
             )
         if scorer.needs_reference or (spec.shots and not spec.solution):
             self._layout.require_answer()
@@ -140,6 +172,8 @@ class SampleBuilder:
             fields["rotations"] = self._questions.rotations(question)
         if self._scorer.reads_row:
             fields["row"] = self._questions.cells_for_scorer(question)
+            for name, path in self._scorer_paths.items():
+                fields["row"][name] = question.row[path]
         return fields
 
     def _count_shots(self, split: Split) -> int:

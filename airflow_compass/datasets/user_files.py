@@ -1,16 +1,18 @@
 """Reads the file that a dataset's `path` names, and divides it into subsets."""
 
 from airflow_compass.datasets.files.readers import read_rows
+from airflow_compass.datasets.files.squad import flatten_squad
 from airflow_compass.datasets.files.vlmevalkit import is_vlmevalkit, merge_rotations
 from airflow_compass.datasets.prompts.layout import expected_columns
-from airflow_compass.datasets.rows import Columns, Row, Split
+from airflow_compass.datasets.prompts.usual_columns import UsualColumns
+from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.datasets.selection import select_subsets
 from airflow_compass.spec import DatasetSpec
 
 
 def read_splits(spec: DatasetSpec) -> list[Split]:
     """Return the subsets that the spec asks for. A sample's index is its row's position in its split."""
-    rows = read_rows(spec.path or "", spec.encoding, expected_columns(spec), spec.sheet)
+    rows = flatten_squad(read_rows(spec.path or "", spec.encoding, expected_columns(spec), spec.sheet))
     if is_vlmevalkit(rows):
         rows = merge_rotations(rows)
     groups = _group_rows(rows, spec.group_by) if spec.group_by else {}
@@ -18,7 +20,7 @@ def read_splits(spec: DatasetSpec) -> list[Split]:
 
 
 def _group_rows(rows: list[Row], group_by: str) -> dict[str, list[Row]]:
-    column = Columns(rows, rows[0].file).require(group_by, "group_by")
+    column = UsualColumns(rows).require(group_by, "group_by")
     groups: dict[str, list[Row]] = {}
     for row in rows:
         name = row.text(column).strip()

@@ -52,6 +52,8 @@ class PlannedDataset(Record):
     """The model with whose replies a judge compares the others'."""
     directions: dict[str, bool] = {}
     """Whether higher is better, for each metric that the spec gives a direction."""
+    unused_columns: list[str] = []
+    """The columns of a user's file that neither reach the model nor hold the reference."""
 
     @property
     def samples(self) -> int:

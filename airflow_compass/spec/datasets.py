@@ -55,9 +55,11 @@ class DatasetSpec(Section):
     images: Texts | None = None
     """Columns of images: paths, URLs or base64. Detected when left out; [] for none."""
     answer: Text | None = None
-    """The reference's column."""
-    answer_is: Literal["letter", "text", "index_from_0", "index_from_1"] | None = None
-    """How the reference names the right option. Detected where it can be read only one way."""
+    """The reference's column, or a path into one, such as outputs.answer."""
+    answer_is: Literal["letter", "text", "index_from_0", "index_from_1", "any_of", "per_turn"] | None = None
+    """How the reference names the right option, or what a list in it means. Detected where there is only one way."""
+    ignore_columns: Texts | None = None
+    """Columns of your file that get no role from their usual names, such as system or tools."""
     choices: Texts | None = None
     """The options' columns, or one column that holds a list. Detected when left out; [] for none."""
     shuffle: bool | None = None

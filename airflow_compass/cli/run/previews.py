@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from airflow_compass.backends.prompts import as_messages, as_text
+from airflow_compass.cli.run.prompt_preview import prompt_previews
 from airflow_compass.errors import InputError
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
 from airflow_compass.records import Plan, Shard
@@ -31,7 +32,7 @@ def as_yaml(spec: Spec) -> str:
 
 
 def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | None) -> str:
-    """Return a table of the requests and costs, and what each gate can resolve.
+    """Return a table of the requests and costs, a prompt of each dataset, and what each gate can resolve.
 
     The resolved spec is left in a new folder of the work dir. That folder has no plan, so it does not count as a run.
 
@@ -46,7 +47,8 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     spec_file = runs.new_run().location / "configs/spec.yaml"
     spec_file.write((trial.location / "configs/spec.yaml").read())
     log.info("The resolved spec is in %s", spec_file)
-    return "\n\n".join([_forecast_table(forecast(trial, plan, reused)), *judge_outlook(plan), *gate_outlook(plan)])
+    table = _forecast_table(forecast(trial, plan, reused))
+    return "\n\n".join([table, *prompt_previews(trial, plan), *judge_outlook(plan), *gate_outlook(plan)])
 
 
 def _forecast_table(forecasts: Sequence[Forecast]) -> str:

@@ -26,6 +26,11 @@ _ENCODING_FIX = (
 )
 
 
+def is_table(url: str) -> bool:
+    """Tell whether a file's format holds only text, so that a list or an object in it must be written as text."""
+    return not url.lower().removesuffix(".gz").endswith((*_JSON_ENDINGS, ".parquet"))
+
+
 def read_rows(
     url: str, encoding: str | None = None, expected: Collection[str] = (), sheet: str | None = None
 ) -> list[Row]:

@@ -1,17 +1,21 @@
-"""Reads a column of messages, and splits it into turns at the points where the model replies."""
+"""Splits a column of messages into turns, at the points where the model replies."""
 
-import contextlib
-import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from airflow_compass.datasets.files.images import ImageLoader
+from airflow_compass.datasets.nested import parse_cell, path_steps
+from airflow_compass.datasets.prompts.messages import closing_reply, message_text, read_message, role_of
+from airflow_compass.datasets.prompts.usual_columns import is_among
 from airflow_compass.datasets.rows import Row
-from airflow_compass.records import IMAGE_MARK, Message
+from airflow_compass.fields import as_text
+from airflow_compass.records import Message
+from airflow_compass.spec import DatasetSpec
 
-_ROLES = {"system": "system", "user": "user", "assistant": "assistant", "human": "user", "bot": "assistant"}
-_TEXT_PART_TYPES = ("text", "input_text")
-_IMAGE_PART_TYPES = ("image", "image_url", "input_image")
+_ENDS_A_CUE = (":", "：")
+_ENDS_A_SENTENCE = (".", "!", "?", "。", "！", "？")
 
 
 @dataclass(frozen=True)
@@ -24,43 +28,156 @@ class Dialogue:
     """With several turns, a list that has one reference or None for each."""
 
 
-def holds_messages(cell: Any) -> bool:
-    """Tell whether a cell is a list of objects that each have a role."""
-    items = _parse_list(cell)
-    if not isinstance(items, list) or not items:
-        return False
-    return all(isinstance(item, dict) and "role" in item for item in items)
+@dataclass(frozen=True)
+class DialogueRules:
+    """What holds for all the conversations of a file.
+
+    Attributes:
+        lists: Whether a reference that is a list has an item for each turn, or the answers that the last turn accepts.
+        drops_closing_reply: Whether an assistant's message at the end is an answer, and so is not sent.
+        one_request: Whether two user messages in a row are sent together, with no reply between them.
+    """
+
+    lists: Literal["per_turn", "any_of"] = "per_turn"
+    drops_closing_reply: bool = False
+    one_request: bool = False
 
 
-def read_dialogue(row: Row, column: str, reference: Any, images: ImageLoader) -> Dialogue:
+def detect_dialogue_rules(
+    spec: DatasetSpec, rows: Sequence[Row], column: str, answer: str | None, references: Sequence[Any]
+) -> DialogueRules:
+    """Work out from all the rows of a user's file where the model replies, and what it must not see.
+
+    Raises:
+        InputError: The rows can be read in two ways.
+    """
+    _refuse_answer_among_texts(rows, column, references)
+    # OpenAI Evals sends a row's messages at once, and accepts any item of its ideal.
+    is_evals = answer is not None and is_among(path_steps(answer)[-1], ["ideal"]) and spec.answer_is != "per_turn"
+    # In OpenCompass's ChatML files, a list always has an answer for each turn.
+    is_chatml = (column, answer) == ("question", "answer")
+    if is_evals or spec.answer_is == "any_of":
+        is_any_of = True
+    elif spec.answer_is == "per_turn":
+        is_any_of = False
+    else:
+        is_any_of = _lists_alternatives(rows, column, references, may_ask=not is_chatml)
+    return DialogueRules(
+        lists="any_of" if is_any_of else "per_turn",
+        drops_closing_reply=_closes_with_answers([closing_reply(row[column]) for row in rows], references),
+        one_request=is_evals,
+    )
+
+
+def read_dialogue(row: Row, column: str, reference: Any, images: ImageLoader, rules: DialogueRules) -> Dialogue:
     """Read a row's messages. The model replies at each empty assistant message, between two user messages, and last.
 
     An assistant message with text is history. But if each user message has a reference, the model replies to each.
     """
-    items = _parse_list(row[column])
+    items = parse_cell(row[column])
     if not isinstance(items, list) or not items:
         raise row.error(f'{column} must list messages, such as [{{"role": "user", "content": "Hello"}}].')
-    messages = [_read_message(item, row, images) for item in items]
+    messages = [read_message(item, row, images) for item in items]
+    if len(messages) > 1:
+        reference = _as_list_if_one(reference)
+    while rules.drops_closing_reply and messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    if rules.one_request and messages and all(message["role"] == "system" for message in messages):
+        # Many of OpenAI's evals ask in a system message, which few other APIs take alone.
+        messages[-1]["role"] = "user"
     user_messages = sum(message["role"] == "user" for message in messages)
     if not user_messages:
         raise row.error(f"{column} holds no user message. Add the question.")
-    if len(messages) > 1:
-        reference = _parse_list(reference)
+    is_per_turn = rules.lists == "per_turn"
     each_has_a_reference = user_messages > 1 and isinstance(reference, list) and len(reference) == user_messages
-    turns = _split_turns(messages, reply_to_each=each_has_a_reference)
+    turns = _split_turns(messages, reply_to_each=is_per_turn and each_has_a_reference, together=rules.one_request)
     if len(turns) == 1 or reference is None:
         return Dialogue(turns, reference)
-    return Dialogue(turns, _reference_for_each_turn(reference, len(turns), row))
+    return Dialogue(turns, _reference_for_each_turn(reference if is_per_turn else [reference], len(turns), row))
 
 
-def _split_turns(messages: list[Message], *, reply_to_each: bool) -> list[list[Message]]:
+def closes_with_replies(rows: Sequence[Row], column: str) -> bool:
+    """Tell whether some conversation ends with an assistant's message that is more than a cue such as "Answer:"."""
+    closings = (closing_reply(row.peek(column)) for row in rows)
+    return any(closing and not closing.endswith(_ENDS_A_CUE) for closing in closings)
+
+
+def _holds_answer(text: str, reference: Any) -> bool:
+    """Tell whether a text has the reference, or any item of it, as whole words."""
+    answers = reference if isinstance(reference, list) else [reference]
+    words = [re.escape(word.casefold()) for answer in answers if (word := as_text(answer).strip())]
+    return bool(words and re.search(rf"(?<![a-z0-9])(?:{'|'.join(words)})(?![a-z0-9])", text.casefold()))
+
+
+def _closes_with_answers(closings: Sequence[str], references: Sequence[Any]) -> bool:
+    """Tell the assistant's closing answers, right or wrong, from a cue such as "Answer:" that opens the reply."""
+    closed = [(closing, reference) for closing, reference in zip(closings, references, strict=True) if closing]
+    if not closed:
+        return False
+    if all(closing.endswith(_ENDS_A_CUE) for closing, _ in closed):
+        return False
+    first_closing = closed[0][0]
+    if len(closed) == 1 or first_closing.endswith(_ENDS_A_SENTENCE):
+        return True
+    return any(closing != first_closing or _holds_answer(closing, reference) for closing, reference in closed)
+
+
+def _lists_alternatives(rows: Sequence[Row], column: str, references: Sequence[Any], *, may_ask: bool) -> bool:
+    """Tell whether the lists of answers in conversations with solved turns are all for the last turn."""
+    fitting_rows = []
+    fits_its_history = False
+    for row, reference in zip(rows, map(_as_list_if_one, references), strict=True):
+        replies = _solved_replies(row[column])
+        if not replies or not isinstance(reference, list) or len(reference) < 2:
+            continue
+        if len(reference) != len(replies) + 1:
+            return True
+        fitting_rows.append(row)
+        earlier_turns = zip(replies, reference, strict=False)
+        if any(answer in (None, "") or _holds_answer(reply, answer) for reply, answer in earlier_turns):
+            fits_its_history = True
+    if fitting_rows and may_ask and not fits_its_history:
+        raise fitting_rows[0].error(
+            "its list of answers can be read in two ways. Say which in the spec: answer_is: any_of if each is right "
+            "for the last turn, or answer_is: per_turn if the model is to reply to every user message."
+        )
+    return False
+
+
+def _solved_replies(cell: Any) -> list[str]:
+    """Return the reply to each user message but the last, or nothing unless the conversation gives them all."""
+    items = parse_cell(cell)
+    if not isinstance(items, list):
+        return []
+    roles = [role_of(item) for item in items]
+    replies = [items[position + 1] for position, role in enumerate(roles[:-1]) if role == "user"]
+    replies = replies[: roles.count("user") - 1]
+    if all(role_of(reply) == "assistant" and message_text(reply) for reply in replies):
+        return [message_text(reply) for reply in replies]
+    return []
+
+
+def _refuse_answer_among_texts(rows: Sequence[Row], column: str, references: Sequence[Any]) -> None:
+    """Refuse lists of plain texts in which the user and the assistant take turns, since all would be sent."""
+    for row, reference in zip(rows, references, strict=True):
+        items = parse_cell(row[column])
+        if not isinstance(items, list) or len(items) < 2 or not isinstance(items[-1], str):
+            return
+        if items[-1].strip() != as_text(reference).strip():
+            return
+    raise rows[0].error(
+        f"the last text of {column} is the answer, and plain texts are all sent as the user's. Give each its role."
+    )
+
+
+def _split_turns(messages: list[Message], *, reply_to_each: bool, together: bool) -> list[list[Message]]:
     turns: list[list[Message]] = []
     turn: list[Message] = []
     for message in messages:
         role = message["role"]
         follows_user = bool(turn) and turn[-1]["role"] == "user"
         is_reply_slot = role == "assistant" and (not message["content"] or (reply_to_each and follows_user))
-        if follows_user and (is_reply_slot or role == "user"):
+        if follows_user and (is_reply_slot or (role == "user" and not together)):
             turns.append(turn)
             turn = []
         if not is_reply_slot:
@@ -74,53 +191,16 @@ def _reference_for_each_turn(reference: Any, turns: int, row: Row) -> list[Any]:
     """Return a reference or None for each turn. A single reference belongs to the last."""
     answers = reference if isinstance(reference, list) else [reference]
     if len(answers) not in (1, turns):
-        raise row.error(f"{turns} turns have {len(answers)} answers. Give one for each turn, or one for the last.")
+        raise row.error(
+            f"{turns} turns have {len(answers)} answers. Give one for each turn, or one for the last. "
+            "If each is right for the last, set answer_is: any_of."
+        )
     padding = [None] * (turns - len(answers))
     return [*padding, *(None if answer == "" else answer for answer in answers)]
 
 
-def _parse_list(cell: Any) -> Any:
+def _as_list_if_one(reference: Any) -> Any:
     """Return the list that a table's cell holds as JSON, or else the cell as it is."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("[{", '["', "[ ", "[\n")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return cell
-
-
-def _read_message(item: Any, row: Row, images: ImageLoader) -> Message:
-    if isinstance(item, str):
-        item = {"role": "user", "content": item}
-    if not isinstance(item, dict) or str(item.get("role")).lower() not in _ROLES:
-        raise row.error(f"{str(item)[:80]} is no message. It needs a role: system, user or assistant.")
-    other_keys = sorted(key for key, value in item.items() if key not in ("role", "content") and value is not None)
-    if other_keys:
-        raise row.error(f"a message has {other_keys[0]!r}, which cannot be sent. Keep only role and content.")
-    role = _ROLES[item["role"].lower()]
-    content = item.get("content") or ""
-    text, placeholders = _join_parts(content if isinstance(content, list) else [content], role, row, images)
-    if role == "user" and not text.strip():
-        raise row.error("a user message is empty. Fill it in, or remove it.")
-    message = Message(role=role, content=content if isinstance(content, str) else text)
-    if placeholders:
-        message["images"] = placeholders
-    return message
-
-
-def _join_parts(parts: list[Any], role: str, row: Row, images: ImageLoader) -> tuple[str, list[str]]:
-    """Return the text of a message's parts with a mark for each image, and the placeholders of those images."""
-    text = ""
-    placeholders: list[str] = []
-    for part in parts:
-        part_type = part.get("type") if isinstance(part, dict) else None
-        part_text = part.get("text") if part_type in _TEXT_PART_TYPES else part
-        part_images = []
-        if part_type in _IMAGE_PART_TYPES and role == "user":
-            part_images = images.register(part.get("image_url") or part.get("image"), row)
-        if part_images:
-            placeholders += part_images
-            text += IMAGE_MARK * len(part_images)
-        elif isinstance(part_text, str):
-            text += part_text.replace(IMAGE_MARK, "")
-        else:
-            raise row.error(f"{str(part)[:80]} cannot be sent. A message holds text, and a user's also images.")
-    return text, placeholders
+    if isinstance(reference, str) and reference.lstrip().startswith(("[{", '["', "[ ", "[\n")):
+        return parse_cell(reference)
+    return reference

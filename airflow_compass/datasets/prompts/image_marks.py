@@ -16,7 +16,7 @@ def image_slot(column: str) -> str:
 
 def place_images(messages: list[Message], row: Row, columns: Sequence[str], loader: ImageLoader) -> None:
     """Change the messages so that each image of the columns has a mark in the text and a placeholder in `images`."""
-    images_by_slot = {image_slot(column): loader.register(row.values.get(column), row) for column in columns}
+    images_by_slot = {image_slot(column): loader.register(row.peek(column), row) for column in columns}
     missing_slots = [slot for slot in images_by_slot if not any(slot in message["content"] for message in messages)]
     first_user = next((message for message in messages if message["role"] == "user"), messages[-1])
     first_user["content"] = "".join(missing_slots) + first_user["content"]

@@ -1,33 +1,68 @@
 """Works out which column holds what, where the spec does not say."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from airflow_compass.datasets.files.vlmevalkit import ROTATIONS_COLUMN, is_vlmevalkit
-from airflow_compass.datasets.prompts.dialogues import holds_messages
-from airflow_compass.datasets.prompts.options import detect_option_columns, names_an_option
+from airflow_compass.datasets.nested import is_empty, parse_cell, path_steps
+from airflow_compass.datasets.prompts.dialogues import DialogueRules, closes_with_replies, detect_dialogue_rules
+from airflow_compass.datasets.prompts.inputs import Inputs, detect_inputs
+from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts, message_text
+from airflow_compass.datasets.prompts.options import detect_option_columns, named_positions, read_options
+from airflow_compass.datasets.prompts.reference_columns import find_reference_column
+from airflow_compass.datasets.prompts.reference_forms import CellReferences, closing_reply_reader, reference_reader
+from airflow_compass.datasets.prompts.several_options import several_positions
 from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
+from airflow_compass.datasets.prompts.usual_columns import (
+    ANSWER_COLUMNS,
+    CONTEXT_COLUMNS,
+    CONVERSATION_COLUMNS,
+    IMAGE_COLUMNS,
+    QUESTION_COLUMNS,
+    TRUTH_COLUMNS,
+    UsualColumns,
+)
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.records import PlannedScorer
+from airflow_compass.scoring import open_scorer
 from airflow_compass.spec import DatasetSpec
 
-QUESTION_COLUMNS = ("question", "prompt", "problem", "input", "query", "问题", "题目")
-CONTEXT_COLUMNS = ("context", "passage")
-_ANSWER_COLUMNS = ("answer", "reference", "target", "gold", "label", "expected", "output", "答案")
-_IMAGE_COLUMNS = ("image", "images", "image_path", "image_url")
+# Names by which a table's header is recognised, besides those of questions and references.
+_OTHER_HEADER_NAMES = ("instruction", "conversations", "input_question", "output_answer", "outputs", "__expected1")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The role of each column of a dataset. Every field but `columns` holds names of columns."""
+    """The role of each column of a dataset.
+
+    Attributes:
+        columns: All the columns.
+        answer: The column that holds the references, or the path to them.
+        references: Reads a row's reference from there.
+        inputs: The columns that are sent without a prompt of the user's.
+        messages: The column of messages.
+        images: The columns of images.
+        hint: VLMEvalKit's column of hints.
+        options: The columns of the options, or one that lists them.
+        continuation: The column that the likelihood methods score after each option.
+        dialogue_rules: How the messages are split into turns.
+        several_right: Whether a question may have several right options.
+        messages_lack_options: Whether the options must be listed after the messages.
+    """
 
     columns: Columns
     answer: str | None
+    references: CellReferences
+    inputs: Inputs
     messages: str | None
     images: list[str]
     hint: str | None
     options: list[str]
     continuation: str | None
+    dialogue_rules: DialogueRules = field(default_factory=DialogueRules)
+    several_right: bool = False
+    messages_lack_options: bool = False
 
     @property
     def has_rotations(self) -> bool:
@@ -49,62 +84,157 @@ def expected_columns(spec: DatasetSpec) -> list[str]:
     names = [name for name in (spec.answer, spec.id, spec.group_by, spec.messages) if name]
     names += spec.choices or []
     names += spec.images or []
-    for message in prompt_messages(spec):
-        names += field_names(message.content)
-    return [*names, *QUESTION_COLUMNS, *_ANSWER_COLUMNS]
+    names += _prompt_fields(spec)
+    names += [path_steps(name)[0] for name in names]
+    return [*names, *QUESTION_COLUMNS, *ANSWER_COLUMNS, *TRUTH_COLUMNS, *_OTHER_HEADER_NAMES]
 
 
-def detect_layout(spec: DatasetSpec, rows: Sequence[Row], *, needs_options: bool) -> Layout:
+def detect_layout(spec: DatasetSpec, rows: Sequence[Row], scorer: PlannedScorer | None) -> Layout:
     """Return the columns that the spec names, and find the others by their usual names.
 
-    `needs_options` says that the spec's scorer cannot do without options.
+    A catalog entry shapes its own rows, so other tools' shapes are looked for only in a user's file.
+
+    Args:
+        spec: The dataset's settings.
+        rows: All its rows.
+        scorer: The scorer that the spec names.
     """
-    columns = Columns(rows, rows[0].file)
-    answer = columns.require(spec.answer, "answer") if spec.answer else columns.find(*_ANSWER_COLUMNS)
-    return Layout(
+    columns = UsualColumns(rows, spec.ignore_columns or ()) if spec.path else Columns(rows, rows[0].file)
+    answer = columns.require(spec.answer, "answer") if spec.answer else None
+    layout = Layout(
         columns=columns,
         answer=answer,
-        messages=_messages_column(spec, columns, rows[0]),
-        images=_image_columns(spec, columns, rows),
-        hint=columns.find("hint") if spec.prompt is None and is_vlmevalkit(rows) else None,
-        options=_option_columns(spec, columns, rows, answer, needs_options=needs_options),
+        references=CellReferences(answer),
+        inputs=Inputs(),
+        messages=_messages_column(spec, columns),
+        images=_image_columns(spec, columns),
+        hint=columns.detect("hint") if spec.prompt is None and is_vlmevalkit(rows) else None,
+        options=_option_candidates(spec, columns),
         continuation=columns.require(spec.continuation, "continuation") if spec.continuation else None,
     )
+    if isinstance(columns, UsualColumns):
+        return _complete_for_file(layout, spec, columns, scorer)
+    answer = answer or columns.find(*ANSWER_COLUMNS)
+    layout = replace(layout, answer=answer, references=CellReferences(answer))
+    if spec.prompt is None and not layout.messages:
+        inputs = Inputs(question=columns.find(*QUESTION_COLUMNS), context=columns.find(*CONTEXT_COLUMNS))
+        layout = replace(layout, inputs=inputs)
+    return _with_options_confirmed(layout, spec, scorer)
 
 
-def _messages_column(spec: DatasetSpec, columns: Columns, first_row: Row) -> str | None:
+def _complete_for_file(
+    layout: Layout, spec: DatasetSpec, columns: UsualColumns, scorer: PlannedScorer | None
+) -> Layout:
+    rows, messages, answer = columns.rows, layout.messages, layout.answer
+    shown = {column for name in _prompt_fields(spec) if (column := columns.find(name))}
+    _refuse_tools(columns, shown)
+    is_needed = scorer is None or open_scorer(scorer).needs_reference
+    if answer is None:
+        named = [column for name in (spec.id, spec.group_by) if name and (column := columns.find(name))]
+        taken = {*shown, *named, *layout.options}
+        answer = find_reference_column(columns, taken=taken, options=layout.options, is_needed=is_needed)
+    if answer in (None, messages) and messages and closes_with_replies(rows, messages):
+        references = closing_reply_reader(messages, scorer, is_needed=is_needed)
+        layout = _with_options_confirmed(replace(layout, answer=messages, references=references), spec, scorer)
+    elif answer:
+        layout = _with_options_confirmed(
+            replace(layout, answer=answer, references=CellReferences(answer)), spec, scorer
+        )
+        references = reference_reader(spec, columns, answer, scorer, has_options=bool(layout.options))
+        layout = replace(layout, references=references)
+
+    if spec.prompt is None:
+        used = [*layout.references.columns, *layout.options, *layout.images, layout.continuation, layout.hint]
+        used += [columns.find(name) for name in field_names(spec.instruction or "")]
+        inputs = detect_inputs(columns, messages=messages, taken=[column for column in used if column])
+        layout = replace(layout, inputs=inputs)
+    if messages:
+        rules = detect_dialogue_rules(spec, rows, messages, layout.answer, list(map(layout.references.read, rows)))
+        if layout.answer == messages:
+            rules = replace(rules, drops_closing_reply=True)
+        layout = replace(layout, dialogue_rules=rules, messages_lack_options=_messages_lack_options(layout, messages))
+    return layout
+
+
+def _prompt_fields(spec: DatasetSpec) -> list[str]:
+    return [name for message in prompt_messages(spec) for name in field_names(message.content)]
+
+
+def _refuse_tools(columns: UsualColumns, shown: set[str]) -> None:
+    """Refuse a column of tools, since a model that is not offered them would still get a score."""
+    for column in columns.detect_all("tools", "functions"):
+        for row in columns.rows if column not in shown else ():
+            cell = row.peek(column)
+            is_plain_word = column.lower().endswith("functions") and isinstance(parse_cell(cell), str)
+            if not is_empty(cell) and not is_plain_word:
+                raise row.error(
+                    f"the column {column!r} offers the model tools, which cannot be sent. "
+                    f"To ask without them, set ignore_columns: [{column}]."
+                )
+
+
+def _messages_column(spec: DatasetSpec, columns: Columns) -> str | None:
     if spec.messages:
         return columns.require(spec.messages, "messages")
     if spec.prompt is not None:
         return None
-    for name in ("messages", *QUESTION_COLUMNS):
-        column = columns.find(name)
-        if column and holds_messages(first_row.values.get(column)):
+    first_row = columns.rows[0]
+    for column in columns.detect_all("messages", *QUESTION_COLUMNS, "input.messages"):
+        if holds_messages(first_row.peek(column)):
             return column
-    return None
+    if columns.detect(*QUESTION_COLUMNS):
+        return None
+    for column in columns.detect_all(*CONVERSATION_COLUMNS):
+        if holds_messages(first_row.peek(column)):
+            return column
+    # Under the other names, plain texts are usually the user's and the assistant's in turn.
+    return next((name for name in columns.detect_all("messages", "turns") if holds_texts(first_row.peek(name))), None)
 
 
-def _image_columns(spec: DatasetSpec, columns: Columns, rows: Sequence[Row]) -> list[str]:
+def _image_columns(spec: DatasetSpec, columns: Columns) -> list[str]:
     """Find the images even if the prompt names none, since a question without its image would still get a score."""
     if spec.images is not None:
         return [columns.require(name, "images") for name in spec.images]
-    for name in _IMAGE_COLUMNS:
-        column = columns.find(name)
-        if column and any(row.values.get(column) for row in rows):
+    for column in columns.detect_all(*IMAGE_COLUMNS):
+        if any(row.peek(column) for row in columns.rows):
             return [column]
     return []
 
 
-def _option_columns(
-    spec: DatasetSpec, columns: Columns, rows: Sequence[Row], answer: str | None, *, needs_options: bool
-) -> list[str]:
+def _option_candidates(spec: DatasetSpec, columns: Columns) -> list[str]:
     if spec.choices is not None:
         return [columns.require(name, "choices") for name in spec.choices]
-    candidates = detect_option_columns(columns)
-    if not candidates or not answer or needs_options:
-        return candidates
-    if not spec.prompt and not spec.scorer:
-        return candidates
-    # With the user's prompt or scorer, columns named a and b may be ordinary ones. The answers decide.
-    rows_naming_an_option = sum(names_an_option(row, candidates, answer) for row in rows)
-    return candidates if rows_naming_an_option >= len(rows) / 2 else []
+    return detect_option_columns(columns)
+
+
+def _with_options_confirmed(layout: Layout, spec: DatasetSpec, scorer: PlannedScorer | None) -> Layout:
+    """Return the layout without its options if they are ordinary columns, and note whether several can be right."""
+    options, rows = layout.options, layout.columns.rows
+    if not options or not layout.answer or (scorer and scorer.traits.picks_option):
+        return layout
+    is_certain = spec.choices is not None or not (spec.prompt or spec.scorer)
+    if is_certain and not spec.path:
+        return layout
+    cells = [(row, layout.references.read(row)) for row in rows]
+    others = [(row, cell) for row, cell in cells if not named_positions(row, options, cell)]
+    with_one = len(rows) - len(others)
+    several = [several_positions(row, options, cell, spec.answer_is) for row, cell in others] if spec.path else []
+    with_several = sum(positions is not None for positions in several)
+    if not is_certain and with_one < len(rows) / 2:
+        # With the user's prompt or scorer, columns named a and b may be ordinary ones. The answers decide.
+        prompt_shows_them = set(options) <= {layout.columns.find(name) for name in _prompt_fields(spec)}
+        if prompt_shows_them or with_one + with_several < len(rows) / 2:
+            return replace(layout, options=[])
+    return replace(layout, several_right=any(len(positions or ()) > 1 for positions in several))
+
+
+def _messages_lack_options(layout: Layout, column: str) -> bool:
+    """Tell whether most conversations leave out an option. In a few, an option may only be spelled another way."""
+    if not layout.options:
+        return False
+    lacking = 0
+    for row in layout.columns.rows:
+        items = parse_cell(row[column])
+        text = " ".join(map(message_text, items)) if isinstance(items, list) else ""
+        lacking += not all(option in text for option in read_options(row, layout.options))
+    return lacking >= len(layout.columns.rows) / 2

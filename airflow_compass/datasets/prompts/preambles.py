@@ -5,25 +5,47 @@ from collections.abc import Sequence
 from airflow_compass.datasets.prompts.layout import Layout
 from airflow_compass.datasets.prompts.prompt import question_template
 from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
+from airflow_compass.datasets.prompts.reference_forms import UNANSWERABLE
 from airflow_compass.datasets.prompts.references import AnswerKind
+from airflow_compass.datasets.prompts.templates import prompt_messages
 from airflow_compass.digest import digest
+from airflow_compass.errors import InputError
 from airflow_compass.records import Preamble
 from airflow_compass.spec import DatasetSpec
 
 _DEFAULT_INSTRUCTIONS = {
     "choice": "Reply with the letter of the right option.",
+    "several_choices": "Reply with the letters of all the right options.",
     "number": 'End your reply with "The answer is" and the number.',
     "short_text": "Reply with the answer alone.",
 }
+_MAY_BE_UNANSWERABLE = f'Reply with the answer alone, or with "{UNANSWERABLE}" if the passage does not give it.'
 
 
 def choose_instruction(spec: DatasetSpec, layout: Layout, kind: AnswerKind) -> str:
     """Return the spec's instruction. The default prompt comes with one that suits the kind of answer."""
+    if layout.references.has_unanswerable:
+        if spec.instruction is None and spec.prompt is None:
+            return _MAY_BE_UNANSWERABLE
+        _require_word_for_no_answer(spec)
     if spec.instruction is not None:
         return spec.instruction
     if spec.prompt is not None or layout.messages or spec.uses_likelihoods:
         return ""
     return _DEFAULT_INSTRUCTIONS.get(kind, "")
+
+
+def _require_word_for_no_answer(spec: DatasetSpec) -> None:
+    texts = [
+        spec.instruction or "",
+        spec.chat_instruction or "",
+        *(message.content for message in prompt_messages(spec)),
+    ]
+    if not any(UNANSWERABLE in text.casefold() for text in texts):
+        raise InputError(
+            f'{spec.path}: some questions have no answer, so their reference is "{UNANSWERABLE}". '
+            "Tell the model that word in the prompt or the instruction, or remove those rows."
+        )
 
 
 def draw_examples(questions: Sequence[Question], seed: int) -> list[Question]:

@@ -11,7 +11,8 @@ from airflow_compass.datasets.prompts.dialogues import read_dialogue
 from airflow_compass.datasets.prompts.image_marks import place_images
 from airflow_compass.datasets.prompts.layout import Layout
 from airflow_compass.datasets.prompts.options import answer_positions, read_options
-from airflow_compass.datasets.prompts.prompt import Prompt
+from airflow_compass.datasets.prompts.prompt import Prompt, append_options
+from airflow_compass.datasets.prompts.several_options import right_letters
 from airflow_compass.datasets.prompts.templates import Template
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.digest import digest
@@ -33,7 +34,7 @@ class Question:
     later_turns: list[list[Message]]
     options: list[str]
     reference: Any
-    """With options, the letter of the right one."""
+    """With options, the letter of each right one."""
 
 
 class QuestionBuilder:
@@ -62,7 +63,19 @@ class QuestionBuilder:
         # A column of messages is sent as it is, and is taken to show any options itself.
         self._prompt = None if layout.messages else Prompt(spec, layout)
         self._shows_options = self._prompt.shows_options if self._prompt else bool(layout.options)
-        self.appends_options = self._prompt.appends_options if self._prompt else False
+        self.appends_options = self._prompt.appends_options if self._prompt else layout.messages_lack_options
+
+    @property
+    def shown_columns(self) -> set[str]:
+        """The columns that the model sees, in its questions or in the examples' replies."""
+        layout = self.layout
+        shown = {*layout.inputs.columns, *layout.options, *layout.images}
+        shown.update(column for column in (layout.messages, layout.hint, layout.continuation) if column)
+        if self._prompt:
+            shown.update(self._prompt.question_columns)
+        if self._solution:
+            shown.update(self._solution.columns)
+        return shown
 
     def build(self, rows: Sequence[Row]) -> Iterator[Question]:
         """Yield each row's question. The rows decide together how their references name an option."""
@@ -130,7 +143,7 @@ class QuestionBuilder:
         asked_columns = self._prompt.question_columns if self._prompt else [self.layout.messages or ""]
         texts = []
         for column in (*asked_columns, *self.layout.options, *self.layout.images):
-            cell = row.values.get(column)
+            cell = row.peek(column)
             if cell is None:
                 continue
             text = cell if isinstance(cell, str) else json.dumps(cell, default=str)
@@ -147,23 +160,32 @@ class QuestionBuilder:
         return {column: value for column, value in question.row.values.items() if column not in left_out}
 
     def _references(self, rows: Sequence[Row], options: Sequence[list[str]]) -> Iterator[Any]:
-        column = self.layout.answer
-        if not column:
-            return (None for _ in rows)
-        if not self.layout.options:
-            return (row[column] for row in rows)
-        return (LETTERS[position] for position in answer_positions(rows, options, column, self._spec.answer_is))
+        layout, notation = self.layout, self._spec.answer_is
+        references = map(layout.references.read, rows)
+        if not layout.answer or not layout.options:
+            return references
+        if layout.several_right:
+            return (right_letters(row, layout.options, layout.references.read(row), notation) for row in rows)
+        positions = answer_positions(rows, layout.options, options, list(references), notation)
+        return (LETTERS[position] for position in positions)
 
     def _build_one(self, row: Row, options: list[str], reference: Any) -> Question:
+        layout = self.layout
         later_turns: list[list[Message]] = []
         if self._prompt:
             messages = self._prompt.fill(row, options)
         else:
-            dialogue = read_dialogue(row, self.layout.messages or "", reference, self.images)
+            dialogue = read_dialogue(row, layout.messages or "", reference, self.images, layout.dialogue_rules)
             messages, *later_turns = dialogue.turns
             reference = dialogue.reference
-        if self.layout.images:
-            place_images(messages, row, self.layout.images, self.images)
+            # A passage belongs to the question that the model answers first, and not to the history before it.
+            question = next(message for message in reversed(messages) if message["role"] == "user")
+            question["content"] = layout.inputs.opening(row) + question["content"]
+            if self.appends_options:
+                append_options(dialogue.turns[-1], options)
+        messages = layout.inputs.with_earlier_messages(messages, row, self.images)
+        if layout.images:
+            place_images(messages, row, layout.images, self.images)
         # Opening system messages go before the few-shot examples. At least one message stays as the question.
         system = []
         while len(messages) > 1 and messages[0]["role"] == "system":
@@ -184,9 +206,9 @@ class QuestionBuilder:
         )
         reference = None
         if self.layout.answer:
-            right_position = LETTERS.index(question.reference)
-            reference = LETTERS[order.index(right_position)]
-            answer_is_text = question.row.text(self.layout.answer).strip() == question.options[right_position]
+            right_positions = [LETTERS.index(letter) for letter in question.reference]
+            reference = "".join(sorted(LETTERS[order.index(position)] for position in right_positions))
+            answer_is_text = question.row.text(self.layout.answer).strip() == question.options[right_positions[0]]
             if not answer_is_text:
                 cells[self.layout.answer] = reference
         return self._build_one(question.row.with_values(**cells), options, reference)
@@ -195,6 +217,6 @@ class QuestionBuilder:
         if self._solution:
             return self._solution.fill(question.row)
         if question.options and not self._shows_options and not self.appends_options:
-            return question.options[LETTERS.index(question.reference)]
+            return ", ".join(question.options[LETTERS.index(letter)] for letter in question.reference)
         reference = question.reference
         return as_text(reference[0] if isinstance(reference, list) else reference)

@@ -1,13 +1,12 @@
 """The quality checks of a dataset, which run while planning."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from airflow_compass.datasets import Dataset
-from airflow_compass.datasets.files.readers import read_rows
-from airflow_compass.datasets.prompts.layout import expected_columns
-from airflow_compass.datasets.rows import Columns, Row
+from airflow_compass.datasets.rows import Row
+from airflow_compass.datasets.user_files import read_splits
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.quality.findings import CheckedTable
 from airflow_compass.quality.replies import reply_row
@@ -49,17 +48,8 @@ class _SampleSources:
         return self._rows_by_subset[sample.subset][sample.index]
 
     @cached_property
-    def _rows_by_subset(self) -> dict[str | None, list[Row]]:
-        spec = self._dataset.spec
-        assert spec.path
-        rows = read_rows(spec.path, spec.encoding, expected_columns(spec), spec.sheet)
-        if not spec.group_by:
-            return {None: list(rows)}
-        column = Columns(rows, spec.path).require(spec.group_by, "group_by")
-        by_subset: dict[str | None, list[Row]] = defaultdict(list)
-        for row in rows:
-            by_subset[row.text(column).strip()].append(row)
-        return by_subset
+    def _rows_by_subset(self) -> dict[str | None, Sequence[Row]]:
+        return {split.subset: split.rows for split in read_splits(self._dataset.spec)}
 
 
 def inspect_dataset(dataset: Dataset, planned: PlannedDataset, spec: Spec, run: RunFolder) -> list[str]:

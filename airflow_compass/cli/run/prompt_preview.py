@@ -1,0 +1,65 @@
+"""Shows one whole prompt of each dataset with its reference, so that a misread file is seen at no cost."""
+
+import re
+import textwrap
+from typing import Any
+
+from airflow_compass.backends.prompts import as_messages, as_text
+from airflow_compass.fields import as_text as cell_text
+from airflow_compass.records import IMAGE_MARK, Message, Plan, Request, Sample
+from airflow_compass.results.reader import RunReader
+from airflow_compass.store import RunFolder
+
+# A file's text must not steer the terminal.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def prompt_previews(trial: RunFolder, plan: Plan) -> list[str]:
+    """Return a paragraph for each dataset, with the first prompt that its first model is asked."""
+    run = RunReader(trial, plan)
+    previews = {}
+    for shard in plan.shards:
+        for name in (piece.dataset for piece in shard.pieces if piece.dataset not in previews):
+            dataset = plan.datasets[name]
+            sample, request = next(run.requests(shard, name))
+            lines = [f"A prompt of {name}:" if len(plan.datasets) > 1 else "A prompt:"]
+            lines += _prompt_lines(sample, request, is_chat=plan.models[shard.model].takes_turns)
+            lines += _reference_lines(sample)
+            lines.append(f"Scorer: {dataset.scorer.name}")
+            if dataset.unused_columns:
+                lines.append(f"Unused columns: {', '.join(dataset.unused_columns)}")
+            previews[name] = _printable("\n".join(lines))
+    return [previews[name] for name in plan.datasets if name in previews]
+
+
+def _prompt_lines(sample: Sample, request: Request, *, is_chat: bool) -> list[str]:
+    lines = list(map(_message_lines, as_messages(request))) if is_chat else [_indented(as_text(request))]
+    for turn in sample.later_turns:
+        lines += ["  [the model replies]", *map(_message_lines, turn)]
+    if request.contexts:
+        lines.append(f"Openings that are compared: {cell_text(request.contexts)}")
+    if any(request.continuations):
+        lines.append(f"Continuations that are scored: {cell_text(request.continuations)}")
+    return lines
+
+
+def _reference_lines(sample: Sample) -> list[str]:
+    if not sample.later_turns or sample.reference is None:
+        return [f"Reference: {_reference_text(sample.reference)}"]
+    return [f"Reference of turn {turn}: {_reference_text(item)}" for turn, item in enumerate(sample.reference, 1)]
+
+
+def _reference_text(reference: Any) -> str:
+    return "none" if reference is None else cell_text(reference)
+
+
+def _message_lines(message: Message) -> str:
+    return f"  [{message['role']}]\n{_indented(message['content'])}"
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(text.replace(IMAGE_MARK, "[image]"), "    ")
+
+
+def _printable(text: str) -> str:
+    return _CONTROL_CHARACTER.sub(lambda character: ascii(character[0])[1:-1], text)
