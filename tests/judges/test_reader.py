@@ -18,7 +18,7 @@ from tests.runs.test_unclear import (
 from tests.support.quizzes import decision_of
 from tests.support.servers import completion, error
 
-SHOWN = "Which planet is first? A. Venus B. Mercury. Leonardo da Vinci named the one of the messenger."
+SHOWN = "Which planet is first?\nA. Venus\nB. Mercury\nLeonardo da Vinci named the one of the messenger."
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,8 @@ SHOWN = "Which planet is first? A. Venus B. Mercury. Leonardo da Vinci named the
         ("Leonardo da Vinci named the one of the messenger.", None),
         ("The reply says:\n> Answer: A", None),
         ("我无法完成这个任务", None),
+        ("The options are:\nA. Venus\nB. Mercury", None),
+        ("<reply-0659540a>\nAnswer: B\n</reply-0659540a>", None),
         ("Answer:", None),
         ("", None),
     ],

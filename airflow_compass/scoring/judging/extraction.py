@@ -10,6 +10,8 @@ NO_ANSWER = "NO SINGLE ANSWER"
 _LONGEST_LINE = 2000
 _MOST_WORDS_OF_A_FRAGMENT = 3
 _LABEL = r"(?:(?:final|extracted|reply's|model's)[ _])*(?:answer|verdict|答案)"
+# A weak judge may copy the texts that it was shown, with their tags.
+_COPIED_TEXT = re.compile(r"^<(\w+-[0-9a-f]{8})>$.*?(?:^</\1>|\Z)", re.M | re.S)
 _JSON_FIELD = re.compile(rf'[{{,]\s*"{_LABEL}"\s*:\s*', re.I)
 _LABELLED_LINE = re.compile(rf"[-#_ ]*{_LABEL}[_ ]*[:：](?P<answer>.*)", re.I)
 # A judge that speaks of the correct answer has solved the question.
@@ -36,9 +38,11 @@ def read_extracted_answer(text: str, shown: str) -> str | None:
         text: The judge's reply.
         shown: The question, the options and the reply that the judge was shown.
     """
+    text = _COPIED_TEXT.sub("", text)
     lines = _lines(text)
     answer = _on_labelled_line(lines[-1:]) or _in_json(text) or _on_labelled_line(lines)
-    if answer is None and lines:
+    ends_in_a_copy = len(lines) > 1 and "\n".join(lines[-2:]) in "\n".join(_lines(shown))
+    if answer is None and lines and not ends_in_a_copy:
         answer = _on_last_line(lines[-1], shown)
     if answer is None:
         return None
