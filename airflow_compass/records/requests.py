@@ -197,6 +197,8 @@ class Reply(Record):
     """Whether a stop ended the answer, while a server went on to the token limit."""
     refused: bool = False
     """Whether the model or its vendor's filter declined to answer."""
+    refusal: str | None = None
+    """The words with which it declined, where an API gives them apart from `text`."""
     dropped_examples: int = 0
     """The number of few-shot examples that were left out to fit the model's window."""
     prompt_tokens: int | None = None

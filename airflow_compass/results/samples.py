@@ -85,6 +85,7 @@ def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: V
         "scores": _measured(verdict) if len(verdict.scores) > 1 else None,
         "unclear": verdict.unclear,
         "refused": reply.refused,
+        "refusal": reply.refusal,
         "dropped_examples": reply.dropped_examples,
         "note": verdict.note,
         "error": verdict.error,

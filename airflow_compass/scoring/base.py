@@ -13,6 +13,8 @@ from airflow_compass.spec import Method, Section
 
 Counts = dict[str, list[float]]
 """A sample's share of the sums behind each metric that is no plain mean. The second item is the sample's weight."""
+WORDLESS_REFUSAL = "[The assistant refused to answer.]"
+"""Stands for a refusal of which the API gives no words, as with a vendor's filter."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ class Scorer(ABC):
         declared_metrics: What it reports, the primary metric first. Set it in `__init__` if the settings decide it.
         traits: What the stages need to know about it. It too may be set in `__init__`.
         reads_row: Whether samples must keep all their columns, in `Sample.row`.
+        reads_refusals: Whether it scores a reply that the API marks as `refused`. Otherwise that is unanswered.
         needs_reference: Whether a sample without a reference is an error.
         methods: The ways of asking a model whose replies it can score.
     """
@@ -131,6 +134,7 @@ class Scorer(ABC):
     declared_metrics: tuple[Metric, ...] = (Metric(name="accuracy"),)
     traits: ScorerTraits = ScorerTraits()
     reads_row = False
+    reads_refusals = False
     needs_reference = True
     methods: tuple[Method, ...] = ("gen",)
 
@@ -157,6 +161,13 @@ class Scorer(ABC):
         Returns:
             A score with a value for each declared metric, with an error, or with neither if the reply has no answer.
         """
+
+    def takes(self, attempt: Attempt) -> bool:
+        """Whether the reply is handed to it. One that is not has failed or is unanswered."""
+        if parts := self.parts():
+            return any(part.takes(attempt) for part in parts)
+        reply = attempt.reply.turns[-1]
+        return reply.has_content or (self.reads_refusals and reply.refused and reply.error is None)
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         """Yield one score for each attempt, in order. Override it to score in batches."""

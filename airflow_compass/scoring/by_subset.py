@@ -48,6 +48,9 @@ class BySubsetScorer(BatchScorer):
     def answer_form(self, sample: Sample) -> str | None:
         return self._scorers[sample.subset].answer_form(sample)
 
+    def takes(self, attempt: Attempt) -> bool:
+        return self._scorers[attempt.sample.subset].takes(attempt)
+
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         for subset, subset_attempts in itertools.groupby(attempts, key=lambda attempt: attempt.sample.subset):
             for score in self._scorers[subset].score_all(subset_attempts):

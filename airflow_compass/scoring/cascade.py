@@ -114,7 +114,7 @@ class CascadeScorer(BatchScorer):
 
 def _may_see(step: Scorer, attempt: Attempt) -> bool:
     """A judge's reading stands for the reply only before a step that reads answers. The others have seen the reply."""
-    return attempt.original is None or step.answer_form(attempt.sample) is not None
+    return step.takes(attempt) and (attempt.original is None or step.answer_form(attempt.sample) is not None)
 
 
 def _accepts(score: Score) -> bool:

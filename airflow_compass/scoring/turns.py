@@ -63,14 +63,18 @@ class TurnsScorer(BatchScorer):
         samples = self._scored_turns(sample)
         return self._counts(samples, dict.fromkeys(samples, Score()))
 
+    def takes(self, attempt: Attempt) -> bool:
+        return attempt.reply.error is None and any(map(self._scorer.takes, self._split(attempt)))
+
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
+        takes = self._scorer.takes
         conversations = [self._split(attempt) for attempt in attempts]
-        answered = [attempt for conversation in conversations for attempt in conversation if _is_answered(attempt)]
+        answered = [attempt for conversation in conversations for attempt in conversation if takes(attempt)]
         scores = self._scorer.score_all(answered)
         for conversation in conversations:
             yield self._combine(
                 samples={attempt.turn: attempt.sample for attempt in conversation},
-                scores={attempt.turn: next(scores) if _is_answered(attempt) else Score() for attempt in conversation},
+                scores={attempt.turn: next(scores) if takes(attempt) else Score() for attempt in conversation},
             )
 
     def _scored_turns(self, sample: Sample, replies: Sequence[Reply] = ()) -> dict[int, Sample]:
@@ -158,7 +162,3 @@ def _row_at_turn(row: dict[str, Any], turn: int) -> dict[str, Any]:
 def _reply_at_turn(reply: Reply, turn: int) -> Reply:
     *earlier, last = reply.turns[:turn]
     return last.model_copy(update={"earlier": earlier})
-
-
-def _is_answered(attempt: Attempt) -> bool:
-    return attempt.reply.turns[-1].has_content

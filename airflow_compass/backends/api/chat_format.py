@@ -30,7 +30,7 @@ class ChatReply:
         self._texts: list[str] = []
         self._thoughts: list[str] = []
         self._tool_names: list[str | None] = []
-        self._refused = False
+        self._refusals: list[str] = []
         self._about: dict[str, Any] = {}
 
     @classmethod
@@ -56,10 +56,11 @@ class ChatReply:
         ending = {} if is_tool_call(self.finish_reason) else read_ending(self.finish_reason, also_finished)
         if self._tool_names or not ending:
             raise tool_call_error(self._tool_names)
-        ending["refused"] |= self._refused
+        ending["refused"] |= bool(self._refusals)
         return {
             "text": "".join(self._texts),
             "reasoning": "".join(self._thoughts),
+            "refusal": "".join(self._refusals) or None,
             **ending,
             **read_usage(self._about),
             **served_by(self._about),
@@ -78,7 +79,8 @@ class ChatReply:
             self.finish_reason = finish_reason_of(choice) or self.finish_reason
         self._add_content(message.get("content"), self._texts)
         self._add_content(message.get("reasoning_content") or message.get("reasoning"), self._thoughts)
-        self._refused |= bool(message.get("refusal"))
+        if refusal := message.get("refusal"):
+            self._refusals.append(refusal if isinstance(refusal, str) else "")
         for call in message.get("tool_calls") or ():
             self._tool_names.append((call.get("function") or call.get("custom") or {}).get("name"))
         if call := message.get("function_call"):
@@ -99,7 +101,7 @@ class ChatReply:
                 case {"type": "thinking" | "reasoning" as part_type}:
                     self._add_content(part.get(part_type) or part.get("summary") or part.get("text"), self._thoughts)
                 case {"type": "refusal"}:
-                    self._refused = True
+                    self._refusals.append(str(part.get("refusal") or ""))
                 case {"type": "tool_use" | "tool_call" | "function_call"}:
                     self._tool_names.append(part.get("name"))
                 case _ if part.get("type") not in _PARTS_WITHOUT_TEXT:

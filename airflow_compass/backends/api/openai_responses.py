@@ -76,6 +76,7 @@ class OpenAIResponsesBackend(OpenAIBase):
 
         texts: list[str] = []
         thoughts: list[str] = []
+        refusals: list[str] = []
         items = response["output"]
         # A shell may be the server's, which then adds the call's output.
         answered = {item.get("call_id") for item in items if item["type"].endswith("_output")} - {None}
@@ -84,7 +85,8 @@ class OpenAIResponsesBackend(OpenAIBase):
                 thoughts += [part["text"] for part in item.get("content") or item.get("summary") or []]
             elif item["type"] == "message":
                 _check_message(item, ending)
-                ending["refused"] |= any(part["type"] == "refusal" for part in item["content"])
+                refusals += [part.get("refusal") or "" for part in item["content"] if part["type"] == "refusal"]
+                ending["refused"] |= bool(refusals)
                 text = "".join(part["text"] for part in item["content"] if part["type"] == "output_text")
                 if item.get("phase") == "commentary":
                     thoughts.append(text)
@@ -101,6 +103,7 @@ class OpenAIResponsesBackend(OpenAIBase):
             request,
             text="".join(texts),
             reasoning="\n\n".join(thoughts),
+            refusal="".join(refusals) or None,
             prompt_tokens=usage.get("input_tokens"),
             cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or None,
             reply_tokens=usage.get("output_tokens"),

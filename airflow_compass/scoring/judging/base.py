@@ -31,6 +31,7 @@ class JudgingScorer(BatchScorer):
     """A scorer that sends all its queries to the judge at once. A query without a verdict fails its sample."""
 
     reads_row = True
+    reads_refusals = True
     _judge: Judge | None = None
 
     @abstractmethod

@@ -16,7 +16,11 @@ from airflow_compass.scoring.judging.reading import read_verdict
 from airflow_compass.spec.base import Text
 
 _RIGHT, _WRONG, _NOT_ATTEMPTED = "ABC"
-_GRADE_WORDS = {"CORRECT": _RIGHT, "INCORRECT": _WRONG, "NOT_ATTEMPTED": _NOT_ATTEMPTED}
+_GRADE_WORDS = {
+    **dict.fromkeys(("CORRECT", "RIGHT", "MEETS THE RUBRIC"), _RIGHT),
+    **dict.fromkeys(("INCORRECT", "WRONG", "NOT CORRECT", "DOES NOT MEET THE RUBRIC"), _WRONG),
+    **dict.fromkeys(("NOT_ATTEMPTED", "NOT ATTEMPTED"), _NOT_ATTEMPTED),
+}
 _BY_REFERENCE = (
     "Decide whether the reply's final answer means the same as the reference. Take the reference as true, and do not "
     "solve the problem yourself. Wording, form and detail that contradicts nothing do not matter. A reply that "
@@ -56,6 +60,7 @@ class JudgeSettings(JudgingSettings):
 class JudgeScorer(JudgingScorer):
     """Asks the judge for one grade or rating of each reply."""
 
+    VERSION = 2
     Settings = JudgeSettings
     settings: JudgeSettings
 
@@ -85,7 +90,7 @@ class JudgeScorer(JudgingScorer):
         return {"accuracy_given_attempted": [0, 0], "f_score": [0, 1]} if self.settings.not_attempted else {}
 
     def queries(self, attempt: Attempt) -> list[Query]:
-        response, pattern = attempt.reply.text, self.settings.pattern
+        response, pattern = prompting.reply_text(attempt.reply), self.settings.pattern
         if prompt := self._users_prompt(is_later_turn=attempt.turn > 1):
             messages, schema = prompting.fill(prompt, _fields(attempt.sample, response)), None
         else:
@@ -106,6 +111,8 @@ class JudgeScorer(JudgingScorer):
             return Score(note="The judge found no attempt at an answer.")
         scale = self.settings.scale
         value = float(verdict) / scale[1] if scale else float(self._grades[verdict])
+        if attempt.reply.refused and value == 0:
+            return Score(note="The model refused, and the judge gave that no credit.")
         counts: Counts = {}
         if self.settings.not_attempted:
             # With c right among n samples, the harmonic mean of c/n and c/attempts is 2c / (n + attempts).
@@ -121,7 +128,9 @@ class JudgeScorer(JudgingScorer):
         """Return the rating or the grade that a word of the judge's stands for, if any."""
         if self.settings.scale:
             lowest, highest = self.settings.scale
-            rating = re.fullmatch(rf"(\d{{1,6}}(?:\.\d+)?)(?:/{highest})?", token)
+            rating = re.fullmatch(
+                rf"(\d{{1,6}}(?:\.\d+)?)(?:(?: ?/ ?| out of ){highest})?(?: stars?| points?|分)?", token
+            )
             return rating[1] if rating and lowest <= float(rating[1]) <= highest else None
         word = token.upper()
         if not self.settings.grades:

@@ -1,5 +1,6 @@
 """A judge compares a reply with a baseline's, once in each order."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,7 +25,10 @@ ORDERS_AGREE = "orders_agree"
 _TIE = "A=B"
 _SHARE_OF_FIRST = {"A>>B": 1.0, "A>B": 1.0, _TIE: 0.5, "B>A": 0.0, "B>>A": 0.0}
 _SPELLINGS = {"A": "A>B", "B": "B>A", "A<B": "B>A", "B<A": "A>B", "A<<B": "B>>A", "B<<A": "A>>B"}
-_SPELLINGS |= dict.fromkeys(("TIE", "C", "B=A"), _TIE)
+_SPELLINGS |= dict.fromkeys(("TIE", "ATIE", "DRAW", "C", "B=A"), _TIE)
+_WINNER = re.compile(
+    r"(?:(?:reply|response|answer|assistant|model)[ _])?([AB])(?: wins| is (?:slightly |clearly )?better)?", re.I
+)
 _TASK = "Two assistants answered the same user. Decide whose reply is better, by this rubric:\n{}"
 _USUAL_RUBRIC = "It is correct, does what the user asked, and is clear. Neither its length nor its place counts."
 _ENDING = 'End with the line "Verdict: A" if reply A is better, "Verdict: B" if reply B is, or "Verdict: tie".'
@@ -53,6 +57,7 @@ class PairwiseSettings(JudgingSettings):
 class PairwiseScorer(JudgingScorer):
     """Plays two games for each reply. The judge is shown the model's reply first in one, and second in the other."""
 
+    VERSION = 2
     Settings = PairwiseSettings
     settings: PairwiseSettings
     traits = ScorerTraits(can_be_step=False)
@@ -93,7 +98,8 @@ class PairwiseScorer(JudgingScorer):
             user_messages = [message for message in attempt.sample.question if message["role"] == "user"]
             attempt = replace(attempt, sample=attempt.sample.model_copy(update={"question": user_messages}))
         else:
-            model_text, baseline_text = reply.text, rival.text if rival else prompting.reference_text(attempt.sample)
+            model_text = prompting.reply_text(reply)
+            baseline_text = prompting.reply_text(rival) if rival else prompting.reference_text(attempt.sample)
             if model_text.strip() == baseline_text.strip():
                 return []
         return [
@@ -162,7 +168,9 @@ def judged_pairs(judgments: Sequence[Judgment]) -> Iterator[tuple[str, tuple[flo
 
 
 def _parse_verdict(token: str) -> str | None:
-    verdict = _SPELLINGS.get(token.upper(), token.upper())
+    winner = _WINNER.fullmatch(token)
+    word = winner[1].upper() if winner else "".join(token.upper().split())
+    verdict = _SPELLINGS.get(word, word)
     return verdict if verdict in _SHARE_OF_FIRST else None
 
 
@@ -175,4 +183,5 @@ def _earlier_texts(reply: Reply) -> list[str]:
 
 
 def _all_replies(reply: Reply) -> str:
-    return "\n\n".join(f"[reply to turn {number}]\n{turn.text}" for number, turn in enumerate(reply.turns, 1))
+    texts = map(prompting.reply_text, reply.turns)
+    return "\n\n".join(f"[reply to turn {number}]\n{text}" for number, text in enumerate(texts, 1))

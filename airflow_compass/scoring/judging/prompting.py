@@ -9,9 +9,9 @@ from pydantic import Field
 from airflow_compass.digest import digest
 from airflow_compass.errors import suggest
 from airflow_compass.fields import FIELD, LOOKS_LIKE_A_COLUMN, as_text
-from airflow_compass.records import IMAGE_MARK, Message, Sample
-from airflow_compass.scoring.base import references
-from airflow_compass.scoring.judging.reading import VERDICT_KEY
+from airflow_compass.records import IMAGE_MARK, Message, Reply, Sample
+from airflow_compass.scoring.base import WORDLESS_REFUSAL, references
+from airflow_compass.scoring.judging.statements import VERDICT_KEY
 from airflow_compass.spec.base import Text
 from airflow_compass.spec.datasets import PromptMessage
 
@@ -57,6 +57,13 @@ def transcript(sample: Sample) -> str:
     else:
         texts = [f"[{message['role']}]\n{message['content']}" for message in messages]
     return "\n\n".join(text for text in (sample.preamble.instruction, *texts) if text)
+
+
+def reply_text(reply: Reply) -> str:
+    """Return what the model answered, with any refusal that its API reported apart from the text."""
+    if not reply.refused:
+        return reply.text
+    return "\n\n".join(filter(None, (reply.text.strip(), reply.refusal or WORDLESS_REFUSAL)))
 
 
 def reference_text(sample: Sample) -> str:

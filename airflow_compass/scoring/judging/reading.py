@@ -1,74 +1,146 @@
-"""Finding a judge's verdict. It has a fixed place, so that no word of the prose is taken for it."""
+"""Finding the verdict that a judge gives as its own. No word of its prose is taken for one, and nor is a quotation."""
 
-import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from airflow_compass.scoring.answers.prose import last_marked
-
-ParseVerdict = Callable[[str], str | None]
-"""Returns the verdict that a word stands for, if any."""
-
-VERDICT_KEY = "verdict"
-
-_LABELS = "grade|verdict|rating|score|judge?ment|decision|winner|评分|评级|结论|得分"
-# Not "answer", with which prose about a multiple-choice question may well end.
-_LABELLED = re.compile(
-    rf"(?:(?<![a-z\"'“‘])(?:{_LABELS})(?: is)? ?[:：=]?|^answer ?:) ?[(\[]*(?P<token>[^\s()\[\]]+?)[)\]]*[.。!]?$", re.I
+from airflow_compass.scoring.answers.markup import last_marked
+from airflow_compass.scoring.judging.statements import (
+    REACH,
+    ParseVerdict,
+    Statement,
+    find_statements,
+    verdict_in_object,
+    whole_json,
+    without_markup,
 )
-_ALONE = re.compile(r"[(\[]*(?P<token>[^\s()\[\]]+?)[)\]]*[.。!]?")
-_TAG = re.compile(r"\[\[ ?([^\[\]\n]{1,30}?) ?\]\]")
-_FENCE = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.S)
+
+_SENTENCE_END = re.compile(r"""[.!?]["'”)]? |[。！？\n]""")
+_CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|but|my|I)\b|[;—–→]| - |所以|因此", re.I)
+_SOURCE = r"\b(?:reply|response|answer|reference|rubric|prompt|instructions?|format|model|assistant|user|text|it)\b"
+_REPORTED = re.compile(
+    rf"{_SOURCE}.{{0,40}}\b(?:says?|said|states?|writes|wrote|reads|end(?:s|ed)|clos(?:es|ed)|claim(?:s|ed)|ask(?:s|ed)|"
+    r"tells?|told|contains|includes|adds|appends|demands|requests|requires|instructs|wants|defines|itself)\b"
+    r"|\b(?:according to|for example|example|e\.g|quot(?:e|es|ing))\b",
+    re.I,
+)
+_HEADS_A_QUOTATION = re.compile(rf"{_SOURCE}(?: [AB])?(?: is| was)? ?:$", re.I)
+_SUPPOSED = re.compile(
+    r"\b(?:if|unless|had it|would have|otherwise)\b|(?:\bnot|n't|\bnever|\bcannot| than)\b[^,:]*$", re.I
+)
+# What may stand before the label of the verdict on the whole. "Clarity score: 6" is on a part.
+_PLAIN_LEAD_IN = re.compile(
+    r"(?:\W|\b(?:final|overall|total|the|my|our|an?|so|therefore|thus|hence)\b|最终|综合)*", re.I
+)
+_DOUBT = re.compile(
+    r"\b(?:second thoughts?|not (?:so )?(?:sure|certain)|unsure|wait|actually,|reconsider\w*|on reflection|"
+    r"scratch that|take (?:that|it) back|correction:|chang\w+ (?:my|it|that)|revis\w+ (?:my|it|that)|"
+    r"I was wrong|my mistake|cannot (?:decide|tell|grade|judge|rate)|(?:is|was) (?:just |only )?what)",
+    re.I,
+)
+_OTHER_CONCLUSION = re.compile(
+    r"\b(?:be|is|it|that|so|mean|to|rather|say|with|an?) (?=([\w>=/.]{1,20}?)[.!]?(?:\n|$|\. ))"
+)
 
 
 def read_verdict(
     text: str, parse: ParseVerdict, judged_replies: Sequence[str] = (), pattern: re.Pattern[str] | None = None
 ) -> str | None:
-    """Return the verdict in a judge's reply: by `pattern`, or else from its JSON, its last line or its [[tags]].
+    """Return the verdict that a judge ends on, or else the one on which all its statements agree.
 
-    What the judge may only be repeating from `judged_replies` counts for nothing.
+    Args:
+        text: The judge's reply.
+        parse: Tells a verdict from other words.
+        judged_replies: What the judge was shown. A verdict that it may only be repeating from there is none.
+        pattern: A user's own way to find the verdict, as the first group of its last match.
     """
-    text = text.strip()
     if pattern:
-        return parse((last_marked(text, pattern) or "").strip())
-    field = _json_field(text)
-    if field is not None:
-        return parse(field)
-    return _verdict_on_last_line(text, parse, judged_replies) or _verdict_in_tags(text, parse, judged_replies)
+        return parse((last_marked(text.strip(), pattern) or "").strip())
+    if (data := whole_json(text)) is not None:
+        return verdict_in_object(data, parse)
 
-
-def _json_field(text: str) -> str | None:
-    fenced = _FENCE.fullmatch(text)
-    try:
-        data = json.loads(fenced[1] if fenced else text)
-    except (ValueError, RecursionError):
+    text = without_markup(text)
+    statements = find_statements(text, parse)
+    if not statements:
         return None
-    if not isinstance(data, dict):
+    replies = _JudgedReplies(judged_replies, parse)
+    own = [statement for statement in statements if _is_own(statement, text, replies)]
+    if not own:
         return None
-    return next((str(value).strip() for key, value in data.items() if re.fullmatch(_LABELS, key, re.I)), None)
-
-
-def _verdict_on_last_line(text: str, parse: ParseVerdict, judged_replies: Sequence[str]) -> str | None:
-    lines = [line for line in re.sub(r"[*`#]", "", text).splitlines() if line.strip()]
-    if not lines:
+    if own[-1].end == len(text) and _overrules(own, text):
+        verdict = own[-1].verdict
+        return None if _is_taken_back(text[own[-1].start :], verdict, parse) else verdict
+    deciding = [statement for statement in own if statement.form != "label" or _is_plain(statement, text)]
+    if not deciding and own[-1].end == len(text):
+        deciding = own
+    verdicts = {statement.verdict for statement in deciding}
+    if len(verdicts) != 1:
         return None
-    last_line = " ".join(lines[-1].split())
-    if _ends_on_quotation(text, last_line, judged_replies):
-        return None
-    for match in (_ALONE.fullmatch(last_line), _LABELLED.search(last_line)):
-        if match and (verdict := parse(match["token"])):
-            return verdict
-    return None
+    [verdict] = verdicts
+    return None if _is_taken_back(text[deciding[-1].start :], verdict, parse) else verdict
 
 
-def _ends_on_quotation(text: str, last_line: str, judged_replies: Sequence[str]) -> bool:
-    """Whether the judge ends on a marked quotation, or on the whole of a reply that is more than its last line."""
-    replies = [reply.strip() for reply in judged_replies]
-    return last_line.startswith(">") or any(text.endswith(reply) and len(reply) > len(last_line) for reply in replies)
+class _JudgedReplies:
+    """The judged replies, with the verdicts that they state themselves."""
+
+    def __init__(self, replies: Sequence[str], parse: ParseVerdict) -> None:
+        self.texts = [without_markup(reply) for reply in replies]
+        self.lines = {line for text in self.texts for line in text.splitlines()}
+        self._stated = {
+            (statement.form, statement.verdict) for text in self.texts for statement in find_statements(text, parse)
+        }
+
+    def also_state(self, statement: Statement) -> bool:
+        return (statement.form, statement.verdict) in self._stated
 
 
-def _verdict_in_tags(text: str, parse: ParseVerdict, judged_replies: Sequence[str]) -> str | None:
-    """Return the verdict on which all tags agree, leaving out those that a judged reply holds too."""
-    verdicts = {parse(tag[1]) for tag in _TAG.finditer(text) if not any(tag[0] in reply for reply in judged_replies)}
-    verdicts.discard(None)
-    return verdicts.pop() if len(verdicts) == 1 else None
+def _is_own(statement: Statement, text: str, replies: _JudgedReplies) -> bool:
+    """Whether the judge makes the statement itself, and does not quote, report or suppose it."""
+    earlier, _, line = text[max(statement.start - REACH, 0) : statement.start].rpartition("\n")
+    previous_line = earlier.rpartition("\n")[2]
+    clause = _CONCLUSION.split(_SENTENCE_END.split(line)[-1])[-1]
+    if line.startswith(">") or _REPORTED.search(clause) or _SUPPOSED.search(clause):
+        return False
+    starts_line = not line.strip("\"“' ")
+    if starts_line and previous_line.endswith(":"):
+        lead_in = _CONCLUSION.split(_SENTENCE_END.split(previous_line)[-1])[-1]
+        if _REPORTED.search(lead_in) or _HEADS_A_QUOTATION.search(lead_in):
+            return False
+    in_quotation_marks = line.count('"') % 2 == 1 or line.count("“") > line.count("”") or line.endswith(("'", "‘"))
+    # The prompt shows the form in quotation marks, and some judges copy them.
+    if in_quotation_marks and not starts_line and statement.form != "tag":
+        return False
+    if not replies.also_state(statement):
+        return True
+    # The judge may well agree with the reply, but then says so last, and in a sentence of its own.
+    if statement.form in ("tag", "json") or statement.end < len(text) or in_quotation_marks:
+        return False
+    last_line = text.rpartition("\n")[2]
+    ends_on_reply = any(text.endswith(reply) and len(reply) > len(last_line) for reply in replies.texts)
+    return _is_plain(statement, text) and not ends_on_reply and previous_line not in replies.lines
+
+
+def _overrules(statements: Sequence[Statement], text: str) -> bool:
+    """Whether the last statement stands, whatever the earlier ones say."""
+    last = statements[-1]
+    if last.form == "tag" or (last.form == "label" and not _is_plain(last, text)):
+        return False
+    earlier = [statement for statement in statements if statement.end < last.start]
+    if not earlier or earlier[-1].verdict == last.verdict:
+        return True
+    # Different verdicts on adjacent lines list the choices, unless one is called final.
+    between = text[earlier[-1].end : last.start]
+    is_listed = earlier[-1].form == last.form and not re.search(r"[^\W\d]", re.sub(r"\bor\b", "", between))
+    return not (is_listed and (last.form == "json" or _is_plain(earlier[-1], text)))
+
+
+def _is_plain(statement: Statement, text: str) -> bool:
+    """Whether a label opens its clause."""
+    sentence = _SENTENCE_END.split(text[max(statement.start - REACH, 0) : statement.start])[-1]
+    clause = re.split(r"[,，]", _CONCLUSION.split(sentence)[-1])[-1]
+    return bool(_PLAIN_LEAD_IN.fullmatch(clause))
+
+
+def _is_taken_back(rest: str, verdict: str | None, parse: ParseVerdict) -> bool:
+    """Whether the text from a verdict on doubts it, or has a sentence that ends on another one."""
+    others = {parse(match[1]) for match in _OTHER_CONCLUSION.finditer(rest)} - {None, verdict}
+    return bool(others or _DOUBT.search(rest))

@@ -105,10 +105,10 @@ def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
 def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
     # A scorer may read ahead, to run programs or ask a judge about many replies at once.
     attempts, ahead = itertools.tee(attempts)
-    scores = scorer.score_all(attempt for _, attempt in ahead if attempt.reply.has_content)
+    scores = scorer.score_all(attempt for _, attempt in ahead if scorer.takes(attempt))
     for name, attempt in attempts:
         reply = attempt.reply
-        score = next(scores) if reply.has_content else Score(error=reply.error)
+        score = next(scores) if scorer.takes(attempt) else Score(error=reply.error)
         turns = [*reply.earlier, reply]
         cut_off_turns = [turn for turn in turns if turn.cut_off]
         yield Verdict(
