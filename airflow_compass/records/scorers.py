@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from airflow_compass.records.base import Record
 from airflow_compass.spec.datasets import Reader
@@ -101,6 +101,14 @@ class PlannedScorer(Record):
     def is_users(self) -> bool:
         """Whether it is a user's function, written as `file.py:function` or `module:function`."""
         return ":" in self.name
+
+    @model_serializer(mode="wrap")
+    def _leave_out_default_reader(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The reader enters a digest only where it is set, so that released protocols hold."""
+        fields: dict[str, Any] = dump(self)
+        if self.reader == "rules":
+            fields.pop("reader", None)
+        return fields
 
     def without_reader(self) -> Self:
         """Return the scorer with its rules alone, which leaves unclear replies unclear."""

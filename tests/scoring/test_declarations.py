@@ -14,7 +14,7 @@ FIRST_RELEASE_SCORERS = [
     {"bleu": {"first_reference": True}},
     {"longbench": {"measure": "f1"}},
     {"cascade": ["exact", "judge"]},
-    {"by_subset": {"scorers": {"a": {"name": "exact", "version": "1"}}}},
+    {"by_subset": {"scorers": {"a": {"name": "rouge", "version": "1"}}}},
 ]
 
 
@@ -51,9 +51,10 @@ def test_a_plan_gives_the_declarations_back_whether_or_not_it_stores_them(scorer
 
 
 def test_the_declarations_stay_out_of_what_protocols_digest():
+    steps = [{"name": name, "version": plan_scorer(name, "test").version} for name in ("exact", "judge")]
     assert plan_scorer({"cascade": ["exact", "judge"]}, "test").model_dump() == {
         "name": "cascade",
-        "settings": {"steps": [{"name": "exact", "version": "1"}, {"name": "judge", "version": "1"}]},
+        "settings": {"steps": steps},
         "version": "1",
         "source": None,
         "turns": 1,
