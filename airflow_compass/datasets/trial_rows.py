@@ -5,12 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
-from airflow_compass.records import Sample
+from airflow_compass.records import Sample, characters
 
 _BUDGET = 1000
-"""The number of short references that are tried."""
+"""The number of short samples that are tried."""
 _FEWEST = 3
-_SHORT = 100
+_SHORT_QUESTION = 400
+_SHORT_REFERENCE = 100
 _LONGEST = 10_000
 _MOST_CANDIDATES = 20_000
 _ORDINARY = re.compile(r"[a-zA-Z0-9 ]+")
@@ -20,7 +21,7 @@ _KINDS = tuple(map(re.compile, ("[a-z]", "[A-Z]", "[0-9]", " ", r"[^\W\x00-\x7f]
 def choose_trial_samples(samples: Sequence[Sample]) -> list[Sample]:
     """Return the samples to try, in their order. The choice depends on nothing but the samples.
 
-    References that look alike form a group, and each group gives its shortest before any gives a second. So one
+    References that look alike form a group, and each group gives its cheapest before any gives a second. So one
     fraction among ten thousand whole numbers is tried.
     """
     is_small = len(samples) <= _BUDGET
@@ -34,18 +35,21 @@ def choose_trial_samples(samples: Sequence[Sample]) -> list[Sample]:
         shape = (sample.subset, _shape(text))
         if len(seen) < _MOST_CANDIDATES or (shape not in groups and len(groups) < _MOST_CANDIDATES):
             seen.add(key)
-            groups[shape].append((len(text), position))
+            groups[shape].append((_cost(sample, text), position))
 
     chosen: list[int] = []
     spent = 0
     in_turns = itertools.zip_longest(*sorted(map(sorted, groups.values()), key=len))
-    for length, position in filter(None, itertools.chain.from_iterable(in_turns)):
-        # ROUGE-L and the like take time with the square of the length.
-        cost = 1 + length**2 // _SHORT**2
+    for cost, position in filter(None, itertools.chain.from_iterable(in_turns)):
         if spent + cost <= _BUDGET or len(chosen) < _FEWEST:
             chosen.append(position)
             spent += cost
     return [samples[position] for position in sorted(chosen)]
+
+
+def _cost(sample: Sample, reference: str) -> int:
+    """Count a sample as so many short ones. The reader looks at the question, and ROUGE-L takes quadratic time."""
+    return 1 + characters(sample.question) // _SHORT_QUESTION + len(reference) ** 2 // _SHORT_REFERENCE**2
 
 
 def _shape(text: str) -> Hashable:

@@ -86,11 +86,12 @@ class RescoredRun(RunReader):
     ) -> None:
         self._source, self._dataset = baseline.run, dataset
         earlier, current = baseline.run.plan.datasets[dataset], run.plan.datasets[dataset]
-        self._span = subset_span(earlier, subset)
+        self._source_span = subset_span(earlier, subset)
+        self._candidate_run, self._candidate_span = run, subset_span(current, subset)
         models = _models_needed(baseline, run.plan, dataset)
         self._source_shards = {shard.id: shard for model in models for shard in baseline.run.shards_of(model, dataset)}
         subsets = [planned for planned in current.subsets if subset in (None, planned.name)]
-        as_asked = {"content": earlier.content, "repeats": earlier.repeats, "subsets": subsets}
+        as_asked = {"repeats": earlier.repeats, "subsets": subsets}
         if earlier.repeats != current.repeats:
             as_asked["k"] = earlier.k
         fields = {
@@ -125,7 +126,8 @@ class RescoredRun(RunReader):
         return self._source.inference(self._source_shards[shard.id])
 
     def stored_samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
-        return self._source.stored_samples(content, start + self._span.start, stop + self._span.start)
+        offset = self._candidate_span.start
+        return self._candidate_run.stored_samples(content, start + offset, stop + offset)
 
     def _replies(self, shard: Shard, inference: Inference, dataset: str | None) -> Iterator[Reply]:
         subsets = {subset.name for subset in self.plan.datasets[self._dataset].subsets}
@@ -138,8 +140,8 @@ class RescoredRun(RunReader):
     def _part_of(self, shard: Shard) -> Shard | None:
         """Return the part of one of the baseline's shards that is scored again, counted from the subset's start."""
         piece = next(piece for piece in shard.pieces if piece.dataset == self._dataset)
-        start = max(piece.start, self._span.start) - self._span.start
-        stop = min(piece.stop, self._span.stop) - self._span.start
+        span = self._source_span
+        start, stop = max(piece.start, span.start) - span.start, min(piece.stop, span.stop) - span.start
         if start >= stop:
             return None
         part = piece.model_copy(update={"start": start, "stop": stop})
@@ -171,7 +173,10 @@ def _asks_the_same(first: RunReader, second: RunReader, name: str, subset: str |
     if subset is None or first_dataset.scorer.turns != second_dataset.scorer.turns:
         return False
     pairs = itertools.zip_longest(_subset_samples(first, name, subset), _subset_samples(second, name, subset))
-    return all(one is not None and other is not None and one.model_dump() == other.model_dump() for one, other in pairs)
+    try:
+        return all(one and other and one.model_dump() == other.model_dump() for one, other in pairs)
+    except (FileNotFoundError, packs.DamagedError):
+        return False
 
 
 def _subset_samples(run: RunReader, name: str, subset: str) -> Iterator[Sample]:

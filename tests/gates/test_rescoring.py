@@ -1,6 +1,5 @@
 """Gates against a baseline that an earlier version of its scorer has scored."""
 
-import contextlib
 import json
 import shutil
 
@@ -12,7 +11,6 @@ from airflow_compass.records import Access
 from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.scoring.base import Score
-from airflow_compass.scoring.judging.grading import JudgeScorer
 from airflow_compass.scoring.number import NumberScorer
 from airflow_compass.spec import Spec
 from airflow_compass.stages.evaluate.rescoring import has_baselines_to_rescore
@@ -21,25 +19,10 @@ from airflow_compass.stages.plan import plan_run
 from airflow_compass.store import find_run
 from tests.support.quizzes import decision_of, quiz_spec, results, run_quiz
 from tests.support.servers import Response, ScriptedServer, completion
+from tests.support.upgrades import earlier_release
 
 BOUND = {"model": "new", "min_score": 0}
 LAST_PASSED = {"model": "new", "baseline": {"last_passed": True}, "max_drop": 5}
-
-
-@contextlib.contextmanager
-def earlier_release():
-    """Its number scorer misses a bare right answer to each question with an odd index."""
-    score = NumberScorer.score
-
-    def faulty_score(self, attempt):
-        is_missed = attempt.sample.index % 2 and attempt.reply.text == "1"
-        return Score("0", {"accuracy": 0.0}) if is_missed else score(self, attempt)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(NumberScorer, "score", faulty_score)
-        patch.setattr(NumberScorer, "VERSION", 0)
-        patch.setattr(JudgeScorer, "VERSION", 0)
-        yield
 
 
 def old_run(project, marks, gates=(BOUND,), **spec):
@@ -60,6 +43,7 @@ def comparison_of(result):
 @pytest.mark.parametrize("is_pinned", [True, False])
 def test_a_worse_model_is_held_although_it_beats_the_old_score(project, is_pinned):
     old = old_run(project, results(40), sharding={"max_samples": 15})
+    shutil.rmtree(old / "samples")
     before = files_in(old)
     gate = LAST_PASSED | {"baseline": {"run": old.name}} if is_pinned else LAST_PASSED
     result = run_quiz(project, {"new": results(28, 12)}, gates=[gate], sharding={"max_samples": 9})

@@ -88,6 +88,7 @@ def test_a_run_serves_as_a_baseline(compass, folder, server, baseline, model, re
     assert compass("run", "next.yaml", "-w", "work").returncode == status
     comparison = newest(folder, "gate.json")["checks"][0]["comparison"]
     assert (comparison["baseline"]["run"], comparison["difference"]) == (RUNS["gated"]["run"], difference)
+    assert comparison["rescored"] == {"metric": "accuracy", "old_score": 95}
 
 
 def test_first_keeps_the_protocol_that_limit_had(compass, folder, server):
@@ -103,6 +104,14 @@ def test_reuse_leaves_a_shipped_run_as_it_is(compass, folder, server, mode):
     shipped = f"work/{RUNS['gated']['run']}"
     compass("run", "gated.yaml", "-w", "work", "--reuse", RUNS["gated"]["run"], "--mode", mode).check_returncode()
     assert subprocess.call(["diff", "--recursive", FROZEN / shipped, folder / shipped]) == 0
+
+
+def test_its_replies_are_scored_again_in_a_new_run_without_the_cache(compass, folder, server):
+    shutil.rmtree(folder / "work/.cache")
+    result = compass("run", "held.yaml", "-w", "work", "--reuse", RUNS["held"]["run"], "--mode", "eval")
+    summary = newest(folder, "summary.json")
+    assert (result.returncode, server.calls, scores(summary)) == (3, [], {("candidate", "sums"): 50})
+    assert summary["run"] != RUNS["held"]["run"]
 
 
 def test_a_killed_run_is_carried_on_with_only_what_it_lacks(compass, folder, server):
