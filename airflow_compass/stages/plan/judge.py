@@ -28,7 +28,7 @@ def with_reader(dataset: Dataset) -> Dataset:
     if not any(map(open_scorer(dataset.scorer).answer_form, dataset.samples)):
         raise InputError(
             f"{where}, but its scorer {dataset.scorer.name} looks for none. Remove reader, or use a scorer such as "
-            "choice, number, math or {exact: {read: committed}}. To have the judge grade the replies, use scorer: judge."
+            "choice, number, math or {exact: {read: committed}}. To have the judge grade replies, use scorer: judge."
         )
     return replace(dataset, scorer=dataset.scorer.model_copy(update={"reader": dataset.spec.reader}))
 
