@@ -66,6 +66,7 @@ nav:
       - reasoning.md
       - reply-formats.md
       - datasets.md
+      - own-files.md
       - catalog.md
       - conversations.md
   - Scores and decisions:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import itertools
 import json
 import re
 import warnings
@@ -12,7 +13,8 @@ from typing import Any
 MISSING: Any = object()
 """What `follow` returns for a path that leads nowhere."""
 
-_ADJACENT_STRINGS = re.compile(r"['\"]\s+['\"]")
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|['"].*""", re.S)
+_ADJACENT_STRINGS = re.compile(r"'\s+'")
 _BRACKETED_INDEX = re.compile(r"\[(-?[0-9]+)\]")
 _INDEX = re.compile(r"-?[0-9]{1,9}")
 _NO_VALUE = (ValueError, SyntaxError, RecursionError, MemoryError, TypeError)
@@ -23,7 +25,7 @@ def parse_literal(text: str) -> Any:
     with contextlib.suppress(*_NO_VALUE):
         return _as_json_value(json.loads(text))
     # Python would join ['a' 'b'], as NumPy prints a list, into one item.
-    if not _ADJACENT_STRINGS.search(text):
+    if not _ADJACENT_STRINGS.search(_STRING.sub("''", text)):
         with contextlib.suppress(*_NO_VALUE), warnings.catch_warnings(action="ignore"):
             return _as_json_value(ast.literal_eval(text))
     return text
@@ -60,9 +62,11 @@ def follow(cells: Mapping[str, Any], path: str) -> Any:
 
 
 def contains_path(outer: str, inner: str) -> bool:
-    """Tell whether the value at `outer` holds that at `inner`, or is it."""
-    outer_steps = path_steps(outer)
-    return path_steps(inner)[: len(outer_steps)] == outer_steps
+    """Tell whether the value at `outer` holds that at `inner`, or is it. So a.text holds a.0.text."""
+    outer_steps, inner_steps = path_steps(outer), path_steps(inner)
+    if not any(map(_INDEX.fullmatch, outer_steps)):
+        inner_steps = tuple(itertools.filterfalse(_INDEX.fullmatch, inner_steps))
+    return inner_steps[: len(outer_steps)] == outer_steps
 
 
 def _take_step(value: Any, step: str) -> Any:

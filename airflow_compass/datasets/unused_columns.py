@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from airflow_compass.datasets.files.vlmevalkit import ROTATIONS_COLUMN
 from airflow_compass.datasets.nested import contains_path
 from airflow_compass.datasets.prompts import usual_columns
+from airflow_compass.datasets.prompts.promptfoo import variable_columns
 from airflow_compass.datasets.prompts.usual_columns import UsualColumns
 
 _MEANT_FOR_THE_MODEL = (
@@ -36,5 +37,6 @@ def unused_columns(columns: UsualColumns, used: Collection[str]) -> list[str]:
 
 def unsent_inputs(columns: UsualColumns, unused: Collection[str]) -> list[str]:
     """Return those of the unused columns whose names say that they are meant for the model."""
-    inputs = dict.fromkeys([*columns.detect_all(*_MEANT_FOR_THE_MODEL), *columns.inputs.values()])
+    declared = columns.inputs or variable_columns(columns)
+    inputs = dict.fromkeys([*columns.detect_all(*_MEANT_FOR_THE_MODEL), *declared.values()])
     return [path for path in inputs if any(contains_path(name, path) for name in unused) and columns.is_filled(path)]

@@ -101,6 +101,7 @@ SHAPES = {
         [user(QUESTION), assistant("City:")],
         "Ghent",
     ),
+    "quotation marks": ({"messages": [user('Say "a" "b"'), assistant("it's")]}, [user('Say "a" "b"')], "it's"),
     "plain texts": ({"messages": [QUESTION], "answer": "Ghent"}, [user(QUESTION)], "Ghent"),
     "messages and passages": (
         {"messages": [system("Be brief."), user(QUESTION)], "system": "You guide.", "context": "Canal.", "answer": "x"},
@@ -249,6 +250,12 @@ def test_paths_work_in_prompts_and_keys(load_rows, field):
     assert dataset.unused_columns == ["out.note"]
 
 
+def test_a_field_of_every_item_may_not_include_the_answer(load_rows):
+    row, answer = {"chat": [user(QUESTION), assistant("Ghent")]}, "chat[1].content"
+    assert load_rows(row, prompt="{chat[0].content}", answer=answer).samples[0].question == [user(QUESTION)]
+    assert "which is the answer" in refusal(load_rows, row, prompt="{chat.content}", answer=answer)
+
+
 def test_a_rubric_finds_a_nested_field(load_rows):
     [sample] = load_rows(NESTED, prompt="{in.q}", scorer={"judge": {"rubric": "Says {out.note}"}}).samples
     assert sample.row["out.note"] == "n"
@@ -291,8 +298,20 @@ def test_a_column_with_another_use_is_no_rival(load_rows):
     assert load_rows(row, group_by="label", prompt="{reference} {question}").samples[0].reference == "Ghent"
 
 
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("ground_truth", "12"), ("solution", "3 * 4\n#### 12"), ("chat", [user("Figs?"), assistant("12")])],
+)
+def test_a_prompt_may_not_show_the_reference_through_another_column(load_rows, column, cell):
+    row = {"question": "Figs?", "answer": "12", column: cell}
+    keys = {"prompt": f"{{question}} {{{column}}}", "answer": "answer"}
+    assert f"shows {{{column}}}, which holds the answer" in refusal(load_rows, row, **keys)
+    assert len(load_rows(row, row | {"answer": "13"}, **keys).samples) == 2
+
+
 def test_an_earlier_models_reply_is_not_taken_for_the_reference(load_rows):
     assert "has no column 'answer'" in refusal(load_rows, {"user_input": QUESTION, "response": "Liège"})
+    assert "has no column 'answer'" in refusal(load_rows, {"input_tokens": 7, "output_token_count": 9})
 
 
 def test_tools_are_refused_unless_they_are_ignored(load_rows):
@@ -317,6 +336,8 @@ def test_a_prompt_sends_only_what_it_names_and_plan_says_so(load_rows):
         ("Halving gives $\\boxed{\\frac{1}{2}}$.", "\\frac{1}{2}", "math"),
         ([2, -2], [2, -2], "number"),
         (["12", "a dozen"], ["12", "a dozen"], "exact"),
+        ("Answer: 12", "12", "number"),
+        ("[[24]]", "[[24]]", "exact"),
         ("[citation needed]", "[citation needed]", "exact"),
     ],
 )
@@ -334,6 +355,7 @@ def test_a_reference_is_read_for_what_a_reply_must_say(load_rows, cell, referenc
         ("['Ghent' 'Gent']", "Write it as JSON"),
         ("{'text': array(['Ghent'], dtype=object)}", "Write it as JSON"),
         ("The fair takes place in Ghent this year.", "scorer: judge"),
+        ("Three bags of four, so the answer is 12 figs", "scorer: judge"),
         ("She has 3 * 4 = 12 figs", "scorer: judge"),
         ("word " * 30, "scorer: judge"),
     ],
@@ -349,6 +371,7 @@ def test_answer_is_says_what_a_list_in_a_cell_means(load):
     assert load(content, answer_is="text").samples[0].reference == "[1, 2]"
     assert load(content, scorer="exact").samples[0].reference == "[1, 2]"
     assert load(content, answer_is="any_of").samples[0].reference == [1, 2]
+    assert load(as_csv([{"question": QUESTION, "answer": [4, 4.0]}])).scorer.name == "number"
 
 
 @pytest.mark.parametrize("cell", ['["Ghent"]', "3 * 4\n#### 12", "contains: Ghent"])
@@ -381,6 +404,13 @@ def test_several_right_options_become_their_letters(load_rows, answer, shuffle):
     shown = sample.question[0]["content"]
     assert {shown.split(f"\n{letter}. ")[1].split()[0] for letter in sample.reference} == {"Neon", "Argon"}
     assert "all the right options" in sample.preamble.instruction
+
+
+def test_several_options_by_number_need_their_notation(load_rows):
+    row = {"question": "Noble?", "options": ["Neon", "Argon", "Iron"], "answer": [1, 2]}
+    scorer = {"letters": {"several": True}}
+    assert "answer_is: index_from_1" in refusal(load_rows, row, scorer=scorer)
+    assert load_rows(row, scorer=scorer, answer_is="index_from_1").samples[0].reference == "AB"
 
 
 def test_several_right_options_get_the_letters_scorer(load):

@@ -107,6 +107,10 @@ def detect_inputs(columns: UsualColumns, *, messages: str | None, taken: Collect
         return None if column and main and _is_repeated(columns.rows, column, main) else column
 
     instruction = take(*INSTRUCTION_COLUMNS)
+    if instruction and isinstance(columns.rows[0].peek(instruction), list):
+        raise columns.rows[0].error(
+            f"{instruction} is a list, and a row is one question. Give each item a row, or write a prompt."
+        )
     question = None
     if not messages:
         # Beside an instruction, as in Alpaca, the input is what the instruction is applied to, and may be empty.
@@ -119,9 +123,12 @@ def detect_inputs(columns: UsualColumns, *, messages: str | None, taken: Collect
     fields = {"Input": take("input")}
     if history and not any(_holds_turns(row.peek(history)) for row in columns.rows):
         fields["History"], history = history, None
-    for name, column in (columns.inputs or promptfoo.variable_columns(columns)).items():
+    # A question is complete by itself. What promptfoo's other variables add to it, only a prompt can say.
+    variables = {} if question and is_among(question, ["question"]) else promptfoo.variable_columns(columns)
+    for name, column in (columns.inputs or variables).items():
         if _is_free(column, used) and not is_among(name, REFERENCE_COLUMNS):
-            fields[name[:1].upper() + name[1:].replace("_", " ")] = column
+            label = name.replace("_", " ").capitalize()
+            fields[column if fields.get(label) else label] = column
     return Inputs(
         question=question,
         context=context,

@@ -7,10 +7,11 @@ from airflow_compass.datasets.files.vlmevalkit import ROTATIONS_COLUMN, is_vlmev
 from airflow_compass.datasets.nested import is_empty, parse_cell, path_steps
 from airflow_compass.datasets.prompts.dialogues import DialogueRules, closes_with_replies, detect_dialogue_rules
 from airflow_compass.datasets.prompts.inputs import Inputs, detect_inputs
+from airflow_compass.datasets.prompts.leaks import refuse_leaks
 from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts, message_text
 from airflow_compass.datasets.prompts.options import detect_option_columns, named_positions, read_options
 from airflow_compass.datasets.prompts.reference_columns import find_reference_column
-from airflow_compass.datasets.prompts.reference_forms import CellReferences, closing_reply_reader, reference_reader
+from airflow_compass.datasets.prompts.reference_forms import CellReferences, ClosingReplies, reference_reader
 from airflow_compass.datasets.prompts.several_options import several_positions
 from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
 from airflow_compass.datasets.prompts.usual_columns import (
@@ -24,6 +25,7 @@ from airflow_compass.datasets.prompts.usual_columns import (
 )
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.errors import InputError, suggest
+from airflow_compass.fields import as_text
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import open_scorer
 from airflow_compass.spec import DatasetSpec
@@ -134,7 +136,7 @@ def _complete_for_file(
         taken = {*shown, *named, *layout.options}
         answer = find_reference_column(columns, taken=taken, options=layout.options, is_needed=is_needed)
     if answer in (None, messages) and messages and closes_with_replies(rows, messages):
-        references = closing_reply_reader(messages, scorer, is_needed=is_needed)
+        references: CellReferences = ClosingReplies(messages, scorer, is_needed=is_needed)
         layout = _with_options_confirmed(replace(layout, answer=messages, references=references), spec, scorer)
     elif answer:
         layout = _with_options_confirmed(
@@ -143,6 +145,7 @@ def _complete_for_file(
         references = reference_reader(spec, columns, answer, scorer, has_options=bool(layout.options))
         layout = replace(layout, references=references)
 
+    refuse_leaks(columns, shown, layout.references)
     if spec.prompt is None:
         used = [*layout.references.columns, *layout.options, *layout.images, layout.continuation, layout.hint]
         used += [columns.find(name) for name in field_names(spec.instruction or "")]
@@ -216,9 +219,12 @@ def _with_options_confirmed(layout: Layout, spec: DatasetSpec, scorer: PlannedSc
     if is_certain and not spec.path:
         return layout
     cells = [(row, layout.references.read(row)) for row in rows]
+    if is_certain:
+        # This saves reading the options of most files twice.
+        cells = [(row, cell) for row, cell in cells if len(as_text(cell)) > 1]
     others = [(row, cell) for row, cell in cells if not named_positions(row, options, cell)]
     with_one = len(rows) - len(others)
-    several = [several_positions(row, options, cell, spec.answer_is) for row, cell in others] if spec.path else []
+    several = [_in_any_notation(row, options, cell) for row, cell in others] if spec.path else []
     with_several = sum(positions is not None for positions in several)
     if not is_certain and with_one < len(rows) / 2:
         # With the user's prompt or scorer, columns named a and b may be ordinary ones. The answers decide.
@@ -226,6 +232,11 @@ def _with_options_confirmed(layout: Layout, spec: DatasetSpec, scorer: PlannedSc
         if prompt_shows_them or with_one + with_several < len(rows) / 2:
             return replace(layout, options=[])
     return replace(layout, several_right=any(len(positions or ()) > 1 for positions in several))
+
+
+def _in_any_notation(row: Row, options: Sequence[str], reference: object) -> list[int] | None:
+    readings = (several_positions(row, options, reference, name) for name in (None, "index_from_0", "index_from_1"))
+    return next(filter(None, readings), None)
 
 
 def _messages_lack_options(layout: Layout, column: str) -> bool:

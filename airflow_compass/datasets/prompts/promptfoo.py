@@ -14,13 +14,13 @@ _EXPECTED_COLUMN = re.compile(r"__expected\d*", re.I)
 _ASSERT_COLUMN = "assert"
 # These change what is asked or what passes.
 _UNSUPPORTED_COLUMN = re.compile(r"__prefix|__suffix|__threshold|__config.*|threshold|options")
-_NOTES_COLUMNS = ("id", "category", "tags", "source", "difficulty", "description", "notes", "comment")
+_NOTES_COLUMNS = ("id", "category", "tags", "source", "difficulty", "description", "notes", "comment", "remarks")
 _VARIABLE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
 
 
 def assertion_columns(columns: UsualColumns) -> list[str]:
     """Return the columns __expected, __expected1 and so on, or the column assert of a JSON file."""
-    names = [name for name in columns.names if _EXPECTED_COLUMN.fullmatch(name)]
+    names = sorted(filter(_EXPECTED_COLUMN.fullmatch, columns.names))
     if not names and "vars" in columns.names and _ASSERT_COLUMN in columns.names:
         names = [_ASSERT_COLUMN]
     return [name for name in names if not columns.is_ignored(name) and columns.is_filled(name)]

@@ -1,7 +1,7 @@
 """Reads the reference out of a cell of a user's file: a list, SQuAD's spans, a message, or a worked solution."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from airflow_compass.datasets.files.readers import is_table
@@ -22,8 +22,8 @@ UNANSWERABLE = "unanswerable"
 _TEXT_SCORERS = {"choice", "letters", "number", "math", "exact", "f1", "bleu", "rouge", "judge", "assertions"}
 _MARKED_ANSWER = re.compile(r"####[ \t]*(?P<answer>[^\n#]{1,100})\Z")
 _STATED_ANSWER = re.compile(
-    r"[\n.,。，]\s{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the )?(?:final )?(?:answer(?: is:?|:)|答案[是为：:]{1,2})"
-    r"\s{0,9}(?P<answer>[^\n]{1,40}?)[.。]?\Z",
+    r"(?:\A|[\n.,。，])\s{0,9}(?:(?:so|thus|therefore|hence),? )?(?:the )?(?:final |correct )?"
+    r"(?:answer(?: is:?|:)|答案[是为：:]{1,2})\s{0,9}(?P<answer>[^\n]{1,40}?)[.。]?\Z",
     re.I,
 )
 _BOX = "\\boxed{"
@@ -70,9 +70,9 @@ class AssertionReferences(CellReferences):
 class ClosingReplies(CellReferences):
     """Takes the assistant's message at the end of each conversation for its reference."""
 
-    def __init__(self, column: str, *, is_needed: bool, wants_final_answer: bool) -> None:
+    def __init__(self, column: str, scorer: PlannedScorer | None, *, is_needed: bool) -> None:
         super().__init__(column)
-        self._is_needed, self._wants_final_answer = is_needed, wants_final_answer
+        self._scorers, self._is_needed = _scorer_names(scorer), is_needed
 
     def read(self, row: Row) -> Any:
         reply = closing_reply(super().read(row))
@@ -81,7 +81,7 @@ class ClosingReplies(CellReferences):
                 f"{self._column} does not end with the assistant's reply, which is the reference in the other rows. "
                 "Add it, or remove the row."
             )
-        return (final_answer(reply) if self._wants_final_answer else reply) or None
+        return final_answer(reply, self._scorers) or None
 
 
 class TextReferences(CellReferences):
@@ -90,8 +90,9 @@ class TextReferences(CellReferences):
     def __init__(self, spec: DatasetSpec, column: str, rows: Sequence[Row], scorers: set[str]) -> None:
         super().__init__(column)
         self._scorers = scorers
+        self._read_texts: dict[str, Any] = {}
         self._is_verbatim = spec.answer_is == "text"
-        self._wants_final_answer = not self._is_verbatim and _wants_final_answer(scorers)
+        self._in_a_table = is_table(spec.path or "")
         cells = [row[column] for row in rows]
         self._reads_lists = not self._is_verbatim and self._texts_are_lists(spec, rows, cells)
         self.has_unanswerable = self._has_unanswerable(cells)
@@ -100,12 +101,19 @@ class TextReferences(CellReferences):
 
     def read(self, row: Row) -> Any:
         cell = super().read(row)
-        value = self._parse(cell, row) if isinstance(cell, str) else cell
+        if not isinstance(cell, str):
+            return self._read_value(cell, row)
+        # Each row is read several times: to choose the instruction and the scorer, and for its sample.
+        if cell not in self._read_texts:
+            self._read_texts[cell] = self._read_value(self._parse(cell, row), row)
+        return self._read_texts[cell]
+
+    def _read_value(self, value: Any, row: Row) -> Any:
         answers = _unwrap(value)
         if answers == [] and self.has_unanswerable:
             return [UNANSWERABLE]
         if isinstance(answers, str):
-            return final_answer(answers) if self._wants_final_answer else answers
+            return answers if self._is_verbatim else final_answer(answers, self._scorers)
         if _holds_object(answers) and "judge" not in self._scorers:
             raise row.error(
                 f"the reference {as_text(answers)[:60]} is an object, and a reply is compared with text. Name one of "
@@ -119,7 +127,7 @@ class TextReferences(CellReferences):
             return text
         value = parse_cell(text)
         if isinstance(value, str):
-            is_broken_list = self._reads_lists and _QUOTED_LIST.fullmatch(text.strip())
+            is_broken_list = self._in_a_table and _QUOTED_LIST.fullmatch(text.strip())
             if is_broken_list or _NUMPY_OBJECT.match(text):
                 raise row.error(
                     f'the reference {text[:60]} cannot be read as a list. Write it as JSON, such as ["yes", "no"]. '
@@ -129,31 +137,35 @@ class TextReferences(CellReferences):
         if _holds_object(value):
             # Under a scorer that the user chose, JSON may be the very text that is wanted.
             return value if not self._scorers or not _holds_object(_unwrap(value)) else text
-        return value if self._reads_lists else text
+        if value == []:
+            return value if self._reads_lists or self.has_unanswerable else text
+        return value if self._reads_lists and _is_flat_list(value) else text
 
     def _texts_are_lists(self, spec: DatasetSpec, rows: Sequence[Row], cells: Sequence[Any]) -> bool:
         """Tell whether a text such as ["a", "b"] lists right answers, or is itself the answer."""
-        if spec.answer_is in ("any_of", "per_turn"):
+        if spec.answer_is in ("any_of", "per_turn") or "number" in self._scorers:
             return True
         parsed = [(row, parse_cell(cell)) for row, cell in zip(rows, cells, strict=True) if isinstance(cell, str)]
-        lists = [(row, items) for row, items in parsed if isinstance(items, list) and not _holds_object(items)]
-        longer_lists = [(row, items) for row, items in lists if len(items) > 1]
-        if "number" in self._scorers:
-            return True
+        lists = [(row, items) for row, items in parsed if _is_flat_list(items)]
+        if not lists:
+            return False
+        row, example = max(lists, key=lambda row_and_items: len(row_and_items[1]) > 1)
+        shown = as_text(example)[:60]
         # A table has no other way to hold a list. But [1, 2, 3] is as often the answer to "Sort 3, 1 and 2".
-        holds_texts = any(isinstance(item, str) for _, items in lists for item in items)
-        if is_table(spec.path or "") and (holds_texts or not lists):
-            if longer_lists:
+        if self._in_a_table and any(isinstance(item, str) for _, items in lists for item in items):
+            if len(example) > 1:
                 self.notices.append(
-                    f"a reference such as {as_text(longer_lists[0][1])[:60]} accepts any one of its items. "
+                    f"a reference such as {shown} accepts any one of its items. "
                     "If the whole list is the answer, set answer_is: text. To confirm, set answer_is: any_of."
                 )
             return True
-        if self._scorers or not lists:
+        if self._in_a_table and not self._scorers and all(len(set(items)) == 1 for _, items in lists):
+            # Such as [4], or [4, 4.0].
+            return True
+        if self._scorers or (not self._in_a_table and len(lists) <= len(rows) / 2):
             return False
-        row, items = (longer_lists or lists)[0]
         raise row.error(
-            f"the reference {as_text(items)[:60]} can be read in two ways. Say which in the spec: "
+            f"the reference {shown} can be read in two ways. Say which in the spec: "
             "answer_is: any_of if each of its items is right, or answer_is: text if the whole list is the answer."
         )
 
@@ -190,26 +202,23 @@ def reference_reader(
     return CellReferences(answer) if has_options else TextReferences(spec, answer, columns.rows, scorers)
 
 
-def closing_reply_reader(column: str, scorer: PlannedScorer | None, *, is_needed: bool) -> CellReferences:
-    """Return the reader for a file whose conversations end with their references."""
-    return ClosingReplies(column, is_needed=is_needed, wants_final_answer=_wants_final_answer(_scorer_names(scorer)))
-
-
-def final_answer(reference: str) -> str:
-    """Return the answer that a worked solution marks as its result, or else the whole reference."""
+def final_answer(reference: str, scorers: Collection[str] = ()) -> str:
+    """Return the answer that a worked solution marks as its result, if that suits the scorers, or else all of it."""
+    compares_texts = not {"exact", "f1"}.isdisjoint(scorers)
+    if scorers and not compares_texts and {"number", "math", "choice", "letters"}.isdisjoint(scorers):
+        # A judge reads a worked solution well, and BLEU and ROUGE compare whole texts.
+        return reference
     text = reference.strip()
     if marked := _MARKED_ANSWER.search(text):
         return marked["answer"].strip()
     if boxed := _boxed_result(text):
         return boxed
-    if stated := _STATED_ANSWER.search(text):
-        number = _DECORATED_NUMBER.fullmatch(stated["answer"])
-        if number:
-            return number["number"]
-        # "The answer is 12 figs" leaves open what a reply must say.
-        if stated["answer"].isalpha():
-            return stated["answer"]
-    return reference
+    # A user who compares texts may want the very words "Answer: 12".
+    stated = None if compares_texts else _STATED_ANSWER.search(text)
+    if stated and (number := _DECORATED_NUMBER.fullmatch(stated["answer"])):
+        return number["number"]
+    # "The answer is 12 figs" leaves open what a reply must say.
+    return stated["answer"] if stated and stated["answer"].isalpha() else reference
 
 
 def _boxed_result(text: str) -> str | None:
@@ -223,11 +232,6 @@ def _boxed_result(text: str) -> str | None:
         if not depth:
             return text[start : start + brace.start()].strip()
     return None
-
-
-def _wants_final_answer(scorers: set[str]) -> bool:
-    """A judge reads a worked solution well, and BLEU and ROUGE compare whole texts."""
-    return not scorers or not scorers.isdisjoint({"number", "math", "exact", "f1", "choice"})
 
 
 def _scorer_names(scorer: PlannedScorer | None) -> set[str]:
@@ -257,6 +261,10 @@ def _unwrap(value: Any) -> Any:
         return list(dict.fromkeys(map(as_text, [value["value"], *value["aliases"]])))
     last = value[-1] if isinstance(value, list) else value
     return message_text(last) if role_of(last) == "assistant" else value
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and not any(isinstance(item, list | dict) for item in value)
 
 
 def _holds_object(value: Any) -> bool:

@@ -14,10 +14,11 @@ AnswerKind = Literal["choice", "several_choices", "number", "short_text", "open"
 
 _MAX_SHORT_TEXT = 100
 _MAX_SHARE_OF_LONG_TEXTS = 0.05
-_MIN_WORDS_OF_A_SENTENCE = 6
+_MIN_WORDS_OF_A_SENTENCE = 5
+_MIN_WORDS_WITHOUT_A_FULL_STOP = 12
 _CHINESE_SENTENCE = re.compile(r".{12,}。", re.S)
-# Such as "3 * 4 = 12 figs", but not "x = 3".
-_CALCULATION = re.compile(r"\d ?[-+*/x×÷] ?\$?\d[\d.,]* ?= ?[-$<]*\d")
+# Such as "3 * 4 = 12 figs" or "so the answer is 12 figs", but not "x = 3".
+_WORKING = re.compile(r"\d ?[-+*/x×÷] ?\$?\d[\d.,]* ?= ?[-$<]*\d|\banswer(?: is|:) |####", re.I)
 # It matches neither 007 nor 1.10.2, which are names.
 _ORDINARY_NUMBER = re.compile(r"[-+−]?[$€£¥]?(?:0|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?%?")
 _ANY_NUMBER = re.compile(r"[-+−]?\d+(?:[.,' \xa0\u202f]\d+)*")
@@ -159,11 +160,11 @@ def _refuse_prose(references: Sequence[_Reference]) -> None:
 
 
 def _is_long_or_worked(text: str) -> bool:
-    return len(text) > _MAX_SHORT_TEXT or bool(_CALCULATION.search(text))
+    return len(text) > _MAX_SHORT_TEXT or bool(_WORKING.search(text))
 
 
 def _is_sentence(text: str) -> bool:
     """Tell whether a text is a statement. One that ends in ? or ! is as likely a title."""
     if _CHINESE_SENTENCE.fullmatch(text):
         return True
-    return text.endswith(".") and len(text.split()) >= _MIN_WORDS_OF_A_SENTENCE
+    return len(text.split()) >= (_MIN_WORDS_OF_A_SENTENCE if text.endswith(".") else _MIN_WORDS_WITHOUT_A_FULL_STOP)

@@ -33,8 +33,10 @@ REFERENCE_COLUMNS = (*ANSWER_COLUMNS, *TRUTH_COLUMNS, "answers", "targets", "out
 _INPUT_OBJECTS = ("inputs", "vars")
 _OUTPUT_OBJECTS = ("outputs", "reference_outputs")
 _ROW_OBJECTS = ("item",)
-_INPUT_PREFIX = re.compile(r"inputs?[_.](?P<field>.+)", re.I)
-_OUTPUT_PREFIX = re.compile(r"(?:reference_)?outputs?[_.](?P<field>.+)", re.I)
+_INPUT_PREFIX = re.compile(r"inputs?[_. ](?P<field>.+)", re.I)
+_OUTPUT_PREFIX = re.compile(r"(?:reference[_ ])?outputs?[_. ](?P<field>.+)", re.I)
+# Logs have columns such as input_tokens and output_length, which only describe a text.
+_MEASURE = re.compile(r"[_. ](?:tokens?|count|ids|len|length|size|cost|price|type)\Z", re.I)
 
 
 class UsualColumns(Columns):
@@ -105,7 +107,8 @@ class UsualColumns(Columns):
         return self._unpack(["question"]) | {"question": stem} if stem else {}
 
     def _with_prefix(self, prefix: re.Pattern[str]) -> dict[str, str]:
-        return {match["field"]: name for name in self.names if (match := prefix.fullmatch(name))}
+        names = [name for name in self.names if not _MEASURE.search(name)]
+        return {match["field"]: name for name in names if (match := prefix.fullmatch(name))}
 
 
 def is_among(name: str, names: Iterable[str]) -> bool:
