@@ -24,9 +24,9 @@ _ASIDE = re.compile(
 )
 _LINE = re.compile(r"[^\n]+")
 _NUMBERED_LINE = re.compile(r"(?:step |第)?(\d{1,3})(?:[.)] |、|(?<=[p第].):|(?<=p \d): ?|步:?)")
-_LETTERED_LINE = re.compile(r"^(?:[Oo]ption |选项)?\(?([A-Z])(?:[).:、]| -) ?(?=\S)(.*)", re.M)
+_LETTERED_LINE = re.compile(r"^(?:[Oo]ption |选项)?\(?([A-Z])(?:选?项:?|[).:、]| -) ?(?=\S)(.*)", re.M)
 _ABBREVIATION = "".join(
-    rf"(?<!\b{re.escape(short)}\.)" for short in "mr mrs ms dr st mt jr rs vs approx e.g i.e a.m p.m u.s".split()  # noqa: SIM905
+    rf"(?<!\b{re.escape(short)}\.)" for short in "ans mr mrs ms dr st mt jr rs vs approx e.g i.e a.m p.m u.s".split()  # noqa: SIM905
 )
 _SENTENCE_END = re.compile(rf"""(?:\.{_ABBREVIATION}|[!?])["')]?(?: |$)|。|[!?](?=[^\x00-\x7f])""")
 # The full stop of an initial or of a label, as in "J. Smith" and "B. Mercury", where it opens a line or a name.
@@ -48,8 +48,10 @@ class Stance(Enum):
     """It follows from a condition that may well hold: "If each costs 4, she pays 12"."""
     SUPPORTS = auto()
     """A reason or a concession."""
+    SUPPOSES = auto()
+    """It follows from a condition that does not hold: "Without the tax, it would be 10"."""
     ENTERTAINS = auto()
-    """A condition, a supposed case, another's view or a question."""
+    """A condition, another's view or a question."""
     REFUSES = auto()
 
 
@@ -95,7 +97,12 @@ class Clause:
     @property
     def rest_of_line(self) -> str:
         """What follows the clause on its line, or the start of that."""
-        return self.reply[self.end : self.end + _CONTEXT].partition("\n")[0]
+        return self.following.partition("\n")[0]
+
+    @property
+    def following(self) -> str:
+        """Some lines of the reply after the clause."""
+        return self.reply[self.end : self.end + _CONTEXT]
 
     def after(self, position: int) -> "Clause":
         """Return the part from this position in the clause on."""
@@ -109,13 +116,14 @@ class _Part(NamedTuple):
     opener: str | None
 
 
-def split_clauses(reply: str, literals: Sequence[str] = ()) -> Iterator[Clause]:
+def split_clauses(reply: str, literals: Sequence[str] = (), shortest_list: int = 2) -> Iterator[Clause]:
     """Yield the clauses of a plain reply, without those that are only polite.
 
     `literals` are texts, such as the options, whose words say nothing about the reply's stance.
+    `shortest_list` is how many lettered lines it takes to go through the options.
     """
     masked = _mask(reply, literals)
-    listed_lines = _listed_lines(reply)
+    listed_lines = _listed_lines(reply, shortest_list)
     for line_start, start, end in _lines(masked):
         stance = Stance.ASSERTS
         for sentence_start, sentence_end in _sentences(reply, masked, start, end):
@@ -152,7 +160,7 @@ def _lines(masked: str) -> Iterator[tuple[int, int, int]]:
         yield line.start(), line.start() + (number.end() if number and is_step else 0), line.end()
 
 
-def _listed_lines(reply: str) -> set[int]:
+def _listed_lines(reply: str, shortest: int) -> set[int]:
     """Return where the lines start that go through the options from A on."""
     runs: list[list[re.Match[str]]] = []
     for line in _LETTERED_LINE.finditer(reply):
@@ -162,14 +170,17 @@ def _listed_lines(reply: str) -> set[int]:
             runs[-1].append(line)
     listed = set()
     for first, *others in runs:
+        if len(others) + 1 < shortest:
+            continue
         # "A. Iron" may be the answer, and the lines after it may say what is wrong with the other options.
-        if others and (_discusses(first[2]) or not all(_discusses(line[2]) for line in others)):
+        if discusses(first[2]) or not all(discusses(line[2]) for line in others):
             listed.add(first.start())
         listed.update(line.start() for line in others)
     return listed
 
 
-def _discusses(line: str) -> bool:
+def discusses(line: str) -> bool:
+    """Whether a line says something about an option, where others only name it."""
     return bool(re.search(r": | - |—| is |错|不", line))
 
 
@@ -191,7 +202,7 @@ def _split_sentence(sentence: str, previous: Stance) -> tuple[_Part, ...]:
     sentence = sentence.rstrip()
     if words.COURTESY.match(sentence) and not words.STATEMENT.search(sentence) and OPAQUE not in sentence:
         return ()
-    is_question = sentence.rstrip("\"')").endswith("?")
+    is_question = sentence.rstrip(")").endswith("?")
     pieces = list(_pieces(sentence))
     parts: list[_Part] = []
     # What a condition or another's view does to the clauses after it.
@@ -214,7 +225,7 @@ def _split_sentence(sentence: str, previous: Stance) -> tuple[_Part, ...]:
             stance = Stance.REFUSES
         elif words.UNCERTAINTY.search(text) or (is_question and index == len(pieces) - 1):
             stance = Stance.ENTERTAINS
-        elif opener == "side" and scope is not Stance.ENTERTAINS:
+        elif opener == "side" and scope not in (Stance.ENTERTAINS, Stance.SUPPOSES):
             stance = Stance.SUPPORTS
         parts.append(_Part(start, end, stance, opener))
     return tuple(parts)
@@ -226,25 +237,23 @@ def _pieces(sentence: str) -> Iterator[tuple[int, int, str | None]]:
     if not openers or openers[0][0] > 0:
         openers.insert(0, (0, None))
     ends = [start for start, _ in openers[1:]] + [len(sentence)]
+    has_main_clause = False
     for (start, opener), end in zip(openers, ends, strict=True):
         leans = opener in ("side", "condition") or words.UNCERTAINTY.search(sentence, start, end)
         comma = _COMMA.search(sentence, start, end) if leans else None
         if comma and comma.end() < end:
             yield start, comma.end(), opener
-            # What follows a reason in mid-sentence is still that reason, unless the reason opened the main clause.
-            goes_on = opener == "side" and start > 0 and not words.STATEMENT.search(sentence, comma.end(), end)
-            yield comma.end(), end, "side" if goes_on and _follows_main_clause(sentence, start) else None
+            # A reason that follows its main clause runs to the end of the sentence.
+            goes_on = opener == "side" and has_main_clause and not words.STATEMENT.search(sentence, comma.end(), end)
+            yield comma.end(), end, "side" if goes_on else None
         else:
             yield start, end, opener
-
-
-def _follows_main_clause(sentence: str, position: int) -> bool:
-    return len(sentence[max(position - 40, 0) : position].split()) > 2
+        if not leans:
+            has_main_clause = sentence.count(" ", start, end) > 2 and not sentence.endswith("and ", start, end)
 
 
 def _stance_under(condition: str, main_clause: str) -> Stance:
     """Return the stance of a main clause, given its condition."""
-    is_unreal = words.UNREAL.search(condition) and (words.WOULD.search(main_clause) or "you " in condition)
-    if is_unreal:
-        return Stance.ENTERTAINS
+    if words.WHAT_WAS_MEANT.search(condition) or (words.UNREAL.search(condition) and words.WOULD.search(main_clause)):
+        return Stance.SUPPOSES
     return Stance.ASSERTS if condition.startswith("without") else Stance.ASSERTS_IF

@@ -26,9 +26,11 @@ class Commitment:
     """
 
     def __init__(self, kind: Kind) -> None:
-        self._is_worked_out, self._comes_first = kind.is_worked_out, kind.comes_first
+        self._kind = kind
         self._given: dict[Force, set[Answer]] = {}
         self._is_doubted = False
+        self._is_confirmed = False
+        """Whether the reply has come back to its answer since it doubted it."""
         self._is_explaining = False
         self._rival: tuple[Answer, Force] | None = None
         """What the reply came to after it doubted its answer."""
@@ -45,7 +47,9 @@ class Commitment:
         if not self._given:
             return None
         answers = self._given[max(self._given)]
-        return next(iter(answers)) if len(answers) == 1 else UNCLEAR
+        if len(answers) == 1:
+            return next(iter(answers))
+        return self._kind.reconcile(answers) if self.force == Force.POINTED else UNCLEAR
 
     def outcome(self, least_force: Force) -> Answer | None:
         """Return what the reply ends up with, or None if it has neither answered nor declined to."""
@@ -62,24 +66,26 @@ class Commitment:
             self._settle(answer, max(force, Force(self.force or 1)))
         elif self._is_doubted and self.force >= Force.POINTED:
             if answer == self.standing:
-                self._rival = None
-            elif self._is_worked_out or force is Force.CONCLUDED:
+                self.confirm()
+            elif not self._is_confirmed and (self._kind.is_worked_out or force is Force.CONCLUDED):
                 self._rival = (answer, force)
         elif force is Force.MENTIONED and (self._is_explaining or self._has_given_up):
             return
-        elif self._is_worked_out:
+        elif self._kind.is_worked_out:
             if self.force < Force.STATED:
                 self._settle(answer, force)
         elif concludes:
+            if self.standing == UNCLEAR and self.force < Force.STATED:
+                self._given = {}
             self._given[force] = {answer}
-        elif force not in self._given or not self._comes_first:
+        elif force not in self._given or not self._kind.comes_first:
             self._given.setdefault(force, set()).add(answer)
 
     def give_if(self, answer: Answer, force: Force) -> None:
         """Take note of an answer that rests on a condition."""
         if answer == self.standing:
             return
-        if self.force < Force.CONCLUDED or self._is_doubted:
+        if self.force < Force.CONCLUDED or self._rival:
             self.give(answer, min(force, Force.POINTED))
         elif self.force is Force.CONCLUDED:
             # It may be the last step of the working, or an afterthought.
@@ -92,7 +98,7 @@ class Commitment:
 
     def confirm(self) -> None:
         """Take note that the reply has come back to its answer while doubting it."""
-        self._rival = None
+        self._rival, self._is_confirmed = None, True
 
     def reject(self, answer: Answer, *, even_if_stated: bool = False) -> None:
         """Take note that a value was called wrong."""
@@ -107,10 +113,10 @@ class Commitment:
     def doubt(self) -> None:
         """Let a later value replace the standing answer, even if that was stated."""
         self._is_doubted = self.force >= Force.CONCLUDED
-        self._is_explaining = False
+        self._is_confirmed = self._is_explaining = False
 
     def explain(self) -> None:
-        """Keep the standing answer through a check or a note."""
+        """Keep the standing answer through the values that a check or a note only mentions."""
         self._is_explaining = bool(self._given)
 
     def retract(self) -> None:

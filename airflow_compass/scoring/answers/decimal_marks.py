@@ -10,6 +10,7 @@ _TELLING = {
     ".": re.compile(r"(?<![\d.,])(?:\d+\.\d\d?|0\.\d+|\d{1,3}(?:,\d{3}){2,}|\d{1,3},\d{3}\.\d+)(?![.,]?\d)"),
     ",": re.compile(r"(?<![\d.,(\[])(?:\d+,\d\d?|0,\d+|\d{1,3}(?:\.\d{3}){2,}|\d{1,3}\.\d{3},\d+)(?![.,]?\d)"),
 }
+_GROUPED = re.compile(r"(?<![\d.,])([1-9]\d{0,2})([., ]?)(\d{3})(?!\d)")
 _ENGLISH_WORD = re.compile(r"\b(?:the|is|of|and|to|are|that|each|we|how|what)\b")
 _SAMPLE_LENGTH = 4000
 
@@ -23,7 +24,7 @@ class DecimalMarks:
     """
 
     def __init__(self, question: str, language: str | None) -> None:
-        self._question, self._language = question[-_SAMPLE_LENGTH:], language
+        self._question, self._language = question, language
 
     def of(self, digits: str, reply: str) -> str:
         """Return the decimal mark that holds for these digits in a reply.
@@ -34,6 +35,10 @@ class DecimalMarks:
         shown = [mark for mark, telling in _TELLING.items() if telling.search(sample)]
         if len(shown) == 1:
             return shown[0]
+        # The question's 23.786 may come back as 23,786.
+        in_question = _GROUPED.findall(self._question)
+        if any(f"{thousands},{rest}" in sample for thousands, mark, rest in in_question if mark != ","):
+            return "."
         if _is_english(sample) or self._usual_mark == ".":
             return "."
         # Nobody writes 70,000 for seventy.

@@ -1,5 +1,6 @@
 """Taking a reply's decoration off: markdown, HTML, JSON, full-width forms and the many ways to box an answer."""
 
+import ast
 import json
 import re
 import unicodedata
@@ -37,13 +38,16 @@ _DISPLAYED_FORMULA = re.compile(r"\\\[(?:(?!\\\[).){1,2000}?\\\]|\$\$[^$]{1,2000
 _FENCE = re.compile(r"""^ *(?:```+\w*|"{3}|[-*_=]{3,}|\|[-:| ]+) *$""", re.M)
 _LINE_MARK = re.compile(r"^(?: *(?:#{1,6} |>+ (?=[^\n]{0,20}\w)|[-*+•] |[👉➡✅] ?(?=\w)))+|^ +", re.M)
 _TABLE_ROW = re.compile(r"^\| .* \|$", re.M)
-_HTML = re.compile(r"</?(?:b|strong|i|em|u|p|code|mark)>|<eo[ae]>")
+_HTML = re.compile(r"</?(?:b|strong|i|em|u|p|code|mark)>|<eo[ae]>|(?<!\S)==(?=\w)|(?<=\w)==(?![\w ])")
+_STRUCK_OUT = re.compile(r"~~[^~\n]{1,300}~~ ?|<(s|del)>[^<\n]{1,300}</\1> ?|^[-* ]{0,6}(?:\[ \]|☐) .*", re.M)
+_TICKED = re.compile(r"^(?:\[[xX]\]|[☑☒]) (.*)", re.M)
 _STARS = re.compile(r"(?P<power>(?:(?<=[\d)])|(?<=\b[a-z]))\*\*(?=\d|\([^A-Z]))|\*\*+|(?<!\w)__(?=\w)|(?<=\S)__(?!\w)")
 _ITALIC = re.compile(r"(?<![A-Za-z0-9)}*_\\])([*_])(?=[^\s*_])([^*_\n]{1,1000})(?<=\S)\1(?![A-Za-z0-9({*_])")
 _BOLD = re.compile(r"\*\*([^*\n]{1,200})\*\*")
 _SPACES = re.compile(r" {2,}")
 _TEXT_COMMAND = re.compile(r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox) ?\{([^{}]*)\}")
 _MATH_DELIMITER = re.compile(r"\\[()\[\]]|\\?\$|\\left\b|\\right\b")
+_FIRST_KEY = re.compile(r"""\{\s*+(["'])[^"'\n]{1,100}\1 ?:""")
 # From the most telling key to the least.
 _ANSWER_KEYS = [
     re.compile(rf"(?!.*(?:wrong|incorrect|other|initial|first|alternative|possible|reject|eliminat)){key}")
@@ -58,7 +62,7 @@ _ANSWER_KEYS = [
 
 def plain(reply: str) -> str:
     """Return the reply as plain prose, with `BOX_OPEN` and `BOX_CLOSE` around each boxed answer. LaTeX stays."""
-    text = normal_characters(_with_json_answer_tagged(reply))
+    text = _STRUCK_OUT.sub("", normal_characters(_with_json_answer_tagged(reply)))
     if "\\" in text or "$$" in text:
         text = _DISPLAYED_FORMULA.sub(lambda formula: " ".join(formula[0].split()), text)
         text = _mark_latex_boxes(_BOX_WITHOUT_BRACES.sub(r"\\boxed{\1}", text))
@@ -66,7 +70,7 @@ def plain(reply: str) -> str:
     text = _GSM8K_MARK.sub(rf"{BOX_OPEN}\1{BOX_CLOSE}", text)
     text = _FENCE.sub("", _SPACES.sub(" ", text))
     text = _STARS.sub(lambda stars: stars["power"] or "", _HTML.sub("", text)).replace("`", "")
-    text = _LINE_MARK.sub("", _ITALIC.sub(r"\2", text))
+    text = _TICKED.sub(r"\1 ✓", _LINE_MARK.sub("", _ITALIC.sub(r"\2", text)))
     return _TABLE_ROW.sub(lambda row: row[0].strip("| ").replace(" | ", ": "), text).strip()
 
 
@@ -133,11 +137,14 @@ def _mark_tagged_answer(tagged: re.Match[str]) -> str:
 def _with_json_answer_tagged(reply: str) -> str:
     """Replace a JSON object that has an answer with that answer, so that its other fields are not read as prose."""
     start, end = reply.find('{'), reply.rfind("}") + 1
-    if start < 0 or '":' not in reply:
+    first_key = _FIRST_KEY.match(reply, start) if start >= 0 else None
+    if not first_key:
         return reply
     try:
-        answer = _json_answer(json.loads(reply[start:end], strict=False))
-    except (ValueError, RecursionError):
+        written = reply[start:end]
+        # Models also write it as Python prints a dict.
+        answer = _json_answer(json.loads(written, strict=False) if first_key[1] == '"' else ast.literal_eval(written[:20_000]))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return reply
     return reply if answer is None else f"{reply[:start]}<answer>{answer}</answer>{reply[end:]}"
 

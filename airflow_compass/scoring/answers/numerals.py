@@ -38,19 +38,20 @@ _DIGITS = (
     r"|[1-9]\d?(?:,\d\d){1,5},\d{3}(?!\d)(?:\.\d++)?"
     r"|\d++(?:\.\d++|(?<![\d],\d)(?:,|\{,\})\d++(?!,\d))?|\.\d++)"
 )
-_CURRENCY = r"(?:\\?\$|[€£¥₹]|rs\.?)? ?"
+_CURRENCY = r"(?:(?:\\?\$|[€£¥₹]|rs\.?) ?)?"
 _FRACTION = (
     r"(?:(?P<whole>\d+)(?: and | ?))?(?:\\[dt]?frac ?(?:\{(?P<above>-?[\d.]+)\}|(?P<top>\d)) ?(?:\{(?P<under>[\d.]+)\}|(?P<bottom>\d))"
     r"|(?P<vulgar>[¼½¾⅓⅔⅛]))"
 )
 NUMBER = re.compile(
-    rf"(?:(?<![a-z\d_^])(?<!\^\{{)(?<![\d.]\.)|(?<=rs\.))(?:(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|minus |negative ){_CURRENCY})?"
+    rf"(?:(?<![a-z\d_^])(?<!\^\{{)(?<![\d.]\.)|(?<=\brs\.)|(?<=\br[spm])(?!\.)|(?<=\b(?:usd|eur|gbp|inr|cny|rmb|ksh|tsh)))(?:(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|零下|minus |negative ){_CURRENCY})?"
     rf"(?:(?P<han>\d++(?:\.\d++)?{_UNIT}{{1,2}}(?: ?[零\d]{{1,5}}{_UNIT}{{1,2}}){{0,4}}(?:零?\d{{1,4}}(?![\d.]))?(?![克米瓦分]))"
     rf"|{_FRACTION}|(?P<time>\d\d?:\d\d(?!\d))"
     rf"|(?:(?P<mixed>\d++)(?: | and )(?=\d\d?/\d))?(?P<digits>{_DIGITS})"
     r"(?:e(?P<power>[-+]?\d{1,3})\b| ?(?:\\times|\\cdot|[x×*]) ?10\^\{?(?P<tens>-?\d{1,3})\}?)?"
     r"(?:/(?P<below>\d++(?:\.\d++)?)(?!/))?)"
     rf"(?:(?: ?\\text\{{ ?| ?)(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))})(?<! k)(?!\w))?"
+    r"(?P<below_zero>(?: ?°[cf]?| degrees?(?: \w+)?)? below (?:zero|freezing))?"
 )
 """Matches a number in a plain text in lower case."""
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
@@ -59,7 +60,7 @@ NUMBER_IN_WORDS = re.compile(
     rf"\b(?:(?:minus|negative) )?(?:{_WORD}|a(?= (?:{_LARGE_WORD})))"
     rf"(?:[ -](?:{_LARGE_WORD})(?: and(?= (?:{_WORD})))?|(?:(?<=ty)|(?<=[dn]))[ -](?:{_WORD})){{0,12}}\b"
     r"(?![ -](?:of|half|halves|thirds?|quarters?|fifths?|and a)\b)"
-    rf"|[负負]?[{''.join(_HAN_DIGITS)}十][{''.join(_HAN_DIGITS)}十百千万亿]{{0,20}}(?![共些起定样般直下分])"
+    rf"|[负負]?[{''.join(_HAN_DIGITS)}十][{''.join(_HAN_DIGITS)}十百千万亿]{{0,20}}(?![共些起定样般直下分])(?<!千(?=[克米瓦]))"
 )
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _LONGEST_NUMBER = 400
@@ -89,8 +90,13 @@ def value_of(number: re.Match[str], decimal_mark: DecimalMark) -> Fraction | Non
         value = _unsigned_value(number, decimal_mark)
     except (ValueError, ZeroDivisionError):
         return None
-    value *= _SCALES.get(number["scale"], 1)
-    return -value if number["sign"] else value
+    value *= scale_of(number)
+    return -value if number["sign"] or number["below_zero"] else value
+
+
+def scale_of(number: re.Match[str]) -> int:
+    """Return the factor of a word such as "million" in a match of `NUMBER`."""
+    return _SCALES.get(number["scale"], 1)
 
 
 def value_of_words(text: str) -> Fraction:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import Stance, split_clauses
+from airflow_compass.scoring.answers.clauses import ASIDE, Stance, split_clauses
 from airflow_compass.scoring.answers.answer import UNCLEAR, Answer
 from airflow_compass.scoring.answers.kinds.phrases import Phrases
 from airflow_compass.scoring.answers.reader import Reading
@@ -16,7 +16,7 @@ _ANSWER_LABEL = re.compile(
 _NEXT_QUESTION = re.compile(r"\n[ #*]{0,9}(?:Question|Q|Problem|问题|题目) ?\d*[*]*[:：]")
 _SIGN_OF_A_SENTENCE = re.compile(
     r"\b(?:is|are|was|were|has|have|had|did|would|it's|that's|think|believe|not|he|she|it|they)\b"
-    r"|, (?:the|an?|which|who|in|of course|i)\b|[(—=]|[是在为了]|\w \w+ed \w"
+    rf"|, (?:the|an?|which|who|in|of course|i)\b|[({ASIDE}—=]|: |[是在为了]|(?:\S{{1,30}} ){{4}}\S{{1,30}}[.!?][\"']?$"
 )
 
 
@@ -38,7 +38,8 @@ def read_short_answer(reply: str, question: str, accepted: Sequence[str], *, mat
     kind = Phrases(question, accepted, match_case=match_case)
     text = markup.plain(reply)
     if phrase := _phrase_alone(text, kind):
-        return Answer(phrase)
+        whole = whole_reply(reply)
+        return Answer(whole if markup.normal_characters(whole) == phrase else phrase)
     reading = Reading(kind, question)
     reading.read(text)
     answer = reading.outcome(cut_off=False)
@@ -56,8 +57,9 @@ def _phrase_alone(text: str, kind: Phrases) -> str | None:
     clause = next(clauses, None)
     if clause is None or next(clauses, None) or clause.stance is not Stance.ASSERTS:
         return None
-    if _SIGN_OF_A_SENTENCE.search(clause.words.replace("\x01", "(")) or words.STATEMENT.search(clause.words):
+    if _SIGN_OF_A_SENTENCE.search(clause.words) or words.STATEMENT.search(clause.words):
         return None
-    if kind.repeats_the_question(clause.text):
+    is_short_sentence = clause.text.endswith(".") and clause.text.count(" ") >= 3 and kind.takes_up_question(clause.text)
+    if is_short_sentence or kind.is_number_with_asked_unit(clause.text):
         return None
     return clause.text.replace(markup.BOX_OPEN, "").replace(markup.BOX_CLOSE, "")

@@ -31,7 +31,7 @@ _NOT_OURS = "".join(
     for word in "wrong incorrect tempting common popular intuitive naive each every possible other their your".split()  # noqa: SIM905
 )
 _BEST = (
-    r"(?:correct|right|best|final|closest|only (?:correct|valid|right|remaining|possible)|selected|chosen|my"
+    r"(?:correct|right|best|final|closest|only (?:correct|valid|right|remaining|possible)|selected|chosen|my(?: \w+)?"
     r"|most (?:\w+ )?(?:appropriate|accurate|likely|suitable|plausible|reasonable|fitting|logical|probable))"
 )
 _FOREIGN_ANSWER = (
@@ -51,15 +51,16 @@ STATEMENT = re.compile(
             rf"(?: (?:to|for|of|in|that|which|here|among|from)\b[^.:=]{{0,60}}?)?,? {_IS} ?:?",
             rf"(?<![a-z])the (?:only )?(?:option|choice|letter)(?: (?:that|which) (?!is not|does)[^.:=]{{1,60}}?)? {_IS} ?:?",
             rf"(?<![a-z])(?:final|end) (?:result|value|total|count)(?: of [^.:=]{{1,80}}?)? {_IS} ?:?",
+            r"(?<![a-z])(?:chang|revis|updat|correct|switch)(?:e|ed|ing)? (?:my|the|our) (?:answer|choice) to\b",
             # A label, as in "Answer: 7", "final_answer = 7" and a heading on a line of its own.
             rf"(?P<label>(?<![a-z]){_NOT_OURS}(?:answer|ans|answers(?= ?:))(?: (?:choice|option|letter))?"
-            r"""(?: \([^()]{1,30}\))?["']? ?(?::|=>?|→|[-—] )|^(?:the |my )?(?:final |correct |short )?answer$"""
+            r"""(?: \([^()]{1,30}\))?["']? ?(?::|=>?|→|[-—] )|^(?:the |my )?(?:final |correct |short )?answers?$|^(?:solutions|roots):?$|^ans\."""
             rf"""|(?<![a-z]){_BEST}[ _](?:option|choice|letter|result|statement|pick)s?["']? ?:"""
             r"|^(?:choice|option|selection|selected|verdict) ?:"
-            rf"|(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w+){{0,2}} ?(?::|[-—] )"
+            rf"|(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w\w+){{0,2}} ?(?::|[-—] )"
             rf"|(?:{_UNSPACED_ANSWER})[^\s:]{{0,12}}(?: [^\s:]+)? ?:|[【\[](?:正确|参考|最终)?答案[】\]] ?:?"
             r"|(?<!错误)(?<![解回作])答案?(?:选项)? ?:|^(?:最终|正确)?答案$)",
-            rf"(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w+){{0,3}}? (?:{_FOREIGN_IS})(?!\w) ?:?",
+            rf"(?<!\w)(?:{_FOREIGN_ANSWER})(?: \w\w+){{0,3}}? (?:{_FOREIGN_IS})(?!\w) ?:?",
             rf"(?:{_UNSPACED_ANSWER})(?:은|는|は|คือ|(?: \S+)? (?:هي|هو|היא)| (?:है|हल|হল|হলো|হচ্ছে))?",
             r"(?<!错误)(?<!错误的)答案(?:选项)? ?(?:应该|应当|应|就|只能|也)?(?:是|为|选) ?:?",
             r"(?<!不)(?:正确|最佳|最合适|最恰当|符合题意)的?(?:选项|一项)?(?:应该|应)?(?:是|为|有|包括) ?:?",
@@ -74,10 +75,11 @@ STATEMENT = re.compile(
 
 POINTER = re.compile(
     _any_of(
-        rf"(?:it|that|this)(?:'s| {_IS})|i(?:'d| would)? (?:say|think|believe|guess|get|got|meant?)|make that"
+        rf"(?:it|that|this)(?:'s| {_IS})|i(?:'d| would)? (?:suggest|say|think|believe|guess|get|got|meant?)|make that"
+        rf"|{_BEST} \w+(?: \w+)?(?: (?:to|for|of|in|here)\b[^.:=]{{0,40}}?)? {_IS}"
         rf"|(?:should|must|has to) (?:be|have been)|(?:result|solution|total|value) {_IS}|we (?:get|obtain|find)"
         r"|(?:matches|corresponds to|points to|leads to|leaves|leaving|evaluates to|gives|aligns with)(?: us)?"
-        r"(?: with)?(?: only)?|so|therefore|thus|hence",
+        r"(?: with)?(?: only)?|left with|only|so|therefore|thus|hence",
         "应该是|应为|应是|所以是|只有|对应|即",
     )
     + "[,:]?"
@@ -88,7 +90,7 @@ APPROVAL = re.compile(
     r"[^,;]{0,3}?"
     + _any_of(
         rf"{_IS} (?:the |my |our )?(?:{_BEST}|answer|true|one)|(?:is|are) (?:{_ADVERB} )?(?:correct|right)"
-        r"|(?:fits|matches|describes \w+) best|best (?:fits|matches|describes|explains|answers)"
+        r"|(?:has|gives|shows|uses|follows) the (?:correct|right|best)|" + _IS + r" the (?:most \w+|answer)|it is(?=\W*$)|wins|(?:fits|matches|describes \w+) best|best (?:fits|matches|describes|explains|answers)"
         r"|ist (?:richtig|korrekt)|es (?:la )?correct[ao]|est (?:correcte?|la bonne)",
         "(?:都|均)?(?:是对的|是正确的?|(?:说法|表述)?正确|最?符合题意|当选|为正确答案|是答案)|が正解|[이가] 정답",
     )
@@ -97,22 +99,22 @@ APPROVAL = re.compile(
 
 _WRONG = "wrong|incorrect|false|not (?:right|correct|true|the case|so|it)|an? (?:mistake|error|trap|distractor)|off"
 VERDICT_RIGHT = re.compile(
-    r"(?:^|[-:(,—] ?)(?:(?:this|that|it|which)(?: \w+)?(?: is|'s) (?:the |indeed )?)?(?:correct|right)"
-    r"(?: answer| one| option| choice)?(?:\W*$|[,:] | \()|[✓✔✅]|[-:,] ?正确"
+    r"(?:^|[-:(,—] ?|\bso )(?:(?:this|that|it|which)(?: \w+)?(?: is|'s) (?:the |indeed )?)?(?:correct|right)"
+    r"(?: answer| one| option| choice)?(?:\W*$|[,:] | \()|[✓✔✅]|[-:,] ?(?:正确|当选|符合题意)"
 )
 """Calls the line's subject right, as in "B. Mercury: correct"."""
 VERDICT_WRONG = re.compile(
-    rf"(?:^|[-:(,—] ?| so )(?:(?:this|that|it|which)(?: (?:answer|result|option|choice|value))?(?: is|'s| was| would be)"
+    rf"(?:^|[-:(,—] ?|\bso )(?:(?:this|that|it|which)(?: (?:answer|result|option|choice|value))?(?: is|'s| was| would be)"
     rf" (?:{_ADVERB} )?)?(?:{_WRONG.replace('false|', '').replace('|off', '')})(?:\W*$|[,:] | \(| because| since| as )"
     r"|(?:this|that|it) (?:was off|(?:can't|cannot|doesn't|does not) (?:be right|be correct|hold|work))"
-    r"|[✗✘❌]|(?:^|[-:,] ?)(?:这是?)?(?:错误|错的|不正确)的?\W*$"
+    r"|[✗✘❌]|(?:^|[-:,] ?)(?:这是?)?(?:错误|错的|不正确|排除|不符合题意)的?\W*$"
 )
 """Calls what was just named wrong."""
 
 FILLER = re.compile(
     rf"""(?:a: ?)?(?:[\s:,"'「『~≈{BOX_OPEN}]|(?:{_ADVERB}|that|either|both|between|only|equal to|i think|i believe|it is|it's)\b"""
     r"|(?:the )?(?:option|letter|choice|number|opción|opzione|opção|letra|lettre|вариант)s?\b"
-    r"|(?:la|el|le|die|der|das|il|also|donc|etwa)\b|l'|\\approx|选项|大?约)*"
+    r"|a(?= letra| alternativa| opção)|alternativa|(?:la|el|le|die|der|das|il|also|donc|etwa)\b|l'|\\approx|选项|大?约)*"
 )
 """May stand between a statement and its value."""
 
@@ -133,14 +135,26 @@ DENIAL_AFTER = re.compile(
     + _any_of(
         rf"(?:is|are|was|were|would be|must be|seems?|looks?|sounds?)(?: (?:all|both|also|{_ADVERB}))?"
         rf" (?:{_WRONG}|not|(?:an? )?(?:common|tempting)|ruled out|eliminated|excluded|often|commonly|too)"
-        r"|(?:is|are|was|does|do|ca|would|wo)n't|(?:does|do|would) not|cannot|fails?|can be (?:ruled out|eliminated|excluded)"
+        r"|(?:is|are|was|does|do|ca|would|wo)n't|(?:does|do|did|would) not|didn't|never|cannot|fails?|can be (?:ruled out|eliminated|excluded)"
         r"|ist falsch|es incorrect[ao]|est fau(?:x|sse)",
         "(?:选项|项)?(?:都|均)?(?:说法|表述)?(?:是?错|不)|ではな|[이가] 아니",
     )
 )
+CALLED_WRONG_AFTER = re.compile(
+    r"""[)"'$\\]*,? ?(?:which )?"""
+    + _any_of(
+        rf"(?:is|was|would be|must be|seems|looks)(?: {_ADVERB})? (?:{_WRONG.replace('false|', '')}|too \w+|not the answer"
+        r"|extraneous|rejected|impossible|invalid|not (?:valid|possible|allowed))|(?:can't|cannot) be right"
+        r"|(?:does not|doesn't) (?:work|satisfy|fit)",
+        "是?错|不对|不正确|不合题意|舍去",
+    )
+)
+"""The part of `DENIAL_AFTER` that holds for numbers too: "30 houses are not sold" does not deny the 30."""
 OR = _any_of("or|oder|ou|o|или|atau|versus|vs", "或者?|还是|または|또는")
 MAYBE = _any_of("maybe|perhaps|possibly|potentially", "也许|可能")
 AND = _any_of("and|und|et|y|as well as", "和|与|及|以及|&")
+ALSO_RIGHT = re.compile(r"also (?:correct|right|true|valid|applies)|(?:correct|right) (?:too|as well)|也(?:正确|对|符合)")
+CHECK_PASSES = re.compile(_any_of("yes|correct|works|holds|match(?:es)?|checks out|as (?:required|expected)|indeed", "[✓✔✅]|正确|成立|符合"))
 ANOTHER_POSSIBILITY = re.compile(
     r"^(?:or|或者)(?![a-z])(?!,? (?:rather|equivalently|in other words|simply|about|approximately))"
     r"|(?:could|might|may|can) (?:also|equally|just as well|as well|just as easily) be"
@@ -153,7 +167,8 @@ ANOTHER_POSSIBILITY = re.compile(
 
 CONTRAST = _any_of("but|however|yet(?=,| the| it)|nevertheless|pero|aber|sondern|mais|но", "但是?|然而|不过|而是|可是")
 CONCLUSION = _any_of(
-    "so(?! far| that| many| much)|therefore|thus|hence|consequently|in (?:conclusion|summary|total|all|short)"
+    "so(?! far| that| many| much)|conclusion(?=:)|by elimination|based on|considering (?:this|these|the above|all)|from this|given (?:this|these)(?= ?\w*,)"
+    "|(?:we|i) (?:can )?conclude|as a result|accordingly|in the end|all in all|to (?:sum up|summarize|conclude)|therefore|thus|hence|consequently|in (?:conclusion|summary|total|all|short)"
     "|overall|altogether|finally|(?:this|that|which) (?:means|leaves|gives)|por (?:lo )?tanto|así que|daher|somit"
     "|deshalb|donc|portanto|quindi|итого|значит|следовательно|kwa hiyo|jadi",
     "所以|因此|故(?![事障意宫乡])|综上|したがって|よって|따라서|∴",
@@ -165,12 +180,12 @@ SIDE_CLAUSE = _any_of(
 )
 """Opens a reason or a concession, which is not the point of its sentence."""
 CONDITION = _any_of(
-    "if|unless|suppose|supposing|assuming|assume|otherwise|in (?:that|which) case|wenn|falls|если",
+    "if(?! i (?:had|have|were) to (?:choose|guess|pick)| anything| so)|unless|suppose|supposing|assuming|assume|otherwise|in (?:that|which) case|wenn|falls|если|^s[ie](?= [a-z]+ )",
     "如果|假如|假设|要是|倘若|若(?!干)|否则",
 )
 UNREAL_OPENING = r"(?:had|were) (?:the|it|we|you|she|he|they|there|this|i)\b|without\b"
 """Opens a condition without "if", as in "Had it rained"."""
-WOULD = re.compile(_any_of(r"would|could|might|\w+'d|wäre|würde|sería|serait", "就?会|则|就"))
+WOULD = re.compile(_any_of(r"would|could|might|\w+'d|wäre|würde|sería|serait|seria|sarebbe|бы", "就?会|则|就"))
 UNREAL = re.compile(
     _any_of(
         r"had|were|would have|instead|without|otherwise|rather|meant?|asked|asking|intended|wanted|ignor\w+|forg[eo]t\w*"
@@ -179,14 +194,18 @@ UNREAL = re.compile(
     )
 )
 """In a condition, shows that it is not the case that the question puts."""
+WHAT_WAS_MEANT = re.compile(r"\byou(?:'re| are| were)? (?:mean|ask|refer|want|intend|think)|\bquestion")
+"""In a condition, shows that it is about another question."""
+NONE_OF_THEM = re.compile(r"\W*(?:none|neither|no (?:correct|answer|option|solution)|unknown|undetermined|n/a|not (?:listed|given|among))")
+"""Stands where the answer should be, and says that there is none."""
 OTHERS_VIEW = re.compile(
     _any_of(
-        r"(?:(?:some|many|most|other|several)(?: \w+)?|people|students|others|one|you|someone|a (?:student|reader|friend)"
+        r"(?:(?:some|many|most|several)(?: \w+s| people| of us)?|people|students|others|one|you|someone|a (?:student|reader|friend)"
         r"|beginners|learners|they)(?: (?:might|may|would|could|will|often|commonly|sometimes|mistakenly|wrongly"
         r"|incorrectly|initially|also|tend to|be tempted to))* (?:think|thinks|believe|say|claim|argue|assume|guess"
         r"|expect|answer|choose|pick|select|confuse|mistake|forget)(?<!you choose)(?<!you pick)(?<!you select)"
         r"(?<!they choose)(?<!they pick)(?<!they select)"
-        r"|some \w+ (?:it|them)|(?:you|one) (?:might|may|could) (?:get|conclude|choose|pick)|mistakenly|wrongly|incorrectly"
+        r"|^(?:some|many) (?!of)\w+ (?:it|them)|you mention(?:ed)?|(?:you|one) (?:might|may|could) (?:get|conclude|choose|pick)|mistakenly|wrongly|incorrectly"
         r"|tempt(?:ing|ed)|naive(?:ly)?|misconception|(?:common|typical|frequent|classic|easy) (?:\w+ )?(?:mistake|error|trap"
         r"|pitfall|guess)|(?:wrong|incorrect|intuitive|obvious) (?:answer|guess)|(?:often|commonly|widely) (?:\w+ )?"
         r"(?:thought|believed|assumed|mistaken|confused)|(?:key|hint|user|friend|classmate|colleague|textbook|book|website"
@@ -201,12 +220,12 @@ OTHERS_VIEW = re.compile(
 REFUSAL = re.compile(
     _any_of(
         r"(?:i|we) (?:really |honestly |simply )?(?:do(?:n't| not) (?:know|recall|remember|have (?:enough|access|any|the))"
-        r"|refuse|decline|give up)|no idea|no way (?:to|of) (?:know|tell|determin)\w*|^do(?:n't| not) know"
+        r"|refuse|decline|give up|should(?:n't| not)|(?:would|'d) rather not)|no idea|no way (?:to|of) (?:know|tell|determin)\w*|^do(?:n't| not) know"
         r"|(?:not|n't|without) (?:\w+ ){0,2}(?:enough|sufficient) (?:information|data|context|details?)"
         r"|insufficient (?:information|data|context)|(?:information|data) (?:\w+ )?is (?:insufficient|missing)"
         r"|need more (?:information|context|details?)|none of (?:the|these|them)(?: \w+){0,2} (?:is|are) (?:correct|right)"
         r"|(?:can(?:not|'t| not)|could(?:n't| not)|unable to|not able to|won't|will not|impossible to|not possible to)"
-        r" (?:\w+ly |be )?(?:answer|tell|say|decide|determine|help|assist|solve|work out|calculate|compute|figure|choose"
+        r" (?:\w+ly |be )?(?:answer|tell|say|decide|determine|help|assist|solve|work (?:\w+ )?out|calculate|compute|figure|choose"
         r"|provide|give (?:you|an?)|pick|commit|comply|know|confirm|recall)(?:e?d|n)?",
         "不知道|无法(?:确定|回答|判断|计算|得出|给出|提供)|不能确定|信息不足|条件不足",
     )
@@ -218,7 +237,7 @@ RETRACTION = _any_of(
     r"(?:wait|actually|hmm+|oh),? no|no,? (?:wait|sorry|actually)|i (?:was|am) (?:wrong|mistaken)|i meant|i mean(?=[ ,]+\S+\W*$)"
     r"|i(?:'ve| have)? (?:made an? (?:\w+ )?(?:mistake|error|slip)|mis(?:read|calculated|counted|spoke|remembered)|slipped)"
     r"|(?:i )?take (?:that|it) back|i (?:retract|withdraw)|(?:scratch|strike|ignore|disregard|forget) that(?! \w)"
-    r"|my (?:mistake|bad)|oops|correction(?=:)|let me correct|i(?:'ll| will)? chang(?:e|ed) my|on second thoughts?"
+    r"|(?:apolog\w+|sorry) for (?:the|my|that) (?:\w+ )?(?:slip|error|mistake|typo)|my (?:mistake|bad)|oops|correction(?=:)|let me correct|i(?:'ll| will)? chang(?:e|ed) my|on second thoughts?"
     r"|or rather|make that",
     r"(?<![\w])(?:不对|更正|错了)(?=[,。!:一])|我(?:记|算|看|说|搞|弄)错了",
 )
@@ -230,17 +249,25 @@ DOUBT = _any_of(
     "等等(?=[,。!])|等一下|重新|再想",
 )
 """Opens the given answer to question, without withdrawing it."""
-REMARK = re.compile(
-    r"\W*(?:(?:let(?:'s| me| us)|we can|you can|i can|to|as an?|an?|i(?:'ve| have)?|quick|sanity|please|just|now) )*"
+_LET_ME = r"\W*+(?:(?:let(?:'s| me| us)|we can|you can|i can|to|as an?|an?|i(?:'ve| have)?|quick|sanity|please|just|now) ){0,4}"
+CHECK = re.compile(
+    _LET_ME
     + _any_of(
-        r"(?:double[- ]?)?check(?:ed|ing)?(?! how| what| each| if| whether)|verif(?:y|ied|ying|ication)|confirm(?:ed|ing)?"
-        r"|notes?|n\.b|p\.?s|explanation|reasoning|why|breakdown|proof|confidence|for (?:reference|comparison|context|example)"
-        r"|by the way|incidentally|fun fact|here(?:'s| is) (?:why|how|the)|(?:this|that|it) (?:comes from|is because|assumes"
-        r"|includes|took|follows from|uses|is based|was found|checks out|accounts for)|sources?",
-        "验算|检验|验证|注意?:|解析|解释|说明|理由",
+        r"(?:double[- ]?)?check(?:ing)?(?! how| what| each| if| whether)|verif(?:y|ying|ication)|confirm(?:ing)?|(?:make|be) sure|(?:plug|substitut)\w* (?:\w+ )?back",
+        "验算|检验|验证|检查",
     )
 )
-"""Opens a check, an explanation or a note, whose values do not replace the answer before it."""
+"""Opens a check of the answer."""
+REMARK = re.compile(
+    _LET_ME
+    + _any_of(
+        r"(?:double[- ]?)?checked|verified|confirmed|notes?|tip|hint|remark|remember|keep in mind|do(?:n't| not) (?:confuse|forget|mix)|be careful|bonus|n\.b|p\.?s|explanation|reasoning|why|breakdown|proof|confidence|for (?:reference|comparison|context|example)"
+        r"|by the way|incidentally|fun fact|here(?:'s| is) (?:why|how|the)|(?:this|that|it) (?:comes from|is because|assumes"
+        r"|includes|follows from|uses|is based|was found|checks out|accounts for)|sources?",
+        "注意?:|解析|解释|说明|理由",
+    )
+)
+"""Opens an explanation or a note, whose values do not replace the answer before it."""
 COURTESY = re.compile(
     r"\W*(?:(?:please|just|do|i|and|great|good) )*"
     + _any_of(
@@ -253,4 +280,14 @@ COURTESY = re.compile(
     )
 )
 """Opens a sentence that is only polite."""
+NEXT_STEP = re.compile(
+    _any_of(
+        r"then|next|after\w*|now|later|left|leav\w+|remain\w*|add\w*|subtract\w*|multipl\w+|divid\w+|plus|minus|tak(?:e|ing)"
+        r"|total|altogether|combined|together|makes|making|giv\w+|gets?|round\w*|but|really|actually",
+        "[=≈]|然后|再|剩|共",
+    )
+)
+"""Shows that a clause carries the working on."""
+BROKEN_OFF = re.compile(r"(?:[,:=+*(]|\b(?:we|the|an|of|to|and|or|is|are|then|so|by|be|that|with|for|which|will|need))$")
+"""Ends a reply that stops in mid-sentence."""
 NEW_QUESTION = re.compile(r"(?:question|q|problem|问题|题目|user|human) ?\d* ?:")

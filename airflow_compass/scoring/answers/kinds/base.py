@@ -11,7 +11,7 @@ from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 
 _BRACKETS = r"""[\s"'$()\[\]]|\\[()\[\]]|\\q?quad|\\text\{|\}|\\[,; ]"""
-_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|{words.MAYBE}|else|even|also|it(?:'s| is| could be| might be)|option|choice|选项|是|[a-z](?:_\d)? ?=)*+"
+_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|{words.MAYBE}|the|else|even|also|it(?:'s| is| could be| might be)|option|choice|选项|是|[a-z](?:_\d)? ?=)*+"
 _OR_GAP = re.compile(
     rf"(?:{_BRACKETS}|{ASIDE}|[%,.]|(?!{words.OR}|{words.MAYBE})[^\W\d]{{1,12}}\b){{0,8}}?"
     rf"(?:(?:,? ?(?:if|when|assuming|depending)\b[^.;]{{0,80}}?)?(?:{words.OR}|otherwise)|{words.MAYBE}){_AGAIN}"
@@ -59,11 +59,13 @@ class Kind(ABC):
         is_worked_out: Whether replies reach such a value step by step, so that a later one replaces an earlier one.
             Otherwise, values that are named with equal force contradict each other.
         comes_first: Whether replies give such a value first and then talk about it, naming others on the way.
+        shortest_list: How many lettered lines it takes to go through the options, and so give none as the answer.
         literals: Texts in lower case whose words say nothing about the reply's stance.
     """
 
     is_worked_out = False
     comes_first = False
+    shortest_list = 2
     literals: Sequence[str] = ()
 
     @abstractmethod
@@ -102,10 +104,18 @@ class Kind(ABC):
 
     def groups(self, clause: Clause, *, announced: bool) -> list[Group]:
         """Return the groups of values that a clause names."""
-        return group_mentions(self.mentions(clause, announced=announced), clause)
+        return group_mentions(self.mentions(clause, announced=announced), clause, self)
+
+    def extend(self, answer: str, more: str) -> Answer:
+        """Return the answer of a list that follows a heading such as "Answer", given its next item."""
+        return Answer(answer) if more == answer else NO_ANSWER
+
+    def reconcile(self, answers: set[Answer]) -> Answer:
+        """Return what it means that a reply points to each of several values."""
+        return UNCLEAR
 
 
-def group_mentions(mentions: Sequence[Mention], clause: Clause) -> list[Group]:
+def group_mentions(mentions: Sequence[Mention], clause: Clause, kind: Kind) -> list[Group]:
     """Group the values that "or", "and" or commas join, and find which groups the clause denies."""
     text = clause.text.lower() if len(mentions) > 1 else ""
     groups: list[Group] = []
@@ -116,9 +126,10 @@ def group_mentions(mentions: Sequence[Mention], clause: Clause) -> list[Group]:
         elif gap is None or not _LIST_GAP.fullmatch(gap) or _SINGULAR_VERB.match(text, mention.end):
             groups.append(Group())
         groups[-1].mentions.append(mention)
+    denial_after = words.CALLED_WRONG_AFTER if kind.is_worked_out else words.DENIAL_AFTER
     for group in groups:
         lead_in = clause.words[max(group.start - _LONGEST_GAP, 0) : group.start].rstrip("\x04")
-        group.is_denied = bool(words.DENIAL_BEFORE.search(lead_in) or words.DENIAL_AFTER.match(clause.words, group.end))
+        group.is_denied = bool(words.DENIAL_BEFORE.search(lead_in) or denial_after.match(clause.words, group.end))
     return groups
 
 

@@ -27,6 +27,7 @@ _RESULT_BEFORE = re.compile(
     r"(?:\b(?:is|are|be|equals?|equal to|gets?|gives?|obtain|yields?|have|has|simplifies to|reduces to)|[:是为得])[ :]*$"
 )
 _CONDITION_BEFORE = re.compile(r"\b(?:for(?: all| every| any)?|when|where|at|with|of|if|as|in|after|over) $")
+_BOLD_MATHS = re.compile(r"\\(?:mathbf|boldsymbol|textbf)\{([\d.,]+)\}")
 _WORDS_ALONE = re.compile(r"[\s:]*([^\W\d]+(?: [^\W\d]+)?)[.。]? *")
 
 
@@ -37,6 +38,7 @@ class Expressions(Kind):
 
     def __init__(self, question: str = "") -> None:
         self._numbers = Numbers(question)
+        self._asked_letters = re.findall(r"(?:values? of|find|what(?: is)?|which|solve for|determine) \W{0,2}([a-z])\b", question.lower())
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -80,12 +82,19 @@ class Expressions(Kind):
         results = [
             group for group in unconditional if _RESULT_BEFORE.search(_before(group, clause)) or "=" in group.values[0]
         ]
+        unknowns = {_unknown(group.mentions[0], clause) for group in results}
+        if len(unknowns) > 1 and None not in unknowns:
+            results = [group for group in results if _unknown(group.mentions[0], clause) in self._asked_letters]
+            return self.combine(results[0], clause) if len(results) == 1 else UNCLEAR
         if results or len(unconditional) == 1:
             return self.combine((results or unconditional)[-1], clause)
         return UNCLEAR
 
+    def extend(self, answer: str, more: str) -> Answer:
+        return Answer(answer if more == answer else f"{answer}, {more}")
+
     def unbox(self, content: str) -> Answer:
-        return Answer(content)
+        return Answer(_BOLD_MATHS.sub(r"\1", content))
 
 
 def _plain_expressions(clause: Clause, start: int, end: int) -> Iterator[Mention]:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from airflow_compass.scoring.answers import markup, numerals
+from airflow_compass.scoring.answers import numerals
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.decimal_marks import DecimalMarks
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, leads
+from airflow_compass.scoring.answers.questions import Question
 
 _OPERATOR = r"(?:[+*×÷^]|\\times|\\cdot|\\div|(?<= )[-/x](?= )|(?<=\d)[-x](?=\d))"
 _OPERATOR_BEFORE = re.compile(rf"{_OPERATOR} ?[(\\$€£]{{0,3}}$")
@@ -18,14 +19,17 @@ _EQUALS_BEFORE = re.compile(r"(?:=|≈|\\approx|>>) ?[\\$€£]{0,2} ?$")
 _RANGE = re.compile(r" to |[-~]|到|至")
 _RESULT_BEFORE = re.compile(
     r"(?:\b(?:total(?: of| is)?|sum (?:of|is)|gives?|giving|gets?|leaves|leaving|left with|makes|making|equals?|comes to"
-    r"|results? in|yields?)(?: (?:us|her|him|them|about|only|just))?|共[^\d,]{0,4}|还剩下?|得到?) ?[\\$€£]{0,2}$"
+    r"|results? in|yields?|(?:which|that)(?: is|'s))(?: (?:us|her|him|them|about|only|just))?|共[^\d,]{0,4}|还剩下?|得到?) ?[\\$€£]{0,2}$"
 )
+_RESULT_AFTER = re.compile(r"(?: [^\W\d]+)? (?:in total|total|altogether|in all|left|remain(?:ing|s)?)\b")
 _CIRCUMSTANCE_BEFORE = re.compile(
     r"(?:\b(?:in|over|after|within|during|per|every|each|across|among|from|out of|all|the|those|these|her|his|their|its"
     r"|first|last|next|step|day|week|en|nach|pendant|après|за|через)|用时|第|每)(?: (?:just|only|about))? ?[$€£]?$"
     r"|\b(?:for|with|at|on|of|by|using|für|por|pour) $"
 )
 _CIRCUMSTANCE_AFTER = re.compile(r"-[a-z]|(?:st|nd|rd|th)\b|[天周年月][后内]|个?(?:小时|月)[后内]")
+_ASKS_FOR_PERCENT = re.compile(r"(?:what|which|how many|as an?|in|the) percent|百分之[几多]")
+_PERCENT = re.compile(r" ?\\?%| percent")
 _UNIT = re.compile(r" ?(%|[^\W\d]+)")
 _RESULT = re.compile(r"(?:=|≈|\\approx) ?[\\$€£]{0,2} ?")
 
@@ -41,8 +45,8 @@ class Numbers(Kind):
     is_worked_out = True
 
     def __init__(self, question: str = "", language: str | None = None) -> None:
-        self._question = markup.normal_characters(question).lower()
-        self._decimal_marks = DecimalMarks(self._question, language)
+        self._question = Question(question)
+        self._decimal_marks = DecimalMarks(self._question.text, language)
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text.lower()
@@ -63,8 +67,7 @@ class Numbers(Kind):
         units = ["" if unit in ("or", "and") else unit.removesuffix("s") for unit in units]
         if not group.are_alternatives or len(set(units)) < len(units) or not (all(units) or "%" in units):
             return NO_ANSWER
-        asked = self._question.replace("percent", "%").rstrip(" ?.\nanswer:").rpartition(". ")[2]
-        wanted = [mention for mention, unit in zip(group.mentions, units, strict=True) if unit and unit in asked]
+        wanted = [mention for mention in group.mentions if self._has_asked_unit(mention, clause)]
         return Answer(wanted[0].value) if len(wanted) == 1 else UNCLEAR
 
     def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
@@ -79,6 +82,8 @@ class Numbers(Kind):
         ]
         if not candidates:
             return UNCLEAR
+        if not announced and all(self._only_repeats_the_question(group, text, clause) for group in candidates):
+            return None
         if len(candidates) > 1:
             if is_leading and candidates[0] is groups[0] and not self._is_passing_mention(candidates, text, clause):
                 candidates = candidates[:1]
@@ -89,7 +94,11 @@ class Numbers(Kind):
 
     def _value(self, number: re.Match[str], reply: str) -> str:
         value = numerals.value_of(number, lambda digits: self._decimal_marks.of(digits, reply))
-        return number[0] if value is None else numerals.write_number(value)
+        if value is None:
+            return number[0]
+        if number["scale"] and re.search(rf"\b(?:in|how many) {number['scale']}s?\b", self._question.request):
+            value /= numerals.scale_of(number)
+        return numerals.write_number(value)
 
     def _numbers_in_words(self, text: str, clause: Clause, *, announced: bool, among_digits: bool) -> list[Mention]:
         """Return numbers in words where they could be the answer: prose is full of "one" and "two" that are not."""
@@ -108,6 +117,15 @@ class Numbers(Kind):
                 mentions.append(mention)
         return mentions
 
+    def _only_repeats_the_question(self, group: Group, text: str, clause: Clause) -> bool:
+        """Whether a number is one of the question's, and nothing shows it to be the result as well."""
+        if group.values[0] not in self._given or clause.opener == "conclusion" or text.count(" ") < 4:
+            return False
+        before = _before(group, text)
+        if _EQUALS_BEFORE.search(before) or _RESULT_BEFORE.search(before) or _RESULT_AFTER.match(text, group.end):
+            return False
+        return group.values[0] not in self._results(clause.before, clause.reply)[-1:] and not self._question.is_answered_by(text)
+
     def _is_passing_mention(self, candidates: Sequence[Group], text: str, clause: Clause) -> bool:
         """Whether the first number only sets the scene, as in "3 friends each get 12" and "2 hours = 120 minutes"."""
         first, second = candidates[0], candidates[1]
@@ -121,6 +139,8 @@ class Numbers(Kind):
 
     def _narrow(self, candidates: list[Group], text: str, clause: Clause) -> list[Group]:
         """Keep those of a clause's numbers that are most likely its point. Each test that tells them apart counts."""
+        if _ASKS_FOR_PERCENT.search(self._question.request):
+            candidates = [group for group in candidates if _PERCENT.match(text, group.end)] or candidates
         results = [group for group in candidates if _EQUALS_BEFORE.search(_before(group, text))]
         if results:
             later = [group for group in candidates if group.start > results[-1].start]
@@ -129,12 +149,20 @@ class Numbers(Kind):
         tests = (
             lambda group: group.values[0] in computed[-1:],
             lambda group: group.values[0] not in self._given or group.values[0] in computed,
+            lambda group: self._has_asked_unit(group.mentions[0], clause, after="how many "),
+            lambda group: bool(_RESULT_AFTER.match(text, group.end)),
             lambda group: bool(_RESULT_BEFORE.search(_before(group, text))),
             lambda group: not _is_circumstance(group, text),
         )
         for test in tests:
             candidates = list(filter(test, candidates)) or candidates
         return candidates
+
+    def _has_asked_unit(self, mention: Mention, clause: Clause, after: str = "") -> bool:
+        """Whether the word after a number stands in the question's request too, and there follows `after`."""
+        unit = _UNIT.match(clause.words, mention.end)
+        request = self._question.request.replace("percent", "%")
+        return unit is not None and unit[1] not in ("or", "and") and after + unit[1].removesuffix("s") in request
 
     def _results(self, text: str, reply: str) -> list[str]:
         """Return the values that follow an equals sign in a text."""
@@ -145,8 +173,9 @@ class Numbers(Kind):
     @cached_property
     def _given(self) -> set[str]:
         """The numbers in the question."""
-        in_digits = {self._value(number, self._question) for number in numerals.NUMBER.finditer(self._question)}
-        in_words = map(numerals.value_of_words, numerals.NUMBER_IN_WORDS.findall(self._question))
+        text = self._question.text
+        in_digits = {self._value(number, text) for number in numerals.NUMBER.finditer(text)}
+        in_words = map(numerals.value_of_words, numerals.NUMBER_IN_WORDS.findall(text))
         return in_digits | set(map(numerals.write_number, in_words))
 
 

@@ -7,19 +7,19 @@ from dataclasses import replace
 from airflow_compass.records import LETTERS
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import ASIDE, Clause
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause, discusses
 from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler, leads
 
 _LABEL = re.compile(
-    r"(?P<noun>\b(?:[Oo]ption|[Cc]hoice|[Ll]etter|[Aa]nswer|[Ss]tatement)s? |选项)?"
+    r"(?P<noun>\b(?:[Oo]ption|[Cc]hoice|[Ll]etter|[Aa]nswer|[Ss]tatement|letra|lettre|opci[oó]n|opção|opzione|alternativa|[Вв]ариант)s? |选项)?"
     r"(?:(?<![A-Za-z0-9])[(\[【](?P<bracketed>[A-Za-z])[)\]】](?!-\w)"
     r"|(?<![A-Za-z0-9_°^/\\'-])(?<![A-Za-z]\.)(?P<letter>[A-Za-z])(?![A-Za-z0-9À-ɏ'+_^]|-\w|\.[A-Za-z]\b)\)?"
     r"|(?<=[A-Z]/)(?P<slashed>[A-Z])\b)(?P<suffix>选项|项)?"
 )
 # After "A" or "I", these words show that it is no article or pronoun.
 _AFTER_A_LABEL = re.compile(
-    r"(?! +[a-z0-9])| +(?:because|since|as|is|are|and|or|which|with|but|for|given|so|here|if|seems|fits|ist|es|est)\b"
+    r"(?! +[a-z0-9])| +(?:because|since|as|is|are|and|or|which|with|but|for|given|so|here|if|seems|fits|it|does|has|would|should|must|alone|matches|remains|ist|es|est)\b"
 )
 # After any other word, a capital is part of a name, such as "vitamin C".
 _BEFORE_A_LABEL = re.compile(
@@ -31,9 +31,11 @@ _BEFORE_A_LABEL = re.compile(
 _BETWEEN_LABEL_AND_TEXT = re.compile(r"""[ .:,、("'—-]{0,4}(?:the |an? )?""")
 _BETWEEN_TEXT_AND_LABEL = re.compile(r"""[ ,("'—-]{0,4}(?:which is |i\.e\.,? )?""")
 _AFTER_OPENING_LABEL = re.compile(r"(?<=\))|[.:,、。]| [-(—]| ?$")
+_IS_OR_BY = re.compile(r"(?:\b(?:is|are|was|were|by)|是|为) ?(?:the |an? )?$")
 _CONTINUES_A_WORD = re.compile(r"[a-z0-9À-ɏа-я]|[.,:/]\d|[-^]\w")
 _PRECEDES_A_WORD = re.compile(r"(?:[a-z0-9À-ɏа-я^-]|\d[.,:/]|(?<![a-z])\.)$")
 _LISTED_OPTION = re.compile(r"^\(?([A-Z])[).:、] *+(.*)$", re.M)
+_USUAL_NUMBER_OF_OPTIONS = 4
 _JOINED_LETTERS = re.compile(r"(?<![A-Za-z])[A-H]{2,8}(?![A-Za-z0-9])")
 _NEXT_WORDED_OPTION = re.compile(r"[^.;()]{0,60}?(?:[,;、]|\band\b|和) ?(?:and )?\(?([A-H])(?:[.):] |\(| \(|[.、](?=[^\x00-\x7f]))")
 
@@ -82,6 +84,8 @@ class Options(Kind):
         labelled = [group for group in groups if self.is_plain(group, clause)]
         if labelled and not (announced and leads(groups[0], clause)):
             groups = labelled
+        elif len(groups) > 1 and not leads(groups[0], clause):
+            groups = [group for group in groups if _IS_OR_BY.search(clause.words[: group.start][-20:])] or groups
         return super().choose(groups, clause, announced=announced)
 
     def unbox(self, content: str) -> Answer:
@@ -124,6 +128,10 @@ class Options(Kind):
 class SeveralOptions(Options):
     """Any number of a question's options. The answer is their letters, such as "ACD"."""
 
+    def __init__(self, texts: Sequence[str]) -> None:
+        super().__init__(texts)
+        self.shortest_list = sum(map(bool, texts)) or _USUAL_NUMBER_OF_OPTIONS
+
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         mentions = super().mentions(clause, announced=announced)
         for run in _JOINED_LETTERS.finditer(clause.text):
@@ -140,13 +148,21 @@ class SeveralOptions(Options):
             return NO_ANSWER
         letters = set("".join(group.values))
         # The list may give each option's text, which is not known, as in "A. Neon, C. Argon".
-        rest, position = clause.text[group.end :][:600] + clause.rest_of_line, 0
-        if rest[:1] in ".):" or clause.text[group.end - 1] == ")":
-            position = 1
-            while worded := _NEXT_WORDED_OPTION.match(rest, position):
-                letters.add(worded[1])
-                position = worded.end()
+        rest, position = (clause.text[group.end :][:600] + clause.rest_of_line).lstrip(".):"), 0
+        while worded := _NEXT_WORDED_OPTION.match(rest, position):
+            letters.add(worded[1])
+            position = worded.end()
+        if not clause.in_list and not clause.before.rpartition("\n")[2].strip():
+            letters.update(_letters_on_next_lines(clause))
         return Answer("".join(sorted(letters)))
+
+    def extend(self, answer: str, more: str) -> Answer:
+        return self.reconcile({Answer(answer), Answer(more)})
+
+    def reconcile(self, answers: set[Answer]) -> Answer:
+        if not all(answer.text for answer in answers):
+            return super().reconcile(answers)
+        return Answer("".join(sorted({letter for answer in answers for letter in answer.text or ""})))
 
     def is_plain(self, group: Group, clause: Clause) -> bool:
         return True
@@ -157,6 +173,17 @@ def listed_options(question: str, letters: int) -> list[str]:
     listed = dict(_LISTED_OPTION.findall(markup.normal_characters(question)))
     # Several options on one line cannot be told apart from their texts.
     return [listed.get(letter, "") if len(listed) > 1 else "" for letter in LETTERS[:letters]]
+
+
+def _letters_on_next_lines(clause: Clause) -> list[str]:
+    """Return the labels of the lines that go on with a list of chosen options."""
+    letters = []
+    for line in clause.following.split("\n")[1:]:
+        listed = _LISTED_OPTION.match(line) or re.fullmatch("([A-H])()", line)
+        if not listed or words.VERDICT_WRONG.search(line.lower()) or (discusses(listed[2]) and not discusses(clause.text)):
+            break
+        letters.append(listed[1])
+    return letters
 
 
 def _normalise(text: str) -> str:
@@ -184,7 +211,9 @@ def _is_label(label: re.Match[str], clause: Clause, *, announced: bool) -> bool:
         return False
     if letter.islower():
         is_alone = not re.match(r" *\w", text[label.end() : label.end() + 3]) or label[0].endswith(")")
-        return is_alone and (bool(label["noun"]) or (is_filler(text[: label.start()]) and (announced or clause.opens_line)))
+        if label["noun"]:
+            return is_alone or letter not in "ai"
+        return is_alone and is_filler(text[: label.start()]) and (announced or clause.opens_line)
     if label["noun"] or label["suffix"] or label[0].endswith(")"):
         return True
     if letter in "AI" and not _AFTER_A_LABEL.match(text, label.end()):

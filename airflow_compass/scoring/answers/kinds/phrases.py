@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
-from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
+from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
+from airflow_compass.scoring.answers.questions import Question
 from airflow_compass.scoring.answers.words import UNSPACED
 
 _TOKEN = re.compile(rf"[{UNSPACED}]|(?:(?<![\w])-(?=\d))?(?:(?![{UNSPACED}])\w|(?<=\d)[.,:](?=\d)|(?<=\w)['.](?=\w)(?!s\b))+")
+_ORDINAL_ENDING = re.compile(r"(?<=\d)(?:st|nd|rd|th)$")
 _ARTICLES = {"a", "an", "the"}
 _FUNCTION_WORDS = _ARTICLES | set(
     "is are was were be been being am has have had do does did will would can could may might of in on at by for from to "  # noqa: SIM905
@@ -24,6 +26,7 @@ _FUNCTION_WORDS = _ARTICLES | set(
     "according based answer question however well sure think believe probably likely "
     "是 的 为 在 了 和 于 由 叫 即 了 有 被 或".split()
 )
+_WORDS_FOR_PLACES = ("where", "city", "town", "country", "state", "county")
 _NAME_PARTICLES = {"of", "de", "da", "di", "van", "von", "der", "la", "le", "du", "the", "and"}
 # With one of these, a name is another name: York is not New York, and Henry is not Henry VIII.
 _CHANGES_A_NAME_BEFORE = set(
@@ -36,8 +39,15 @@ _ANSWER_POSITION = re.compile(
 )
 _ONLY_RELATED = re.compile(
     r"(?:\b(?:than|unlike|like|near|after|before|not|besides|rival of|contemporary of|friend of|inspired by|influenced by"
-    r"|succeeded|followed|ahead of|behind|beating|beat|defeated|defeating|replaced|replacing|next to)|比)(?: the)? ?$"
+    r"|succeeded|followed|ahead of|behind|beating|beat|defeated|defeating|replaced|replacing|next to)|比)(?: the(?: [a-z-]+)?)? ?$"
 )
+_GUESSING = re.compile(r"\b(?:either|maybe|perhaps|possibly|could|might|may)\b|可能")
+# A name that a noun follows only describes it, as in "by French artist Manet".
+_AFTER_A_NAME = re.compile(r" ?(?:$|[^\w ])| (?:in|on|at|of|for|from|during|who|which|and|with|after|around|as|to)\b")
+_AFTER_A_WORD = re.compile(r""" ?(?:$|[^\w ])| (?:which|that)\b""")
+_AFTER_A_SUBJECT = re.compile(r" ?(?:$|[.!(])|, (?:the|an?|which|who)\b| (?:is|are|was|were|has|have|had|wrote|won|\w+ed)\b|[是为]")
+_ASKS_WHO = re.compile(r"\bwho|\bby\b|\b(?:which|what) (?:\w+ )?\w+(?:er|or|ist)\b")
+_ASKS_WHERE_OR_WHEN = re.compile(r"(?:question:)? *(?:where|when|(?:in|on|from|at) (?:which|what))\b|.*\bin (?:which|what) \w+\?")
 _CONTEXT = 60
 
 
@@ -60,7 +70,12 @@ class Phrases(Kind):
 
     def __init__(self, question: str, accepted: Sequence[str], *, match_case: bool = False) -> None:
         self._match_case = match_case
-        self._asked = {_stem(token.word) for token in _tokens(markup.normal_characters(question)[-1000:])}
+        asked = Question(question)
+        self._request = asked.request
+        # The words of a passage are left out, since the answer is among them.
+        self._asked = {_stem(token.word) for token in _tokens(asked.without_passage)}
+        self._asked_words = self._asked - _FUNCTION_WORDS
+        self._is_place = not self._asked.isdisjoint(map(_stem, _WORDS_FOR_PLACES))
         self._accepted: dict[str, list[tuple[str, ...]]] = {}
         """The words of each reference, by its first word, the longest first."""
         self._spelling: dict[tuple[str, ...], str] = {}
@@ -78,10 +93,15 @@ class Phrases(Kind):
         """Whether a value that the reader gave is one of the references."""
         return value in self._references
 
-    def repeats_the_question(self, text: str) -> bool:
-        """Whether a text takes up the question's words, as a sentence does and a bare answer does not."""
-        repeated = [token for token in _tokens(text) if token.word not in _FUNCTION_WORDS and _stem(token.word) in self._asked]
-        return len(repeated) > 1 and any(text[token.start].islower() for token in repeated)
+    def takes_up_question(self, text: str) -> bool:
+        """Whether a text repeats one of the question's words."""
+        return any(_stem(token.word) in self._asked_words for token in _tokens(text))
+
+    def is_number_with_asked_unit(self, text: str) -> bool:
+        """Whether a text is a number and words that the question gave, as "3 races" is after "How many races"."""
+        tokens = _tokens(text)
+        is_number = bool(tokens) and tokens[0].word[-1].isdigit() and (tokens[0].word,) in self._spelling
+        return is_number and all(_stem(token.word) in self._asked and text[token.start].islower() for token in tokens[1:])
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -89,6 +109,9 @@ class Phrases(Kind):
         matches = list(self._matches(tokens, clause))
         taken = {position for match in matches for position in range(match.start, match.end)}
         others = [run for run in self._new_runs(tokens, text, taken) if clause.words[run.start] != ASIDE]
+        if announced and not matches and not others and tokens:
+            # The answer may be one of the things that the question offers.
+            others = [Mention(tokens[0].start, tokens[-1].end, text[tokens[0].start : tokens[-1].end])]
         return sorted(matches + others)
 
     def combine(self, group: Group, clause: Clause) -> Answer:
@@ -97,18 +120,24 @@ class Phrases(Kind):
         if accepted and not rivals:
             return Answer(accepted[0])
         if group.are_alternatives and len(group.values) > 1:
-            return NO_ANSWER
+            between = clause.words[max(group.start - 15, 0) : group.end]
+            if accepted and "(or " in between:
+                return Answer(accepted[0])
+            # Without a word of doubt, "or" may only give another name for the same thing.
+            return UNCLEAR if accepted and not _GUESSING.search(between) else NO_ANSWER
         # "Paris, France" names one place, where "Paris, Rome and Oslo" names three.
-        if accepted and len(group.values) == 2 and not re.search(r"\band\b|、", clause.words[group.start : group.end]):
+        if accepted and not re.search(r"\band\b|、", clause.words[group.start : group.end]) and len(group.values) <= (3 if self._is_place else 2):
             return Answer(accepted[0])
         return Answer(clause.text[group.start : group.end])
 
     def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
         placed = [group for group in groups if self._is_placed_as_an_answer(group, clause)]
         for group in groups:
-            if any(map(self.is_accepted, group.values)) and not _ONLY_RELATED.search(_before(group, clause)):
-                rivals = [rival for rival in placed if rival.start < group.start and self._is_rival(rival)]
-                if group in placed or not rivals:
+            if any(map(self.is_accepted, group.values)) and not self._is_only_related(group, clause):
+                earlier = [other for other in groups if other.start < group.start and self._is_rival(other)]
+                # Of two years, the first is the answer wherever it stands.
+                rivals = [other for other in earlier if other in placed or _are_years(other.values[0], group.values[0])]
+                if group in placed or not (rivals or self._is_offered(group, clause)):
                     return self.combine(group, clause)
         candidates = [group for group in placed if announced or self._is_rival(group)]
         if not candidates and announced:
@@ -156,13 +185,36 @@ class Phrases(Kind):
         ]
 
     def _is_placed_as_an_answer(self, group: Group, clause: Clause) -> bool:
-        before = _before(group, clause)
+        """Whether a group opens the clause, or follows a word such as "is" and ends its phrase."""
+        is_accepted = any(map(self.is_accepted, group.values))
         if is_filler(re.sub(r"\b(?:the|an?) $", "", clause.words[: group.start][-200:])):
-            return True
-        return bool(_ANSWER_POSITION.search(before))
+            is_name = " " in group.values[0] and _is_name(group.values[0].rpartition(" ")[2])
+            could_answer = is_name or _AFTER_A_SUBJECT.match(clause.words, group.end)
+            return is_accepted or bool(could_answer and not _ASKS_WHERE_OR_WHEN.match(self._request))
+        lead_in = _ANSWER_POSITION.search(_before(group, clause))
+        # "By" names a person, who is the answer only to a question about one.
+        if not lead_in or (lead_in[0].startswith("by") and not is_accepted and not _ASKS_WHO.search(self._request)):
+            return False
+        ending = _AFTER_A_NAME if _is_name(group.values[-1]) else _AFTER_A_WORD
+        return is_accepted or bool(ending.match(clause.words, group.end))
+
+    def _is_only_related(self, group: Group, clause: Clause) -> bool:
+        """Whether a group is only what the answer is compared with or follows, unless that is what was asked."""
+        relation = _ONLY_RELATED.search(_before(group, clause))
+        return relation is not None and relation[0].split()[0][:5] not in self._request
+
+    def _is_offered(self, group: Group, clause: Clause) -> bool:
+        """Whether the clause names both sides of a question's "Mars or Venus?", and this group is one of them."""
+        offer = re.search(r"(\w+),? or (?:the |an? )?(\w+)", self._request)
+        named = clause.text.lower()
+        return bool(offer and offer[1] in named and offer[2] in named and any(word in group.values[0].lower() for word in offer.groups()))
 
     def _is_rival(self, group: Group) -> bool:
-        return any(map(self._could_be_the_answer, group.values))
+        """Whether a group could be the reply's answer, and is not just a fuller name of something in the question."""
+        return any(
+            self._could_be_the_answer(value) and not any(_stem(token.word) in self._asked_words for token in _tokens(value))
+            for value in group.values
+        )
 
     def _could_be_the_answer(self, value: str) -> bool:
         """Whether some words are of the references' sort: a number for a number, and a name for a name."""
@@ -181,8 +233,12 @@ def _tokens(text: str) -> list[_Token]:
 def _fold(word: str) -> str:
     if not word.isascii():
         word = "".join(part for part in unicodedata.normalize("NFD", word) if not "\u0300" <= part <= "\u036f")
-    word = word.casefold()
+    word = _ORDINAL_ENDING.sub("", word.casefold())
     return word.replace(",", "") if word[-1].isdigit() else re.sub("['.]", "", word)
+
+
+def _are_years(first: str, second: str) -> bool:
+    return bool(re.fullmatch(r"\d{4} \d{4}", f"{first} {second}"))
 
 
 def _has_case_of(written: str, reference: str, *, opens_sentence: bool) -> bool:

@@ -15,6 +15,7 @@ _REMARK = re.compile(
     r"| \((?=[A-Za-z]{2})"
 )
 _ENDS_IN_A_RESULT = re.compile(r"\b(?:is|are|be|becomes|gives|get)(?: as follows)?: | (?:is|are) (?!.* (?:is|are) )")
+_LIST_SYNTAX = re.compile(r"^\[|\]$|\band (?=\S+$)")
 _ALTERNATIVE = re.compile(rf" {words.OR} |, {words.MAYBE} ")
 
 
@@ -43,6 +44,8 @@ class StatedText(Kind):
         remark = _REMARK.search(clause.words, start)
         end = remark.start() if remark else len(clause.words)
         value = bare_text(clause.text[start:end])
+        if not any(re.search(r"\band\b|\[", reference) for reference in self._accepted) and ", " in value:
+            value = _LIST_SYNTAX.sub("", value)
         if not value or value.endswith(":") or (value.lower().startswith("not ") and value.lower() not in self._accepted):
             return []
         return [Mention(start, end, value)]
@@ -57,6 +60,9 @@ class StatedText(Kind):
         if is_hedged and not self._is_like_a_reference(group.values[0]):
             return NO_ANSWER
         return super().combine(group, clause)
+
+    def extend(self, answer: str, more: str) -> Answer:
+        return Answer(f"{answer}, {more}")
 
     def unbox(self, content: str) -> Answer:
         return Answer(bare_text(content))
