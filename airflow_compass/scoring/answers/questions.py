@@ -1,0 +1,51 @@
+"""What a question itself tells the reader about its answer."""
+
+import re
+from functools import cached_property
+
+from airflow_compass.scoring.answers import markup
+from airflow_compass.scoring.answers import vocabulary as words
+
+_SENTENCE = re.compile(r"(?:[^.?!。\n]|\.(?=\S))+[.?!。]?")
+_CONTENT_WORD = re.compile(r"(?!(?:how|what|many|much|the|does|did|are|was|will|and|for|that|this|she|his|her)\b)\b\w{3,}")
+_END_THAT_MATTERS = 4000
+_LONGEST_WITHOUT_PASSAGE = 300
+_STEM = 5
+
+
+class Question:
+    """The end of what was asked, in lower case."""
+
+    def __init__(self, text: str) -> None:
+        self.text = markup.normal_characters(text[-_END_THAT_MATTERS:]).lower()
+
+    @cached_property
+    def request(self) -> str:
+        """The sentence that asks: the last with a question mark, or else the last of some length."""
+        sentences = _SENTENCE.findall(self.text)
+        asking = [sentence for sentence in sentences if sentence.endswith("?")]
+        return str((asking or [sentence for sentence in sentences if len(sentence) > 10] or [""])[-1])
+
+    @property
+    def without_passage(self) -> str:
+        """All of a short question, or else its request."""
+        return self.text if len(self.text) <= _LONGEST_WITHOUT_PASSAGE else self.request
+
+    def echoes_in(self, clause: str) -> int:
+        """Return how many words of the request a clause takes up, as one that answers it does."""
+        return len(_stems(self.request) & _stems(clause))
+
+    def is_answered_by(self, clause: str) -> bool:
+        """Whether a clause takes up at least half of the request's words."""
+        return self.echoes_in(clause) >= len(_stems(self.request)) / 2
+
+    def sets(self, condition: str) -> bool:
+        """Whether a condition is one of the question's own."""
+        stems = _stems(condition)
+        new_stems = [stem for stem in stems if stem not in self.text]
+        is_as_unreal = all(word[0] in self.text for word in words.UNREAL.finditer(condition))
+        return bool(stems) and len(new_stems) <= len(stems) / 4 and is_as_unreal
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:_STEM].removesuffix("s") for word in _CONTENT_WORD.findall(text)}
