@@ -62,7 +62,12 @@ def _meta_files(spec: Spec) -> list[str]:
 def _map_paths(value: Any, change: Callable[[str], str]) -> Any:
     """Apply `change` to each absolute path in nested data, also to the file of a `file.py:function`."""
     if isinstance(value, dict):
-        return {key: item if key in _KEYS_WITHOUT_PATHS else _map_paths(item, change) for key, item in value.items()}
+        mapped = {}
+        for key, item in value.items():
+            # A function with settings is the key of its mapping.
+            name = _map_paths(key, change) if ".py:" in str(key) else key
+            mapped[name] = item if key in _KEYS_WITHOUT_PATHS else _map_paths(item, change)
+        return mapped
     if isinstance(value, list):
         return [_map_paths(item, change) for item in value]
     if not isinstance(value, str) or not value.startswith("/"):

@@ -1,83 +1,169 @@
-"""A user's own scorer: function(response, reference, row)."""
+"""A user's own scorer: function(response, reference, row), called in a process of its own."""
 
-import copy
-import importlib
-import inspect
-import numbers
 import sys
 import tokenize
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
+from pydantic import Field
+
 from airflow_compass.digest import digest
-from airflow_compass.errors import InputError, describe_user_error, no_such_file, suggest
-from airflow_compass.records import PlannedScorer
-from airflow_compass.scoring.base import Attempt, Score, Scorer
+from airflow_compass.errors import InputError, no_such_file
+from airflow_compass.records import PlannedScorer, Reply
+from airflow_compass.scoring.base import WORDLESS_REFUSAL, Attempt, Score, Scorer
+from airflow_compass.scoring.function_process import FunctionProcess, ProcessEndedError
+from airflow_compass.scoring.function_worker import DEFAULT_METRIC
+from airflow_compass.spec import Section, validate
 
-DEFAULT_METRIC = "score"
-"""The name of the metric of a function that returns a single value."""
+__all__ = ["DEFAULT_METRIC", "FunctionScorer", "plan_function"]
+
+# A module may download a model as it loads.
+_LEAST_SECONDS_TO_LOAD = 900
+# Their threads and their hold on a GPU do not survive a fork.
+_BROKEN_BY_FORK = ("torch", "jax", "tensorflow")
+
+# An installed module is imported once, however many shards and datasets it scores. With it are its files' times.
+_module_processes: dict[str, tuple[FunctionProcess, dict[str, int | None]]] = {}
 
 
-def plan_function(target: str, where: str) -> PlannedScorer:
+class FunctionSettings(Section):
+    timeout: float = Field(60, gt=0)
+    """Seconds for one call. A call that takes longer fails its sample."""
+    memory_mb: int | None = Field(None, ge=1)
+    """The most memory that the function's process may hold. Default: three quarters of the machine's or the pod's."""
+
+
+def plan_function(target: str, settings: Any, where: str) -> PlannedScorer:
     """Pin a `file.py:function` or a `module:function`, and check that it can be called.
 
     A file's text goes into the plan. A module must be installed, unchanged, wherever scoring runs.
     """
+    checked = validate(FunctionSettings, settings or {}, f"{where}, scorer {target}")
     location, _, function_name = target.rpartition(":")
+    planned = PlannedScorer(name=target, settings=checked.model_dump(exclude_defaults=True), version="")
     if location.endswith(".py"):
         source = _read_source(location, where)
         name = f"{Path(location).name}:{function_name}"
-        planned = PlannedScorer(name=name, version=digest(source, function_name), source=source)
-    else:
-        planned = PlannedScorer(name=target, version=_module_version(target))
+        planned = planned.model_copy(update={"name": name, "version": digest(source, function_name), "source": source})
     try:
-        inspect.signature(_load_function(planned)).bind("", "", {})
-    except TypeError:
-        raise InputError(f"{where}: {target} must take three arguments: (response, reference, row).") from None
-    return planned
+        return planned.model_copy(update={"version": _LoadedFunction(planned, checked).version})
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from None
 
 
 class FunctionScorer(Scorer):
     """Calls a user's function. Its metrics are not declared, and show only in what it returns."""
 
+    Settings = FunctionSettings
+    settings: FunctionSettings
     declared_metrics = ()
     reads_row = True
     needs_reference = False
 
     def __init__(self, planned: PlannedScorer) -> None:
         super().__init__(planned)
-        self._name = planned.name
-        if planned.source is None and _module_version(planned.name) != planned.version:
-            raise InputError(f"The scorer {planned.name} has changed since this run was planned. Plan it again.")
-        self._function = _load_function(planned)
+        self._planned = planned
+        self._function = self._load()
+        # Any other function would see an empty response, and could not tell that it is a refusal.
+        self.reads_refusals = self._function.takes_reply
 
     def score(self, attempt: Attempt) -> Score:
-        # Copied, since a function that changed them would change the next repeat's verdict.
-        reference, row = copy.deepcopy((attempt.sample.reference, attempt.sample.row))
+        name = self._planned.name
+        arguments = (attempt.reply.text, attempt.sample.reference, attempt.sample.row)
         try:
-            result = self._function(attempt.reply.text, reference, row)
-        except (Exception, SystemExit) as error:
-            return Score(error=f"The scorer {self._name} raised {describe_user_error(error)}")
-        values = dict(result) if isinstance(result, Mapping) else {DEFAULT_METRIC: result}
-        if not values or not all(isinstance(name, str) and is_share(value) for name, value in values.items()):
-            return Score(
-                error=f"The scorer {self._name} returned {result!r:.200}. "
-                "It must return a bool, a number from 0 to 1, or a dict of them."
+            if not self._function.process.is_running:
+                self._function = self._load()
+            values = self._function.process.request(
+                "call",
+                name,
+                arguments,
+                _for_users(attempt.reply) if self._function.takes_reply else None,
+                seconds=self.settings.timeout,
+                memory_mb=self.settings.memory_mb,
             )
-        primary = next(iter(values.values()))
-        return Score(values={name: float(value) for name, value in values.items()}, graded=not _is_bool(primary))
+        except InputError as error:
+            return Score(error=str(error))
+        except ProcessEndedError as error:
+            return Score(error=f"The scorer {name} {error}")
+        graded = not isinstance(next(iter(values.values())), bool)
+        return Score(values={metric: float(value) for metric, value in values.items()}, graded=graded)
+
+    def _load(self) -> "_LoadedFunction":
+        function = _LoadedFunction(self._planned, self.settings)
+        if function.version != self._planned.version:
+            raise InputError(f"The scorer {self._planned.name} has changed since this run was planned. Plan it again.")
+        return function
 
 
-def is_share(value: Any) -> bool:
-    """Whether a value that a user's code returned is a bool or a number from 0 to 1."""
-    return _is_bool(value) or (isinstance(value, numbers.Real) and 0 <= float(value) <= 1)
+class _LoadedFunction:
+    """A function that is ready to be called in its `process`."""
+
+    def __init__(self, planned: PlannedScorer, settings: FunctionSettings) -> None:
+        location, _, function_name = planned.name.rpartition(":")
+        module = location if planned.source is None else None
+        fork = _needs_this_process(module)
+        self.process = (None if fork else _running_process(module)) or FunctionProcess(fork=fork)
+        seconds = max(settings.timeout, _LEAST_SECONDS_TO_LOAD)
+        try:
+            self.process.follow_surroundings(seconds)
+            files, self.takes_reply = self.process.request(
+                "load", planned.name, planned.source, planned.version, seconds=seconds, memory_mb=settings.memory_mb
+            )
+        except ProcessEndedError as error:
+            raise InputError(f"The scorer {planned.name} does not load: it {error}") from None
+        if module is None:
+            self.version = planned.version
+            return
+        try:
+            self.version = digest(*(Path(file).read_bytes().hex() for file in files), function_name)
+        except (OSError, TypeError):
+            problem = f"The scorer {planned.name} has no source file, so a change to it could not be seen."
+            raise InputError(problem) from None
+        # A fork holds copies of this process's files and locks, so it is not kept.
+        if not fork:
+            _module_processes[module] = self.process, {file: _modified(file) for file in files}
 
 
-def _is_bool(value: object) -> bool:
-    # NumPy's bool is neither Python's nor a number.
-    return type(value).__name__ in ("bool", "bool_")
+def _running_process(module: str | None) -> FunctionProcess | None:
+    """Return the process that has imported a module, unless its files have changed since."""
+    if module not in _module_processes:
+        return None
+    process, files = _module_processes.pop(module)
+    is_current = all(_modified(file) == modified for file, modified in files.items())
+    return process if process.is_running and is_current else None
+
+
+def _modified(file: str) -> int | None:
+    try:
+        return Path(file).stat().st_mtime_ns
+    except OSError:
+        return None
+
+
+def _needs_this_process(module: str | None) -> bool:
+    """Whether the function may rely on what only a fork inherits.
+
+    That is the state of a module which the caller has imported, and an Airflow task's way to its Connections.
+    """
+    if module == "__main__":
+        return True
+    # Under dag.test() there is no socket, and a new interpreter reads Airflow's database itself.
+    task_runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
+    in_airflow_task = hasattr(getattr(task_runner, "SUPERVISOR_COMMS", None), "socket")
+    return (in_airflow_task or module in sys.modules) and not any(name in sys.modules for name in _BROKEN_BY_FORK)
+
+
+def _for_users(reply: Reply) -> SimpleNamespace:
+    """Return what a function gets as its parameter `reply`."""
+    return SimpleNamespace(
+        text=reply.text,
+        reasoning=reply.reasoning,
+        refused=reply.refused,
+        refusal=(reply.refusal or WORDLESS_REFUSAL) if reply.refused else None,
+        cut_off=reply.cut_off,
+        finish_reason=reply.finish_reason,
+    )
 
 
 def _read_source(path: str, where: str) -> str:
@@ -88,49 +174,3 @@ def _read_source(path: str, where: str) -> str:
         raise no_such_file(f"{where}: the scorer", path) from None
     except (OSError, SyntaxError, UnicodeError) as error:
         raise InputError(f"{where}: cannot read the scorer {path}: {error}") from None
-
-
-def _load_function(planned: PlannedScorer) -> Callable[..., Any]:
-    location, _, function_name = planned.name.rpartition(":")
-    if planned.source is None:
-        module = _import_module(location)
-    else:
-        module = _run_source(planned.source, file_name=location, module_name=f"compass_scorer_{planned.version}")
-    function: Callable[..., Any] | None = getattr(module, function_name, None)
-    if not callable(function):
-        names = [name for name, value in vars(module).items() if inspect.isfunction(value)]
-        raise InputError(f"The scorer's {location} has no function {function_name!r}. {suggest(function_name, names)}")
-    return function
-
-
-def _run_source(source: str, *, file_name: str, module_name: str) -> ModuleType:
-    # Dataclasses and pickle look a class's module up by name.
-    module = sys.modules[module_name] = ModuleType(module_name)
-    try:
-        exec(compile(source, file_name, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise InputError(
-            f"The scorer {file_name} does not load: {describe_user_error(error)}. It runs alone, so it may import only "
-            "installed packages; name a scorer with files of its own as module:function."
-        ) from None
-    return module
-
-
-def _import_module(name: str) -> ModuleType:
-    try:
-        return importlib.import_module(name)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The scorer's module {name!r} does not import: {type(error).__name__}: {error}") from None
-
-
-def _module_version(target: str) -> str:
-    """Digest the named module's file, and that of the module which defines the function, if that is another."""
-    module_name, _, function_name = target.rpartition(":")
-    modules = [_import_module(module_name)]
-    defining_module = inspect.getmodule(getattr(modules[0], function_name, None))
-    if defining_module and defining_module not in modules:
-        modules.append(defining_module)
-    try:
-        return digest(*(Path(inspect.getfile(module)).read_bytes().hex() for module in modules), function_name)
-    except (OSError, TypeError):
-        raise InputError(f"The scorer {target} has no source file, so a change to it could not be seen.") from None

@@ -19,7 +19,7 @@ from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
-from airflow_compass.scoring.function import is_share
+from airflow_compass.scoring.function_worker import as_share
 
 
 def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
@@ -141,14 +141,14 @@ class PluginScorer(BatchScorer):
         if problem := self._problem_with_values(score) or self._problem_with_counts(score.counts):
             returned = f"the values {score.values!r:.200} and the counts {score.counts!r:.200}"
             return Score(error=f"The scorer {self._name} returned {returned}. {problem}")
-        return replace(score, values={name: float(score.values[name]) for name in self.metrics})
+        return replace(score, values={name: float(as_share(score.values[name]) or 0) for name in self.metrics})
 
     def _problem_with_values(self, score: Score) -> str | None:
-        if set(score.values) != set(self.metrics) or not all(map(is_share, score.values.values())):
+        if set(score.values) != set(self.metrics) or None in map(as_share, score.values.values()):
             return f"It must give a value from 0 to 1 for each of its metrics: {', '.join(self.metrics)}."
         if (score.unclear and not score.unanswered) or (score.unanswered and score.values[self.metrics[0]]):
             return "A reply without an answer has no values, or else unanswered=True and a primary value of 0."
-        if not score.graded and score.values[self.metrics[0]] not in (0, 1):
+        if not score.graded and as_share(score.values[self.metrics[0]]) not in (0, 1):
             return "A primary value between 0 and 1 needs graded=True."
         return None
 

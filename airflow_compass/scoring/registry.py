@@ -55,8 +55,8 @@ def plan_scorer(scorer: str | dict[str, Any], where: str) -> PlannedScorer:
     if isinstance(scorer, dict) and len(scorer) != 1:
         raise InputError(f"{where}: a scorer with settings is a mapping with one key, such as {{number: {{...}}}}.")
     name, settings = (scorer, None) if isinstance(scorer, str) else next(iter(scorer.items()))
-    if ":" in name and settings is None:
-        return plan_function(name, where)
+    if ":" in name:
+        return plan_function(name, settings, where)
     if not _exists(name):
         raise InputError(
             f"{where}: unknown scorer {name!r}. {suggest(name, [*BUILT_IN, *find_plugins('scorer', BUILT_IN)])} "

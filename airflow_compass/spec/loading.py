@@ -149,7 +149,9 @@ def _resolve_scorer_paths(scorer: Any, folder: Path) -> Any:
         return [_resolve_scorer_paths(step, folder) for step in scorer]
     if isinstance(scorer, dict):
         return {
-            key: _resolve_scorer_paths(value, folder) if key in ("cascade", "steps") else value
+            _resolve_scorer_paths(key, folder): (
+                _resolve_scorer_paths(value, folder) if key in ("cascade", "steps") else value
+            )
             for key, value in scorer.items()
         }
     return scorer

@@ -13,6 +13,7 @@ from airflow_compass.scoring.metrics import declared_directions, higher_is_bette
 from airflow_compass.spec import Spec
 from airflow_compass.stages.plan.gates import gated_datasets
 from airflow_compass.stages.plan.judge import with_reader
+from airflow_compass.stages.plan.program_trial import try_programs
 from airflow_compass.stages.plan.quality import inspect_dataset
 from airflow_compass.store import RunFolder
 from airflow_compass.store.samples import Samples
@@ -60,7 +61,7 @@ def check_groups(spec: Spec, datasets: Mapping[str, StoredDataset]) -> None:
 def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
-    dataset = replace(dataset, notices=[*dataset.notices, *try_scorer(dataset)])
+    dataset = replace(dataset, notices=[*dataset.notices, *try_scorer(dataset), *try_programs(dataset)])
     metrics = _known_metrics(dataset, spec)
     content = digest(dataset.samples.subsets)
     run.images.write(dataset.images)
@@ -110,7 +111,9 @@ def _plan_subsets(dataset: Dataset) -> list[PlannedSubset]:
 def _scoring_identity(dataset: Dataset) -> tuple[object, ...]:
     """Return the method's and the scorer's part of a protocol. Where a user's scorer file lies is no part of it."""
     scorer = dataset.scorer
-    return dataset.method, scorer.name.rpartition(":")[2], scorer.settings, scorer.version
+    # A function's settings are limits, which can fail a sample but change no score.
+    settings = {} if scorer.is_users else scorer.settings
+    return dataset.method, scorer.name.rpartition(":")[2], settings, scorer.version
 
 
 def _known_metrics(dataset: Dataset, spec: Spec) -> list[str]:
