@@ -3,6 +3,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from airflow_compass.opencompass.export.safe_names import (
+    for_csv,
+    for_markdown,
+    on_one_line,
+    safe_names,
+    with_safe_names,
+)
 from airflow_compass.opencompass.export.summarizer import LEADING_COLUMNS
 from airflow_compass.opencompass.export.summary_lines import SummaryLine
 from airflow_compass.store import Location
@@ -26,11 +33,11 @@ def summary_time(run: Location) -> str:
 
 
 def write_summary_files(run: Location, time: str, table: _Table, lines: Mapping[str, SummaryLine]) -> None:
-    csv, markdown = _as_csv(table), _as_markdown(table)
+    csv, markdown = _as_csv(with_safe_names(table, for_csv)), _as_markdown(with_safe_names(table, for_markdown))
     models = table[0][len(LEADING_COLUMNS) :]
     text = (
         f"{time}\n"
-        f"{_section('tabulate', _as_plain_text(table))}\n"
+        f"{_section('tabulate', _as_plain_text(with_safe_names(table, on_one_line)))}\n"
         f"{_DIVIDER}\n\n"
         f"{_section('csv', csv)}\n"
         f"{_section('markdown', markdown)}"
@@ -50,8 +57,7 @@ def latest_table(run: Location) -> str:
 
 
 def _as_csv(table: _Table) -> str:
-    # OpenCompass quotes nothing, and its users' scripts split at each comma.
-    return "\n".join(",".join(cell.replace(",", " ") for cell in row) for row in table)
+    return "\n".join(",".join(row) for row in table)
 
 
 def _as_markdown(table: _Table) -> str:
@@ -69,10 +75,11 @@ def _as_plain_text(table: _Table) -> str:
 
 
 def _raw_scores(lines: Mapping[str, SummaryLine], models: Sequence[str]) -> str:
+    names = safe_names([*lines, *models], on_one_line)
     text = []
     for model in models:
-        text += ["-" * 31, f"Model: {model}"]
-        text += [f"{name}: {line.scores.get(model, {})}" for name, line in lines.items() if line.scores]
+        text += ["-" * 31, f"Model: {names[model]}"]
+        text += [f"{names[name]}: {line.scores.get(model, {})}" for name, line in lines.items() if line.scores]
     return "\n".join(text)
 
 

@@ -72,7 +72,7 @@ def summary_lines(run: RunReader) -> dict[str, SummaryLine]:
             if not subset.name:
                 continue
             title = f"{name}_{subset.name}"
-            if title in plan.datasets or title in plan.groups:
+            if title in plan.datasets or title in plan.groups or title in lines:
                 title = f"{name}/{subset.name}"
             lines[title] = _scored_line(run, dataset, subset.protocol, rows[name, subset.name])
 
