@@ -68,4 +68,6 @@ def _share_of_right_numbers(text: str, reference: str) -> float:
 def _code_similarity(text: str, reference: str) -> float:
     """Compare the first line that is neither a fence nor a comment."""
     line = next((line for line in text.split("\n") if not re.search("`|#|//", line)), "")
-    return round(SequenceMatcher(None, line, reference).ratio(), 2)
+    matcher = SequenceMatcher(None, line, reference)
+    # A line that is hundreds of times too long is slow to match, and its length alone makes it round to 0.
+    return round(matcher.ratio(), 2) if round(matcher.real_quick_ratio(), 2) else 0.0

@@ -1,8 +1,10 @@
 """Summaries: the F-measures of ROUGE-1, ROUGE-2 and ROUGE-L, against the best reference."""
 
 import re
+from collections import defaultdict
+from functools import lru_cache
 
-from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
+from rouge_score import rouge_scorer, scoring, tokenizers  # type: ignore[import-untyped]
 
 from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.answers.words import split_words, without_punctuation
@@ -16,7 +18,8 @@ class _AnyScriptTokenizer:
     """rouge-score drops every letter outside a to z, which would leave nothing of a Chinese or Russian text."""
 
     def __init__(self) -> None:
-        self._english = tokenizers.DefaultTokenizer(use_stemmer=True)
+        # Stemming is slow, and most words recur.
+        self._english = lru_cache(maxsize=2**16)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
 
     def tokenize(self, text: str) -> list[str]:
         tokens = []
@@ -24,11 +27,12 @@ class _AnyScriptTokenizer:
             if _BEYOND_LATIN.search(word):
                 tokens.append(without_punctuation(word).casefold())
             else:
-                tokens += self._english.tokenize(word)
+                tokens += self._english(word)
         return tokens
 
 
-_ROUGE = rouge_scorer.RougeScorer(_METRICS, tokenizer=_AnyScriptTokenizer())
+_TOKENIZER = _AnyScriptTokenizer()
+_ROUGE_N = rouge_scorer.RougeScorer(("rouge1", "rouge2"), tokenizer=_TOKENIZER)
 
 
 class RougeScorer(Scorer):
@@ -43,5 +47,25 @@ class RougeScorer(Scorer):
 
 def rouge(text: str, accepted: list[str]) -> dict[str, float]:
     """Return each metric's F-measure against the reference that suits it best."""
-    results = _ROUGE.score_multi(accepted, text)
-    return {name: float(results[name].fmeasure) for name in _METRICS}
+    values = {name: float(result.fmeasure) for name, result in _ROUGE_N.score_multi(accepted, text).items()}
+    tokens = _TOKENIZER.tokenize(text)
+    return values | {"rougeL": max(_rouge_l(tokens, _TOKENIZER.tokenize(reference)) for reference in accepted)}
+
+
+def _rouge_l(tokens: list[str], reference: list[str]) -> float:
+    """Return the F-measure of the longest common subsequence.
+
+    rouge-score fills a whole table for it, which takes minutes and gigabytes for a looping reply. Here a row of that
+    table is one integer, with a bit for each token of the reference that is 0 where the row steps up.
+    """
+    if not tokens or not reference:
+        return 0.0
+    positions: dict[str, int] = defaultdict(int)
+    for position, token in enumerate(reference):
+        positions[token] |= 1 << position
+    row = all_ones = (1 << len(reference)) - 1
+    for token in tokens:
+        matches = row & positions.get(token, 0)
+        row = ((row + matches) | (row - matches)) & all_ones
+    length = len(reference) - row.bit_count()
+    return float(scoring.fmeasure(length / len(tokens), length / len(reference)))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-_SENTENCE_END = re.compile(r"[.!?]+[\"')\]*]*(?=\s|$)")
+_SENTENCE_END = re.compile(r"(?<![.!?])[.!?]++[\"')\]*]*+(?=\s|$)")
 _ABBREVIATION = re.compile(r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Inc|Ltd|vs|[A-Za-z]\.[A-Za-z]|[A-Z])|^\s*\d+)\Z", re.M)
 _WORD = re.compile(r"\w+(?:[-./]\w+)*")
 
@@ -78,6 +78,11 @@ def _has_highlights(text: str, num_highlights: int) -> bool:
     return sum(bool(span.strip()) for span in spans) >= num_highlights
 
 
+def _has_title(text: str) -> bool:
+    titles = (line.partition("<<")[2].rpartition(">>")[0] for line in text.split("\n"))
+    return any(title.strip("<>").strip() for title in titles)
+
+
 def _is_json(text: str) -> bool:
     try:
         json.loads(re.sub(r"^```(?:json|Json|JSON)?", "", text.strip()).removesuffix("```"))
@@ -109,7 +114,7 @@ CHECKS: dict[str, Callable[..., bool]] = {
     ),
     "length_constraints:nth_paragraph_first_word": _paragraph_opens_with,
     "detectable_content:number_placeholders": lambda text, num_placeholders: (
-        _occurrences(r"\[.*?\]", text) >= num_placeholders
+        _occurrences(r"\[[^\[\]\n]*\]", text) >= num_placeholders
     ),
     "detectable_content:postscript": _has_postscript,
     "detectable_format:number_bullet_lists": lambda text, num_bullets: (
@@ -121,7 +126,7 @@ CHECKS: dict[str, Callable[..., bool]] = {
         len(re.findall(rf"{re.escape(section_spliter.strip())}\s?\d+", text)) >= num_sections
     ),
     "detectable_format:json_format": _is_json,
-    "detectable_format:title": lambda text: any(title.strip("<>").strip() for title in re.findall(r"<<.+>>", text)),
+    "detectable_format:title": _has_title,
     "combination:two_responses": _has_two_responses,
     "combination:repeat_prompt": lambda text, prompt_to_repeat: (
         text.strip().lower().startswith(prompt_to_repeat.strip().lower())
