@@ -1,21 +1,27 @@
 """Running a model-written program where it can reach nothing of the user's."""
 
+import compileall
 import json
 import os
-import secrets
 import shutil
 import subprocess
 import sys
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 from airflow_compass.errors import InputError, UnavailableError
+from airflow_compass.sandbox.bash_jobs import bash_files
 from airflow_compass.sandbox.confinement import landlock_version, supports_filter
+from airflow_compass.sandbox.harness import verdicts
+from airflow_compass.sandbox.javascript_jobs import javascript_job
+from airflow_compass.sandbox.programs import BrokenTestsError, Language, Limits, Program
+from airflow_compass.sandbox.python_jobs import python_job
 
-Language = Literal["python", "javascript", "bash"]
+__all__ = ["NO_TEST_RAN", "BrokenTestsError", "Language", "Limits", "Program", "require_sandbox", "run_program"]
+
+NO_TEST_RAN = "All its tests were skipped."
 
 _KIND_VARIABLE = "COMPASS_SANDBOX"
 
@@ -27,59 +33,26 @@ _SYSTEM_PATHS = (
     "/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/share/nodejs /usr/share/zoneinfo /usr/local/lib "
     "/etc/ld.so.cache /etc/alternatives /etc/ssl/openssl.cnf"
 )
-# It keeps its own references to os.write and os._exit, which the program could replace.
-_PYTHON_RUNNER = """
-import json, os, site, sys
-with open("program") as file:
-    parts, libraries, token = json.load(file)
-sys.path += libraries
-os.remove("program")
-site.setquit()
-module = sys.modules["program"] = type(sys)("program")
-write, leave = os.write, os._exit
-for part in parts:
-    exec(compile(part, "program", "exec"), vars(module))
-write(1, token.encode())
-leave(0)
-"""
+# Both are imported, and not run as scripts, so that they need not be compiled for each program.
+_START = "import sys; sys.path.append({folder!r}); from {module} import main; main()"
+_START_NODES = '"$0" "$1" program 3>&- 4>&- & exec "$0" "$1" tests 5>&-'
 # The supervisor enforces the limits. These only catch a supervisor that is stuck.
 _SUPERVISOR_SECONDS = 120
 _SUPERVISOR_CLOCK_FACTOR = 30
 
 
-@dataclass(frozen=True)
-class Limits:
-    """What one program may use."""
-
-    seconds: float = 5
-    """Processor time, over all its processes."""
-    memory: int = 2**30
-    """Bytes, over all its processes."""
-    tasks: int = 64
-    """Processes and threads at a time."""
-    output: int = 2**24
-    """Bytes, printed and in files together."""
-
-
-@dataclass(frozen=True)
-class Program:
-    """Source code in parts, which run one after another in one scope. The last holds the tests."""
-
-    language: Language
-    parts: tuple[str, ...]
-
-
 def run_program(program: Program, limits: Limits) -> str | None:
-    """Run a program in the sandbox, in an empty folder of its own.
+    """Run a program and its tests in the sandbox, in separate processes that share an empty folder.
 
     Args:
         program: The code, with its tests.
         limits: What it may use.
 
     Returns:
-        None if it ran to its end. Otherwise what stopped it, such as its error or "It timed out."
+        None if its tests ran and passed. Otherwise why not, such as an error or "It timed out."
 
     Raises:
+        BrokenTestsError: If the tests cannot run, or never use the program.
         InputError: If this machine has no sandbox, or no interpreter for the language.
         UnavailableError: If the sandbox itself fails, which says nothing about the program.
     """
@@ -93,12 +66,24 @@ def run_program(program: Program, limits: Limits) -> str | None:
         raise UnavailableError(
             f"The sandbox ({kind}) failed with status {supervisor.returncode}: {supervisor.stderr.strip()[-300:]}"
         )
-    problem: str | None = json.loads(supervisor.stdout)
-    return problem
+    mark, reason = json.loads(supervisor.stdout)
+    match mark.encode():
+        case verdicts.PASSED:
+            return None
+        case verdicts.NONE_RAN:
+            return NO_TEST_RAN
+        case verdicts.UNUSED:
+            raise BrokenTestsError("they run to their end without using the program")
+        case verdicts.BROKEN:
+            raise BrokenTestsError(f"they cannot run ({reason})")
+    return reason or "Its tests failed."
 
 
 def require_sandbox(language: Language) -> None:
-    """Raise unless an empty program passes, since otherwise every answer would look wrong."""
+    """Raise unless an empty program passes, since otherwise every answer would look wrong.
+
+    Even that one starts a second process, and so tries all that the sandbox needs of the kernel.
+    """
     if problem := run_program(Program(language, ("",)), Limits()):
         raise UnavailableError(f"The sandbox cannot run even an empty {language} program: {problem}")
 
@@ -117,28 +102,28 @@ def sandbox_kind() -> str:
             return "bubblewrap"
     raise InputError(
         "Model-written programs need a sandbox, and this machine offers none. It takes Linux on x86-64 or Arm64, with "
-        "Landlock (kernel 5.13) or else bubblewrap. To run them unprotected, on a machine that holds nothing of "
-        f"value, set {_KIND_VARIABLE}=none."
+        "Landlock (kernel 5.13) or else bubblewrap (kernel 5.5), and gVisor will not do. To run them unprotected, on "
+        f"a machine that holds nothing of value, set {_KIND_VARIABLE}=none."
     )
 
 
 def _run_supervisor(program: Program, limits: Limits, *, kind: str, folder: str) -> subprocess.CompletedProcess[str]:
     interpreter = _interpreter(program.language)
-    # The program prints this after its tests, so that it cannot pass by exiting early.
-    token = secrets.token_hex(16)
-    arguments, source = _arguments_and_source(program, token)
-    Path(folder, "program").write_text(source, encoding="utf-8", errors="replace")
+    _compile_harness()
+    command, files = _command_and_files(program, interpreter)
+    for name, content in files.items():
+        Path(folder, name).write_bytes(content)
     readable = [*_readable_paths(), interpreter]
     settings = {
-        "command": [interpreter, *arguments],
+        "command": command,
         "readable": readable,
         "kind": kind,
-        "token": token,
+        "needs_line": program.language == "javascript",
         # V8 reserves far more address space than it uses.
         "reserves_address_space": program.language == "javascript",
         **asdict(limits),
     }
-    command = [_interpreter("python"), "-I", "-S", str(_HERE / "supervisor.py")]
+    command = [_interpreter("python"), "-I", "-S", "-c", _START.format(folder=str(_HERE), module="supervisor")]
     if kind == "bubblewrap":
         command = [*_bubblewrap_command(readable, folder), *command]
     return subprocess.run(
@@ -153,16 +138,21 @@ def _run_supervisor(program: Program, limits: Limits, *, kind: str, folder: str)
     )
 
 
-def _arguments_and_source(program: Program, token: str) -> tuple[list[str], str]:
-    """Return the interpreter's arguments, and the content of the file named "program" that they run."""
+def _command_and_files(program: Program, interpreter: str) -> tuple[list[str], dict[str, bytes]]:
+    """Return the command that runs a program with its tests, and the files that it expects in its folder."""
     if program.language == "python":
-        return ["-s", "-S", "-P", "-B", "-c", _PYTHON_RUNNER], json.dumps([program.parts, _package_folders(), token])
-    code = "\n".join(program.parts)
-    if program.language == "bash":
-        return ["program"], f"{code}\n[ $? = 0 ] && echo {token}\n"
-    # Node's own console.assert only prints.
-    strict_assert = "console.assert = (ok) => { if (!ok) throw new Error('Assertion failed'); };"
-    return ["program"], f"{strict_assert}\n{code}\n;require('fs').writeSync(1, '{token}');\n"
+        start = _START.format(folder=str(_HERE), module="harness.launch")
+        return [interpreter, "-s", "-S", "-P", "-B", "-c", start, *_package_folders()], {"job": python_job(program)}
+    if program.language == "javascript":
+        script = str(_HERE / "harness" / "javascript.js")
+        return ["/bin/sh", "-c", _START_NODES, interpreter, script], {"job": javascript_job(program)}
+    return [interpreter, "job"], {name: text.encode(errors="replace") for name, text in bash_files(program).items()}
+
+
+@cache
+def _compile_harness() -> None:
+    """Store the harness's bytecode if the folder allows it, which the confined process could not do."""
+    compileall.compile_dir(_HERE, quiet=2, optimize=0)
 
 
 def _interpreter(language: Language) -> str:
@@ -178,7 +168,12 @@ def _package_folders() -> list[str]:
 
 @cache
 def _readable_paths() -> list[str]:
-    python_paths = [str(Path(sys.base_prefix, "lib").resolve()), _interpreter("python"), *_package_folders()]
+    python_paths = [
+        str(Path(sys.base_prefix, "lib").resolve()),
+        _interpreter("python"),
+        str(_HERE),
+        *_package_folders(),
+    ]
     return [path for path in dict.fromkeys([*_SYSTEM_PATHS.split(), *python_paths]) if Path(path).exists()]
 
 
@@ -187,6 +182,6 @@ def _bubblewrap_command(readable: list[str], folder: str) -> list[str]:
     command += ["--cap-drop", "ALL", "--proc", "/proc"]
     for device in ("/dev/null", "/dev/zero", "/dev/urandom"):
         command += ["--dev-bind", device, device]
-    for path in dict.fromkeys([*readable, str(_HERE)]):
+    for path in dict.fromkeys(readable):
         command += ["--ro-bind", path, path]
     return [*command, "--bind", folder, folder, "--chdir", folder, "--remount-ro", "/"]

@@ -1,7 +1,8 @@
-"""Programs: a reply's code passes if the row's tests run to their end in the sandbox."""
+"""Programs: a reply's code passes if the row's tests run and pass in the sandbox."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import get_args
@@ -11,12 +12,13 @@ from pydantic import Field
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
-from airflow_compass.sandbox import Language, Limits, Program, require_sandbox, run_program
-from airflow_compass.scoring.answers.programs import Solution, extract_solution
+from airflow_compass.sandbox import BrokenTestsError, Language, Limits, Program, require_sandbox, run_program
+from airflow_compass.scoring.answers.programs import Solution, empty_program, extract_solution
 from airflow_compass.scoring.base import Attempt, BatchScorer, Score, references
 from airflow_compass.spec import Section
 
 PASSED = "pass@1"
+BROKEN_TESTS = "The row's tests cannot judge a program: "
 
 _MOST_AT_ONCE = 8
 
@@ -30,6 +32,7 @@ class CodeSettings(Section):
 class CodeScorer(BatchScorer):
     """Runs the replies' programs side by side. Equal programs run once."""
 
+    VERSION = 2
     Settings = CodeSettings
     settings: CodeSettings
     traits = ScorerTraits(needs_whole_reply=True)
@@ -40,7 +43,7 @@ class CodeScorer(BatchScorer):
     def objection(self, sample: Sample) -> str | None:
         if _language(sample) not in get_args(Language):
             return f"the language {_language(sample)!r} is none of {', '.join(get_args(Language))}"
-        return None if _tests(sample).strip() else "the code scorer needs tests. Put them in a column 'test'"
+        return None if _tests(sample) else "the code scorer needs tests. Put them in a column 'test'"
 
     def require_tools(self, samples: Sequence[Sample]) -> None:
         for language in dict.fromkeys(map(_language, samples)):
@@ -49,22 +52,40 @@ class CodeScorer(BatchScorer):
     def right_reply(self, sample: Sample) -> str | None:
         return sample.row.get("canonical_solution")
 
+    def answer_form(self, sample: Sample) -> str | None:
+        return "the number of the code block that holds its final solution, counting all its code blocks from 1"
+
     def prepare(self, attempt: Attempt) -> Solution | Score:
         """Return the solution to run, or the score if it is settled without running anything."""
-        return extract_solution(attempt.reply.text, attempt.sample.row, _tests(attempt.sample)) or Score()
+        sample = attempt.sample
+        question = "\n".join(message["content"] for message in sample.question)
+        if attempt.original is None:
+            return extract_solution(attempt.reply.text, sample.row, _tests(sample), question) or Score()
+        # The judge has named one of the blocks of an unclear reply.
+        block = re.search(r"\d{1,4}", attempt.reply.text)
+        solution = extract_solution(
+            attempt.original.text, sample.row, _tests(sample), question, block and int(block[0])
+        )
+        return solution if block and solution else Score()
+
+    def tests_of(self, sample: Sample) -> list[str]:
+        """Return the tests that a sample brings."""
+        return _tests(sample)
+
+    def empty_program(self, sample: Sample) -> Program:
+        """Return a program that does nothing, with the sample's tests."""
+        return empty_program(sample.row, _tests(sample))
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
         prepared = [self.prepare(attempt) for attempt in attempts]
-        programs = list(dict.fromkeys(item.program for item in prepared if isinstance(item, Solution)))
-        scores = self._run_all(programs)
+        solutions = [item for item in prepared if isinstance(item, Solution)]
+        programs = [program for solution in solutions for program in (solution.program, *solution.rivals)]
+        scores = self.run_all(list(dict.fromkeys(programs)))
         for item in prepared:
-            if isinstance(item, Score):
-                yield item
-            else:
-                score = scores[item.program]
-                yield score if score.error is not None else replace(score, extracted=item.code)
+            yield item if isinstance(item, Score) else _score_of(item, scores)
 
-    def _run_all(self, programs: Sequence[Program]) -> dict[Program, Score]:
+    def run_all(self, programs: Sequence[Program]) -> dict[Program, Score]:
+        """Run programs side by side, and return the score of each."""
         try:
             for language in dict.fromkeys(program.language for program in programs):
                 require_sandbox(language)
@@ -78,16 +99,29 @@ class CodeScorer(BatchScorer):
         limits = Limits(seconds=self.settings.timeout, memory=self.settings.memory_mb * 2**20)
         try:
             problem = run_program(program, limits)
+        except BrokenTestsError as error:
+            return Score(error=f"{BROKEN_TESTS}{error}.")
         except CompassError as error:
             return Score(error=str(error))
         return Score(values={PASSED: float(problem is None)}, note=problem)
+
+
+def _score_of(solution: Solution, scores: Mapping[Program, Score]) -> Score:
+    """Return the score of a reply. If it may mean any of several versions, it has one only if they fare alike."""
+    outcomes = [scores[program] for program in (solution.program, *solution.rivals)]
+    if failure := next((score for score in outcomes if score.error is not None), None):
+        return failure
+    if len({score.primary for score in outcomes}) > 1:
+        return Score(unclear=True, note="It gives a version that passes and one that fails, and settles on neither.")
+    return replace(outcomes[0], extracted=solution.code)
 
 
 def _language(sample: Sample) -> Language:
     return sample.row.get("language") or "python"
 
 
-def _tests(sample: Sample) -> str:
+def _tests(sample: Sample) -> list[str]:
     columns = (sample.row.get(name) for name in ("test", "tests", "test_list"))
     tests = next(filter(None, columns), references(sample))
-    return tests if isinstance(tests, str) else "\n".join(test for test in tests if isinstance(test, str))
+    tests = tests if isinstance(tests, list) else [tests]
+    return [test.replace("\r\n", "\n") for test in tests if isinstance(test, str) and test.strip()]

@@ -99,6 +99,14 @@ def test_a_program_that_exceeds_a_limit_is_stopped(run, code, limits, problem):
     assert problem in run(code, **limits)
 
 
+def test_the_limit_on_memory_is_for_all_processes_together(run):
+    fork = "for _ in range(4):\n    if not os.fork():\n        {}\n        time.sleep({})\n        os._exit(0)\n"
+    start, fill = "import os, time\n", "data = b'x' * 100_000_000"
+    assert "too much memory" in run(start + fork.format(fill, 9) + "os.wait()", memory=2**28)
+    # Pages that the processes share count once.
+    assert run(f"{start}{fill}\n{fork.format('pass', 0.2)}os.wait()", memory=2**28) is None
+
+
 @pytest.fixture
 def run_quiz(project):
     rows = [{"prompt": "def double(x):\n", "test": "assert double(2) == 4"}]
