@@ -44,6 +44,8 @@ _INDENTED = re.compile(r"\n*+(?:[ \t]++\n++)*+[ \t]++\S")
 # A reply that loops has many blocks, and only so many of its last ones are read.
 _MOST_BLOCKS = 200
 _MOST_RIVALS = 3
+# Likewise for the characters of one piece of code, whose syntax tree takes far more time and memory than its text.
+_LONGEST_CODE = 100_000
 _FUTURE = re.compile(r"^from __future__ .*\n", re.M)
 _INLINE_CODE = re.compile(r"`(?:python |js |javascript |bash )?([^`\n]++)`")
 
@@ -111,9 +113,10 @@ class _Task:
     def read(self, reply: str) -> tuple[str, bool]:
         """Return the code that the reply commits to, and whether it is only the body of the prompt's function."""
         before_fence = re.split(r"(?m)^[ \t]*+```", reply, maxsplit=1)[0]
+        continuation = _shortened(before_fence)
         # A base model goes straight on with the code, and may close a fence that it never opened.
-        if self.prompt and self._is_continuation(before_fence):
-            return before_fence, True
+        if self.prompt and self._is_continuation(continuation):
+            return continuation, True
         blocks = fenced_blocks(reply)
         if before_fence != reply and not any(map(self._solves, blocks)):
             unfenced = bare_blocks(before_fence, _OPENINGS[self.language])
@@ -125,6 +128,8 @@ class _Task:
         if not blocks:
             return "", False
         blocks = [piece for block in blocks for piece in split_at_wrong_examples(block)][-_MOST_BLOCKS:]
+        for block in blocks:
+            block.code = _shortened(block.code)
         solving = [block for block in blocks if self._solves(block)]
         if solving:
             return self._assemble(blocks, solving), False
@@ -196,8 +201,8 @@ class _Task:
         return has_code and parse(_complete_prompt(self.prompt, text)) is not None
 
     def _unfenced_blocks(self, reply: str) -> list[Block]:
-        whole = Block(reply)
-        if self.language == "python" and parse(textwrap.dedent(reply)):
+        whole = Block(_shortened(reply))
+        if self.language == "python" and parse(textwrap.dedent(whole.code)):
             return [whole]
         blocks = bare_blocks(reply, _OPENINGS[self.language])
         inline = [Block(code) for code in _INLINE_CODE.findall(reply)]
@@ -354,6 +359,10 @@ def _without_demonstrations(code: str, language: Language) -> str:
         if line.partition(" ")[0] not in functions or "()" in line or "\\" in line
     ]
     return "\n".join([*lines[: last_brace + 1], *kept])
+
+
+def _shortened(code: str) -> str:
+    return code if len(code) <= _LONGEST_CODE else code[: code.rfind("\n", 0, _LONGEST_CODE) + 1]
 
 
 def _calls(code: str, names: set[str]) -> bool:
