@@ -15,6 +15,7 @@ from airflow_compass.backends.base import Answers, Backend
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.backends.reasoning import split_reply, tool_call_error
+from airflow_compass.backends.served_text import unasked_tags
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName
@@ -92,7 +93,7 @@ class RecordedBackend(Backend):
             return Reply(prompt=prompt, error=f"{self.spec.model} has no line for {missing}.", retryable=False)
         start, stop = span
         raw = str(json.loads(self._content[start:stop])["response"])
-        split = split_reply(raw, markers=self.spec.reasoning_markers)
+        split = split_reply(raw, markers=self.spec.reasoning_markers or unasked_tags(raw, request))
         if split.tool_call:
             return Reply(prompt=prompt, raw=raw, error=tool_call_error(split.tool_call), retryable=False)
         return Reply(
