@@ -148,7 +148,7 @@ def _needs_this_process(module: str | None) -> bool:
     """
     if module == "__main__":
         return True
-    # Under dag.test() there is no socket, and a new interpreter reads Airflow's database itself.
+    # Under dag.test() there is no socket but a thread, for which a fork would wait in vain.
     task_runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
     in_airflow_task = hasattr(getattr(task_runner, "SUPERVISOR_COMMS", None), "socket")
     return (in_airflow_task or module in sys.modules) and not any(name in sys.modules for name in _BROKEN_BY_FORK)

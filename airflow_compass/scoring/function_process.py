@@ -1,6 +1,7 @@
 """Starts, watches and ends the process of a user's scorer, so that a hang or a crash there harms nothing else."""
 
 import contextlib
+import io
 import os
 import signal
 import subprocess
@@ -128,7 +129,8 @@ class _Fork:
             return
         try:
             os.setpgid(0, process_group)
-            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            # The old one must stay open, since in an Airflow task it is the socket to the supervisor.
+            self._inherited_stdin, sys.stdin = sys.stdin, io.StringIO()
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGSEGV):
                 signal.signal(number, signal.SIG_DFL)
             function_worker.serve(connection)

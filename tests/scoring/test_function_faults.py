@@ -1,5 +1,6 @@
 """A user's scorer runs in a process of its own: what goes wrong there fails one sample, and all else works as usual."""
 
+import importlib
 import multiprocessing
 import os
 import subprocess
@@ -102,6 +103,20 @@ def test_an_installed_module_is_imported_once(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("SET_LATER", "1")
     assert [open_scorer(planned).score(*attempts("'SET_LATER' in os.environ")).primary for _ in range(2)] == [1, 1]
     assert capsys.readouterr().out == "loading\n"
+
+
+def test_a_module_that_the_caller_imported_keeps_its_state_and_the_callers_input(tmp_path, monkeypatch):
+    (tmp_path / "set_up_here.py").write_text(OBEDIENT)
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("set_up_here").threshold = 0.5
+    # Another test may have loaded it, and then no fork is made.
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    # An Airflow task's way to its Connections is the descriptor of its sys.stdin.
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdin", Path(os.devnull).open())  # noqa: SIM115
+        code = f"threshold if os.fstat({sys.stdin.fileno()}) else 0"
+        assert open_scorer(plan_scorer("set_up_here:score", "test")).score(*attempts(code)).values == {"score": 0.5}
+        sys.stdin.close()
 
 
 def score_in_a_daemon(folder):

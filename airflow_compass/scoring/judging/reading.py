@@ -14,6 +14,8 @@ from airflow_compass.scoring.judging.statements import (
     without_markup,
 )
 
+# More than so many come only from a loop.
+_MOST_STATEMENTS = 200
 _SENTENCE_END = re.compile(r"""[.!?]["'”)]? |[。！？\n]""")
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|but|my|I)\b|[;—–→]| - |所以|因此", re.I)
 _SOURCE = r"\b(?:reply|response|answer|reference|rubric|prompt|instructions?|format|model|assistant|user|text|it)\b"
@@ -59,7 +61,7 @@ def read_verdict(
         return verdict_in_object(data, parse)
 
     text = without_markup(text)
-    statements = find_statements(text, parse)
+    statements = find_statements(text, parse)[-_MOST_STATEMENTS:]
     if not statements:
         return None
     replies = _JudgedReplies(judged_replies, parse)
