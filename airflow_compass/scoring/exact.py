@@ -23,7 +23,7 @@ from airflow_compass.spec import Section
 _OPTION = re.compile(r"\([A-Za-z]\)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,30}")
 # Between the items of a list, and around signs such as brackets, spaces and commas make no difference.
-_SEPARATOR = re.compile(r"(?<!\d),|,(?!\d)|[\s\"]|(?<!\w)'|'(?!\w)")
+_SEPARATOR = re.compile(r"(?<!\d),|,(?!\d)|[;\s\"]|(?<!\w)'|'(?!\w)")
 _SIGN = re.compile(r"[^\w\s]")
 # Any punctuation but a number's sign, decimal point and thousands separator.
 _WORD_BREAK = re.compile(r"[^\w\s.,-]|[.,-](?!\w)|(?<=\D)[.,]|(?<=\w)-")

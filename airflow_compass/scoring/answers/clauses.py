@@ -19,24 +19,29 @@ FORMULA = re.compile(
     r"|(?<![\\\d])\$(?:\\text\w*\{[^{}\n]{0,100}\}|\\[A-Za-z]+|\\.|(?! [a-z]{3,} [a-z]{2,} |\. [A-Z])[^$\\\n]){1,1000}+\$(?!\d)"
 )
 _ASIDE = re.compile(
-    r"\((?!(?:or|maybe|perhaps|possibly|option|choice|(?:the |my )?(?:final |correct )?answer|(?:in)?correct)\b|或|选项|答案)"
+    r"\((?![^()\n]{0,40}(?:could|might|may) (?:also|equally|just as well) be)(?!(?:or|maybe|perhaps|possibly|option|choice|(?:the |my )?(?:final |correct )?answer|(?:in)?correct)\b|或|选项|答案)"
     r"(?=[^()\n]{0,300}?(?:[a-z]{3}|[\u4e00-\u9fff]))[^()\n]{1,300}\)"
 )
+_QUOTATION = re.compile(r'(?:(?<=[a-z] )|(?<=[a-z][:,] )|(?<=[说称]))"([^"\n]{1,200})"')
 _LINE = re.compile(r"[^\n]+")
 _NUMBERED_LINE = re.compile(r"(?:step |第)?(\d{1,3})(?:[.)] |、|(?<=[p第].):|(?<=p \d): ?|步:?)")
 _LETTERED_LINE = re.compile(r"^(?:[Oo]ption |选项)?\(?([A-Z])(?:选?项:?|[).:、]| -) ?(?=\S)(.*)", re.M)
 _ABBREVIATION = "".join(
-    rf"(?<!\b{re.escape(short)}\.)" for short in "ans mr mrs ms dr st mt jr rs vs approx e.g i.e a.m p.m u.s".split()  # noqa: SIM905
+    rf"(?<!\b{re.escape(short)}\.)"
+    for short in "p pp vol ans mr mrs ms dr st mt jr rs vs approx e.g i.e a.m p.m u.s".split()  # noqa: SIM905
 )
 _SENTENCE_END = re.compile(rf"""(?:\.{_ABBREVIATION}|[!?])["')]?(?: |$)|。|[!?](?=[^\x00-\x7f])""")
 # The full stop of an initial or of a label, as in "J. Smith" and "B. Mercury", where it opens a line or a name.
-_INITIAL = re.compile(r"(?:^(?:Option )?[A-Za-z]|(?<=\.)[A-Z]|[A-Z][a-z]+ [A-Z](?<!Option .)(?<!Answer .)(?<!Choice .))\. $")
+_INITIAL = re.compile(
+    r"(?:^(?:Option )?[A-Za-z]|(?<=\.)[A-Z]|[A-Z][a-z]+ [A-Z](?<!Option .)(?<!Answer .)(?<!Choice .))\. $"
+)
 _CLAUSE_START = re.compile(
-    rf"(?P<contrast>{words.CONTRAST}|;)|(?P<retraction>{words.RETRACTION})|(?P<doubt>{words.DOUBT})"
+    rf"(?P<contrast>{words.CONTRAST}|;(?! then )(?! ?[^ ;]{{1,30}}(?:;|\.?$)))|(?P<retraction>{words.RETRACTION})|(?P<doubt>{words.DOUBT})"
     rf"|(?P<conclusion>(?:^|(?<=[,:—-] )|(?<=,)|(?<= and )){words.CONCLUSION})|(?P<side>{words.SIDE_CLAUSE})"
+    rf"|(?P<report>(?:(?<=, )|(?<=, and ))(?={words.OTHERS_VIEW.pattern})\w)"
     rf"|(?P<condition>{words.CONDITION}|^{words.UNREAL_OPENING})"
 )
-_COMMA = re.compile(r", |,(?!\d)|: | then ")
+_COMMA = re.compile(r"[,;] |,(?!\d)|: | then ")
 _CONTEXT = 600
 
 
@@ -65,6 +70,7 @@ class Clause:
         words: The clause in lower case, with `OPAQUE` and `ASIDE` in place of what is not to be read as prose.
         opener: The class of the word that opens it, such as "contrast", "conclusion", "doubt" or "retraction".
         in_list: Whether its line is one of a list that goes through the options.
+        is_last: Whether only politeness follows it.
     """
 
     reply: str
@@ -75,6 +81,7 @@ class Clause:
     opens_line: bool = False
     opens_sentence: bool = False
     in_list: bool = False
+    is_last: bool = False
 
     @classmethod
     def of(cls, text: str) -> "Clause":
@@ -122,6 +129,16 @@ def split_clauses(reply: str, literals: Sequence[str] = (), shortest_list: int =
     `literals` are texts, such as the options, whose words say nothing about the reply's stance.
     `shortest_list` is how many lettered lines it takes to go through the options.
     """
+    previous = None
+    for clause in _clauses(reply, literals, shortest_list):
+        if previous:
+            yield previous
+        previous = clause
+    if previous:
+        yield replace(previous, is_last=True)
+
+
+def _clauses(reply: str, literals: Sequence[str], shortest_list: int) -> Iterator[Clause]:
     masked = _mask(reply, literals)
     listed_lines = _listed_lines(reply, shortest_list)
     for line_start, start, end in _lines(masked):
@@ -147,7 +164,14 @@ def _mask(reply: str, literals: Sequence[str]) -> str:
     masked = BOX.sub(lambda box: OPAQUE * len(box[0]), masked).lower()
     for literal in sorted(literals, key=len, reverse=True):
         masked = masked.replace(literal, OPAQUE * len(literal))
+    masked = _QUOTATION.sub(_mask_quoted_statement, masked)
     return _ASIDE.sub(lambda aside: ASIDE * len(aside[0]), masked)
+
+
+def _mask_quoted_statement(quotation: re.Match[str]) -> str:
+    """Make an aside of a quoted "the answer is A", which is someone else's or the question's."""
+    statement = words.STATEMENT.search(quotation[1])
+    return ASIDE * len(quotation[0]) if statement and statement.end() < len(quotation[1]) else quotation[0]
 
 
 def _lines(masked: str) -> Iterator[tuple[int, int, int]]:
@@ -156,7 +180,9 @@ def _lines(masked: str) -> Iterator[tuple[int, int, int]]:
     lines = [(line, _NUMBERED_LINE.match(line[0])) for line in _LINE.finditer(masked)]
     steps = {int(number[1]) for _, number in lines if number}
     for line, number in lines:
-        is_step = number and (not number[0][0].isdigit() or not steps.isdisjoint((int(number[1]) - 1, int(number[1]) + 1)))
+        is_step = number and (
+            not number[0][0].isdigit() or not steps.isdisjoint((int(number[1]) - 1, int(number[1]) + 1))
+        )
         yield line.start(), line.start() + (number.end() if number and is_step else 0), line.end()
 
 
@@ -187,7 +213,11 @@ def discusses(line: str) -> bool:
 def _sentences(reply: str, masked: str, start: int, end: int) -> Iterator[tuple[int, int]]:
     line_start = start
     for mark in _SENTENCE_END.finditer(masked, start, end):
-        if _INITIAL.search(reply[max(line_start, mark.start() - 20) : mark.end()]):
+        is_initial = _INITIAL.search(reply[max(line_start, mark.start() - 20) : mark.end()])
+        # A label before another's view, as in "D. Some would say A", is not part of that view.
+        if is_initial and not (
+            mark.start() == line_start + 1 and words.WOULD.search(masked, mark.end(), mark.end() + 60)
+        ):
             continue
         yield start, mark.end()
         start = mark.end()

@@ -1,136 +1,171 @@
-"""Weighing what a reply says in turn, to find what it stands by in the end."""
+"""Keeping track of the answer that a reply stands by, as it makes, doubts and withdraws its claims."""
 
-from enum import IntEnum
+from collections.abc import Sequence
+from dataclasses import replace
 
+from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
+from airflow_compass.scoring.answers.claims import Claim, Force
+from airflow_compass.scoring.answers.clauses import Stance
 from airflow_compass.scoring.answers.kinds.base import Kind
+from airflow_compass.scoring.answers.questions import Question
+from airflow_compass.scoring.answers.relations import Context, Mode, Relation, relate
 
-
-class Force(IntEnum):
-    """How plainly a clause gives a value as the answer."""
-
-    MENTIONED = 1
-    CONCLUDED = 2
-    """As in "So she pays 18 dollars"."""
-    POINTED = 3
-    """As in "It is B", "B is correct" and a line that holds nothing else."""
-    STATED = 4
-    """As in "The answer is B" and a box."""
+_LONGEST_EXTENDED_ANSWER = 2000
 
 
 class Commitment:
-    """The answers that a reply has given so far and not taken back.
+    """The claims that a reply has made so far and not taken back."""
 
-    Args:
-        kind: The kind of value, which says whether an earlier or a later one counts for more.
-    """
-
-    def __init__(self, kind: Kind) -> None:
-        self._kind = kind
-        self._given: dict[Force, set[Answer]] = {}
-        self._is_doubted = False
-        self._is_confirmed = False
-        """Whether the reply has come back to its answer since it doubted it."""
-        self._is_explaining = False
-        self._rival: tuple[Answer, Force] | None = None
-        """What the reply came to after it doubted its answer."""
+    def __init__(self, kind: Kind, question: Question) -> None:
+        self._kind, self._question = kind, question
+        self._claims: dict[Force, dict[Answer, Claim]] = {}
+        self._mode = Mode.WORKING
+        self._rival: Answer | None = None
+        """What contests the standing answer."""
+        self._has_withdrawn = False
         self._has_given_up = False
 
     @property
     def force(self) -> int:
         """The force of the standing answer, or 0 if there is none."""
-        return max(self._given, default=0)
+        return max(self._claims, default=0)
 
     @property
-    def standing(self) -> Answer | None:
-        """The answer that was given with most force. Several of equal force are unclear."""
-        if not self._given:
+    def standing(self) -> Claim | None:
+        """The strongest claim. Where several are as strong, it has the answer that they amount to."""
+        if not self._claims:
             return None
-        answers = self._given[max(self._given)]
-        if len(answers) == 1:
-            return next(iter(answers))
-        return self._kind.reconcile(answers) if self.force == Force.POINTED else UNCLEAR
+        strongest = self._claims[max(self._claims)]
+        claim = next(reversed(strongest.values()))
+        if len(strongest) == 1:
+            return claim
+        return replace(claim, answer=self._kind.reconcile(set(strongest)) if claim.force is Force.POINTED else UNCLEAR)
 
     def outcome(self, least_force: Force) -> Answer | None:
         """Return what the reply ends up with, or None if it has neither answered nor declined to."""
-        if self._rival:
-            answer, force = self._rival
-            return answer if force >= Force.CONCLUDED else UNCLEAR
-        if self.force >= least_force:
-            return self.standing
-        return NO_ANSWER if self._has_given_up else None
+        standing = self.standing
+        if standing and standing.force >= least_force:
+            return UNCLEAR if self._rival else standing.answer
+        return NO_ANSWER if self._has_given_up or self._has_withdrawn else None
 
-    def give(self, answer: Answer, force: Force, *, concludes: bool = False) -> None:
-        """Take note of an answer. One that `concludes` settles between those of its force before it."""
-        if force is Force.STATED or (self._is_doubted and force is Force.POINTED):
-            self._settle(answer, max(force, Force(self.force or 1)))
-        elif self._is_doubted and self.force >= Force.POINTED:
-            if answer == self.standing:
-                self.confirm()
-            elif not self._is_confirmed and (self._kind.is_worked_out or force is Force.CONCLUDED):
-                self._rival = (answer, force)
-        elif force is Force.MENTIONED and (self._is_explaining or self._has_given_up):
+    def take(self, claim: Claim, named_values: Sequence[str] = ()) -> None:
+        """Take note of a claim, whose clause affirms these values."""
+        standing = self.standing
+        if standing is None:
+            is_supposed = claim.clause.stance is Stance.SUPPOSES and not claim.is_boxed
+            if not is_supposed and not (self._has_given_up and claim.force is Force.MENTIONED):
+                self._settle(claim)
+        elif claim.answer == standing.answer and claim.answer.text is not None:
+            self._agree(standing, claim)
+        elif claim.force < Force.STATED and self._is_part_of(standing, claim):
             return
-        elif self._kind.is_worked_out:
-            if self.force < Force.STATED:
-                self._settle(answer, force)
-        elif concludes:
-            if self.standing == UNCLEAR and self.force < Force.STATED:
-                self._given = {}
-            self._given[force] = {answer}
-        elif force not in self._given or not self._kind.comes_first:
-            self._given.setdefault(force, set()).add(answer)
+        elif claim.force < Force.POINTED and self._confirms(standing, claim, named_values):
+            self._rival, self._mode = None, Mode.REASSURED
+        elif standing.answer.text is None and standing.force < Force.STATED and claim.clause.opener == "conclusion":
+            self._settle(claim)
+        else:
+            self._apply(relate(standing, claim, Context(self._kind, self._question, self._mode)), standing, claim)
 
-    def give_if(self, answer: Answer, force: Force) -> None:
-        """Take note of an answer that rests on a condition."""
-        if answer == self.standing:
-            return
-        if self.force < Force.CONCLUDED or self._rival:
-            self.give(answer, min(force, Force.POINTED))
-        elif self.force is Force.CONCLUDED:
-            # It may be the last step of the working, or an afterthought.
-            self._settle(answer if force is Force.STATED else UNCLEAR, min(force, Force.POINTED))
+    def extend(self, claim: Claim) -> None:
+        """Take a claim as one more part of the standing answer."""
+        standing = self.standing
+        if (
+            standing
+            and standing.answer.text
+            and claim.answer.text
+            and len(standing.answer.text) < _LONGEST_EXTENDED_ANSWER
+        ):
+            answer = self._kind.extend(standing.answer.text, claim.answer.text)
+            self._settle(replace(claim, answer=answer, force=max(standing.force, claim.force)))
 
-    def hedge(self, answer: Answer) -> None:
-        """Take note of a value that is offered beside the standing answer."""
-        if answer != self.standing:
-            self._settle(NO_ANSWER, Force(self.force))
-
-    def confirm(self) -> None:
-        """Take note that the reply has come back to its answer while doubting it."""
-        self._rival, self._is_confirmed = None, True
+    def hedge(self) -> None:
+        """Take note that the reply offers another value beside its answer."""
+        if standing := self.standing:
+            self._settle(replace(standing, answer=NO_ANSWER))
 
     def reject(self, answer: Answer, *, even_if_stated: bool = False) -> None:
-        """Take note that a value was called wrong."""
-        if answer == self.standing and (even_if_stated or self._is_doubted):
-            self.retract()
+        """Take note that a value was called wrong. After a statement, that may only say why it was chosen."""
+        standing = self.standing
+        if answer == self._rival:
+            self._rival = None
+        if standing and answer == standing.answer and (even_if_stated or self._mode is Mode.DOUBTING):
+            self._has_withdrawn = self._has_withdrawn or standing.force >= Force.POINTED
+            self._clear()
+        for force in [force for force in self._claims if force < Force.STATED]:
+            self._claims[force].pop(answer, None)
+            if not self._claims[force]:
+                del self._claims[force]
+
+    def enter(self, mode: Mode) -> None:
+        """Take note that the reply goes on to explain, check or doubt its answer."""
+        standing = self.standing
+        if standing is None:
             return
-        for force in [force for force in self._given if force < Force.STATED]:
-            self._given[force].discard(answer)
-            if not self._given[force]:
-                del self._given[force]
-
-    def doubt(self) -> None:
-        """Let a later value replace the standing answer, even if that was stated."""
-        self._is_doubted = self.force >= Force.CONCLUDED
-        self._is_confirmed = self._is_explaining = False
-
-    def explain(self) -> None:
-        """Keep the standing answer through the values that a check or a note only mentions."""
-        self._is_explaining = bool(self._given)
+        # Only a firm, plain value can be recognised in its check. For any other answer, a check is just a note.
+        is_checkable = (
+            standing.force >= Force.POINTED and (standing.answer.text or "").strip("-").replace(".", "").isalnum()
+        )
+        if mode is Mode.CHECKING and not is_checkable:
+            mode = Mode.EXPLAINING
+        if mode is not Mode.EXPLAINING or self._mode is Mode.WORKING:
+            self._mode = mode
 
     def retract(self) -> None:
-        """Drop all that was given."""
-        self._given, self._rival = {}, None
-        self._is_doubted = self._is_explaining = False
+        """Drop all that was claimed."""
+        self._has_withdrawn = self._has_withdrawn or bool(self._claims)
+        self._clear()
 
     def give_up(self) -> None:
         """Take note of a refusal, which outweighs the values that were only met on the way."""
-        if self.force < Force.POINTED or self._is_doubted:
-            self.retract()
+        if self.force < Force.POINTED or self._mode is Mode.DOUBTING:
+            self._clear()
             self._has_given_up = True
 
-    def _settle(self, answer: Answer, force: Force) -> None:
-        self.retract()
-        self._given = {force: {answer}}
+    def _agree(self, standing: Claim, claim: Claim) -> None:
+        if claim.clause.stance is Stance.SUPPOSES:
+            return
+        mode = self._mode
+        if claim.force >= standing.force or standing.force < Force.POINTED:
+            self._settle(replace(claim, force=max(claim.force, standing.force)))
+        # A reply that doubts an option names it in order to say what is wrong with it.
+        if mode in (Mode.CHECKING, Mode.DOUBTING) and (self._kind.is_worked_out or claim.force > Force.MENTIONED):
+            self._rival, mode = None, Mode.REASSURED
+        self._mode = mode
+
+    def _is_part_of(self, standing: Claim, claim: Claim) -> bool:
+        """Whether a claim only goes over one of several things that the answer names, and does not doubt the others."""
+        whole, part = standing.answer.text, claim.answer.text
+        return bool(whole and part and self._mode is not Mode.DOUBTING and self._kind.includes(whole, part))
+
+    def _confirms(self, standing: Claim, claim: Claim, named_values: Sequence[str]) -> bool:
+        """Whether a check works with the standing answer, or ends on a number that the question gave."""
+        if self._mode not in (Mode.CHECKING, Mode.DOUBTING) or standing.force < Force.POINTED:
+            return False
+        if self._kind.is_worked_out and standing.answer.text in named_values:
+            return True
+        clause = claim.clause
+        ends_well = claim.answer.text == "0" or self._question.gives(claim.answer.text)
+        passes = words.CHECK_PASSES.search(clause.words + clause.rest_of_line.lower())
+        return self._mode is Mode.CHECKING and bool(ends_well or passes)
+
+    def _apply(self, relation: Relation, standing: Claim, claim: Claim) -> None:
+        if relation is Relation.REPLACES:
+            # What replaces a stated answer is as much the answer as that was.
+            self._settle(replace(claim, force=Force.STATED) if standing.force is Force.STATED else claim)
+        elif relation is Relation.STANDS_BESIDE:
+            self._claims.setdefault(claim.force, {})[claim.answer] = claim
+        elif relation is Relation.EXTENDS:
+            self.extend(claim)
+        elif relation is Relation.HEDGES:
+            self.hedge()
+        elif relation is Relation.CONTESTS:
+            self._rival = claim.answer
+
+    def _settle(self, claim: Claim) -> None:
+        self._clear()
+        self._claims = {claim.force: {claim.answer: claim}}
         self._has_given_up = False
+
+    def _clear(self) -> None:
+        self._claims, self._mode, self._rival = {}, Mode.WORKING, None

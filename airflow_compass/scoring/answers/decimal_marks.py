@@ -39,7 +39,8 @@ class DecimalMarks:
         in_question = _GROUPED.findall(self._question)
         if any(f"{thousands},{rest}" in sample for thousands, mark, rest in in_question if mark != ","):
             return "."
-        if _is_english(sample) or self._usual_mark == ".":
+        working = " ".join(line for line in sample.split("\n") if any(map(str.isdigit, line)))
+        if _is_english(working) or self._usual_mark == ".":
             return "."
         # Nobody writes 70,000 for seventy.
         return "." if "," in digits and digits.endswith("0") else ","

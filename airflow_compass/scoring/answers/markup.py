@@ -32,14 +32,15 @@ _TAG_OPEN = r"<(?:final[_ ]?)?answer>|<\|begin_of_box\|>|\[answer\]"
 _TAGGED = re.compile(
     rf"(?:{_TAG_OPEN})((?:(?!{_TAG_OPEN}).)*?)(?:</(?:final[_ ]?)?answer>|<\|end_of_box\|>|\[/answer\])", re.I | re.S
 )
+_SCALE_AFTER_BOX = re.compile(rf"(?<=\d){BOX_CLOSE}(\$?|\\\)) (thousand|million|billion|trillion)\b")
 _LONGEST_TAGGED_ANSWER = 200
 _GSM8K_MARK = re.compile(r"(?<!#)#### ?(-?\$?[\d.,]*\d)\.? *$", re.M)
 _DISPLAYED_FORMULA = re.compile(r"\\\[(?:(?!\\\[).){1,2000}?\\\]|\$\$[^$]{1,2000}\$\$", re.S)
 _FENCE = re.compile(r"""^ *(?:```+\w*|"{3}|[-*_=]{3,}|\|[-:| ]+) *$""", re.M)
-_LINE_MARK = re.compile(r"^(?: *(?:#{1,6} |>+ (?=[^\n]{0,20}\w)|[-*+•] |[👉➡✅] ?(?=\w)))+|^ +", re.M)
+_LINE_MARK = re.compile(r"^(?: *(?:#{1,6} |>+ (?=[^\n]{0,20}\w|$)|[-*+•] |[👉➡✅] ?(?=\w)))+|^ +", re.M)
 _TABLE_ROW = re.compile(r"^\| .* \|$", re.M)
 _HTML = re.compile(r"</?(?:b|strong|i|em|u|p|code|mark)>|<eo[ae]>|(?<!\S)==(?=\w)|(?<=\w)==(?![\w ])")
-_STRUCK_OUT = re.compile(r"~~[^~\n]{1,300}~~ ?|<(s|del)>[^<\n]{1,300}</\1> ?|^[-* ]{0,6}(?:\[ \]|☐) .*", re.M)
+_STRUCK_OUT = re.compile(r"~~[^~\n]{1,300}~~ ?|<(s|del)>[^<\n]{1,300}</\1> ?|^[-*> ]{0,6}(?:\[ \]|☐) .*", re.M)
 _TICKED = re.compile(r"^(?:\[[xX]\]|[☑☒]) (.*)", re.M)
 _STARS = re.compile(r"(?P<power>(?:(?<=[\d)])|(?<=\b[a-z]))\*\*(?=\d|\([^A-Z]))|\*\*+|(?<!\w)__(?=\w)|(?<=\S)__(?!\w)")
 _ITALIC = re.compile(r"(?<![A-Za-z0-9)}*_\\])([*_])(?=[^\s*_])([^*_\n]{1,1000})(?<=\S)\1(?![A-Za-z0-9({*_])")
@@ -66,7 +67,7 @@ def plain(reply: str) -> str:
     if "\\" in text or "$$" in text:
         text = _DISPLAYED_FORMULA.sub(lambda formula: " ".join(formula[0].split()), text)
         text = _mark_latex_boxes(_BOX_WITHOUT_BRACES.sub(r"\\boxed{\1}", text))
-    text = _TAGGED.sub(_mark_tagged_answer, text)
+    text = _SCALE_AFTER_BOX.sub(rf" \2{BOX_CLOSE}\1", _TAGGED.sub(_mark_tagged_answer, text))
     text = _GSM8K_MARK.sub(rf"{BOX_OPEN}\1{BOX_CLOSE}", text)
     text = _FENCE.sub("", _SPACES.sub(" ", text))
     text = _STARS.sub(lambda stars: stars["power"] or "", _HTML.sub("", text)).replace("`", "")
@@ -136,14 +137,16 @@ def _mark_tagged_answer(tagged: re.Match[str]) -> str:
 
 def _with_json_answer_tagged(reply: str) -> str:
     """Replace a JSON object that has an answer with that answer, so that its other fields are not read as prose."""
-    start, end = reply.find('{'), reply.rfind("}") + 1
+    start, end = reply.find("{"), reply.rfind("}") + 1
     first_key = _FIRST_KEY.match(reply, start) if start >= 0 else None
     if not first_key:
         return reply
     try:
         written = reply[start:end]
         # Models also write it as Python prints a dict.
-        answer = _json_answer(json.loads(written, strict=False) if first_key[1] == '"' else ast.literal_eval(written[:20_000]))
+        answer = _json_answer(
+            json.loads(written, strict=False) if first_key[1] == '"' else ast.literal_eval(written[:20_000])
+        )
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return reply
     return reply if answer is None else f"{reply[:start]}<answer>{answer}</answer>{reply[end:]}"

@@ -51,7 +51,7 @@ NUMBER = re.compile(
     r"(?:e(?P<power>[-+]?\d{1,3})\b| ?(?:\\times|\\cdot|[x×*]) ?10\^\{?(?P<tens>-?\d{1,3})\}?)?"
     r"(?:/(?P<below>\d++(?:\.\d++)?)(?!/))?)"
     rf"(?:(?: ?\\text\{{ ?| ?)(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))})(?<! k)(?!\w))?"
-    r"(?P<below_zero>(?: ?°[cf]?| degrees?(?: \w+)?)? below (?:zero|freezing))?"
+    r"(?P<half> and a half)?(?P<below_zero>(?: ?°[cf]?| degrees?(?: \w+)?)? below (?:zero|freezing))?"
 )
 """Matches a number in a plain text in lower case."""
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
@@ -60,7 +60,7 @@ NUMBER_IN_WORDS = re.compile(
     rf"\b(?:(?:minus|negative) )?(?:{_WORD}|a(?= (?:{_LARGE_WORD})))"
     rf"(?:[ -](?:{_LARGE_WORD})(?: and(?= (?:{_WORD})))?|(?:(?<=ty)|(?<=[dn]))[ -](?:{_WORD})){{0,12}}\b"
     r"(?![ -](?:of|half|halves|thirds?|quarters?|fifths?|and a)\b)"
-    rf"|[负負]?[{''.join(_HAN_DIGITS)}十][{''.join(_HAN_DIGITS)}十百千万亿]{{0,20}}(?![共些起定样般直下分])(?<!千(?=[克米瓦]))"
+    rf"|(?:[负負]|零下)?[{''.join(_HAN_DIGITS)}十][{''.join(_HAN_DIGITS)}十百千万亿]{{0,20}}(?![共些起定样般直下分])(?<!千(?=[克米瓦]))"
 )
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _LONGEST_NUMBER = 400
@@ -90,7 +90,7 @@ def value_of(number: re.Match[str], decimal_mark: DecimalMark) -> Fraction | Non
         value = _unsigned_value(number, decimal_mark)
     except (ValueError, ZeroDivisionError):
         return None
-    value *= scale_of(number)
+    value = (value + (Fraction(1, 2) if number["half"] else 0)) * scale_of(number)
     return -value if number["sign"] or number["below_zero"] else value
 
 
@@ -101,9 +101,9 @@ def scale_of(number: re.Match[str]) -> int:
 
 def value_of_words(text: str) -> Fraction:
     """Return the value of a match of `NUMBER_IN_WORDS`."""
-    sign = -1 if text.startswith(("minus", "negative", "负", "負")) else 1
+    sign = -1 if text.startswith(("minus", "negative", "负", "負", "零下")) else 1
     if not text.isascii():
-        return sign * _han_value(text.lstrip("负負"))
+        return sign * _han_value(text.removeprefix("零下").lstrip("负負"))
     total = current = 0
     for word in re.split("[ -]", text):
         if word in ("hundred", "dozen"):

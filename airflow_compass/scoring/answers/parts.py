@@ -4,8 +4,8 @@ import re
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import Stance, split_clauses
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
+from airflow_compass.scoring.answers.clauses import Stance, split_clauses
 
 SKIPPED = "-"
 """What stands for a part that the reply leaves out."""

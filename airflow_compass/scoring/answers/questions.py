@@ -7,7 +7,11 @@ from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
 
 _SENTENCE = re.compile(r"(?:[^.?!。\n]|\.(?=\S))+[.?!。]?")
-_CONTENT_WORD = re.compile(r"(?!(?:how|what|many|much|the|does|did|are|was|will|and|for|that|this|she|his|her)\b)\b\w{3,}")
+_CONTENT_WORD = re.compile(
+    r"\b(?!(?:how|what|many|much|the|does|did|are|was|will|and|for|that|this|she|his|her)\b)"
+    r"(?:[^\W\u4e00-\u9fff]{3,}|(?:[kcm]m|[km]g|ml)\b)"
+    r"|(?!多少)[\u4e00-\u9fff]{2}"
+)
 _END_THAT_MATTERS = 4000
 _LONGEST_WITHOUT_PASSAGE = 300
 _STEM = 5
@@ -26,6 +30,10 @@ class Question:
         asking = [sentence for sentence in sentences if sentence.endswith("?")]
         return str((asking or [sentence for sentence in sentences if len(sentence) > 10] or [""])[-1])
 
+    @cached_property
+    def _numbers(self) -> set[str]:
+        return set(re.findall(r"\d+(?:\.\d+)?", self.text.replace(",", "")) + re.findall(r"\d+", self.text))
+
     @property
     def without_passage(self) -> str:
         """All of a short question, or else its request."""
@@ -38,6 +46,10 @@ class Question:
     def is_answered_by(self, clause: str) -> bool:
         """Whether a clause takes up at least half of the request's words."""
         return self.echoes_in(clause) >= len(_stems(self.request)) / 2
+
+    def gives(self, number: str | None) -> bool:
+        """Whether a number is one of the question's."""
+        return number in self._numbers
 
     def sets(self, condition: str) -> bool:
         """Whether a condition is one of the question's own."""

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import ASIDE, Stance, split_clauses
 from airflow_compass.scoring.answers.answer import UNCLEAR, Answer
+from airflow_compass.scoring.answers.clauses import ASIDE, Stance, split_clauses
 from airflow_compass.scoring.answers.kinds.phrases import Phrases
 from airflow_compass.scoring.answers.reader import Reading
+from airflow_compass.scoring.answers.words import normal_words
 
 _ANSWER_LABEL = re.compile(
     r"^[\s*#]*+(?:(?:the )?(?:final )?answer(?: is\b[*:]*|\**:)|答案(?:是|为)?[:：]|答案[是为])", re.I
@@ -35,17 +36,19 @@ def read_short_answer(reply: str, question: str, accepted: Sequence[str], *, mat
 
     A reference that the reply names only later, after something else that looks like its answer, makes it unclear.
     """
+    whole = whole_reply(reply)
+    # Such a reply is the answer whatever its words, which may read like a reason or a refusal.
+    if normal_words(whole) in [normal_words(reference) or [reference] for reference in accepted] or whole in accepted:
+        return Answer(whole)
     kind = Phrases(question, accepted, match_case=match_case)
     text = markup.plain(reply)
     if phrase := _phrase_alone(text, kind):
-        whole = whole_reply(reply)
         return Answer(whole if markup.normal_characters(whole) == phrase else phrase)
-    reading = Reading(kind, question)
-    reading.read(text)
+    reading = Reading(text, kind, question)
     answer = reading.outcome(cut_off=False)
     if kind.is_accepted(answer.text) or answer == Answer(None):
         return answer
-    if any(map(kind.is_accepted, reading.asserted_values)) and not reading.is_stated:
+    if any(map(kind.is_accepted, reading.affirmed_values)) and not reading.is_stated:
         return UNCLEAR
     # Where no reference is in it, no reading could earn credit, so there is nothing to be unclear about.
     return Answer(whole_reply(text)[:200]) if answer.unclear else answer
@@ -59,7 +62,9 @@ def _phrase_alone(text: str, kind: Phrases) -> str | None:
         return None
     if _SIGN_OF_A_SENTENCE.search(clause.words) or words.STATEMENT.search(clause.words):
         return None
-    is_short_sentence = clause.text.endswith(".") and clause.text.count(" ") >= 3 and kind.takes_up_question(clause.text)
+    is_short_sentence = (
+        clause.text.endswith(".") and clause.text.count(" ") >= 3 and kind.takes_up_question(clause.text)
+    )
     if is_short_sentence or kind.is_number_with_asked_unit(clause.text):
         return None
     return clause.text.replace(markup.BOX_OPEN, "").replace(markup.BOX_CLOSE, "")

@@ -11,13 +11,13 @@ from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 
 _BRACKETS = r"""[\s"'$()\[\]]|\\[()\[\]]|\\q?quad|\\text\{|\}|\\[,; ]"""
-_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|{words.MAYBE}|the|else|even|also|it(?:'s| is| could be| might be)|option|choice|选项|是|[a-z](?:_\d)? ?=)*+"
+_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|{words.MAYBE}|,|the|alternatively|just|only|else|even|also|it(?:'s| is| could be| might be)|option|choice|选项|是|[a-z](?:_\d)? ?=)*+"
 _OR_GAP = re.compile(
     rf"(?:{_BRACKETS}|{ASIDE}|[%,.]|(?!{words.OR}|{words.MAYBE})[^\W\d]{{1,12}}\b){{0,8}}?"
     rf"(?:(?:,? ?(?:if|when|assuming|depending)\b[^.;]{{0,80}}?)?(?:{words.OR}|otherwise)|{words.MAYBE}){_AGAIN}"
     rf"|(?:{_BRACKETS})*+/(?:{_BRACKETS})*+"
 )
-_LIST_GAP = re.compile(rf"(?:{_BRACKETS}|{ASIDE})*+(?:[,、]|{words.AND})(?:{_BRACKETS}|{words.AND})*+{_AGAIN}")
+_LIST_GAP = re.compile(rf"(?:{_BRACKETS}|{ASIDE})*+(?:[,;、]|{words.AND})(?:{_BRACKETS}|{words.AND})*+{_AGAIN}")
 # In "The answer is B, and C is wrong", C opens a clause of its own.
 _SINGULAR_VERB = re.compile(r"\)? (?:is|was|has|does|would|can|cannot)(?:n't)?\b|(?:选项|项)?[是不错]")
 _LONGEST_GAP = 100
@@ -90,7 +90,7 @@ class Kind(ABC):
         """Whether a reply's first clause gives this group as its answer before it goes on, as "B. Since..." does."""
         return False
 
-    def is_plain(self, group: Group, clause: Clause) -> bool:
+    def is_marked(self, group: Group, clause: Clause) -> bool:
         """Whether the group is written as only an answer would be, as a label is and a word is not."""
         return False
 
@@ -105,6 +105,10 @@ class Kind(ABC):
     def groups(self, clause: Clause, *, announced: bool) -> list[Group]:
         """Return the groups of values that a clause names."""
         return group_mentions(self.mentions(clause, announced=announced), clause, self)
+
+    def includes(self, answer: str, other: str) -> bool:
+        """Whether another value says nothing that an answer does not."""
+        return answer == other
 
     def extend(self, answer: str, more: str) -> Answer:
         """Return the answer of a list that follows a heading such as "Answer", given its next item."""

@@ -5,14 +5,27 @@ from collections.abc import Iterator, Sequence
 
 from airflow_compass.scoring.answers import markup, numerals
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import ASIDE, FORMULA, Clause
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
+from airflow_compass.scoring.answers.clauses import ASIDE, FORMULA, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, leads
 from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.questions import Question
 
 _NAME = r"(?:sqrt|cbrt|exp|ln|log|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|pi|infinity|inf|thousand|million|billion|mod)"
+_IN_WORDS = {
+    "times": "*",
+    "plus": "+",
+    "minus": "-",
+    "negative": "-",
+    "divided by": "/",
+    "over(?= \\S+$)": "/",
+    "squared": "^2",
+    "cubed": "^3",
+    "(?:the )?(?:square )?root(?: of)?": "√",
+}
 _PIECE = (
-    r"(?:\\text\w*\{[^{}]{0,100}\}|\\[A-Za-z]+|\\[{}%,!; \\]|\d++(?:[.,:]\d++)*+|\.\d++|(?<=[\d)])!"
+    rf"(?:(?:{'|'.join(_IN_WORDS)})\b(?=(?<=ed)| (?:[\d(]|pi|sqrt|the |[a-z]\b))|(?<=\d )and(?= \d+/\d)"
+    r"|\\text\w*\{[^{}]{0,100}\}|\\[A-Za-z]+|\\[{}%,!; \\]|\d++(?:[.,:]\d++)*+|\.\d++|(?<=[\d)])!"
     rf"|{_NAME}(?![A-Za-z])|(?:(?<=\d)|(?<=[-+*/^({{=])|(?<=[-+*/=] ))(?!st|nd|rd|th|cm|mm|km|kg|is|to|of|or|in|so)[a-z]{{2}}(?![A-Za-z])"
     r"|[a-z]{2}(?=\^| ?[-+*/=] )|(?<![A-Za-z'À-ɏ])[A-Za-z](?![A-Za-z'À-ɏ]|-[a-z]{3})|[-+*/^_=<>|%°()\[\]{}±×÷·√∛π∞≤≥≠≈∪∩∈α-ω²³¹⁰-⁹⁻₀-₉¼½¾⅓⅔])"
 )
@@ -37,8 +50,10 @@ class Expressions(Kind):
     is_worked_out = True
 
     def __init__(self, question: str = "") -> None:
-        self._numbers = Numbers(question)
-        self._asked_letters = re.findall(r"(?:values? of|find|what(?: is)?|which|solve for|determine) \W{0,2}([a-z])\b", question.lower())
+        self._numbers, self._question = Numbers(question), Question(question)
+        self._asked_letters = re.findall(
+            r"(?:values? of|find|what(?: is)?|which|solve for|determine) \W{0,2}([a-z])\b", question.lower()
+        )
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -75,7 +90,9 @@ class Expressions(Kind):
         if len(groups) == 1 or (announced and leads(groups[0], clause)):
             return self.combine(groups[0], clause)
         if all(len(group.mentions) == 1 and _is_arithmetic(group.values[0]) for group in groups):
-            number_groups = [group for group in self._numbers.groups(clause, announced=announced) if not group.is_denied]
+            number_groups = [
+                group for group in self._numbers.groups(clause, announced=announced) if not group.is_denied
+            ]
             if number_groups:
                 return self._numbers.choose(number_groups, clause, announced=announced)
         unconditional = [group for group in groups if not _CONDITION_BEFORE.search(_before(group, clause))] or groups
@@ -94,6 +111,9 @@ class Expressions(Kind):
         return Answer(answer if more == answer else f"{answer}, {more}")
 
     def unbox(self, content: str) -> Answer:
+        number, _, scale = content.rpartition(" ")
+        if number and scale.isalpha() and re.search(rf"\b(?:in|how many) {scale}", self._question.request):
+            content = number
         return Answer(_BOLD_MATHS.sub(r"\1", content))
 
 
@@ -112,7 +132,14 @@ def _plain_expressions(clause: Clause, start: int, end: int) -> Iterator[Mention
             value = value.rstrip(")")
         is_alone = len(value) == 1 and not text[last:].strip(" .") and value.isalpha()
         if first < last and (_LOOKS_LIKE_MATHS.search(value) or is_alone) and not _is_in_remark(clause, first, last):
-            yield Mention(first, last, value)
+            yield Mention(first, last, _in_signs(value))
+
+
+def _in_signs(expression: str) -> str:
+    """Write the operations that an expression spells out, as in "5 times pi", with their signs."""
+    for spelling, sign in _IN_WORDS.items():
+        expression = re.sub(rf"\b{spelling}\b", sign, expression)
+    return expression.replace(" and ", " ").replace("√ ", "√")
 
 
 def _end_before_remark(clause: Clause, start: int, end: int) -> int:

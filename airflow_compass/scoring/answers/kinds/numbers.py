@@ -5,16 +5,18 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from airflow_compass.scoring.answers import numerals
+from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.decimal_marks import DecimalMarks
-from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, leads
 from airflow_compass.scoring.answers.questions import Question
 
 _OPERATOR = r"(?:[+*×÷^]|\\times|\\cdot|\\div|(?<= )[-/x](?= )|(?<=\d)[-x](?=\d))"
 _OPERATOR_BEFORE = re.compile(rf"{_OPERATOR} ?[(\\$€£]{{0,3}}$")
 _OPERATOR_AFTER = re.compile(rf"[%)]{{0,2}}(?: ?[$€]| [^\W\d]+)? ?{_OPERATOR} ?[(\\$€£-]{{0,3}}[\d.]")
-_IRRATIONAL = re.compile(r" ?(?:\\(?:pi|sqrt)|[π√]|pi\b|sqrt)|[!^²³]\d")
+_IRRATIONAL = re.compile(
+    r" ?(?:\\(?:pi|sqrt)|[π√]|(?:times )?(?:pi\b|sqrt|(?:the )?(?:square )?root)|squared|cubed|factorial)|[!^²³]\d"
+)
 _EQUALS_BEFORE = re.compile(r"(?:=|≈|\\approx|>>) ?[\\$€£]{0,2} ?$")
 _RANGE = re.compile(r" to |[-~]|到|至")
 _RESULT_BEFORE = re.compile(
@@ -24,7 +26,7 @@ _RESULT_BEFORE = re.compile(
 _RESULT_AFTER = re.compile(r"(?: [^\W\d]+)? (?:in total|total|altogether|in all|left|remain(?:ing|s)?)\b")
 _CIRCUMSTANCE_BEFORE = re.compile(
     r"(?:\b(?:in|over|after|within|during|per|every|each|across|among|from|out of|all|the|those|these|her|his|their|its"
-    r"|first|last|next|step|day|week|en|nach|pendant|après|за|через)|用时|第|每)(?: (?:just|only|about))? ?[$€£]?$"
+    r"|other|first|last|next|step|day|week|en|nach|pendant|après|за|через)|用时|第|每|比[^,\d]{1,8}|of which \w+(?: \w+)?)(?: (?:just|only|about))? ?[$€£]?$"
     r"|\b(?:for|with|at|on|of|by|using|für|por|pour) $"
 )
 _CIRCUMSTANCE_AFTER = re.compile(r"-[a-z]|(?:st|nd|rd|th)\b|[天周年月][后内]|个?(?:小时|月)[后内]")
@@ -124,13 +126,15 @@ class Numbers(Kind):
         before = _before(group, text)
         if _EQUALS_BEFORE.search(before) or _RESULT_BEFORE.search(before) or _RESULT_AFTER.match(text, group.end):
             return False
-        return group.values[0] not in self._results(clause.before, clause.reply)[-1:] and not self._question.is_answered_by(text)
+        return group.values[0] not in self._results(clause.before, clause.reply)[
+            -1:
+        ] and not self._question.is_answered_by(text)
 
     def _is_passing_mention(self, candidates: Sequence[Group], text: str, clause: Clause) -> bool:
         """Whether the first number only sets the scene, as in "3 friends each get 12" and "2 hours = 120 minutes"."""
         first, second = candidates[0], candidates[1]
         between = text[first.end : second.start]
-        if _EQUALS_BEFORE.search(between):
+        if _EQUALS_BEFORE.search(between) and "," not in between:
             return True
         if "," in between or _is_circumstance(second, text):
             return False
@@ -147,12 +151,12 @@ class Numbers(Kind):
             return [group for group in later if _RESULT_BEFORE.search(_before(group, text))][-1:] or results[-1:]
         computed = self._results(clause.before, clause.reply)
         tests = (
-            lambda group: group.values[0] in computed[-1:],
-            lambda group: group.values[0] not in self._given or group.values[0] in computed,
             lambda group: self._has_asked_unit(group.mentions[0], clause, after="how many "),
+            lambda group: group.values[0] in computed[-1:],
+            lambda group: not _is_circumstance(group, text),
             lambda group: bool(_RESULT_AFTER.match(text, group.end)),
             lambda group: bool(_RESULT_BEFORE.search(_before(group, text))),
-            lambda group: not _is_circumstance(group, text),
+            lambda group: group.values[0] not in self._given or group.values[0] in computed,
         )
         for test in tests:
             candidates = list(filter(test, candidates)) or candidates
@@ -194,7 +198,7 @@ def _is_circumstance(group: Group, text: str) -> bool:
 
 def _is_range(groups: Sequence[Group], text: str) -> bool:
     """Whether the clause's only numbers are the ends of a range, as in "7 to 8"."""
-    if len(groups) != 2 or "from" in _before(groups[0], text):
+    if len(groups) != 2 or re.search("(?<!where )from", _before(groups[0], text)):
         return False
     return bool(_RANGE.fullmatch(text[groups[0].end : groups[1].start].rstrip("$€£")))
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from airflow_compass.records import LETTERS
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import ASIDE, Clause, discusses
 from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause, discusses
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler, leads
 
 _LABEL = re.compile(
@@ -23,9 +23,15 @@ _AFTER_A_LABEL = re.compile(
 )
 # After any other word, a capital is part of a name, such as "vitamin C".
 _BEFORE_A_LABEL = re.compile(
-    r"(?:^|[^A-Za-z ] ?|\b(?:is|are|be|it's|so|and|or|nor|not|but|with|to|of|out|than|only|both|either|neither|that|meant?"
+    r"(?:^|[^A-Za-z ] ?|\b(?:is|are|be|it's|so|and|or|nor|not|but|with|treat|plus|over|to|for|as|also|never|of|out|than|only|both|either|neither|that|meant?"
     r"|say|pick|choose|select|leaves|leaving|therefore|thus|hence|think|believe|guess|maybe|perhaps|possibly|probably"
     r"|likely|definitely|clearly|actually|between|while|whereas|eliminates?|makes|making|la|ist|est|es|[A-Z]) )$",
+    re.I,
+)
+_ENDS_A_SENTENCE = re.compile(r"[.!。]? *$")
+_NAMES_SOMETHING = re.compile(
+    r"\b(?:vitamin|plan|type|hepatitis|grade|class|group|point|figure|table|part|section|phase|stage|set|matrix|vector|side"
+    r"|angle|vertex|node|line|company|country|person|compound|factor|protein|drug|model|exhibit|appendix|war|in|at|\d+) $",
     re.I,
 )
 _BETWEEN_LABEL_AND_TEXT = re.compile(r"""[ .:,、("'—-]{0,4}(?:the |an? )?""")
@@ -36,8 +42,11 @@ _CONTINUES_A_WORD = re.compile(r"[a-z0-9À-ɏа-я]|[.,:/]\d|[-^]\w")
 _PRECEDES_A_WORD = re.compile(r"(?:[a-z0-9À-ɏа-я^-]|\d[.,:/]|(?<![a-z])\.)$")
 _LISTED_OPTION = re.compile(r"^\(?([A-Z])[).:、] *+(.*)$", re.M)
 _USUAL_NUMBER_OF_OPTIONS = 4
+_MOST_CHOSEN = 8
 _JOINED_LETTERS = re.compile(r"(?<![A-Za-z])[A-H]{2,8}(?![A-Za-z0-9])")
-_NEXT_WORDED_OPTION = re.compile(r"[^.;()]{0,60}?(?:[,;、]|\band\b|和) ?(?:and )?\(?([A-H])(?:[.):] |\(| \(|[.、](?=[^\x00-\x7f]))")
+_NEXT_WORDED_OPTION = re.compile(
+    r"[^.;()]{0,60}?(?:[,;、]|\band\b|和) ?(?:and )?(?:also )?\(?([A-H])(?:[.):] |\(| \(|[.、](?=[^\x00-\x7f]))"
+)
 
 
 class Options(Kind):
@@ -81,7 +90,7 @@ class Options(Kind):
         return super().combine(group, clause)
 
     def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
-        labelled = [group for group in groups if self.is_plain(group, clause)]
+        labelled = [group for group in groups if self.is_marked(group, clause)]
         if labelled and not (announced and leads(groups[0], clause)):
             groups = labelled
         elif len(groups) > 1 and not leads(groups[0], clause):
@@ -97,7 +106,7 @@ class Options(Kind):
             return False
         return bool(_AFTER_OPENING_LABEL.match(clause.text, label.end()))
 
-    def is_plain(self, group: Group, clause: Clause) -> bool:
+    def is_marked(self, group: Group, clause: Clause) -> bool:
         named = clause.text[group.start : group.mentions[0].end]
         return _normalise(named) != self._texts[group.mentions[0].value]
 
@@ -156,6 +165,9 @@ class SeveralOptions(Options):
             letters.update(_letters_on_next_lines(clause))
         return Answer("".join(sorted(letters)))
 
+    def includes(self, answer: str, other: str) -> bool:
+        return set(other) <= set(answer)
+
     def extend(self, answer: str, more: str) -> Answer:
         return self.reconcile({Answer(answer), Answer(more)})
 
@@ -164,7 +176,7 @@ class SeveralOptions(Options):
             return super().reconcile(answers)
         return Answer("".join(sorted({letter for answer in answers for letter in answer.text or ""})))
 
-    def is_plain(self, group: Group, clause: Clause) -> bool:
+    def is_marked(self, group: Group, clause: Clause) -> bool:
         return True
 
 
@@ -178,9 +190,13 @@ def listed_options(question: str, letters: int) -> list[str]:
 def _letters_on_next_lines(clause: Clause) -> list[str]:
     """Return the labels of the lines that go on with a list of chosen options."""
     letters = []
-    for line in clause.following.split("\n")[1:]:
+    for line in clause.following.split("\n")[1:_MOST_CHOSEN]:
         listed = _LISTED_OPTION.match(line) or re.fullmatch("([A-H])()", line)
-        if not listed or words.VERDICT_WRONG.search(line.lower()) or (discusses(listed[2]) and not discusses(clause.text)):
+        if (
+            not listed
+            or words.VERDICT_WRONG.search(line.lower())
+            or (discusses(listed[2]) and not discusses(clause.text))
+        ):
             break
         letters.append(listed[1])
     return letters
@@ -213,13 +229,15 @@ def _is_label(label: re.Match[str], clause: Clause, *, announced: bool) -> bool:
         is_alone = not re.match(r" *\w", text[label.end() : label.end() + 3]) or label[0].endswith(")")
         if label["noun"]:
             return is_alone or letter not in "ai"
-        return is_alone and is_filler(text[: label.start()]) and (announced or clause.opens_line)
+        return is_alone and is_filler(text[: label.start()]) and (announced or clause.opens_sentence)
     if label["noun"] or label["suffix"] or label[0].endswith(")"):
         return True
     if letter in "AI" and not _AFTER_A_LABEL.match(text, label.end()):
         return False
     before = text[max(label.start() - 12, 0) : label.start()]
     is_variable = text.startswith((" =", "="), label.end())
+    if _ENDS_A_SENTENCE.match(text, label.end()) and not _NAMES_SOMETHING.search(before):
+        return True
     return not is_variable and bool(_BEFORE_A_LABEL.search(before) or (announced and is_filler(text[: label.start()])))
 
 
@@ -231,7 +249,11 @@ def _merge(labels: Sequence[Mention], texts: Sequence[Mention], clause: Clause) 
         previous = mentions[-1] if mentions else None
         if previous and mention.start < previous.end:
             continue
-        if previous and previous.value == mention.value and _BETWEEN_TEXT_AND_LABEL.fullmatch(lower, previous.end, mention.start):
+        if (
+            previous
+            and previous.value == mention.value
+            and _BETWEEN_TEXT_AND_LABEL.fullmatch(lower, previous.end, mention.start)
+        ):
             mentions[-1] = previous._replace(end=mention.end)
         else:
             mentions.append(mention)

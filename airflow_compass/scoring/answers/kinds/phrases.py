@@ -10,13 +10,15 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_compass.scoring.answers import markup
-from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
 from airflow_compass.scoring.answers.questions import Question
 from airflow_compass.scoring.answers.words import UNSPACED
 
-_TOKEN = re.compile(rf"[{UNSPACED}]|(?:(?<![\w])-(?=\d))?(?:(?![{UNSPACED}])\w|(?<=\d)[.,:](?=\d)|(?<=\w)['.](?=\w)(?!s\b))+")
+_TOKEN = re.compile(
+    rf"[{UNSPACED}]|(?:(?<![\w])-(?=\d))?(?:(?![{UNSPACED}])\w|(?<=\d)[.,:](?=\d)|(?<=\w)['.](?=\w)(?!s\b))+"
+)
 _ORDINAL_ENDING = re.compile(r"(?<=\d)(?:st|nd|rd|th)$")
 _ARTICLES = {"a", "an", "the"}
 _FUNCTION_WORDS = _ARTICLES | set(
@@ -45,9 +47,13 @@ _GUESSING = re.compile(r"\b(?:either|maybe|perhaps|possibly|could|might|may)\b|�
 # A name that a noun follows only describes it, as in "by French artist Manet".
 _AFTER_A_NAME = re.compile(r" ?(?:$|[^\w ])| (?:in|on|at|of|for|from|during|who|which|and|with|after|around|as|to)\b")
 _AFTER_A_WORD = re.compile(r""" ?(?:$|[^\w ])| (?:which|that)\b""")
-_AFTER_A_SUBJECT = re.compile(r" ?(?:$|[.!(])|, (?:the|an?|which|who)\b| (?:is|are|was|were|has|have|had|wrote|won|\w+ed)\b|[是为]")
+_AFTER_A_SUBJECT = re.compile(
+    r" ?(?:$|[.!(])|, (?:the|an?|which|who)\b| (?:is|are|was|were|has|have|had|wrote|won|\w+ed)\b|[是为]"
+)
 _ASKS_WHO = re.compile(r"\bwho|\bby\b|\b(?:which|what) (?:\w+ )?\w+(?:er|or|ist)\b")
-_ASKS_WHERE_OR_WHEN = re.compile(r"(?:question:)? *(?:where|when|(?:in|on|from|at) (?:which|what))\b|.*\bin (?:which|what) \w+\?")
+_ASKS_WHERE_OR_WHEN = re.compile(
+    r"(?:question:)? *(?:where|when|(?:in|on|from|at) (?:which|what))\b|.*\bin (?:which|what) \w+\?"
+)
 _CONTEXT = 60
 
 
@@ -86,7 +92,7 @@ class Phrases(Kind):
         for key in sorted(self._spelling, key=len, reverse=True):
             self._accepted.setdefault(key[0], []).append(key)
         self._references = set(self._spelling.values())
-        self._wants_a_name = all(_is_name(reference) for reference in accepted)
+        self._wants_a_name = sum(map(_is_name, accepted)) > len(accepted) / 2
         self.literals = [text for reference in accepted if " " in (text := markup.normal_characters(reference).lower())]
 
     def is_accepted(self, value: str | None) -> bool:
@@ -101,7 +107,9 @@ class Phrases(Kind):
         """Whether a text is a number and words that the question gave, as "3 races" is after "How many races"."""
         tokens = _tokens(text)
         is_number = bool(tokens) and tokens[0].word[-1].isdigit() and (tokens[0].word,) in self._spelling
-        return is_number and all(_stem(token.word) in self._asked and text[token.start].islower() for token in tokens[1:])
+        return is_number and all(
+            _stem(token.word) in self._asked and text[token.start].islower() for token in tokens[1:]
+        )
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -117,7 +125,7 @@ class Phrases(Kind):
     def combine(self, group: Group, clause: Clause) -> Answer:
         accepted = [value for value in group.values if self.is_accepted(value)]
         rivals = [value for value in group.values if not self.is_accepted(value) and self._could_be_the_answer(value)]
-        if accepted and not rivals:
+        if accepted and not rivals and not (group.are_alternatives and len(group.values) > len(accepted)):
             return Answer(accepted[0])
         if group.are_alternatives and len(group.values) > 1:
             between = clause.words[max(group.start - 15, 0) : group.end]
@@ -126,7 +134,11 @@ class Phrases(Kind):
             # Without a word of doubt, "or" may only give another name for the same thing.
             return UNCLEAR if accepted and not _GUESSING.search(between) else NO_ANSWER
         # "Paris, France" names one place, where "Paris, Rome and Oslo" names three.
-        if accepted and not re.search(r"\band\b|、", clause.words[group.start : group.end]) and len(group.values) <= (3 if self._is_place else 2):
+        if (
+            accepted
+            and not re.search(r"\band\b|、", clause.words[group.start : group.end])
+            and len(group.values) <= (3 if self._is_place else 2)
+        ):
             return Answer(accepted[0])
         return Answer(clause.text[group.start : group.end])
 
@@ -152,7 +164,9 @@ class Phrases(Kind):
         text, index = clause.text, 0
         while index < len(tokens):
             keys = self._accepted.get(tokens[index].word, ())
-            key = next((key for key in keys if key == tuple(token.word for token in tokens[index : index + len(key)])), None)
+            key = next(
+                (key for key in keys if key == tuple(token.word for token in tokens[index : index + len(key)])), None
+            )
             if key is None or _is_part_of_another_name(tokens, index, index + len(key), text):
                 index += 1
                 continue
@@ -172,7 +186,9 @@ class Phrases(Kind):
             if is_word and (is_name or _stem(token.word) not in self._asked):
                 gap = text[previous.end : token.start] if previous else "."
                 same_style = previous and is_name == _is_name(text[previous.start : previous.end])
-                if same_style and (gap in ("", " ", "-", ". ") or (is_name and gap.strip() in _NAME_PARTICLES - {"and"})):
+                if same_style and (
+                    gap in ("", " ", "-", ". ") or (is_name and gap.strip() in _NAME_PARTICLES - {"and"})
+                ):
                     runs[-1].append(token)
                 else:
                     runs.append([token])
@@ -207,12 +223,18 @@ class Phrases(Kind):
         """Whether the clause names both sides of a question's "Mars or Venus?", and this group is one of them."""
         offer = re.search(r"(\w+),? or (?:the |an? )?(\w+)", self._request)
         named = clause.text.lower()
-        return bool(offer and offer[1] in named and offer[2] in named and any(word in group.values[0].lower() for word in offer.groups()))
+        return bool(
+            offer
+            and offer[1] in named
+            and offer[2] in named
+            and any(word in group.values[0].lower() for word in offer.groups())
+        )
 
     def _is_rival(self, group: Group) -> bool:
         """Whether a group could be the reply's answer, and is not just a fuller name of something in the question."""
         return any(
-            self._could_be_the_answer(value) and not any(_stem(token.word) in self._asked_words for token in _tokens(value))
+            self._could_be_the_answer(value)
+            and not any(_stem(token.word) in self._asked_words for token in _tokens(value))
             for value in group.values
         )
 

@@ -4,12 +4,14 @@ import re
 from collections.abc import Sequence
 
 from airflow_compass.scoring.answers import markup
-from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
 
 _PAIRS = (("yes", "no"), ("true", "false"), ("valid", "invalid"), ("plausible", "implausible"))
-_ENDS_ITS_PHRASE = re.compile(rf""" ?(?:$|[^\w ]|{ASIDE})| (?:or|and|because|since|as|for|in|given|based|according|by|under)\b""")
+_ENDS_ITS_PHRASE = re.compile(
+    rf""" ?(?:$|[^\w ]|{ASIDE})| (?:or|and|because|since|as|for|in|given|based|according|by|under)\b"""
+)
 # What is called valid or true in passing, where the question is about the whole argument.
 _OTHER_SUBJECT = re.compile(r"\b(?:premises?|operands?|assumptions?|steps?)\b[^,]{0,30}$")
 
@@ -35,18 +37,24 @@ class Polar(Kind):
         mentions = []
         for word in self._word.finditer(text):
             opens_clause = is_filler(text[: word.start()])
-            if clause.words[word.start()] == ASIDE or _OTHER_SUBJECT.search(text[max(word.start() - 45, 0) : word.start()]):
+            if clause.words[word.start()] == ASIDE or _OTHER_SUBJECT.search(
+                text[max(word.start() - 45, 0) : word.start()]
+            ):
                 continue
             # "No" also opens "no one" and "no evidence".
             is_word_alone = _ENDS_ITS_PHRASE.match(text, word.end()) or (announced and opens_clause and word[0] != "no")
-            if is_word_alone or (announced and opens_clause and re.match(r" (?:the|it|he|she|you|they)\b", text[word.end() :])):
+            if is_word_alone or (
+                announced and opens_clause and re.match(r" (?:the|it|he|she|you|they)\b", text[word.end() :])
+            ):
                 value = self._opposites[1] if word["negation"] else word["word"]
                 mentions.append(Mention(word.start(), word.end(), value))
         return mentions
 
     def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
         # In "True and False is False", the last is the result.
-        results = [group for group in groups if re.search(r"(?:\bis|\bto|=):? [\"']?$", clause.words[: group.start][-8:])]
+        results = [
+            group for group in groups if re.search(r"(?:\bis|\bto|=):? [\"']?$", clause.words[: group.start][-8:])
+        ]
         if results and not (announced and is_filler(clause.text[: groups[0].start]) and len(groups[0].values) == 1):
             groups = results[-1:]
         elif not announced and len(groups[0].values) > 1:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
-from airflow_compass.scoring.answers.clauses import Clause
 from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
+from airflow_compass.scoring.answers.clauses import Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention
 
 _LEAD_IN = re.compile(r"[\s:]*(?:(?:therefore|thus|actually|clearly|simply|indeed),? )?")
@@ -46,7 +46,11 @@ class StatedText(Kind):
         value = bare_text(clause.text[start:end])
         if not any(re.search(r"\band\b|\[", reference) for reference in self._accepted) and ", " in value:
             value = _LIST_SYNTAX.sub("", value)
-        if not value or value.endswith(":") or (value.lower().startswith("not ") and value.lower() not in self._accepted):
+        if (
+            not value
+            or value.endswith(":")
+            or (value.lower().startswith("not ") and value.lower() not in self._accepted)
+        ):
             return []
         return [Mention(start, end, value)]
 
