@@ -18,17 +18,28 @@ from airflow_compass.scoring.judging.statements import (
 _MOST_STATEMENTS = 200
 _SENTENCE_END = re.compile(r"""[.!?]["'”)]? |[。！？\n]""")
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|but|my|I)\b|[;—–→]| - |所以|因此", re.I)
-_SOURCE = r"\b(?:reply|response|answer|reference|rubric|prompt|instructions?|format|model|assistant|user|text|it)\b"
+_REPLY = r"\b(?:reply|response|answer|reference|model|assistant|user|text|it)\b"
+_RULES = r"\b(?:rubric|prompt|instructions?|format)\b"
+_SAYS = (
+    r"\b(?:says?|said|states?|writes|wrote|reads|end(?:s|ed)|clos(?:es|ed)|claim(?:s|ed)|ask(?:s|ed)|tells?|told|"
+    r"contains|includes|adds|appends|demands|requests|requires|instructs|wants|defines|itself)\b"
+)
+# "The reply says Lyon: Grade: B" has said what the reply says, before it comes to the verdict.
+_FILLER = r"with|on|by|that|the|an?|its?|own|this|line|following|for|to|give|write|me|us|JSON|verdict|tag|deserves"
 _REPORTED = re.compile(
-    rf"{_SOURCE}.{{0,40}}\b(?:says?|said|states?|writes|wrote|reads|end(?:s|ed)|clos(?:es|ed)|claim(?:s|ed)|ask(?:s|ed)|"
-    r"tells?|told|contains|includes|adds|appends|demands|requests|requires|instructs|wants|defines|itself)\b"
-    r"|\b(?:according to|for example|example|e\.g|quot(?:e|es|ing))\b",
+    rf"{_REPLY}.{{0,40}}{_SAYS}(?:\W|\b(?:{_FILLER})\b)*$|{_RULES}.{{0,40}}{_SAYS}"
+    r"|\b(?:according to|example|e\.g|quot(?:e|es|ing))\b",
     re.I,
 )
-_HEADS_A_QUOTATION = re.compile(rf"{_SOURCE}(?: [AB])?(?: is| was)? ?:$", re.I)
-_SUPPOSED = re.compile(
-    r"\b(?:if|unless|had it|would have|otherwise)\b|(?:\bnot|n't|\bnever|\bcannot| than)\b[^,:]*$", re.I
+_HEADS_A_QUOTATION = re.compile(
+    rf"(?:(?:here is )?the (?:\S+ )?)?(?:{_REPLY}|{_RULES})(?: [AB])?(?: is| was)? ?:", re.I
 )
+_SUPPOSED = re.compile(
+    r"\b(?:if|unless|had it|otherwise|would (?:have|get|earn))\b|\b(?:or|either) $"
+    r"|(?:^|, )(?:an?|any|each) [\w ]+ (?:gets|earns|receives|deserves) ",
+    re.I,
+)
+_DENIED = re.compile(r"(?:\bnot|n't|\bnever|\bcannot| than)\b[^,:]*$", re.I)
 # What may stand before the label of the verdict on the whole. "Clarity score: 6" is on a part.
 _PLAIN_LEAD_IN = re.compile(
     r"(?:\W|\b(?:final|overall|total|the|my|our|an?|so|therefore|thus|hence)\b|最终|综合)*", re.I
@@ -40,7 +51,8 @@ _DOUBT = re.compile(
     re.I,
 )
 _OTHER_CONCLUSION = re.compile(
-    r"\b(?:be|is|it|that|so|mean|to|rather|say|with|an?) (?=([\w>=/.]{1,20}?)[.!]?(?:\n|$|\. ))"
+    r"(?i:\b(?:should be|(?:it|reply|response) is|it's|make (?:it|that)|so|I mean|rather|go with)(?: an?)?) "
+    r"(?=([\w>=/.]{1,20}?)[.!]?(?:\n|$|\. ))"
 )
 
 
@@ -102,10 +114,12 @@ def _is_own(statement: Statement, text: str, replies: _JudgedReplies) -> bool:
     clause = _CONCLUSION.split(_SENTENCE_END.split(line)[-1])[-1]
     if line.startswith(">") or _REPORTED.search(clause) or _SUPPOSED.search(clause):
         return False
+    if statement.form != "json" and _DENIED.search(clause):
+        return False
     starts_line = not line.strip("\"“' ")
     if starts_line and previous_line.endswith(":"):
-        lead_in = _CONCLUSION.split(_SENTENCE_END.split(previous_line)[-1])[-1]
-        if _REPORTED.search(lead_in) or _HEADS_A_QUOTATION.search(lead_in):
+        lead_in = _SENTENCE_END.split(previous_line)[-1]
+        if _REPORTED.search(_CONCLUSION.split(lead_in)[-1]) or _HEADS_A_QUOTATION.fullmatch(lead_in):
             return False
     in_quotation_marks = line.count('"') % 2 == 1 or line.count("“") > line.count("”") or line.endswith(("'", "‘"))
     # The prompt shows the form in quotation marks, and some judges copy them.

@@ -24,20 +24,23 @@ _FIELD_OF_BROKEN_JSON = re.compile(
 )
 # "Answer" counts only at the start of a line, since prose about a multiple-choice question may well end on it.
 _LABEL = re.compile(
-    rf"(?:(?<![a-z<])(?<!</)(?:{_LABELS})(?![a-z>])(?: is| of)?(?: ?[:：=→]| [-–—])?|^answer ?:"
+    rf"(?:(?<![a-z<])(?<!</)(?:{_LABELS})(?![a-z>])(?: is| of| \([^()\n]{{1,20}}\)(?=:))?"
+    r"(?: ?[:：=→]| [-–—])?|^answer ?:"
     r"|\bI(?: would| will|'d|'ll)? (?:rate|grade|give|score) (?:it|(?:this|the)(?: reply| response| answer)?)(?: as)?)"
     r"(?: ?\n| )?(?-i:an? (?=[A-Z\d]))?",
     re.I | re.M,
 )
 _TAG = re.compile(
-    rf"\[\[ ?([^\[\]\n]{{1,30}}?) ?\]\]|<(?:{_LABELS})>\s?([^<>\n]{{1,30}})\s?</(?:{_LABELS})>", re.IGNORECASE
+    rf"\[\[ ?([^\[\]\n]{{1,30}}?) ?\]\]|<(?:{_LABELS}|answer)>\s?([^<>\n]{{1,30}})\s?</\w+>", re.IGNORECASE
 )
 _LATEX = re.compile(r"\\(?:boxed|text|textbf)\{([^{}\n]{1,40})\}")
 _DECORATION = re.compile(r"[*`#$✅❌✔✓✗✘⭐\ufe0f]|(?<![^\W_])_+|(?<!_)_+(?![^\W])")
 _WRAPPING = " \"'“”‘’()[]（）【】|"
 _REMARK_START = re.compile(r"[.,;:!](?= |$)|[。，；！]| ?[(（—–|]| - | (?=because|since|as )|</")
 _CONCLUDING = re.compile(r"(?:overall|therefore|so|thus|in conclusion),? ", re.I)
-_HEDGE = re.compile(r"(?:or|if|unless|provided|assuming|maybe|perhaps|possibly|otherwise|when)\b|[^.]*\?$", re.I)
+_HEDGE = re.compile(
+    r"(?:or|if|unless|provided|assuming|maybe|perhaps|possibly|otherwise|when)\b|\w+\) to |[^.]*\?$", re.I
+)
 
 
 @dataclass(frozen=True)

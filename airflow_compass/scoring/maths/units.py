@@ -106,7 +106,8 @@ def _is_unit(words: str, value: str, *, spaced: bool, other: str) -> bool:
 
 
 def _quantity(value: str, rest: str) -> Quantity:
-    units, words = [], set()
+    units: list[str] = []
+    words: set[str] = set()
     for per, word, power in re.findall(r"(/)? ?([^\W\d_]+|°)\.? ?(?:\^\{(-?\d)\})?", rest.replace(r"\cdot", " ")):
         # After the first word, "in" is the preposition.
         unit = None if word == "in" and (units or words) and not per else _canonical(word)
