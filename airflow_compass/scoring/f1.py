@@ -25,7 +25,7 @@ class F1Settings(Section):
 class F1Scorer(Scorer):
     """Reports the F1 of the answer's words, and whether they match exactly.
 
-    The answer is what the reply commits to. The benchmarks' authors take all of the reply, as the whole_reply metrics do.
+    The answer is what the reply commits to. The whole_reply metrics take all of it, as the authors do.
     """
 
     VERSION = 2

@@ -8,12 +8,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from airflow_compass.scoring.answers.choices import ChoiceReader, extract_choice
-from airflow_compass.scoring.answers.numbers import extract_number, parse_number
+from airflow_compass.records import Reply, Sample
+from airflow_compass.scoring import Attempt, open_scorer, plan_scorer
+from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.kinds.options import Options
+from airflow_compass.scoring.answers.numerals import parse_number
+from airflow_compass.scoring.answers.reader import read_answer
 
 ANSWERS_FILE = Path(__file__).parents[1] / "data/answers.jsonl"
 LABELLED_REPLIES = [json.loads(line) for line in ANSWERS_FILE.read_text().splitlines()]
 CITIES = ["Sydney", "Canberra", "Perth", "New Melbourne"]
+CHOICE = open_scorer(plan_scorer("choice", "test"))
+
+
+def extract_choice(reply, choices):
+    return CHOICE.score(Attempt(Sample(index=0, question=[], choices=choices), Reply(text=reply))).extracted
+
+
+def extract_number(reply, cut_off=False):
+    return read_answer(reply, Numbers(), cut_off=cut_off).text
 
 
 @pytest.mark.parametrize("scorer", ["choice", "number", "math"])
@@ -103,7 +116,7 @@ def test_the_shortcut_for_a_bare_letter_agrees_with_the_full_reading(choices):
     leads, labels = ["", " ", "The answer is ", "Answer: ", "ANSWER: "], ["{}", "({})", "{}.", "({}).\n"]
     for lead, label, letter in itertools.product(leads, labels, "ABCDEIZ"):
         reply = lead + label.format(letter)
-        assert extract_choice(reply, choices) == ChoiceReader(choices).read(reply), reply
+        assert extract_choice(reply, choices) == read_answer(reply, Options(choices)).text, reply
 
 
 def test_an_option_that_is_only_markup_breaks_no_reading():

@@ -75,7 +75,7 @@ def default_scorer(layout: Layout, kind: AnswerKind, rows: Sequence[Row]) -> str
         _refuse_prose(references)
     if layout.has_rotations:
         return {"choice": {"circular": True}}
-    return kind if kind in ("choice", "number") else "exact"
+    return kind if kind in ("choice", "number") else {"exact": {"read": "committed"}}
 
 
 def _read_references(layout: Layout, rows: Sequence[Row]) -> list[_Reference]:

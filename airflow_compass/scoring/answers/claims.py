@@ -137,7 +137,8 @@ def find_stated(clause: Clause, kind: Kind, *, is_announced: bool, is_first: boo
         return None
     answer = kind.choose(groups, rest, announced=True) or UNCLEAR
     is_marked = kind.is_marked(first, rest)
-    force = Force.STATED if is_label or words.ENDORSES.search(lead_in[-_NEARBY:]) else Force.POINTED
+    is_english = statement and re.search(r"answer|option|choice|result", statement[0])
+    force = Force.STATED if is_label or not is_english or words.ENDORSES.search(lead_in[-_NEARBY:]) else Force.POINTED
     finding.claim = Claim(answer, force, clause, lead_in, is_direct, ends_clause, is_marked, start + groups[-1].end)
     return finding
 

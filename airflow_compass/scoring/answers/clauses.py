@@ -13,14 +13,19 @@ from airflow_compass.scoring.answers.markup import BOX
 OPAQUE, ASIDE = "\x04", "\x01"
 """What stands in `Clause.words` for each character of a formula, box or option's text, and of a remark in brackets."""
 
+# Two prices are no formula: that holds no plain words, and no digit follows it.
+_INSIDE_DOLLARS = r"\\text\w*\{[^{}\n]{0,100}\}|\\[A-Za-z]+|\\.|(?! [a-z]{3,} [a-z]{2,} |\. [A-Z])[^$\\\n]"
 FORMULA = re.compile(
     r"\\\((?:(?!\\\().){1,2000}?\\\)|\\\[(?:(?!\\\[).){1,2000}?\\\]|\$\$[^$\n]{1,2000}\$\$"
-    # Two prices are no formula: it holds no plain words, and no digit follows it.
-    r"|(?<![\\\d])\$(?:\\text\w*\{[^{}\n]{0,100}\}|\\[A-Za-z]+|\\.|(?! [a-z]{3,} [a-z]{2,} |\. [A-Z])[^$\\\n]){1,1000}+\$(?!\d)"
+    rf"|(?<![\\\d])\$(?:{_INSIDE_DOLLARS}){{1,1000}}+\$(?!\d)"
 )
+# Brackets that hold an answer, a verdict or a second guess are no aside.
+_PART_OF_THE_ANSWER = words.any_of("""
+    (?:the |my )?(?:final |correct )?answer | option | choice | (?:in)?correct | 选项 | 答案
+    or | maybe | perhaps | possibly | 或 | [^()\\n]{0,40}(?:could|might|may) (?:also|equally|just as well) be
+""")
 _ASIDE = re.compile(
-    r"\((?![^()\n]{0,40}(?:could|might|may) (?:also|equally|just as well) be)(?!(?:or|maybe|perhaps|possibly|option|choice|(?:the |my )?(?:final |correct )?answer|(?:in)?correct)\b|或|选项|答案)"
-    r"(?=[^()\n]{0,300}?(?:[a-z]{3}|[\u4e00-\u9fff]))[^()\n]{1,300}\)"
+    rf"\((?!{_PART_OF_THE_ANSWER})(?=[^()\n]{{0,300}}?(?:[a-z]{{3}}|[\u4e00-\u9fff]))[^()\n]{{1,300}}\)"
 )
 _QUOTATION = re.compile(r'(?:(?<=[a-z] )|(?<=[a-z][:,] )|(?<=[说称]))"([^"\n]{1,200})"')
 _LINE = re.compile(r"[^\n]+")
@@ -35,11 +40,13 @@ _SENTENCE_END = re.compile(rf"""(?:\.{_ABBREVIATION}|[!?])["')]?(?: |$)|。|[!?]
 _INITIAL = re.compile(
     r"(?:^(?:Option )?[A-Za-z]|(?<=\.)[A-Z]|[A-Z][a-z]+ [A-Z](?<!Option .)(?<!Answer .)(?<!Choice .))\. $"
 )
+# Not the one before the "then" of a condition, nor those in a list of single words.
+_SEMICOLON = r";(?! then )(?! ?[^ ;]{1,30}(?:;|\.?$))"
 _CLAUSE_START = re.compile(
-    rf"(?P<contrast>{words.CONTRAST}|;(?! then )(?! ?[^ ;]{{1,30}}(?:;|\.?$)))|(?P<retraction>{words.RETRACTION})|(?P<doubt>{words.DOUBT})"
+    rf"(?P<contrast>{words.CONTRAST}|{_SEMICOLON})|(?P<retraction>{words.RETRACTION})|(?P<doubt>{words.DOUBT})"
     rf"|(?P<conclusion>(?:^|(?<=[,:—-] )|(?<=,)|(?<= and )){words.CONCLUSION})|(?P<side>{words.SIDE_CLAUSE})"
     rf"|(?P<report>(?:(?<=, )|(?<=, and ))(?={words.OTHERS_VIEW.pattern})\w)"
-    rf"|(?P<condition>{words.CONDITION}|^{words.UNREAL_OPENING})"
+    rf"|(?P<condition>{words.CONDITION})"
 )
 _COMMA = re.compile(r"[,;] |,(?!\d)|: | then ")
 _CONTEXT = 600
@@ -144,6 +151,9 @@ def _clauses(reply: str, literals: Sequence[str], shortest_list: int) -> Iterato
     for line_start, start, end in _lines(masked):
         stance = Stance.ASSERTS
         for sentence_start, sentence_end in _sentences(reply, masked, start, end):
+            opens_line = sentence_start == start
+            preface = words.PREFACE.match(masked, sentence_start, min(sentence_end, sentence_start + _CONTEXT))
+            sentence_start = preface.end() if preface else sentence_start
             for part in _split_sentence(masked[sentence_start:sentence_end], stance):
                 stance = part.stance
                 clause_start = sentence_start + part.start
@@ -153,7 +163,7 @@ def _clauses(reply: str, literals: Sequence[str], shortest_list: int) -> Iterato
                     words=masked[clause_start : sentence_start + part.end],
                     stance=stance,
                     opener=part.opener,
-                    opens_line=clause_start == start,
+                    opens_line=opens_line and part.start == 0,
                     opens_sentence=part.start == 0,
                     in_list=line_start in listed_lines,
                 )
@@ -230,13 +240,14 @@ def _sentences(reply: str, masked: str, start: int, end: int) -> Iterator[tuple[
 def _split_sentence(sentence: str, previous: Stance) -> tuple[_Part, ...]:
     """Split a sentence at its conjunctions. `previous` is the stance of the clause before it on the line."""
     sentence = sentence.rstrip()
-    if words.COURTESY.match(sentence) and not words.STATEMENT.search(sentence) and OPAQUE not in sentence:
+    is_polite = words.COURTESY.match(sentence) and not words.STATEMENT.search(sentence) and OPAQUE not in sentence
+    if is_polite or not sentence:
         return ()
     is_question = sentence.rstrip(")").endswith("?")
     pieces = list(_pieces(sentence))
     parts: list[_Part] = []
     # What a condition or another's view does to the clauses after it.
-    scope = previous if words.WOULD.search(sentence) and previous is not Stance.REFUSES else Stance.ASSERTS
+    scope: Stance = previous if words.WOULD.search(sentence) and previous is not Stance.REFUSES else Stance.ASSERTS
     for index, (start, end, opener) in enumerate(pieces):
         text = sentence[start:end]
         is_turn = opener in ("contrast", "retraction", "doubt")
@@ -244,7 +255,7 @@ def _split_sentence(sentence: str, previous: Stance) -> tuple[_Part, ...]:
             scope = Stance.ASSERTS
         if words.OTHERS_VIEW.search(text):
             scope = Stance.ENTERTAINS
-        stance = scope
+        stance: Stance = scope
         if opener == "condition":
             stance = Stance.ENTERTAINS
             main_clause = sentence[end : end + _CONTEXT]

@@ -54,7 +54,8 @@ class Commitment:
         standing = self.standing
         if standing is None:
             is_supposed = claim.clause.stance is Stance.SUPPOSES and not claim.is_boxed
-            if not is_supposed and not (self._has_given_up and claim.force is Force.MENTIONED):
+            is_excuse = self._has_given_up and claim.force is Force.MENTIONED and "=" not in claim.clause.text
+            if not is_supposed and not is_excuse:
                 self._settle(claim)
         elif claim.answer == standing.answer and claim.answer.text is not None:
             self._agree(standing, claim)

@@ -7,7 +7,7 @@ import unicodedata
 from typing import Any
 
 BOX_OPEN, BOX_CLOSE = "\x02", "\x03"
-"""What `plain` leaves around a \\boxed{...}, an <answer>...</answer> and the like. A box that never closes has no end."""
+"""What `plain` leaves around a \\boxed{...}, an <answer>...</answer> and the like. An unclosed box has no end."""
 BOX = re.compile(f"{BOX_OPEN}([^{BOX_OPEN}{BOX_CLOSE}]*){BOX_CLOSE}")
 
 _TO_ASCII: dict[int, int | str | None] = {

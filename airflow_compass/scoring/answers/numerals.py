@@ -1,6 +1,7 @@
 """Numbers as people write them: in digits with any country's marks, as fractions, in words or in Chinese."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
@@ -8,7 +9,7 @@ from functools import lru_cache
 from airflow_compass.scoring.answers import markup
 
 _SCALES = {
-    **dict.fromkeys(("hundred",), 100),
+    "hundred": 100,
     **dict.fromkeys(("k", "thousand", "tausend", "mil", "mille", "тысяч", "тысячи", "тыс"), 10**3),
     **dict.fromkeys(("lakh", "lakhs"), 10**5),
     **dict.fromkeys(("million", "millions", "millionen", "millón", "millones", "milhões", "milioni"), 10**6),
@@ -40,18 +41,29 @@ _DIGITS = (
 )
 _CURRENCY = r"(?:(?:\\?\$|[€£¥₹]|rs\.?) ?)?"
 _FRACTION = (
-    r"(?:(?P<whole>\d+)(?: and | ?))?(?:\\[dt]?frac ?(?:\{(?P<above>-?[\d.]+)\}|(?P<top>\d)) ?(?:\{(?P<under>[\d.]+)\}|(?P<bottom>\d))"
-    r"|(?P<vulgar>[¼½¾⅓⅔⅛]))"
+    r"(?:(?P<whole>\d++)(?: and | ?))?(?:(?P<vulgar>[¼½¾⅓⅔⅛])|\\[dt]?frac ?"
+    r"(?:\{(?P<above>-?[\d.]+)\}|(?P<top>\d)) ?(?:\{(?P<under>[\d.]+)\}|(?P<bottom>\d)))"
 )
-NUMBER = re.compile(
-    rf"(?:(?<![a-z\d_^])(?<!\^\{{)(?<![\d.]\.)|(?<=\brs\.)|(?<=\br[spm])(?!\.)|(?<=\b(?:usd|eur|gbp|inr|cny|rmb|ksh|tsh)))(?:(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|零下|minus |negative ){_CURRENCY})?"
-    rf"(?:(?P<han>\d++(?:\.\d++)?{_UNIT}{{1,2}}(?: ?[零\d]{{1,5}}{_UNIT}{{1,2}}){{0,4}}(?:零?\d{{1,4}}(?![\d.]))?(?![克米瓦分]))"
-    rf"|{_FRACTION}|(?P<time>\d\d?:\d\d(?!\d))"
-    rf"|(?:(?P<mixed>\d++)(?: | and )(?=\d\d?/\d))?(?P<digits>{_DIGITS})"
+# A number starts no later than its word does, except after a currency's name.
+_START = (
+    r"(?:(?<![a-z\d_^])(?<!\^\{)(?<![\d.]\.)"
+    r"|(?<=\brs\.)|(?<=\br[spm])(?!\.)|(?<=\b(?:usd|eur|gbp|inr|cny|rmb|ksh|tsh)))"
+)
+_SIGN = r"(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|零下|minus |negative )"
+# Such as 3万5千, but not the 5千 of 5千克, which is five kilograms.
+_WITH_HAN_UNITS = (
+    rf"(?P<han>\d++(?:\.\d++)?{_UNIT}{{1,2}}(?: ?[零\d]{{1,5}}{_UNIT}{{1,2}}){{0,4}}"
+    r"(?:零?\d{1,4}(?![\d.]))?(?![克米瓦分]))"
+)
+_IN_DIGITS = (
+    rf"(?:(?P<mixed>\d++)(?: | and )(?=\d\d?/\d))?(?P<digits>{_DIGITS})"
     r"(?:e(?P<power>[-+]?\d{1,3})\b| ?(?:\\times|\\cdot|[x×*]) ?10\^\{?(?P<tens>-?\d{1,3})\}?)?"
-    r"(?:/(?P<below>\d++(?:\.\d++)?)(?!/))?)"
-    rf"(?:(?: ?\\text\{{ ?| ?)(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))})(?<! k)(?!\w))?"
-    r"(?P<half> and a half)?(?P<below_zero>(?: ?°[cf]?| degrees?(?: \w+)?)? below (?:zero|freezing))?"
+    r"(?:/(?P<below>\d++(?:\.\d++)?)(?!/))?"
+)
+_SCALE = rf"(?: ?\\text\{{ ?| ?)(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))})(?<! k)(?!\w)"
+NUMBER = re.compile(
+    rf"{_START}(?:{_SIGN}{_CURRENCY})?(?:{_WITH_HAN_UNITS}|{_FRACTION}|(?P<time>\d\d?:\d\d(?!\d))|{_IN_DIGITS})"
+    rf"(?:{_SCALE})?(?P<half> and a half)?(?P<below_zero>(?: ?°[cf]?| degrees?(?: \w+)?)? below (?:zero|freezing))?"
 )
 """Matches a number in a plain text in lower case."""
 _WORD = "|".join(sorted(_WORDS, key=len, reverse=True))
@@ -132,15 +144,12 @@ def _unsigned_value(number: re.Match[str], decimal_mark: DecimalMark) -> Fractio
     if number["time"]:
         return Fraction(number["time"].removesuffix(":00"))
     if number["vulgar"]:
-        return int(number["whole"] or 0) + Fraction(*dict(zip("¼½¾⅓⅔⅛", _VULGAR, strict=True))[number["vulgar"]])
+        return int(number["whole"] or 0) + Fraction(unicodedata.numeric(number["vulgar"])).limit_denominator(8)
     if not number["digits"]:
         fraction = Fraction(number["above"] or number["top"]) / Fraction(number["under"] or number["bottom"])
         return int(number["whole"] or 0) + fraction
     value = _digits_value(number["digits"], decimal_mark) * Fraction(10) ** int(number["power"] or number["tens"] or 0)
     return int(number["mixed"] or 0) + value / Fraction(number["below"] or 1)
-
-
-_VULGAR = ((1, 4), (1, 2), (3, 4), (1, 3), (2, 3), (1, 8))
 
 
 def _digits_value(digits: str, decimal_mark: DecimalMark) -> Fraction:

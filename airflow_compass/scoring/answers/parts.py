@@ -35,7 +35,11 @@ def read_letter_per_part(reply: str, parts: int, question: str) -> Answer:
         runs = [run] if (run := _run_at(text, 0)) else []
     if not runs:
         return NO_ANSWER if words.REFUSAL.search(text.lower()) else UNCLEAR
-    marked = [letter for mark in _ANSWER_MARK.finditer(text) for letter in _run_at(text, mark.end())]
+    runs_at_marks = [_run_at(text, mark.end()) for mark in _ANSWER_MARK.finditer(text)]
+    if len(runs_at_marks) == parts:
+        # Each part has its mark, so one without a letter is the part that is skipped.
+        return Answer("".join(run[0][1] if len(run) == 1 else SKIPPED for run in runs_at_marks))
+    marked = [letter for run in runs_at_marks for letter in run]
     every_letter = [letter for run in runs for letter in run]
     for letters in (marked, runs[-1], every_letter):
         if len(letters) == parts:

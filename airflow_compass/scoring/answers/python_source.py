@@ -90,7 +90,9 @@ def without_trials(code: str, used_by_tests: set[str]) -> str:
 
 def _with_dependents(statements: list[ast.stmt], trials: set[ast.stmt], defined: set[str]) -> list[ast.stmt]:
     """Return the trials, and the statements that use a variable which only a trial has set."""
-    dropped, missing, present = [], set(), set(defined)
+    dropped: list[ast.stmt] = []
+    missing: set[str] = set()
+    present = set(defined)
     for node in statements:
         if isinstance(node, _Definition):
             continue

@@ -11,7 +11,11 @@ from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 
 _BRACKETS = r"""[\s"'$()\[\]]|\\[()\[\]]|\\q?quad|\\text\{|\}|\\[,; ]"""
-_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|{words.MAYBE}|,|the|alternatively|just|only|else|even|also|it(?:'s| is| could be| might be)|option|choice|选项|是|[a-z](?:_\d)? ?=)*+"
+_BEFORE_NEXT_VALUE = words.any_of(r"""
+    the | just | only | else | even | also | alternatively | it(?:'s| is| could be| might be) | option | choice
+    选项 | 是 | [a-z](?:_\d)? ?=
+""")
+_AGAIN = rf"(?:{_BRACKETS}|{ASIDE}|,|{words.MAYBE}|{_BEFORE_NEXT_VALUE})*+"
 _OR_GAP = re.compile(
     rf"(?:{_BRACKETS}|{ASIDE}|[%,.]|(?!{words.OR}|{words.MAYBE})[^\W\d]{{1,12}}\b){{0,8}}?"
     rf"(?:(?:,? ?(?:if|when|assuming|depending)\b[^.;]{{0,80}}?)?(?:{words.OR}|otherwise)|{words.MAYBE}){_AGAIN}"
@@ -80,7 +84,7 @@ class Kind(ABC):
         return Answer(group.values[0]) if len(group.values) == 1 else NO_ANSWER
 
     def choose(self, groups: Sequence[Group], clause: Clause, *, announced: bool) -> Answer | None:
-        """Return the answer that a clause gives with these groups, none of which is denied, or None if it gives none."""
+        """Return the answer that a clause gives with these affirmed groups, or None if it gives none."""
         answers = [self.combine(group, clause) for group in groups]
         if len(set(answers)) == 1 or (announced and leads(groups[0], clause)):
             return answers[0]
@@ -144,7 +148,9 @@ def leads(group: Group, clause: Clause) -> bool:
 
 def is_filler(text: str) -> bool:
     """Whether a text holds nothing but marks and words that may stand before a value."""
-    return len(text) < _LONGEST_GAP and bool(words.FILLER.fullmatch(re.sub(r"[$(\[€£¥]|\\[(\[]|\\", "", text.lower())))
+    return len(text) < _LONGEST_GAP and bool(
+        words.FILLER.fullmatch(re.sub(r"[$(\[€£¥\x02]|\\[(\[]|\\", "", text.lower()))
+    )
 
 
 def _gap(text: str, masked: str, start: int, end: int) -> str | None:

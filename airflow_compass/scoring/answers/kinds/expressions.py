@@ -23,12 +23,21 @@ _IN_WORDS = {
     "cubed": "^3",
     "(?:the )?(?:square )?root(?: of)?": "√",
 }
-_PIECE = (
-    rf"(?:(?:{'|'.join(_IN_WORDS)})\b(?=(?<=ed)| (?:[\d(]|pi|sqrt|the |[a-z]\b))|(?<=\d )and(?= \d+/\d)"
-    r"|\\text\w*\{[^{}]{0,100}\}|\\[A-Za-z]+|\\[{}%,!; \\]|\d++(?:[.,:]\d++)*+|\.\d++|(?<=[\d)])!"
-    rf"|{_NAME}(?![A-Za-z])|(?:(?<=\d)|(?<=[-+*/^({{=])|(?<=[-+*/=] ))(?!st|nd|rd|th|cm|mm|km|kg|is|to|of|or|in|so)[a-z]{{2}}(?![A-Za-z])"
-    r"|[a-z]{2}(?=\^| ?[-+*/=] )|(?<![A-Za-z'À-ɏ])[A-Za-z](?![A-Za-z'À-ɏ]|-[a-z]{3})|[-+*/^_=<>|%°()\[\]{}±×÷·√∛π∞≤≥≠≈∪∩∈α-ω²³¹⁰-⁹⁻₀-₉¼½¾⅓⅔])"
-)
+_NOT_A_PRODUCT = "st|nd|rd|th|cm|mm|km|kg|is|to|of|or|in|so"
+_PIECES = [
+    # An operation in words counts only before its operand.
+    rf"(?:{'|'.join(_IN_WORDS)})\b(?=(?<=ed)| (?:[\d(]|pi|sqrt|the |[a-z]\b))",
+    r"(?<=\d )and(?= \d+/\d)",
+    r"\\text\w*\{[^{}]{0,100}\}|\\[A-Za-z]+|\\[{}%,!; \\]",
+    r"\d++(?:[.,:]\d++)*+|\.\d++|(?<=[\d)])!",
+    rf"{_NAME}(?![A-Za-z])",
+    # Two letters beside a digit or an operator are a product, as in 2ab.
+    rf"(?:(?<=\d)|(?<=[-+*/^({{=])|(?<=[-+*/=] ))(?!{_NOT_A_PRODUCT})[a-z]{{2}}(?![A-Za-z])",
+    r"[a-z]{2}(?=\^| ?[-+*/=] )",
+    r"(?<![A-Za-z'À-ɏ])[A-Za-z](?![A-Za-z'À-ɏ]|-[a-z]{3})",
+    r"[-+*/^_=<>|%°()\[\]{}±×÷·√∛π∞≤≥≠≈∪∩∈α-ω²³¹⁰-⁹⁻₀-₉¼½¾⅓⅔]",
+]
+_PIECE = f"(?:{'|'.join(_PIECES)})"
 _PLAIN_EXPRESSION = re.compile(rf"{_PIECE}(?:(?:,? )?{_PIECE}|,(?=[-(\w])){{0,400}}+")
 _LOOKS_LIKE_MATHS = re.compile(rf"[\d\\π∞½]|\b{_NAME}\b|\w ?[-+*/^=<>] ?\w")
 # An article, a pronoun or the start of a remark, which a plain expression takes in at its edge.
@@ -37,7 +46,11 @@ _STRAY_END = re.compile(r"(?:,? [aI]|,? ?[(\[]| [-=*/+]|,)+$")
 _EQUATION = re.compile(r"([A-Za-z]|\\[a-z]+)(?:_\{?\d\}?)? ?= ?(.+)")
 _SOLVED_FOR = re.compile(r"([A-Za-z])(?:_\{?\d\}?)? ?= ?\$?$")
 _RESULT_BEFORE = re.compile(
-    r"(?:\b(?:is|are|be|equals?|equal to|gets?|gives?|obtain|yields?|have|has|simplifies to|reduces to)|[:是为得])[ :]*$"
+    words.any_of("""
+        is | are | be | equals? | equal to | gets? | gives? | obtain | yields? | have | has | (?:simplifies|reduces) to
+        [:是为得]
+    """)
+    + "[ :]*$"
 )
 _CONDITION_BEFORE = re.compile(r"\b(?:for(?: all| every| any)?|when|where|at|with|of|if|as|in|after|over) $")
 _BOLD_MATHS = re.compile(r"\\(?:mathbf|boldsymbol|textbf)\{([\d.,]+)\}")
@@ -57,7 +70,8 @@ class Expressions(Kind):
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
-        mentions, position = [], 0
+        mentions: list[Mention] = []
+        position = 0
         for formula in FORMULA.finditer(text):
             mentions += _plain_expressions(clause, position, formula.start())
             content = formula[0].strip("$") if formula[0].startswith("$") else formula[0][2:-2]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from airflow_compass.scoring.answers import numerals
+from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.decimal_marks import DecimalMarks
@@ -20,14 +21,24 @@ _IRRATIONAL = re.compile(
 _EQUALS_BEFORE = re.compile(r"(?:=|≈|\\approx|>>) ?[\\$€£]{0,2} ?$")
 _RANGE = re.compile(r" to |[-~]|到|至")
 _RESULT_BEFORE = re.compile(
-    r"(?:\b(?:total(?: of| is)?|sum (?:of|is)|gives?|giving|gets?|leaves|leaving|left with|makes|making|equals?|comes to"
-    r"|results? in|yields?|(?:which|that)(?: is|'s))(?: (?:us|her|him|them|about|only|just))?|共[^\d,]{0,4}|还剩下?|得到?) ?[\\$€£]{0,2}$"
+    words.any_of(r"""
+        total(?: of| is)? | sum (?:of|is) | (?:which|that)(?: is|'s) | equals? | comes to | results? in | yields?
+        gives? | giving | gets? | leaves | leaving | left with | makes | making
+        共[^\d,]{0,4} | 还剩下? | 得到?
+    """)
+    + r"(?: (?:us|her|him|them|about|only|just))? ?[\\$€£]{0,2}$"
 )
 _RESULT_AFTER = re.compile(r"(?: [^\W\d]+)? (?:in total|total|altogether|in all|left|remain(?:ing|s)?)\b")
 _CIRCUMSTANCE_BEFORE = re.compile(
-    r"(?:\b(?:in|over|after|within|during|per|every|each|across|among|from|out of|all|the|those|these|her|his|their|its"
-    r"|other|first|last|next|step|day|week|en|nach|pendant|après|за|через)|用时|第|每|比[^,\d]{1,8}|of which \w+(?: \w+)?)(?: (?:just|only|about))? ?[$€£]?$"
-    r"|\b(?:for|with|at|on|of|by|using|für|por|pour) $"
+    words.any_of(r"""
+        in | over | after | within | during | per | every | each | across | among | from | out of
+        of which \w+(?: \w+)?
+        all | the | those | these | her | his | their | its | other | first | last | next | step | day | week
+        en | nach | pendant | après | за | через | 用时 | 第 | 每 | 比[^,\d]{1,8}
+    """)
+    + r"(?: (?:just|only|about))? ?[$€£]?$"
+    # A price after one of these is the point: "She sells them for $18".
+    + r"|\b(?:for|with|at|on|of|by|using|für|por|pour) $"
 )
 _CIRCUMSTANCE_AFTER = re.compile(r"-[a-z]|(?:st|nd|rd|th)\b|[天周年月][后内]|个?(?:小时|月)[后内]")
 _ASKS_FOR_PERCENT = re.compile(r"(?:what|which|how many|as an?|in|the) percent|百分之[几多]")

@@ -11,28 +11,42 @@ from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause, discusses
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler, leads
 
+_NOUN = "(?i:option|choice|letter|answer|statement|letra|lettre|opci[oó]n|opção|opzione|alternativa|вариант)s?"
 _LABEL = re.compile(
-    r"(?P<noun>\b(?:[Oo]ption|[Cc]hoice|[Ll]etter|[Aa]nswer|[Ss]tatement|letra|lettre|opci[oó]n|opção|opzione|alternativa|[Вв]ариант)s? |选项)?"
+    rf"(?P<noun>\b{_NOUN} |选项)?"
     r"(?:(?<![A-Za-z0-9])[(\[【](?P<bracketed>[A-Za-z])[)\]】](?!-\w)"
     r"|(?<![A-Za-z0-9_°^/\\'-])(?<![A-Za-z]\.)(?P<letter>[A-Za-z])(?![A-Za-z0-9À-ɏ'+_^]|-\w|\.[A-Za-z]\b)\)?"
     r"|(?<=[A-Z]/)(?P<slashed>[A-Z])\b)(?P<suffix>选项|项)?"
 )
 # After "A" or "I", these words show that it is no article or pronoun.
 _AFTER_A_LABEL = re.compile(
-    r"(?! +[a-z0-9])| +(?:because|since|as|is|are|and|or|which|with|but|for|given|so|here|if|seems|fits|it|does|has|would|should|must|alone|matches|remains|ist|es|est)\b"
+    "(?! +[a-z0-9])| +"
+    + words.any_of("""
+        because | since | as | and | or | which | with | but | for | given | so | here | if | it | alone
+        is | are | seems | fits | does | has | would | should | must | matches | remains | ist | es | est
+    """)
 )
-# After any other word, a capital is part of a name, such as "vitamin C".
+# After any other word, a capital in mid-sentence is part of a name, such as "vitamin C".
 _BEFORE_A_LABEL = re.compile(
-    r"(?:^|[^A-Za-z ] ?|\b(?:is|are|be|it's|so|and|or|nor|not|but|with|treat|plus|over|to|for|as|also|never|of|out|than|only|both|either|neither|that|meant?"
-    r"|say|pick|choose|select|leaves|leaving|therefore|thus|hence|think|believe|guess|maybe|perhaps|possibly|probably"
-    r"|likely|definitely|clearly|actually|between|while|whereas|eliminates?|makes|making|la|ist|est|es|[A-Z]) )$",
-    re.I,
+    "(?:^|[^a-z ] ?|"
+    + words.any_of("""
+        is | are | be | it's | so | therefore | thus | hence | and | or | nor | not | never | but | while | whereas
+        with | plus | over | to | for | as | of | out | than | between | that | also | only | both | n?either
+        meant? | say | pick | choose | select | treat | leaves | leaving | think | believe | guess | eliminates?
+        makes | making | maybe | perhaps | possibly | probably | likely | definitely | clearly | actually
+        la | ist | est | es | [a-z]
+    """)
+    + " )$"
 )
 _ENDS_A_SENTENCE = re.compile(r"[.!。]? *$")
+# Even at the end of a sentence, a capital after one of these is part of a name.
 _NAMES_SOMETHING = re.compile(
-    r"\b(?:vitamin|plan|type|hepatitis|grade|class|group|point|figure|table|part|section|phase|stage|set|matrix|vector|side"
-    r"|angle|vertex|node|line|company|country|person|compound|factor|protein|drug|model|exhibit|appendix|war|in|at|\d+) $",
-    re.I,
+    words.any_of(r"""
+        vitamin | plan | type | hepatitis | grade | class | group | figure | table | part | section | exhibit | appendix
+        point | set | matrix | vector | side | angle | vertex | node | line | phase | stage
+        company | country | person | compound | factor | protein | drug | model | war | in | at | \d
+    """)
+    + " $"
 )
 _BETWEEN_LABEL_AND_TEXT = re.compile(r"""[ .:,、("'—-]{0,4}(?:the |an? )?""")
 _BETWEEN_TEXT_AND_LABEL = re.compile(r"""[ ,("'—-]{0,4}(?:which is |i\.e\.,? )?""")
@@ -234,7 +248,7 @@ def _is_label(label: re.Match[str], clause: Clause, *, announced: bool) -> bool:
         return True
     if letter in "AI" and not _AFTER_A_LABEL.match(text, label.end()):
         return False
-    before = text[max(label.start() - 12, 0) : label.start()]
+    before = text[max(label.start() - 12, 0) : label.start()].lower()
     is_variable = text.startswith((" =", "="), label.end())
     if _ENDS_A_SENTENCE.match(text, label.end()) and not _NAMES_SOMETHING.search(before):
         return True

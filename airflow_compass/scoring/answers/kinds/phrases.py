@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_compass.scoring.answers import markup
+from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
@@ -22,11 +23,13 @@ _TOKEN = re.compile(
 _ORDINAL_ENDING = re.compile(r"(?<=\d)(?:st|nd|rd|th)$")
 _ARTICLES = {"a", "an", "the"}
 _FUNCTION_WORDS = _ARTICLES | set(
-    "is are was were be been being am has have had do does did will would can could may might of in on at by for from to "  # noqa: SIM905
-    "with as and or but not no yes it its s he she they his her their this that these those there who whom whose which "
-    "what when where why how i you we my your our also than then so therefore thus hence called named known actually "
-    "according based answer question however well sure think believe probably likely "
-    "是 的 为 在 了 和 于 由 叫 即 了 有 被 或".split()
+    """
+    is are was were be been being am has have had do does did will would can could may might
+    of in on at by for from to with as and or but not no yes also than then so therefore thus hence however
+    it its s he she they his her their this that these those there i you we my your our
+    who whom whose which what when where why how called named known actually according based
+    answer question well sure think believe probably likely 是 的 为 在 了 和 于 由 叫 即 有 被 或
+    """.split()  # noqa: SIM905
 )
 _WORDS_FOR_PLACES = ("where", "city", "town", "country", "state", "county")
 _NAME_PARTICLES = {"of", "de", "da", "di", "van", "von", "der", "la", "le", "du", "the", "and"}
@@ -40,8 +43,12 @@ _ANSWER_POSITION = re.compile(
     r"""(?: (?:actually|probably|the|an?|in|on|at))*[ "']*$"""
 )
 _ONLY_RELATED = re.compile(
-    r"(?:\b(?:than|unlike|like|near|after|before|not|besides|rival of|contemporary of|friend of|inspired by|influenced by"
-    r"|succeeded|followed|ahead of|behind|beating|beat|defeated|defeating|replaced|replacing|next to)|比)(?: the(?: [a-z-]+)?)? ?$"
+    words.any_of("""
+        than | unlike | like | not | besides | near | next to | after | before | ahead of | behind | 比
+        (?:rival|contemporary|friend) of | (?:inspired|influenced) by
+        succeeded | followed | beat(?:ing)? | defeat(?:ed|ing) | replac(?:ed|ing)
+    """)
+    + "(?: the(?: [a-z-]+)?)? ?$"
 )
 _GUESSING = re.compile(r"\b(?:either|maybe|perhaps|possibly|could|might|may)\b|可能")
 # A name that a noun follows only describes it, as in "by French artist Manet".

@@ -9,6 +9,7 @@ from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
 
 _PAIRS = (("yes", "no"), ("true", "false"), ("valid", "invalid"), ("plausible", "implausible"))
+_NEGATION = r"(?:\bnot|n't) (?:be )?(?:\w+ly )?(?=valid|plausible|true)"
 _ENDS_ITS_PHRASE = re.compile(
     rf""" ?(?:$|[^\w ]|{ASIDE})| (?:or|and|because|since|as|for|in|given|based|according|by|under)\b"""
 )
@@ -28,9 +29,7 @@ class Polar(Kind):
 
     def __init__(self, opposites: tuple[str, str]) -> None:
         self._opposites = opposites
-        self._word = re.compile(
-            rf"(?P<negation>(?:\bnot|n't) (?:be )?(?:\w+ly )?(?=valid|plausible|true))?\b(?P<word>{'|'.join(opposites)})\b"
-        )
+        self._word = re.compile(rf"(?P<negation>{_NEGATION})?\b(?P<word>{'|'.join(opposites)})\b")
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text.lower()

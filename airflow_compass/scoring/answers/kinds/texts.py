@@ -11,8 +11,8 @@ from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention
 
 _LEAD_IN = re.compile(r"[\s:]*(?:(?:therefore|thus|actually|clearly|simply|indeed),? )?")
 _REMARK = re.compile(
-    r",? (?:because|since)\b|, (?:as|which|who|where|so|the|an?|it|that|not|i\.e|meaning|with|given|in)\b| — |—| - (?=[A-Za-z]{2})"
-    r"| \((?=[A-Za-z]{2})"
+    r",? (?:because|since)\b|, (?:as|which|who|where|so|the|an?|it|that|not|i\.e|meaning|with|given|in)\b"
+    r"| ?—| - (?=[A-Za-z]{2})| \((?=[A-Za-z]{2})"
 )
 _ENDS_IN_A_RESULT = re.compile(r"\b(?:is|are|be|becomes|gives|get)(?: as follows)?: | (?:is|are) (?!.* (?:is|are) )")
 _LIST_SYNTAX = re.compile(r"^\[|\]$|\band (?=\S+$)")
