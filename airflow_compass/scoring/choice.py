@@ -8,7 +8,7 @@ from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.answers.answer import Answer
 from airflow_compass.scoring.answers.kinds.options import Options
 from airflow_compass.scoring.answers.reader import read_answer
-from airflow_compass.scoring.base import Attempt, Score, Scorer
+from airflow_compass.scoring.base import Attempt, Score, Scorer, question_text
 from airflow_compass.spec import Section
 
 CIRCULAR = "circular_accuracy"
@@ -52,7 +52,7 @@ class ChoiceScorer(Scorer):
 
     def score(self, attempt: Attempt) -> Score:
         sample, logprobs = attempt.sample, [option.logprob for option in attempt.reply.options]
-        answer = Answer(_likeliest_letter(logprobs)) if logprobs else _chosen_letter(attempt.reply, sample.choices)
+        answer = Answer(_likeliest_letter(logprobs)) if logprobs else _chosen_letter(attempt.reply, sample)
         letter = answer.text
         if letter is None:
             return Score(unclear=answer.unclear)
@@ -64,12 +64,12 @@ class ChoiceScorer(Scorer):
         return Score(letter, values)
 
 
-def _chosen_letter(reply: Reply, choices: Sequence[str]) -> Answer:
+def _chosen_letter(reply: Reply, sample: Sample) -> Answer:
     if letter_only := _LETTER_ONLY.fullmatch(reply.text):
         letter = letter_only[1] or letter_only[2]
-        if letter in LETTERS[: len(choices)]:
+        if letter in LETTERS[: len(sample.choices)]:
             return Answer(letter)
-    return read_answer(reply.text, Options(choices), cut_off=reply.cut_off)
+    return read_answer(reply.text, Options(sample.choices, question_text(sample)), cut_off=reply.cut_off)
 
 
 def _likeliest_letter(logprobs: Sequence[float]) -> str:

@@ -77,7 +77,7 @@ class ExactScorer(Scorer):
         opposites = opposites_of(first)
         kind: Kind
         if _OPTION.fullmatch(first):
-            kind = Options(listed_options(question, letters=len(LETTERS)))
+            kind = Options(listed_options(question, letters=len(LETTERS)), question)
         elif opposites and all(reference.lower() in opposites for reference in accepted):
             kind = Polar(opposites)
         elif self.settings.read == "committed":

@@ -87,7 +87,7 @@ class LettersScorer(Scorer):
         if len(parts) > 1:
             return read_letter_per_part(before_next_question(reply.text), len(parts), question)
         texts = attempt.sample.choices or listed_options(question, letters=_MOST_OPTIONS)
-        kind = SeveralOptions(texts) if self._allows_several(parts[0]) else Options(texts)
+        kind = SeveralOptions(texts, question) if self._allows_several(parts[0]) else Options(texts, question)
         return read_answer(reply.text, kind, cut_off=reply.cut_off)
 
     def _allows_several(self, right_letters: str) -> bool:

@@ -1,11 +1,13 @@
 """Numbers: the value that a reply commits to."""
 
+import re
 from fractions import Fraction
 
 from pydantic import Field, field_validator
 
 from airflow_compass.records import Sample
 from airflow_compass.records.scorers import ScorerTraits
+from airflow_compass.scoring.answers.answer import Answer
 from airflow_compass.scoring.answers.decimal_marks import decimal_mark_of
 from airflow_compass.scoring.answers.kinds.numbers import Numbers
 from airflow_compass.scoring.answers.numerals import parse_number
@@ -14,6 +16,8 @@ from airflow_compass.scoring.base import Attempt, Score, Scorer, question_text, 
 from airflow_compass.spec import Section
 
 _BY_SUBSET = "subset"
+# Many replies are no more than this, and mean the same in any language.
+_WHOLE_NUMBER_ONLY = re.compile(r" *+(?:The answer is |Answer: )?(0|-?[1-9][0-9]{0,30})\.?[ \n]*")
 
 
 class NumberSettings(Section):
@@ -49,19 +53,25 @@ class NumberScorer(Scorer):
         return None
 
     def right_reply(self, sample: Sample) -> str:
-        return f"In short, the answer to that is {references(sample)[0]}."
+        return f"The answer is {references(sample)[0]}."
 
     def answer_form(self, sample: Sample) -> str:
         return "one number, in digits, with a decimal point and without a unit or separators for thousands"
 
     def score(self, attempt: Attempt) -> Score:
-        sample, question = attempt.sample, question_text(attempt.sample)
-        language = sample.subset if self.settings.language == _BY_SUBSET else self.settings.language
+        accepted = [parse_number(str(reference)) for reference in references(attempt.sample)]
+        return score_answer(
+            self._read(attempt), lambda text: any(self._equal(parse_number(text), value) for value in accepted)
+        )
+
+    def _read(self, attempt: Attempt) -> Answer:
+        reply, question = attempt.reply, question_text(attempt.sample)
+        if number_only := _WHOLE_NUMBER_ONLY.fullmatch(reply.text):
+            return Answer(number_only[1])
+        language = attempt.sample.subset if self.settings.language == _BY_SUBSET else self.settings.language
         # A judge's reading has a decimal point, whatever the language.
         kind = Numbers(question, "en" if attempt.original else language)
-        answer = read_answer(attempt.reply.text, kind, question=question, cut_off=attempt.reply.cut_off)
-        accepted = [parse_number(str(reference)) for reference in references(sample)]
-        return score_answer(answer, lambda text: any(self._equal(parse_number(text), value) for value in accepted))
+        return read_answer(reply.text, kind, question=question, cut_off=reply.cut_off)
 
     def _equal(self, value: Fraction | None, reference: Fraction | None) -> bool:
         if value is None or reference is None:

@@ -18,6 +18,7 @@ GAOKAO = {
     "2010-2022_Geography_MCQs": (304, 380),
     "2012-2022_English_Cloze_Test": (208, 260),
 }
+AUTHORS_READING = ("whole_reply_exact_match", "whole_reply_f1")
 
 
 def read_json(path):
@@ -129,13 +130,15 @@ def test_nq_open_with_the_references_that_came_with_the_outputs(replay, data_dir
     file = data_dir / f"ehsk/OpenQA-eval/data/model_outputs/{name}.jsonl"
     replies = {None: [output["prediction"] for output in read_json_lines(file)]}
     scores = replay("nq", replies, path=str(file), scorer={"f1": {"exact_first": True}})
-    assert list(scores.values()) == pytest.approx(figures, abs=0.005)
+    assert [scores[None, metric] for metric in AUTHORS_READING] == pytest.approx(figures, abs=0.005)
 
 
 def test_nq_open_with_the_authors_references(replay, data_dir):
     outputs = read_json_lines(data_dir / "ehsk/OpenQA-eval/data/model_outputs/NQ_FiD.jsonl")
     scores = replay("nq_open", {None: [output["prediction"] for output in outputs]})
-    assert list(scores.values()) == pytest.approx([46.79, 53.97], abs=0.005)
+    assert [scores[None, metric] for metric in AUTHORS_READING] == pytest.approx([46.79, 53.97], abs=0.005)
+    # FiD replies with a few words, so that what it commits to is nearly always the whole reply.
+    assert [scores[None, "exact_match"], scores[None, "f1"]] == pytest.approx([46.79, 53.97], abs=0.1)
 
 
 def test_cruxeval_verdicts_equal_the_published_ones(replay, project, data_dir):

@@ -128,7 +128,7 @@ def test_an_option_that_is_only_markup_breaks_no_reading():
 def test_a_reply_that_repeats_an_option_without_end_has_no_answer():
     assert extract_choice("The answer is " + "1" * 1500, ["1", "2"]) is None
     assert extract_choice("The answer is " + "1" * 60 + "7", ["1", "2"]) is None
-    assert extract_choice("The answer is " + "the " * 60 + "end", ["the", "that"]) is None
+    assert extract_choice("The answer is iron oxide.", ["Iron", "Zinc"]) is None
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_a_reply_that_repeats_an_option_without_end_has_no_answer():
         ("-$4300", "-4300"),
         ("$-4300", "-4300"),
         ("14300", "14300"),
-        ("10-4", "4"),
+        ("10-4", None),
         ("The area is 25 m^2.", "25"),
         ("The area is 25 m².", "25"),
         ("She earns **$18** every 2 days.", "18"),

@@ -190,10 +190,13 @@ def _lines(masked: str) -> Iterator[tuple[int, int, int]]:
     lines = [(line, _NUMBERED_LINE.match(line[0])) for line in _LINE.finditer(masked)]
     steps = {int(number[1]) for _, number in lines if number}
     for line, number in lines:
-        is_step = number and (
-            not number[0][0].isdigit() or not steps.isdisjoint((int(number[1]) - 1, int(number[1]) + 1))
-        )
-        yield line.start(), line.start() + (number.end() if number and is_step else 0), line.end()
+        text_start = line.start()
+        if number:
+            step = int(number[1])
+            has_neighbour = step - 1 in steps or step + 1 in steps
+            if has_neighbour or not number[0][0].isdigit() or (step == 1 and len(lines) > 1):
+                text_start += number.end()
+        yield line.start(), text_start, line.end()
 
 
 def _listed_lines(reply: str, shortest: int) -> set[int]:

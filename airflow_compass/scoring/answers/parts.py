@@ -15,7 +15,7 @@ _PART_NUMBER = r"(?:(?<![\w.])|(?<=[第题(]))\(?(?P<number>\d{1,3})(?:[.)、:�
 # Letters with only marks and the parts' numbers between them, such as "1. A 2. C".
 _NEXT_IN_RUN = re.compile(
     rf"(?:[\s:,、;.&和与()\[\]【】{markup.BOX_OPEN}{markup.BOX_CLOSE}]|\band\b|选项|{_PART_NUMBER})*+(?P<letters>[A-H]+)(?![A-Za-z])"
-    r"(?!(?<=A) [a-z])"
+    r"(?!(?<=A) (?!or |and )[a-z])"
 )
 _ALTERNATIVE = re.compile(rf" *(?:{words.OR}|/) *\(?[A-H]")
 _LONGEST_LEAD_IN = 20

@@ -13,8 +13,8 @@ from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, lea
 from airflow_compass.scoring.answers.questions import Question
 
 _OPERATOR = r"(?:[+*×÷^]|\\times|\\cdot|\\div|(?<= )[-/x](?= )|(?<=\d)[-x](?=\d))"
-_OPERATOR_BEFORE = re.compile(rf"{_OPERATOR} ?[(\\$€£]{{0,3}}$")
-_OPERATOR_AFTER = re.compile(rf"[%)]{{0,2}}(?: ?[$€]| [^\W\d]+)? ?{_OPERATOR} ?[(\\$€£-]{{0,3}}[\d.]")
+_OPERATOR_BEFORE = re.compile(rf"(?:{_OPERATOR}|sqrt|root of|√|\b(?:log|ln|exp|sin|cos|tan)) ?[({{\\$€£]{{0,3}}$")
+_OPERATOR_AFTER = re.compile(rf"[%)]{{0,2}}(?: ?[$€]| [^\W\d]++(?!\^))? ?{_OPERATOR} ?[(\\$€£-]{{0,3}}[\d.]")
 _IRRATIONAL = re.compile(
     r" ?(?:\\(?:pi|sqrt)|[π√]|(?:times )?(?:pi\b|sqrt|(?:the )?(?:square )?root)|squared|cubed|factorial)|[!^²³]\d"
 )

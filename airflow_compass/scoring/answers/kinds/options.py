@@ -23,6 +23,7 @@ _AFTER_A_LABEL = re.compile(
     "(?! +[a-z0-9])| +"
     + words.any_of("""
         because | since | as | and | or | which | with | but | for | given | so | here | if | it | alone
+        due | in | at | on | to | from | after | by | of | not | then | rather
         is | are | seems | fits | does | has | would | should | must | matches | remains | ist | es | est
     """)
 )
@@ -68,9 +69,11 @@ class Options(Kind):
 
     Args:
         texts: The options' texts, in the order of their letters. An empty text stands for one that is not known.
+        question: What was asked.
     """
 
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], question: str = "") -> None:
+        self._question = question
         self._letters = LETTERS[: len(texts)]
         self._texts = {letter: _normalise(text) for letter, text in zip(LETTERS, texts, strict=False)}
         self.literals = [text for text in self._texts.values() if _could_mislead(text)]
@@ -95,6 +98,8 @@ class Options(Kind):
             if letter.upper() in self._letters and (has_own_text or _is_label(label, clause, announced=announced)):
                 end = own_text.end if own_text and has_own_text else label.end()
                 mentions.append(Mention(label.start(), end, letter.upper()))
+        if announced and by_text and is_filler(lower[: by_text[0].start]) and self._goes_on(lower, by_text[0].end):
+            del by_text[0]
         return _merge(mentions, by_text, clause)
 
     def combine(self, group: Group, clause: Clause) -> Answer:
@@ -124,6 +129,11 @@ class Options(Kind):
         named = clause.text[group.start : group.mentions[0].end]
         return _normalise(named) != self._texts[group.mentions[0].value]
 
+    def _goes_on(self, lower: str, position: int) -> bool:
+        """Whether an option's text is only the start of another name: "iron oxide", but not "Pacific Ocean"."""
+        word = re.match(r" ([a-z]+)", lower[position : position + 30])
+        return bool(word and not _AFTER_A_LABEL.match(lower, position) and word[1] not in self._question.lower())
+
     def _is_speaker_label(self, label: re.Match[str], clause: Clause) -> bool:
         """Whether an "A:" only opens the answer to a "Q:"."""
         if label.start() > 0 or not clause.text.startswith("A:") or clause.in_list:
@@ -151,8 +161,8 @@ class Options(Kind):
 class SeveralOptions(Options):
     """Any number of a question's options. The answer is their letters, such as "ACD"."""
 
-    def __init__(self, texts: Sequence[str]) -> None:
-        super().__init__(texts)
+    def __init__(self, texts: Sequence[str], question: str = "") -> None:
+        super().__init__(texts, question)
         self.shortest_list = sum(map(bool, texts)) or _USUAL_NUMBER_OF_OPTIONS
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
