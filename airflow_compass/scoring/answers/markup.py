@@ -56,7 +56,7 @@ _ANSWER_KEYS = [
         r".*final.*(?:answer|choice|option|result|value)",
         r"(?:.*[ _-]|correct|my)?answers?(?:[ _-]?(?:letter|choice|option|key|value))?$|.*答案$",
         r"(?:correct|selected|chosen|best|predicted)",
-        r"(?:choice|option|letter|selection|prediction|result|label|verdict)$",
+        r"(?:choice|option|letter|selection|prediction|result|label|verdict|value|solution)$",
     )
 ]
 

@@ -49,11 +49,11 @@ _START = (
     r"(?:(?<![a-z\d_^])(?<!\^\{)(?<![\d.]\.)"
     r"|(?<=\brs\.)|(?<=\br[spm])(?!\.)|(?<=\b(?:usd|eur|gbp|inr|cny|rmb|ksh|tsh)))"
 )
-_SIGN = r"(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|零下|minus |negative )"
+_SIGN = r"(?P<sign>(?<![)%\d])(?<![\d)] )-|负|負|零下|マイナス|영하 ?|minus |negative |menos |moins |минус )"
 # Such as 3万5千, but not the 5千 of 5千克, which is five kilograms.
 _WITH_HAN_UNITS = (
     rf"(?P<han>\d++(?:\.\d++)?{_UNIT}{{1,2}}(?: ?[零\d]{{1,5}}{_UNIT}{{1,2}}){{0,4}}"
-    r"(?:零?\d{1,4}(?![\d.]))?(?![克米瓦分]))"
+    r"(?:(?:零|(?<=[만억]) )?\d{1,4}(?![\d.]))?(?![克米瓦分]))"
 )
 _IN_DIGITS = (
     rf"(?:(?P<mixed>\d++)(?: | and )(?=\d\d?/\d))?(?P<digits>{_DIGITS})"

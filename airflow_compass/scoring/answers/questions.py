@@ -8,7 +8,7 @@ from airflow_compass.scoring.answers import vocabulary as words
 
 _SENTENCE = re.compile(r"(?:[^.?!。\n]|\.(?=\S))+[.?!。]?")
 _CONTENT_WORD = re.compile(
-    r"\b(?!(?:how|what|many|much|the|does|did|are|was|will|and|for|that|this|she|his|her)\b)"
+    r"\b(?!(?:how|what|many|much|the|all|does|did|are|was|will|and|for|that|this|she|his|her)\b)"
     r"(?:[^\W\u4e00-\u9fff]{3,}|(?:[kcm]m|[km]g|ml)\b)"
     r"|(?!多少)[\u4e00-\u9fff]{2}"
 )

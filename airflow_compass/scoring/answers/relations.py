@@ -160,10 +160,14 @@ def _relate_step(earlier: Claim, claim: Claim, context: Context) -> Relation:
         return Relation.REPLACES
     if context.mode is Mode.EXPLAINING:
         return Relation.LEAVES
-    is_less_to_the_point = context.question.echoes_in(claim.clause.words) < _echoes(earlier, context)
-    if is_less_to_the_point and not words.NEXT_STEP.search(claim.clause.text.lower()):
+    if words.NEXT_STEP.search(claim.clause.text.lower()):
+        return Relation.REPLACES
+    echoes = context.question.echoes_in(claim.clause.words)
+    if echoes < _echoes(earlier, context):
         return Relation.LEAVES
-    return Relation.REPLACES
+    # After a worked-out result, a number from nowhere may be a last step in the head, or something else.
+    is_from_nowhere = _is_working(earlier) and not echoes and not claim.ends_clause and context.question.text
+    return Relation.CONTESTS if is_from_nowhere else Relation.REPLACES
 
 
 def _relate_mention(earlier: Claim, claim: Claim, context: Context) -> Relation:

@@ -8,7 +8,9 @@ from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Stance, split_clauses
 from airflow_compass.scoring.answers.kinds.phrases import Phrases
-from airflow_compass.scoring.answers.reader import Reading
+from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.numerals import parse_number
+from airflow_compass.scoring.answers.reader import Reading, read_answer
 from airflow_compass.scoring.answers.words import normal_words
 
 _ANSWER_LABEL = re.compile(
@@ -44,6 +46,11 @@ def read_short_answer(reply: str, question: str, accepted: Sequence[str], *, mat
     text = markup.plain(reply)
     if phrase := _phrase_alone(text, kind):
         return Answer(whole if markup.normal_characters(whole) == phrase else phrase)
+    values = {parse_number(reference): reference for reference in accepted}
+    if None not in values and "=" in text:
+        # A number that is worked out comes last, where a name comes first.
+        number = read_answer(reply, Numbers(question), question=question)
+        return Answer(values.get(parse_number(number.text), number.text)) if number.text else number
     reading = Reading(text, kind, question)
     answer = reading.outcome(cut_off=False)
     if kind.is_accepted(answer.text) or answer == Answer(None):

@@ -95,7 +95,7 @@ class Numbers(Kind):
         ]
         if not candidates:
             return UNCLEAR
-        if not announced and all(self._only_repeats_the_question(group, text, clause) for group in candidates):
+        if not announced and all(self._is_beside_the_point(group, text, clause) for group in candidates):
             return None
         if len(candidates) > 1:
             if is_leading and candidates[0] is groups[0] and not self._is_passing_mention(candidates, text, clause):
@@ -129,6 +129,13 @@ class Numbers(Kind):
             if is_candidate and not follows_digits and clause.words[number.start()] != ASIDE:
                 mentions.append(mention)
         return mentions
+
+    def _is_beside_the_point(self, group: Group, text: str, clause: Clause) -> bool:
+        """Whether a number cannot be the answer, as those in "All 4 checks agree" and "She began with 10" cannot."""
+        is_off_topic = clause.opener != "conclusion" and "=" not in text and not self._question.echoes_in(text)
+        if is_off_topic and _is_circumstance(group, text) and self._results(clause.before, clause.reply):
+            return True
+        return self._only_repeats_the_question(group, text, clause)
 
     def _only_repeats_the_question(self, group: Group, text: str, clause: Clause) -> bool:
         """Whether a number is one of the question's, and nothing shows it to be the result as well."""

@@ -22,7 +22,7 @@ _LABEL = re.compile(
 _AFTER_A_LABEL = re.compile(
     "(?! +[a-z0-9])| +"
     + words.any_of("""
-        because | since | as | and | or | which | with | but | for | given | so | here | if | it | alone
+        because | since | as | and | or | which | with | but | for | given | so | here | if | it | alone | şık\\w*
         due | in | at | on | to | from | after | by | of | not | then | rather
         is | are | seems | fits | does | has | would | should | must | matches | remains | ist | es | est
     """)
@@ -35,12 +35,12 @@ _BEFORE_A_LABEL = re.compile(
         with | plus | over | to | for | as | of | out | than | between | that | also | only | both | n?either
         meant? | say | pick | choose | select | treat | leaves | leaving | think | believe | guess | eliminates?
         makes | making | maybe | perhaps | possibly | probably | likely | definitely | clearly | actually
-        la | ist | est | es | [a-z]
+        la | ist | est | es | cevap | it | [a-z]
     """)
     + " )$"
 )
-_ENDS_A_SENTENCE = re.compile(r"[.!。]? *$")
-# Even at the end of a sentence, a capital after one of these is part of a name.
+_ENDS_A_PHRASE = re.compile(r"[.!。]? *$|, | (?:and|or) [A-Z]\b")
+# Even at the end of a phrase, a capital after one of these is part of a name.
 _NAMES_SOMETHING = re.compile(
     words.any_of(r"""
         vitamin | plan | type | hepatitis | grade | class | group | figure | table | part | section | exhibit | appendix
@@ -260,7 +260,7 @@ def _is_label(label: re.Match[str], clause: Clause, *, announced: bool) -> bool:
         return False
     before = text[max(label.start() - 12, 0) : label.start()].lower()
     is_variable = text.startswith((" =", "="), label.end())
-    if _ENDS_A_SENTENCE.match(text, label.end()) and not _NAMES_SOMETHING.search(before):
+    if _ENDS_A_PHRASE.match(text, label.end()) and not _NAMES_SOMETHING.search(before):
         return True
     return not is_variable and bool(_BEFORE_A_LABEL.search(before) or (announced and is_filler(text[: label.start()])))
 

@@ -14,7 +14,7 @@ _ENDS_ITS_PHRASE = re.compile(
     rf""" ?(?:$|[^\w ]|{ASIDE})| (?:or|and|because|since|as|for|in|given|based|according|by|under)\b"""
 )
 # What is called valid or true in passing, where the question is about the whole argument.
-_OTHER_SUBJECT = re.compile(r"\b(?:premises?|operands?|assumptions?|steps?)\b[^,]{0,30}$")
+_OTHER_SUBJECT = re.compile(r"\b(?:premises?|operands?|assumptions?|steps?|nothing|none)\b[^,]{0,30}$")
 
 
 def opposites_of(reference: str) -> tuple[str, str] | None:

@@ -16,6 +16,9 @@ _REMARK = re.compile(
 )
 _ENDS_IN_A_RESULT = re.compile(r"\b(?:is|are|be|becomes|gives|get)(?: as follows)?: | (?:is|are) (?!.* (?:is|are) )")
 _LIST_SYNTAX = re.compile(r"^\[|\]$|\band (?=\S+$)")
+_CLOSING_WORDS = re.compile(r"(?<!, )\b[\w'&-]++(?:, [\w'&-]++)++(?=\.?$)")
+_CLOSING_BRACKETS = re.compile(r"(?:(?<=[a-z] )|(?<=[a-z]: ))[][(){}<>][][(){}<> ]*+(?=\.?$)")
+_LONGEST_LIST = 1000
 _ALTERNATIVE = re.compile(rf" {words.OR} |, {words.MAYBE} ")
 
 
@@ -39,6 +42,8 @@ class StatedText(Kind):
             result = _ENDS_IN_A_RESULT.search(clause.words)
             if result and (clause.opener == "conclusion" or ":" in result[0]):
                 start = result.end()
+            elif closing := self._closing_list(clause):
+                start = closing.start()
             elif not self._is_like_a_reference(clause.text):
                 return []
         remark = _REMARK.search(clause.words, start)
@@ -70,6 +75,15 @@ class StatedText(Kind):
 
     def unbox(self, content: str) -> Answer:
         return Answer(bare_text(content))
+
+    def _closing_list(self, clause: Clause) -> re.Match[str] | None:
+        """Find the list that a clause ends on, where the references are lists of words or of brackets."""
+        start = max(len(clause.words) - _LONGEST_LIST, 0)
+        if not any(re.search(r"\w", reference) for reference in self._accepted):
+            return _CLOSING_BRACKETS.search(clause.text, start)
+        words_in_a_row = _CLOSING_WORDS.search(clause.text, start)
+        is_wanted = words_in_a_row and any(self._is_like_a_reference(word) for word in words_in_a_row[0].split(", "))
+        return words_in_a_row if is_wanted and self.literals else None
 
     def _is_like_a_reference(self, text: str) -> bool:
         """Whether a text is made of a reference's words or signs, in any order, as an answer on its own line is."""

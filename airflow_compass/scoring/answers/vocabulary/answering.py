@@ -54,6 +54,7 @@ _LABELS = [
     rf"""{_ANSWER}(?:answer|ans|answers(?= ?:))(?: (?:choice|option|letter))?(?: \([^()]{{1,30}}\))?["']? ?"""
     "(?::|=>?|→|[-—] )",
     rf"""(?<![a-z]){_BEST}[ _](?:option|choice|letter|result|statement|pick)s?["']? ?:""",
+    r"^final (?:value|total|count|number|figure|amount) ?:",
     r"^(?:choice|option|selection|selected|chosen|verdict|result(?=:\s*\S+(?: \S+)?$)) ?:",
     r"^(?:the |my )?(?:final |correct |short )?answers?$|^(?:solutions|roots):?$|^ans\.",
     rf"{_FOREIGN_ANSWER}(?: \w\w+){{0,2}} ?(?::|[-—] )",
@@ -70,7 +71,7 @@ _FOREIGN_SENTENCES = [
     r"(?<![不错别误可候筛挑入当])选择?(?![项择取出用]) ?:?(?= ?[(【]?(?:选项)?[a-z])",
 ]
 _CHOOSING = rf"(?<![a-z])(?:i|we)(?:'ll|'d|'m| will| would| am| should| must)?(?: {ADVERB})? " + any_of("""
-    choos(?:e|ing) | chose | pick(?:ing)? | select | go(?:ing)? with | settl(?:e|ing) on | opt(?:ing)? for | vote for
+    choos(?:e|ing) | chose | pick(?:ing)? | select | take | go(?:ing)? with | settl(?:e|ing) on | opt(?:ing)? for | vote for
     stay with | stick with | recommend
 """)
 STATEMENT = re.compile(
@@ -112,7 +113,7 @@ POINTER = re.compile(
     rf"|{_BEST}(?: \w+){{0,2}}{_DETAIL} {_IS})|"
     + any_of("""
         i(?:'d| would)? (?:suggest|say|think|believe|guess|get|got|meant?) | i now (?:get|have|find)
-        we (?:get|obtain|find|end up with) | choose | pick | select | make (?:that|it)
+        we (?:get|obtain|find|end up with) | choose | pick | select | makes? (?:that|it) | call it
         should (?:read|say) | (?:should|must|has to|ought to) (?:be|have been)
         (?:matches|corresponds to|points to|leads to|aligns with|evaluates to|gives)(?: us)?
         (?:leaves|leaving)(?: us)?(?: with)? | left with | only | so | therefore | thus | hence
@@ -127,7 +128,7 @@ APPROVAL = re.compile(
     rf"[^,;]{{0,3}}?(?:(?<![a-z]){_IS} (?:the |my |our )?(?:{_BEST}|answer|winner|true|(?<=the )(?:one|most \w+))\b|"
     + any_of(rf"""
         (?:is|are) (?:{ADVERB} )?(?:correct|right) | (?:has|gives|shows|uses|follows) the (?:correct|right|best)
-        as (?:my|the) (?:final )?answer | it is(?=\W*$) | wins
+        as (?:my|the) (?:final )?answer | it is(?=\W*$) | wins | the one
         (?:fits|matches|describes \w+) best | best (?:fits|matches|describes|explains|answers)
         ist (?:richtig|korrekt) | es (?:la )?correct[ao] | est (?:correcte?|la bonne)
         [都均]?(?:是对的|是正确|(?:说法|表述)?正确|最?符合题意|当选|为正确答案|是答案) | が正解 | [이가] 정답

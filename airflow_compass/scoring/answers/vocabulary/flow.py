@@ -14,7 +14,8 @@ CONCLUSION = any_of(r"""
     based on | from this | considering (?:this|these|the above|all) | given (?:this|these)(?= ?\w*,)
     in (?:conclusion|summary|total|all|short|the end) | all in all | to (?:sum up|summarize|conclude)
     overall | altogether | finally
-    por (?:lo )?tanto | así que | daher | somit | deshalb | donc | portanto | quindi | kwa hiyo | jadi
+    por (?:lo )?tanto | así que | daher | somit | also(?= ergibt| ist| sind| beträgt)
+    deshalb | donc | portanto | quindi | kwa hiyo | jadi
     итого | значит | следовательно | 所以 | 因此 | 故(?![事障意宫乡]) | 综上 | したがって | よって | 따라서 | ∴
 """)
 SIDE_CLAUSE = any_of("""
@@ -82,7 +83,8 @@ CHECK_PASSES = compile_any("""
 REMARK = re.compile(
     _LET_ME
     + any_of(r"""
-        (?:double[- ]?)?checked | verified | confirmed | confidence | sources? | references?(?=:) | see(?! that)
+        (?:double[- ]?)?checked | verified | confirmed | confidence | certainty | how sure
+        sources? | references?(?=:) | see(?! that)
         notes? | tip | hint | remark | remember | keep in mind | bonus | n\.b | p\.?s | fun fact
         do(?:n't| not) (?:confuse|forget|mix) | be careful | by the way | incidentally
         for (?:fun|reference|comparison|context|example) | (?:incorrect|wrong)(?: \w+)?(?=:?$)

@@ -67,7 +67,8 @@ OTHERS_VIEW = re.compile(
         (?:wrong|incorrect|intuitive|obvious|popular) (?:answer|guess)
         (?:often|commonly|widely) (?:\w+ )?(?:thought|believed|assumed|mistaken|confused)
         (?:first|initial|gut) (?:thought|guess|instinct|impression|reaction|answer|attempt|feeling) | one attempt
-        at first(?! base) | i (?:first|initially|originally|almost|nearly) \w+ | (?:initially|originally|earlier),? i
+        at first(?! base) | at a glance | i wanted to
+        i (?:first|initially|originally|almost|nearly) \w+ | (?:initially|originally|earlier),? i
         (?:i |^)was (?:about|going|inclined|ready|all set) to | (?:i|we) (?:also |briefly )*considered
         (?:asked|told|asks me|tells me|instructed) to (?:\w+ ){0,2}(?:answer|reply|respond|end)
         in the form(?:at)?(?=:)
