@@ -5,7 +5,7 @@ import shutil
 import sys
 from functools import partial
 
-from benchmarks import api_model, local_model, overhead
+from benchmarks import api_model, local_model, overhead, reading
 from benchmarks.measuring import HOME, THREADS
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "api-strain": api_model.under_strain,
     "start-up": overhead.start_up,
     "growth": overhead.growth,
+    "reading": reading.looping_replies,
 }
 
 

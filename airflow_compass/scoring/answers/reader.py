@@ -17,6 +17,9 @@ from airflow_compass.scoring.answers.kinds.base import Kind
 from airflow_compass.scoring.answers.questions import Question
 from airflow_compass.scoring.answers.relations import Mode
 
+_LONG_REPLY = 1000
+_ONE_PARAGRAPH = 250
+_ONE_SENTENCE = 80
 _SAYS_SOMETHING = re.compile(r"[^\W\d_]{2}|\d")
 
 
@@ -91,7 +94,7 @@ class Reading:
             if self._is_invented_question(clause):
                 break
             self._read(self._in_light_of_the_question(clause))
-            self._is_broken_off = clause.is_last and bool(words.BROKEN_OFF.search(clause.words[-10:]))
+            self._is_broken_off = clause.is_last and self._breaks_off(clause)
 
     @property
     def is_stated(self) -> bool:
@@ -103,7 +106,26 @@ class Reading:
         if cut_off or self._is_broken_off:
             answer = self._commitment.outcome(Force.STATED if self._kind.is_worked_out else Force.POINTED)
             return answer if answer and answer.text else NO_ANSWER
+        if self._is_only_in_the_working():
+            return UNCLEAR
         return self._commitment.outcome(Force.MENTIONED) or (UNCLEAR if self._has_said_something else NO_ANSWER)
+
+    def _breaks_off(self, clause: Clause) -> bool:
+        """Whether a reply ends in mid-sentence. Recorded replies often do not say that they were cut off."""
+        if words.BROKEN_OFF.search(clause.words[-10:]):
+            return True
+        claim = self._commitment.standing
+        is_unfinished = clause.text[-1].isalnum() and clause.start > _LONG_REPLY and clause.end == len(clause.reply)
+        return is_unfinished and not (claim and claim.clause.start == clause.start)
+
+    def _is_only_in_the_working(self) -> bool:
+        """Whether the standing option was only met on the way, far from both ends of the reply."""
+        claim = self._commitment.standing
+        if claim is None or self._kind.is_worked_out or self._kind.comes_first or claim.force is Force.STATED:
+            return False
+        clause = claim.clause
+        is_in_the_middle = min(clause.start, len(clause.reply) - clause.end) > _ONE_PARAGRAPH
+        return is_in_the_middle and not (claim.is_marked and claim.force > Force.MENTIONED)
 
     def _is_invented_question(self, clause: Clause) -> bool:
         heading = words.NEW_QUESTION.match(clause.words) if clause.opens_line else None
@@ -204,6 +226,9 @@ class Reading:
         """Apply a "this is wrong" or "this is correct" to what was last named."""
         is_heading = clause.opens_line and clause.words.rstrip(":").isalpha()
         if self._subject is None or is_heading:
+            return
+        named_at = self._subject.clause.end
+        if clause.start - named_at > _ONE_SENTENCE and not clause.in_list:
             return
         if words.VERDICT_WRONG.search(clause.words):
             self._commitment.reject(self._subject.answer, even_if_stated=not clause.in_list)

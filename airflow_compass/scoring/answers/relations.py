@@ -115,7 +115,7 @@ def _relate_statement(earlier: Claim, claim: Claim, context: Context) -> Relatio
     if not _is_firm(earlier, context) or context.mode is Mode.DOUBTING or _is_revised(earlier, claim):
         return Relation.REPLACES
     # An option's text somewhere in such a sentence is no new answer.
-    if not (claim.is_direct or claim.is_marked or context.kind.is_worked_out):
+    if claim.answer.text and not (claim.is_direct or claim.is_marked or context.kind.is_worked_out):
         return Relation.LEAVES
     # "In the opposite case, the answer is A" may be about that case alone.
     if claim.clause.opener is None and words.SETS_A_SCENE.match(claim.lead_in) and not claim.is_boxed:
@@ -134,6 +134,8 @@ def _relate_to_firm_answer(earlier: Claim, claim: Claim, context: Context) -> Re
     if could_be_an_answer and _is_revised(earlier, claim):
         is_plain = is_pointed or not is_worked_out or words.IS_BEFORE.search(claim.lead_in[-_NEARBY:])
         return Relation.REPLACES if is_plain else Relation.CONTESTS
+    if claim.is_marked and context.mode is Mode.WORKING and _is_revised(earlier, claim):
+        return Relation.CONTESTS
     if context.mode in (Mode.CHECKING, Mode.DOUBTING):
         if claim.force is Force.CONCLUDED or (could_be_an_answer and not is_worked_out):
             return Relation.REPLACES

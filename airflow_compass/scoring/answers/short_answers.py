@@ -7,8 +7,8 @@ from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Stance, split_clauses
-from airflow_compass.scoring.answers.kinds.phrases import Phrases
 from airflow_compass.scoring.answers.kinds.numbers import Numbers
+from airflow_compass.scoring.answers.kinds.phrases import Phrases
 from airflow_compass.scoring.answers.numerals import parse_number
 from airflow_compass.scoring.answers.reader import Reading, read_answer
 from airflow_compass.scoring.answers.words import normal_words

@@ -33,13 +33,13 @@ _BEFORE_A_LABEL = re.compile(
     + words.any_of("""
         is | are | be | it's | so | therefore | thus | hence | and | or | nor | not | never | but | while | whereas
         with | plus | over | to | for | as | of | out | than | between | that | also | only | both | n?either
-        meant? | say | pick | choose | select | treat | leaves | leaving | think | believe | guess | eliminates?
+        meant? | says? | pick | choose | select | treat | leaves | leaving | think | believe | guess | eliminates?
         makes | making | maybe | perhaps | possibly | probably | likely | definitely | clearly | actually
-        la | ist | est | es | cevap | it | [a-z]
+        la | ist | est | es | moet | cevap | it | [a-z]
     """)
     + " )$"
 )
-_ENDS_A_PHRASE = re.compile(r"[.!。]? *$|, | (?:and|or) [A-Z]\b")
+_ENDS_A_PHRASE = re.compile(rf"[.!。]? *$|, | (?:{words.AND}|{words.OR}) [A-Z]\b")
 # Even at the end of a phrase, a capital after one of these is part of a name.
 _NAMES_SOMETHING = re.compile(
     words.any_of(r"""
@@ -92,7 +92,7 @@ class Options(Kind):
             if inside and (inside.end - inside.start > 3 or letter.islower()):
                 continue
             own_text = texts_at.get(_end_of_gap(lower, label.end()))
-            has_own_text = own_text is not None and own_text.value == letter.upper()
+            has_own_text = own_text is not None and self._texts[own_text.value] == self._texts.get(letter.upper())
             if not has_own_text and self._is_speaker_label(label, clause):
                 continue
             if letter.upper() in self._letters and (has_own_text or _is_label(label, clause, announced=announced)):

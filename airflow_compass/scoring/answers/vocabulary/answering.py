@@ -71,7 +71,8 @@ _FOREIGN_SENTENCES = [
     r"(?<![不错别误可候筛挑入当])选择?(?![项择取出用]) ?:?(?= ?[(【]?(?:选项)?[a-z])",
 ]
 _CHOOSING = rf"(?<![a-z])(?:i|we)(?:'ll|'d|'m| will| would| am| should| must)?(?: {ADVERB})? " + any_of("""
-    choos(?:e|ing) | chose | pick(?:ing)? | select | take | go(?:ing)? with | settl(?:e|ing) on | opt(?:ing)? for | vote for
+    choos(?:e|ing) | chose | pick(?:ing)? | select | take | go(?:ing)? with
+    settl(?:e|ing) on | opt(?:ing)? for | vote for
     stay with | stick with | recommend
 """)
 STATEMENT = re.compile(
