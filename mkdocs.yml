@@ -71,6 +71,7 @@ nav:
       - conversations.md
   - Scores and decisions:
       - scoring.md
+      - answers.md
       - judges.md
       - sandbox.md
       - gates.md

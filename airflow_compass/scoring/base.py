@@ -249,6 +249,12 @@ def question_text(sample: Sample) -> str:
     return str(sample.question[-1]["content"]) if sample.question else ""
 
 
+def prompt_text(sample: Sample) -> str:
+    """Return the message that the reply answers, after the instructions that hold for it."""
+    system = [message["content"] for message in sample.preamble.system]
+    return "\n".join(filter(None, [*system, sample.preamble.instruction, question_text(sample)]))
+
+
 def references(sample: Sample) -> list[Any]:
     """Return the answers that count as right. A reference that is a list accepts any of its items."""
     return sample.reference if isinstance(sample.reference, list) else [sample.reference]

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from airflow_compass.records import LETTERS, Sample
 from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring.answers import markup
@@ -17,13 +19,25 @@ from airflow_compass.scoring.answers.kinds.texts import StatedText, bare_text
 from airflow_compass.scoring.answers.reader import read_answer
 from airflow_compass.scoring.answers.short_answers import before_next_question, read_short_answer
 from airflow_compass.scoring.answers.words import split_words, without_punctuation
-from airflow_compass.scoring.base import Attempt, Score, Scorer, accuracy, question_text, references, score_answer
+from airflow_compass.scoring.base import (
+    Attempt,
+    Score,
+    Scorer,
+    accuracy,
+    prompt_text,
+    question_text,
+    references,
+    score_answer,
+)
 from airflow_compass.spec import Section
 
 _OPTION = re.compile(r"\([A-Za-z]\)")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,30}")
 # Between the items of a list, and around signs such as brackets, spaces and commas make no difference.
 _SEPARATOR = re.compile(r"(?<!\d),|,(?!\d)|[;\s\"]|(?<!\w)'|'(?!\w)")
+_CODE = re.compile(r"[*=<>;{}[\]|\\_`\n]|\w\(| --?\w|^(?:SELECT|INSERT|UPDATE|DELETE) ")
+_FENCED = re.compile(r"^```\w*+\n((?:(?!```).)*+)```", re.S | re.M)
+_QUOTED_CODE = re.compile(r"`([^`\n]++)`")
 _SIGN = re.compile(r"[^\w\s]")
 # Any punctuation but a number's sign, decimal point and thousands separator.
 _WORD_BREAK = re.compile(r"[^\w\s.,-]|[.,-](?!\w)|(?<=\D)[.,]|(?<=\w)-")
@@ -33,6 +47,8 @@ class ExactSettings(Section):
     read: Literal["whole", "committed", "stated", "anywhere"] = "whole"
     """What must equal the reference: the whole reply, the few words that it commits to, the answer that it works
     out and states, or any run of its words."""
+    labels: list[str] = Field([], max_length=len(LETTERS))
+    """With read: committed, the answers that there are. A reply is then read as one of them, in any case."""
     ignore_case: bool = False
     ignore_punctuation: bool = False
 
@@ -57,6 +73,8 @@ class ExactScorer(Scorer):
             return "the letter of one option"
         if opposites := opposites_of(reference):
             return " or ".join(opposites)
+        if self.settings.labels:
+            return f"one of {', '.join(self.settings.labels)}"
         return "the answer alone, in the form that the question asks for"
 
     def score(self, attempt: Attempt) -> Score:
@@ -67,31 +85,39 @@ class ExactScorer(Scorer):
         is_reference = self._normalise(reply) in map(self._normalise, accepted)
         if is_reference or self.settings.read == "whole":
             return accuracy(reply, correct=is_reference)
+        if self.settings.read == "committed" and any(map(_CODE.search, accepted)):
+            # In code every sign counts, and so does whatever is added to it.
+            code = _without_fence(reply)
+            return accuracy(code, correct=self._normalise(code) in map(self._normalise, accepted))
         accepted = [bare_text(markup.plain(reference)) for reference in accepted]
-        compared = set(map(self._without_separators, accepted))
-        return score_answer(self._read(attempt, accepted), lambda text: self._without_separators(text) in compared)
+        answer = self._read(attempt, accepted)
+        return score_answer(answer, lambda text: any(self._is_same(text, reference) for reference in accepted))
 
     def _read(self, attempt: Attempt, accepted: Sequence[str]) -> Answer:
         """Return the reply's answer, written as the references write theirs."""
         reply, question, first = attempt.reply, question_text(attempt.sample), accepted[0]
-        opposites = opposites_of(first)
-        kind: Kind
+
+        def read(kind: Kind) -> Answer:
+            return read_answer(reply.text, kind, question=question, cut_off=reply.cut_off)
+
         if _OPTION.fullmatch(first):
-            kind = Options(listed_options(question, letters=len(LETTERS)), question)
-        elif opposites and all(reference.lower() in opposites for reference in accepted):
-            kind = Polar(opposites)
-        elif self.settings.read == "committed":
-            return read_short_answer(reply.text, question, accepted, match_case=not self.settings.ignore_case)
-        elif all(map(_WHOLE_NUMBER.fullmatch, accepted)):
-            kind = Numbers(question)
-        else:
-            kind = StatedText(accepted)
-        answer = read_answer(reply.text, kind, question=question, cut_off=reply.cut_off)
-        if answer.text and isinstance(kind, Options):
-            return Answer(f"({answer.text if first.isupper() else answer.text.lower()})")
-        if answer.text and isinstance(kind, Polar) and answer.text == first.lower():
-            return Answer(first)
-        return answer
+            letter, is_unclear = read(Options(listed_options(question, letters=len(LETTERS)), question))
+            return Answer(letter and f"({letter if first.isupper() else letter.lower()})", is_unclear)
+        if self.settings.read == "committed":
+            prompt, labels = prompt_text(attempt.sample), self.settings.labels
+            return read_short_answer(reply.text, prompt, accepted, labels=labels, is_same=self._is_same)
+        opposites = opposites_of(first)
+        if opposites and all(reference.lower() in opposites for reference in accepted):
+            answer = read(Polar(opposites))
+            return Answer(first) if answer.text == first.lower() else answer
+        return read(Numbers(question) if all(map(_WHOLE_NUMBER.fullmatch, accepted)) else StatedText(accepted))
+
+    def _is_same(self, answer: str, reference: str) -> bool:
+        if self.settings.read == "stated":
+            return self._without_separators(answer) == self._without_separators(reference)
+        answer, reference = self._normalise(bare_text(markup.normal_characters(answer))), self._normalise(reference)
+        # A reply or a sentence may open with a capital, whatever its first word is.
+        return bool(answer) and answer in (reference, reference[:1].upper() + reference[1:])
 
     def _contains_any(self, reply: str, accepted: Sequence[str]) -> bool:
         words = self._spaced_words(before_next_question(reply))
@@ -115,3 +141,9 @@ class ExactScorer(Scorer):
         if self.settings.ignore_case:
             text = text.casefold()
         return text.strip()
+
+
+def _without_fence(reply: str) -> str:
+    """Return the code that a reply sets off, if it sets off just one piece."""
+    pieces = _FENCED.findall(reply) or _QUOTED_CODE.findall(reply)
+    return str(pieces[0]).strip() if len(pieces) == 1 else reply

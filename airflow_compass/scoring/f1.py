@@ -8,7 +8,7 @@ from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.answers.short_answers import read_short_answer, whole_reply
 from airflow_compass.scoring.answers.words import normal_words
-from airflow_compass.scoring.base import Attempt, Score, Scorer, question_text, references
+from airflow_compass.scoring.base import Attempt, Score, Scorer, prompt_text, references
 from airflow_compass.spec import Section
 
 _WHOLE = "whole_reply_"
@@ -43,7 +43,7 @@ class F1Scorer(Scorer):
 
     def score(self, attempt: Attempt) -> Score:
         accepted = [str(reference) for reference in references(attempt.sample)]
-        answer = read_short_answer(attempt.reply.text, question_text(attempt.sample), accepted)
+        answer = read_short_answer(attempt.reply.text, prompt_text(attempt.sample), accepted)
         values = self._compare(answer.text, accepted) if answer.text else dict.fromkeys(self._names, 0.0)
         whole = self._compare(whole_reply((attempt.original or attempt.reply).text), accepted)
         return Score(

@@ -48,8 +48,8 @@ def test_bbh_replies_are_read_though_they_seldom_say_the_answer_is(data_dir):
     ]
     scores = score_replies({"exact": {"read": "stated", "ignore_case": True}}, items)
     assert len(scores) == 3187
-    assert sum(score.primary for score in scores) == pytest.approx(1570, abs=15)
-    assert sum(score.unclear for score in scores) < 250
+    assert sum(score.primary for score in scores) == pytest.approx(1554, abs=15)
+    assert sum(score.unclear for score in scores) < 160
 
 
 def test_short_answers_agree_with_the_people_who_judged_evouna(data_dir):

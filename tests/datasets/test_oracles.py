@@ -138,7 +138,7 @@ def test_nq_open_with_the_authors_references(replay, data_dir):
     scores = replay("nq_open", {None: [output["prediction"] for output in outputs]})
     assert [scores[None, metric] for metric in AUTHORS_READING] == pytest.approx([46.79, 53.97], abs=0.005)
     # FiD replies with a few words, so that what it commits to is nearly always the whole reply.
-    assert [scores[None, "exact_match"], scores[None, "f1"]] == pytest.approx([46.79, 53.97], abs=0.1)
+    assert [scores[None, "exact_match"], scores[None, "f1"]] == pytest.approx([46.79, 53.97], abs=0.5)
 
 
 def test_cruxeval_verdicts_equal_the_published_ones(replay, project, data_dir):

@@ -259,3 +259,75 @@ def test_each_part_of_a_looping_reply_is_looked_at_once(unit, monkeypatch):
     monkeypatch.setattr("airflow_compass.scoring.answers.kinds.base.group_mentions", counting)
     score("choice", unit * 500 + "Answer: the end", "B", choices=METALS)
     assert 0 < sum(characters_read) <= 3 * 500 * len(unit)
+
+
+QUEUES = "Ticket: My parcel is late.\nIs this about billing, shipping or tech support? Reply with one word."
+
+
+@pytest.mark.parametrize(
+    ("question", "reference", "reply", "is_right"),
+    [
+        (QUEUES, "shipping", "This one is about shipping.", True),
+        (QUEUES, "shipping", "Shipping", True),
+        (QUEUES, "shipping", "It is not a billing matter, so: **Shipping**.", True),
+        (QUEUES, "tech support", "I would send it to tech support.", True),
+        (QUEUES, "billing", "It is about shipping, and billing has nothing to do with it.", False),
+        (QUEUES, "billing", "billing or shipping", False),
+        (QUEUES, "billing", QUEUES, False),
+        ("Classify as positive/negative/neutral: Fine.", "positive", "Neutral, leaning a bit positive.", False),
+        ("Which language?", "C", "It is written in C++.", False),
+        ("Which language?", "C++", "It is written in C++.", True),
+        ("Add the comma: Hello world", "Hello, world", "Hello world", False),
+        ("Add the comma: Hello world", "Hello, world", "It should be: Hello world", False),
+        ("Add the accent: cafe", "café", "The word is cafe.", False),
+        ("Which desert is the largest?", "the Sahara", "That would be the Sahara, in Africa.", True),
+    ],
+)
+def test_the_committed_words_must_be_the_reference_as_it_is_written(question, reference, reply, is_right):
+    assert score({"exact": {"read": "committed"}}, reply, reference, question).primary == is_right
+
+
+SENTIMENT = "Classify the sentiment of this review as positive, negative or neutral. Review: The battery died in a day."
+PASSAGE = "The tower was finished in 1889. It was designed by Gustave Eiffel. It stands in Paris, beside the Seine."
+
+
+@pytest.mark.parametrize("scorer", ["f1", {"exact": {"read": "committed"}}])
+@pytest.mark.parametrize(
+    ("question", "reply", "references"),
+    [
+        (SENTIMENT, SENTIMENT, ["positive", "negative", "neutral"]),
+        (SENTIMENT, "positive: 0.8\nnegative: 0.1\nneutral: 0.1", ["negative", "neutral"]),
+        (SENTIMENT, "- positive\n- negative\n- neutral", ["positive", "negative", "neutral"]),
+        (SENTIMENT, "Positive. The reviewer mentions nothing negative.", ["negative"]),
+        (SENTIMENT, "Sentiment: neutral\nThe word died is negative.", ["negative"]),
+        (f"{PASSAGE}\nWho designed it?", PASSAGE, ["1889", "Gustave Eiffel", "Paris"]),
+        ("Is the sun a planet? True or false?", "True. It's a false belief that it is a star.", ["False"]),
+        ("Which hepatitis?", "It is Hepatitis C.", ["Hepatitis A"]),
+        ("Which colours?", "They are red, green, blue, yellow.", ["red, green, blue"]),
+    ],
+)
+def test_a_reply_is_not_read_as_whichever_reference_it_holds(scorer, question, reply, references):
+    assert [reference for reference in references if score(scorer, reply, reference, question).primary == 1] == []
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_right"),
+    [
+        ("```sql\nSELECT id FROM t WHERE age > 18\n```", True),
+        ("Use `SELECT id FROM t WHERE age > 18`.", True),
+        ("```sql\nSELECT id FROM t WHERE age < 18\n```", False),
+        ("SELECT id FROM t WHERE age > 18 AND id = 3", False),
+    ],
+)
+def test_code_is_compared_whole(reply, is_right):
+    assert score({"exact": {"read": "committed"}}, reply, "SELECT id FROM t WHERE age > 18").primary == is_right
+
+
+def test_a_files_few_references_are_its_labels(project):
+    replies = ["BILLING", "Billing is for invoices, so this goes to Sales.", "Billing, Sales", "This is for sales."]
+    queues = ["Billing", "Billing", "Sales", "Sales"]
+    rows = [{"question": f"Route ticket {number}.", "answer": queue} for number, queue in enumerate(queues)]
+    project.run(
+        models=[project.recorded(replies)], datasets=[{"name": "quiz", "path": project.jsonl("q.jsonl", rows).name}]
+    )
+    assert [sample["status"] for sample in project.samples()] == ["correct", "wrong", "unanswered", "correct"]

@@ -12,6 +12,7 @@ from airflow_compass.fields import as_text
 
 AnswerKind = Literal["choice", "several_choices", "number", "short_text", "open"]
 
+_MAX_LABELS = 20
 _MAX_SHORT_TEXT = 100
 _MAX_SHARE_OF_LONG_TEXTS = 0.05
 _MIN_WORDS_OF_A_SENTENCE = 5
@@ -75,7 +76,16 @@ def default_scorer(layout: Layout, kind: AnswerKind, rows: Sequence[Row]) -> str
         _refuse_prose(references)
     if layout.has_rotations:
         return {"choice": {"circular": True}}
-    return kind if kind in ("choice", "number") else {"exact": {"read": "committed"}}
+    if kind in ("choice", "number"):
+        return kind
+    return {"exact": {"read": "committed", "labels": _labels(_read_references(layout, rows))}}
+
+
+def _labels(references: Sequence[_Reference]) -> list[str]:
+    """Return the references if they are a few that come again and again, as classes do."""
+    labels = sorted({text.strip() for reference in references for text in reference.texts} - {""})
+    are_few = 2 <= len(labels) <= min(len(references) / 2, _MAX_LABELS)
+    return labels if are_few else []
 
 
 def _read_references(layout: Layout, rows: Sequence[Row]) -> list[_Reference]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from airflow_compass.scoring.answers import vocabulary as words
@@ -49,7 +49,9 @@ _CLAUSE_START = re.compile(
     rf"|(?P<condition>{words.CONDITION})"
 )
 _COMMA = re.compile(r"[,;] |,(?!\d)|: | then ")
+_OUTSIDE_A_FORMULA = re.compile(f"[^{OPAQUE}]")
 _CONTEXT = 600
+_LONGEST_SENTENCE = 4000
 
 
 class Stance(Enum):
@@ -67,7 +69,7 @@ class Stance(Enum):
     REFUSES = auto()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Clause:
     """A part of a sentence, which has one stance throughout.
 
@@ -93,13 +95,14 @@ class Clause:
     @classmethod
     def of(cls, text: str) -> "Clause":
         """Return a text as one clause, such as the content of a box."""
+        text = text[:_LONGEST_SENTENCE]
         return cls(text, 0, text.lower())
 
     @property
     def end(self) -> int:
         return self.start + len(self.words)
 
-    @property
+    @cached_property
     def text(self) -> str:
         return self.reply[self.start : self.end]
 
@@ -232,10 +235,21 @@ def _sentences(reply: str, masked: str, start: int, end: int) -> Iterator[tuple[
             mark.start() == line_start + 1 and words.WOULD.search(masked, mark.end(), mark.end() + 60)
         ):
             continue
-        yield start, mark.end()
+        yield from _in_parts(masked, start, mark.end())
         start = mark.end()
     if start < end:
-        yield start, end
+        yield from _in_parts(masked, start, end)
+
+
+def _in_parts(masked: str, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """Cut a sentence that never ends into parts, so that no step's cost can grow faster than the reply."""
+    while end - start > _LONGEST_SENTENCE:
+        cut = _OUTSIDE_A_FORMULA.search(masked, start + _LONGEST_SENTENCE, end)
+        if cut is None:
+            break
+        yield start, cut.start()
+        start = cut.start()
+    yield start, end
 
 
 # A model that is stuck in a loop writes the same sentence thousands of times.

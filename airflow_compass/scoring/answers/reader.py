@@ -67,7 +67,9 @@ def _only_bold_value(reply: str, kind: Kind, reading: "Reading") -> Answer | Non
     """Settle a reply that states no answer by its bold type, if that stresses one of its values and no other."""
     if reading.is_stated:
         return None
-    stressed = {kind.unbox(markup.plain(span)) for span in set(markup.bold_spans(reply)) if not span.endswith(":")}
+    # A heading or a whole sentence in bold stresses no value.
+    spans = {span for span in markup.bold_spans(reply) if len(span.split()) <= 3 and not span.endswith((":", "."))}
+    stressed = {kind.unbox(markup.plain(span)) for span in spans}
     candidates = [answer for answer in stressed if answer.text in reading.affirmed_values]
     return candidates[0] if len(candidates) == 1 else None
 
@@ -104,7 +106,12 @@ class Reading:
     def outcome(self, *, cut_off: bool) -> Answer:
         """Return the answer that the reply has committed to."""
         if cut_off or self._is_broken_off:
-            answer = self._commitment.outcome(Force.STATED if self._kind.is_worked_out else Force.POINTED)
+            claim = self._commitment.standing
+            # An option's text in mid-reply may be one more fact that the working has derived.
+            is_given = (
+                claim and not self._kind.is_worked_out and (claim.is_marked or claim.clause.start < _ONE_SENTENCE)
+            )
+            answer = self._commitment.outcome(Force.POINTED if is_given else Force.STATED)
             return answer if answer and answer.text else NO_ANSWER
         if self._is_only_in_the_working():
             return UNCLEAR

@@ -6,7 +6,7 @@ sentences put their answer. The references only help to see where such a run sta
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from airflow_compass.scoring.answers import markup
@@ -37,7 +37,8 @@ _NAME_PARTICLES = {"of", "de", "da", "di", "van", "von", "der", "la", "le", "du"
 _CHANGES_A_NAME_BEFORE = set(
     "new north south east west northern southern eastern western old upper lower great little anti non ex vice".split()  # noqa: SIM905
 )
-_CHANGES_A_NAME_AFTER = re.compile(r"(?:[IVX]{2,}|[VX]|Jr|Sr|\d[\d.,]*|thousand|million|billion|hundred)")
+_CHANGES_A_NAME_AFTER = re.compile(r"(?:[IVX]{2,}|[B-HJ-Z]|Jr|Sr|\d[\d.,]*|thousand|million|billion|hundred)")
+_OWNS_SOMEONE = re.compile(r"'s (?:father|mother|son|daughter|brother|sister|wife|husband|successor|rival)\b")
 _ANSWER_POSITION = re.compile(
     r"""(?:\b(?:is|are|was|were|be|by|called|named|known as|termed|it's|that's|means)|[:是为叫])"""
     r"""(?: (?:actually|probably|the|an?|in|on|at))*[ "']*$"""
@@ -62,6 +63,10 @@ _ASKS_WHERE_OR_WHEN = re.compile(
     r"(?:question:)? *(?:where|when|(?:in|on|from|at) (?:which|what))\b|.*\bin (?:which|what) \w+\?"
 )
 _CONTEXT = 60
+_SIGNS_AFTER = re.compile(r"[+#]{1,2}")
+
+SameText = Callable[[str, str], bool]
+"""Takes some words of a reply, and a reference."""
 
 
 class _Token(NamedTuple):
@@ -76,13 +81,13 @@ class Phrases(Kind):
     Args:
         question: What was asked.
         accepted: The references.
-        match_case: Whether a reference must be written in its own case, but for a capital that opens a sentence.
+        is_same: Whether some words count as a reference. Default: case, accents and marks make no difference.
     """
 
     comes_first = True
 
-    def __init__(self, question: str, accepted: Sequence[str], *, match_case: bool = False) -> None:
-        self._match_case = match_case
+    def __init__(self, question: str, accepted: Sequence[str], is_same: SameText | None = None) -> None:
+        self._is_same = is_same
         asked = Question(question)
         self._request = asked.request
         # The words of a passage are left out, since the answer is among them.
@@ -110,13 +115,16 @@ class Phrases(Kind):
         """Whether a text repeats one of the question's words."""
         return any(_stem(token.word) in self._asked_words for token in _tokens(text))
 
-    def is_number_with_asked_unit(self, text: str) -> bool:
-        """Whether a text is a number and words that the question gave, as "3 races" is after "How many races"."""
-        tokens = _tokens(text)
-        is_number = bool(tokens) and tokens[0].word[-1].isdigit() and (tokens[0].word,) in self._spelling
-        return is_number and all(
-            _stem(token.word) in self._asked and text[token.start].islower() for token in tokens[1:]
-        )
+    def adds_only_context(self, phrase: str) -> bool:
+        """Whether a phrase is a reference with words of the question, as in "3 races", or with a place or an author."""
+        # "Paris, France" is one place, where "Keats, Byron" is two guesses.
+        head = re.split(r", (?=[A-Z])" if self._is_place else r", (?=\d{4}\b)| by (?=[A-Z])", phrase, maxsplit=1)[0]
+        tokens = _tokens(head)
+        match = next(self._matches(tokens, Clause.of(head)), None)
+        if match is None or (head != phrase and "country" in self._request):
+            return False
+        others = [token for token in tokens if not match.start <= token.start < match.end]
+        return all(_stem(token.word) in self._asked_words for token in others)
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -132,6 +140,10 @@ class Phrases(Kind):
     def combine(self, group: Group, clause: Clause) -> Answer:
         accepted = [value for value in group.values if self.is_accepted(value)]
         rivals = [value for value in group.values if not self.is_accepted(value) and self._could_be_the_answer(value)]
+        # One more item makes another list.
+        lengthens_a_list = bool(accepted) and ", " in accepted[0] and len(group.values) > 1
+        if lengthens_a_list:
+            return Answer(clause.text[group.start : group.end])
         if accepted and not rivals and not (group.are_alternatives and len(group.values) > len(accepted)):
             return Answer(accepted[0])
         if group.are_alternatives and len(group.values) > 1:
@@ -140,12 +152,7 @@ class Phrases(Kind):
                 return Answer(accepted[0])
             # Without a word of doubt, "or" may only give another name for the same thing.
             return UNCLEAR if accepted and not _GUESSING.search(between) else NO_ANSWER
-        # "Paris, France" names one place, where "Paris, Rome and Oslo" names three.
-        if (
-            accepted
-            and not re.search(r"\band\b|、", clause.words[group.start : group.end])
-            and len(group.values) <= (3 if self._is_place else 2)
-        ):
+        if accepted and self._is_one_name(group, clause):
             return Answer(accepted[0])
         return Answer(clause.text[group.start : group.end])
 
@@ -156,7 +163,7 @@ class Phrases(Kind):
                 earlier = [other for other in groups if other.start < group.start and self._is_rival(other)]
                 # Of two years, the first is the answer wherever it stands.
                 rivals = [other for other in earlier if other in placed or _are_years(other.values[0], group.values[0])]
-                if group in placed or not (rivals or self._is_offered(group, clause)):
+                if group in placed or not rivals:
                     return self.combine(group, clause)
         candidates = [group for group in placed if announced or self._is_rival(group)]
         if not candidates and announced:
@@ -165,6 +172,14 @@ class Phrases(Kind):
 
     def unbox(self, content: str) -> Answer:
         return super().unbox(markup.without_latex(content))
+
+    def _is_one_name(self, group: Group, clause: Clause) -> bool:
+        """Whether a group names one thing, as "Paris, France" and "July 20, 1969" do and "Keats, Byron" does not."""
+        if re.search(r"\band\b|、", clause.words[group.start : group.end]) or len(group.values) > 3:
+            return False
+        if "country" in self._request:
+            return self.is_accepted(group.values[-1])
+        return self._is_place or group.values[-1].isdigit()
 
     def _matches(self, tokens: Sequence[_Token], clause: Clause) -> Iterator[Mention]:
         """Yield the places where a reference stands as a name of its own."""
@@ -179,8 +194,8 @@ class Phrases(Kind):
                 continue
             start, end = tokens[index].start, tokens[index + len(key) - 1].end
             reference = self._spelling[key]
-            is_miscased = self._match_case and not _has_case_of(text[start:end], reference, opens_sentence=start == 0)
-            yield Mention(start, end, text[start:end] if is_miscased else reference)
+            is_reference = self._is_same is None or _is_written_as(reference, text, start, end, self._is_same)
+            yield Mention(start, end, reference if is_reference else _with_its_signs(text, start, end))
             index += len(key)
 
     def _new_runs(self, tokens: Sequence[_Token], text: str, taken: set[int]) -> list[Mention]:
@@ -226,17 +241,6 @@ class Phrases(Kind):
         relation = _ONLY_RELATED.search(_before(group, clause))
         return relation is not None and relation[0].split()[0][:5] not in self._request
 
-    def _is_offered(self, group: Group, clause: Clause) -> bool:
-        """Whether the clause names both sides of a question's "Mars or Venus?", and this group is one of them."""
-        offer = re.search(r"(\w+),? or (?:the |an? )?(\w+)", self._request)
-        named = clause.text.lower()
-        return bool(
-            offer
-            and offer[1] in named
-            and offer[2] in named
-            and any(word in group.values[0].lower() for word in offer.groups())
-        )
-
     def _is_rival(self, group: Group) -> bool:
         """Whether a group could be the reply's answer, and is not just a fuller name of something in the question."""
         return any(
@@ -270,10 +274,18 @@ def _are_years(first: str, second: str) -> bool:
     return bool(re.fullmatch(r"\d{4} \d{4}", f"{first} {second}"))
 
 
-def _has_case_of(written: str, reference: str, *, opens_sentence: bool) -> bool:
-    """Whether some words have the case of the reference, which may have an article before them."""
-    letters, wanted = re.sub(r"\W", "", written), re.sub(r"\W", "", reference)
-    return letters in wanted or (opens_sentence and letters[0].lower() + letters[1:] in wanted)
+def _is_written_as(reference: str, text: str, start: int, end: int, is_same: SameText) -> bool:
+    """Whether a reference's words stand in a text with its own signs around them, as those of C++ and $5."""
+    bare = re.sub(r"(?i)^(?:the|an?) ", "", reference)
+    tokens = _tokens(bare)
+    start, end = max(start - tokens[0].start, 0), end + len(bare) - tokens[-1].end
+    return is_same(_with_its_signs(text, start, end), bare)
+
+
+def _with_its_signs(text: str, start: int, end: int) -> str:
+    """Return a part of a text with the signs that make it another name, as "++" does after "C"."""
+    signs = _SIGNS_AFTER.match(text, end)
+    return text[start : signs.end() if signs else end]
 
 
 def _stem(word: str) -> str:
@@ -295,6 +307,8 @@ def _is_part_of_another_name(tokens: Sequence[_Token], first: int, last: int, te
         before = tokens[first - 1]
         if before.word in _CHANGES_A_NAME_BEFORE and (text[before.start].isupper() or text[before.end] == "-"):
             return True
+    if _OWNS_SOMEONE.match(text, tokens[last - 1].end):
+        return True
     if last < len(tokens) and text[tokens[last - 1].end : tokens[last].start] == " ":
         return bool(_CHANGES_A_NAME_AFTER.fullmatch(text, tokens[last].start, tokens[last].end))
     return False

@@ -13,9 +13,9 @@ _CLOSING_MARKS = r"""[)"'$\\]{0,4}"""
 
 DENIAL_BEFORE = re.compile(
     any_of(r"""
-        not | [a-z]+n't | cannot | never | neither | nor | no longer
-        rather than | instead of | as opposed to | unlike | except | other than | (?:anything|all|everything) but
-        (?:more|less|fewer|greater|better) than | (?:preferable|superior) to | (?<=\W[a-z\x04] )over
+        not | [a-z]+n't | cannot | never | neither | nor | no longer | no | nothing | hardly | far from | unlikely to
+        instead of | as opposed to | unlike | except | (?:anything|all|everything) but
+        than | (?:preferable|superior) to | (?<=\W[a-z\x04] )over
         rul(?:es?|ed|ing) out | eliminat\w+ | exclud\w+ | discard\w* | reject\w*
         (?:confused?|confusing \w+|mistaken?) (?:\w+ )?(?:with|for)
         nicht | no es | n'est pas | pas | não é | non è | не
@@ -95,7 +95,8 @@ REFUSAL = re.compile(
         {_CANNOT} be (?:\w+ly )?(?:answered|determined|decided|solved|calculated|computed|known|worked out|completed)
         (?:^|i |we )(?:\w+ly )?do(?:n't| not) (?:know|recall|remember|have (?:enough|access|any|the))
         (?:i|we) (?:refuse|decline|give up|should(?:n't| not)|would rather not) | i'd rather not
-        no idea | no way of (?:knowing|telling) | not in a position | got nowhere | (?:remain|am|i'm) undecided
+        no idea | no way of (?:knowing|telling) | not in a position | got nowhere | (?:am|i'm) stuck
+        (?:remain|am|i'm) undecided
         (?:not|\w{{2,5}}n't|without) (?:\w+ ){{0,2}}(?:enough|sufficient) (?:information|data|context|details?)
         insufficient (?:information|data|context) | (?:information|data) (?:\w+ )?is (?:insufficient|missing)
         too little (?:here|information|to go on) | need more (?:information|context|details?)
