@@ -3,8 +3,8 @@
 import json
 import re
 from collections.abc import Callable
-from functools import cache
-from typing import Any
+
+from airflow_compass.scoring.languages import detect_language
 
 _SENTENCE_END = re.compile(r"(?<![.!?])[.!?]++[\"')\]*]*+(?=\s|$)")
 _ABBREVIATION = re.compile(r"(?:\b(?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|Inc|Ltd|vs|[A-Za-z]\.[A-Za-z]|[A-Z])|^\s*\d+)\Z", re.M)
@@ -15,27 +15,9 @@ def _compare(count: int, relation: str, limit: int) -> bool:
     return {"less than": count < limit, "at least": count >= limit}[relation]
 
 
-@cache
-def _detector_factory() -> Any:
-    from langdetect import PROFILES_DIRECTORY, DetectorFactory  # type: ignore[import-untyped]
-
-    factory = DetectorFactory()
-    factory.load_profile(PROFILES_DIRECTORY)
-    # The detector samples at random.
-    factory.set_seed(0)
-    return factory
-
-
 def _is_in_language(text: str, language: str) -> bool:
-    from langdetect import LangDetectException
-
-    detector = _detector_factory().create()
-    detector.append(text)
-    try:
-        return bool(detector.detect() == language)
-    except LangDetectException:
-        # The authors let a text pass whose language cannot be told.
-        return True
+    # The authors let a text pass whose language cannot be told.
+    return detect_language(text) in (language, None)
 
 
 def _has_sentences(text: str, num_sentences: int, relation: str) -> bool:
