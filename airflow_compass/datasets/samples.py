@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from airflow_compass.datasets.files.images import ImageLoader
+from airflow_compass.datasets.missing_inputs import check_inputs
 from airflow_compass.datasets.prompts.layout import detect_layout
 from airflow_compass.datasets.prompts.preambles import PreambleBuilder, choose_instruction, draw_examples
 from airflow_compass.datasets.prompts.prompt import question_template
@@ -62,6 +63,16 @@ class SampleBuilder:
         self._id_column = self._layout.columns.require(spec.id, "id") if spec.id else None
         # A judge's rubric or prompt finds its fields among the row's cells.
         self._scorer_paths = nested_paths(as_text(spec.scorer), self._layout.columns) if spec.path else {}
+        self._possible_inputs = check_inputs(
+            self._layout,
+            shown=self._shown_columns if spec.path else (),
+            unused=self.unused_columns,
+            scorer_reads_row=self._scorer.reads_row,
+        )
+
+    @property
+    def _shown_columns(self) -> set[str]:
+        return {*self._questions.shown_columns, *question_template(self._instruction, self._layout).columns}
 
     @cached_property
     def unused_columns(self) -> list[str]:
@@ -69,8 +80,7 @@ class SampleBuilder:
         columns = self._layout.columns
         if not isinstance(columns, UsualColumns):
             return []
-        used = {*self._questions.shown_columns, *self._layout.references.columns, *self._scorer_paths.values()}
-        used.update(question_template(self._instruction, self._layout).columns)
+        used = {*self._shown_columns, *self._layout.references.columns, *self._scorer_paths.values()}
         used.update(column for name in (self._spec.id, self._spec.group_by) if name and (column := columns.find(name)))
         return unused_columns(columns, used)
 
@@ -79,8 +89,8 @@ class SampleBuilder:
         """What the user should be told about how the rows are asked."""
         layout = self._layout
         notices = [f"{self._where}: {notice}" for notice in layout.references.notices]
-        if isinstance(layout.columns, UsualColumns) and (unsent := unsent_inputs(layout.columns, self.unused_columns)):
-            names = ", ".join(unsent)
+        unsent = unsent_inputs(layout.columns, self.unused_columns) if isinstance(layout.columns, UsualColumns) else []
+        if names := ", ".join(dict.fromkeys([*unsent, *self._possible_inputs])):
             notices.append(
                 f"{self._where}: the model does not see {names}. "
                 f"Name that in a prompt, or confirm it with ignore_columns: [{names}]."

@@ -479,7 +479,7 @@ def test_a_dry_run_shows_a_whole_prompt_its_reference_and_the_unused_columns(pro
         "    Question: Where?\\x1b[2J",
         "    Answer:",
         "Reference: Ghent",
-        "Scorer: exact",
+        "Scorer: {exact: {read: committed}}",
         "Unused columns: author, meta",
     ]
     assert not server.calls

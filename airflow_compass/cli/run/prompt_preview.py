@@ -1,17 +1,22 @@
 """Shows one whole prompt of each dataset with its reference, so that a misread file is seen at no cost."""
 
 import re
+import sys
 import textwrap
 from typing import Any
 
+import yaml
+
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.fields import as_text as cell_text
-from airflow_compass.records import IMAGE_MARK, Message, Plan, Request, Sample
+from airflow_compass.records import IMAGE_MARK, Message, Plan, PlannedScorer, Request, Sample
 from airflow_compass.results.reader import RunReader
 from airflow_compass.store import RunFolder
 
 # A file's text must not steer the terminal.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_MAX_SCORER_LENGTH = 160
+_MAX_SETTING_LENGTH = 40
 
 
 def prompt_previews(trial: RunFolder, plan: Plan) -> list[str]:
@@ -25,7 +30,7 @@ def prompt_previews(trial: RunFolder, plan: Plan) -> list[str]:
             lines = [f"A prompt of {name}:" if len(plan.datasets) > 1 else "A prompt:"]
             lines += _prompt_lines(sample, request, is_chat=plan.models[shard.model].takes_turns)
             lines += _reference_lines(sample)
-            lines.append(f"Scorer: {dataset.scorer.name}")
+            lines.append(f"Scorer: {_scorer_text(dataset.scorer)}")
             if dataset.unused_columns:
                 lines.append(f"Unused columns: {', '.join(dataset.unused_columns)}")
             previews[name] = _printable("\n".join(lines))
@@ -51,6 +56,36 @@ def _reference_lines(sample: Sample) -> list[str]:
 
 def _reference_text(reference: Any) -> str:
     return "none" if reference is None else cell_text(reference)
+
+
+def _scorer_text(scorer: PlannedScorer) -> str:
+    """Return the scorer as a spec would write it, on one line."""
+    written = _as_in_a_spec(scorer.name, scorer.settings)
+    if isinstance(written, str):
+        return written
+    line = yaml.safe_dump(written, default_flow_style=True, sort_keys=False, allow_unicode=True, width=sys.maxsize)
+    return _shortened(line.strip(), _MAX_SCORER_LENGTH)
+
+
+def _as_in_a_spec(name: str, settings: dict[str, Any]) -> str | dict[str, Any]:
+    return {name: _setting(settings)} if settings else name
+
+
+def _setting(value: Any) -> Any:
+    if isinstance(value, str):
+        return _shortened(value, _MAX_SETTING_LENGTH).replace("\n", " ")
+    if isinstance(value, list):
+        return list(map(_setting, value))
+    if not isinstance(value, dict):
+        return value
+    if {"name", "version"} <= value.keys() <= PlannedScorer.model_fields.keys():
+        # A scorer within another, such as a cascade's step.
+        return _as_in_a_spec(value["name"], value.get("settings", {}))
+    return {key: _setting(item) for key, item in value.items()}
+
+
+def _shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
 
 
 def _message_lines(message: Message) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.nested import contains_path, is_empty, parse_cell
 from airflow_compass.datasets.prompts import promptfoo
+from airflow_compass.datasets.prompts.column_words import states_truth
 from airflow_compass.datasets.prompts.messages import holds_messages, message_text, read_message
 from airflow_compass.datasets.prompts.usual_columns import (
     CONTEXT_COLUMNS,
@@ -126,7 +127,7 @@ def detect_inputs(columns: UsualColumns, *, messages: str | None, taken: Collect
     # A question is complete by itself. What promptfoo's other variables add to it, only a prompt can say.
     variables = {} if question and is_among(question, ["question"]) else promptfoo.variable_columns(columns)
     for name, column in (columns.inputs or variables).items():
-        if _is_free(column, used) and not is_among(name, REFERENCE_COLUMNS):
+        if _is_free(column, used) and not is_among(name, REFERENCE_COLUMNS) and not _is_true_answer(name):
             label = name.replace("_", " ").capitalize()
             fields[column if fields.get(label) else label] = column
     return Inputs(
@@ -140,6 +141,11 @@ def detect_inputs(columns: UsualColumns, *, messages: str | None, taken: Collect
         ),
         fields={label: column for label, column in fields.items() if column and unless_repeated(column)},
     )
+
+
+def _is_true_answer(name: str) -> bool:
+    """Tell whether an input is named as the reference. One such as target_class may well be meant for the model."""
+    return states_truth(name) and "target" not in name.lower()
 
 
 def _is_free(column: str, used: Collection[str]) -> bool:

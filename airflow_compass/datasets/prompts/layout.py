@@ -10,7 +10,7 @@ from airflow_compass.datasets.prompts.inputs import Inputs, detect_inputs
 from airflow_compass.datasets.prompts.leaks import refuse_leaks
 from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts, message_text
 from airflow_compass.datasets.prompts.options import detect_option_columns, named_positions, read_options
-from airflow_compass.datasets.prompts.reference_columns import find_reference_column
+from airflow_compass.datasets.prompts.reference_columns import find_reference_column, refuse_rivals_of_closing_replies
 from airflow_compass.datasets.prompts.reference_forms import CellReferences, ClosingReplies, reference_reader
 from airflow_compass.datasets.prompts.several_options import several_positions
 from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
@@ -135,6 +135,8 @@ def _complete_for_file(
         named = [column for name in (spec.id, spec.group_by) if name and (column := columns.find(name))]
         taken = {*shown, *named, *layout.options}
         answer = find_reference_column(columns, taken=taken, options=layout.options, is_needed=is_needed)
+        if answer is None and is_needed and messages and closes_with_replies(rows, messages):
+            refuse_rivals_of_closing_replies(columns, messages, taken=taken)
     if answer in (None, messages) and messages and closes_with_replies(rows, messages):
         references: CellReferences = ClosingReplies(messages, scorer, is_needed=is_needed)
         layout = _with_options_confirmed(replace(layout, answer=messages, references=references), spec, scorer)

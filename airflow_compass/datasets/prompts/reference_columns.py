@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 
 from airflow_compass.datasets.nested import parse_cell, path_steps
+from airflow_compass.datasets.prompts.messages import closing_reply
 from airflow_compass.datasets.prompts.options import named_positions
 from airflow_compass.datasets.prompts.promptfoo import assertion_columns, columns_in_assertions
+from airflow_compass.datasets.prompts.rival_references import rival_references, stated_references
 from airflow_compass.datasets.prompts.usual_columns import (
     INSTRUCTION_COLUMNS,
     REFERENCE_COLUMNS,
@@ -36,22 +38,39 @@ def find_reference_column(
     """
     candidates = _candidates(columns)
     if not candidates and is_needed:
-        return _last_resort(columns)
+        last_resort = _last_resort(columns)
+        candidates = [last_resort] if last_resort else stated_references(columns, taken)
     candidates = [column for column in candidates if columns.is_filled(column)] or candidates[:1]
     # A prompt that shows ground_truth is a mistake, and no sign that the reference stands elsewhere.
     free = [column for column in candidates if column not in taken or is_among(_field(column), TRUTH_COLUMNS)]
     candidates = free or candidates[:1]
+    rivals = []
+    if candidates and not assertion_columns(columns):
+        rivals = rival_references(columns, candidates[0], taken={*taken, *candidates}, has_options=bool(options))
+        candidates += rivals
     if options and len(candidates) > 1:
         candidates = [column for column in candidates if _names_options(columns.rows, options, column)] or candidates
     for rival in candidates[1:]:
         if row := next((row for row in columns.rows if _differ(row, candidates[0], rival, options)), None):
-            likelier = next((column for column in candidates if is_among(_field(column), TRUTH_COLUMNS)), None)
-            names = " and ".join(map(repr, candidates))
-            raise InputError(
-                f"{columns.file}: the columns {names} could each hold the reference, and they differ on {row.place}. "
-                f"Name the right one in the spec, such as answer: {likelier or candidates[0]}."
-            )
+            likelier = [column for column in candidates if is_among(_field(column), TRUTH_COLUMNS) or column in rivals]
+            raise _ambiguity(row, candidates, (likelier or candidates)[0])
     return candidates[0] if candidates else None
+
+
+def refuse_rivals_of_closing_replies(columns: UsualColumns, messages: str, *, taken: Collection[str]) -> None:
+    """Fail if a column such as expected_city could hold the reference as well as the conversations' last replies."""
+    for rival in rival_references(columns, messages, taken=taken, has_options=False):
+        for row in columns.rows:
+            if _as_words(row.peek(rival)) != _as_words(closing_reply(row.peek(messages))):
+                raise _ambiguity(row, [messages, rival], rival)
+
+
+def _ambiguity(row: Row, candidates: Sequence[str], likeliest: str) -> InputError:
+    names = " and ".join(map(repr, candidates))
+    return InputError(
+        f"{row.file}: the columns {names} could each hold the reference, and they differ on {row.place}. "
+        f"Name the right one in the spec, such as answer: {likeliest}."
+    )
 
 
 def _candidates(columns: UsualColumns) -> list[str]:

@@ -26,7 +26,7 @@ TRUTH_COLUMNS = (
     *("correct_answer", "gold_answer", "golden_answer", "golden_answers", "reference_answer", "reference_output"),
     *("ideal_answer", "answer_key"),
 )
-"""Names that can only mean the reference."""
+"""The commonest names that can only mean the reference. `column_words` knows others by their words."""
 REFERENCE_COLUMNS = (*ANSWER_COLUMNS, *TRUTH_COLUMNS, "answers", "targets", "outputs")
 
 # Objects whose fields are a row's inputs (LangSmith, promptfoo), its references, or its columns (OpenAI's Evals API).
@@ -80,6 +80,12 @@ class UsualColumns(Columns):
         for column in super().detect_all(*candidates):
             if column not in self._unpacked and not self.is_ignored(column):
                 yield column
+
+    def other_than_inputs(self) -> list[str]:
+        """Return the columns, and the fields that stand for columns, less the ignored ones and the declared inputs."""
+        paths = dict.fromkeys([*self.names, *self._aliases.values(), *self.outputs.values()])
+        left_out = {*self._unpacked, *self.inputs.values()}
+        return [path for path in paths if path not in left_out and not self.is_ignored(path)]
 
     def is_ignored(self, column: str) -> bool:
         """Tell whether the spec's `ignore_columns` names the column, or the object that holds it."""
