@@ -1,5 +1,7 @@
 """A user's own function as the scorer."""
 
+import re
+
 import pytest
 
 
@@ -45,6 +47,25 @@ def test_a_scorers_fault_is_a_failure_not_a_wrong_answer(scored_by, body, proble
     result = scored_by(body)
     assert (result.status, result.row()["score"]) == (1, None)
     assert problem in result.err
+
+
+@pytest.mark.parametrize("responses", [("odd", "yes", "no", "bad"), ("yes", "no", "odd", "bad")])
+def test_other_keys_fail_only_their_sample_wherever_it_stands(scored_by, responses):
+    result = scored_by(
+        "{'other': 1} if response == 'odd' else None if response == 'bad' else True", responses=responses
+    )
+    assert (result.status, result.row()["metric"], result.row()["failed"]) == (1, "score", 2)
+    problem = result.summary["incomplete_shards"][0]["problem"]
+    assert "returned None" in problem
+    assert re.search(rf"\['other'\] for quiz\D+{responses.index('odd')}", problem)
+
+
+def test_other_keys_leave_no_score_even_if_failures_are_allowed(project):
+    project.write("own.py", "def score(response, reference, row):\n    return {response: True}\n")
+    rows = [{"question": f"q{number}", "answer": "yes"} for number in range(3)]
+    quiz = {"name": "quiz", "path": project.jsonl("quiz.jsonl", rows).name, "scorer": "own.py:score"}
+    result = project.run(models=[project.recorded(["yes", "yes", "no"])], datasets=[quiz], allow_failed=0.5)
+    assert (result.status, result.row()["failed"], result.row()["score"]) == (1, 1, None)
 
 
 @pytest.mark.parametrize(

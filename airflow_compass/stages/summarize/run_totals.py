@@ -1,7 +1,7 @@
 """Adding up the verdicts of all shards into a summary."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from airflow_compass.errors import abridged
@@ -55,6 +55,8 @@ class _RunTotals:
             self._totals[model, name] = PairTotals(run.plan, model, name, decoding)
             if dataset.scorer.traits.is_cascade:
                 self._cascades[model, name] = CascadeCount(model, dataset)
+            if check_before_adding and not dataset.metrics:
+                self._totals[model, name].metrics = _commonest_metrics(run.verdicts(model, name))
 
     def summarize(self) -> Summary:
         run, plan = self._run, self._run.plan
@@ -96,12 +98,16 @@ class _RunTotals:
             return run.folder.problem(shard) or f"Its replies are not scored: its {stage} did not run to the end."
         if self._check_before_adding:
             try:
-                for _ in self._checked_verdicts(shard):
+                for _ in self._checked_verdicts(shard, set()):
                     pass
             except _BadVerdictsError as error:
                 return str(error)
-        failures = self._add_verdicts(shard.model, self._checked_verdicts(shard))
-        return describe_failures(failures) if failures else None
+        odd_samples: set[SampleName] = set()
+        failures = self._add_verdicts(shard.model, self._checked_verdicts(shard, odd_samples))
+        # Each kind is told apart, so that neither hides the other.
+        stored = [failure for failure in failures if failure[0] not in odd_samples]
+        odd = [failure for failure in failures if failure[0] in odd_samples]
+        return " ".join(describe_failures(kind) for kind in (stored, odd) if kind) or None
 
     def _add_failed_replies(self, shard: Shard) -> None:
         for name, reply in self._run.shard_replies(shard):
@@ -109,8 +115,11 @@ class _RunTotals:
                 for tally in self._totals[shard.model, name.dataset].tallies(name.subset):
                     tally.add_unscored_failure()
 
-    def _checked_verdicts(self, shard: Shard) -> Iterator[Verdict]:
-        """Yield the shard's verdicts. Raises unless each request has one, with the same metrics as the others."""
+    def _checked_verdicts(self, shard: Shard, odd_samples: set[SampleName]) -> Iterator[Verdict]:
+        """Yield the shard's verdicts. Raises unless each request has one.
+
+        A sample with other metrics than the rest is yielded as failed, and is added to `odd_samples`.
+        """
         planned_names = shard_names(self._run.plan, shard)
         for name, verdict in itertools.zip_longest(planned_names, self._run.shard_verdicts(shard)):
             if verdict is None or verdict.name != name:
@@ -121,12 +130,19 @@ class _RunTotals:
             if not totals.metrics:
                 # A user's scorer declares no metrics, so its first scores name them.
                 totals.metrics = list(verdict.scores)
-            if verdict.scores and verdict.scores.keys() != set(totals.metrics):
-                raise _BadVerdictsError(
-                    f"The scorer returned {list(verdict.scores)} for {name}, but {totals.metrics} before. "
-                    "It must return the same keys for each sample."
-                )
-            yield verdict
+            if not verdict.scores or verdict.scores.keys() == set(totals.metrics):
+                yield verdict
+                continue
+            error = (
+                f"The scorer returned {list(verdict.scores)} for {name}, but {totals.metrics} for others. "
+                "It must return the same keys for each sample."
+            )
+            if not self._check_before_adding:
+                # The first sample may be the odd one, which only a count of them all can tell.
+                raise _BadVerdictsError(error)
+            totals.has_odd_metrics = True
+            odd_samples.add(name)
+            yield verdict.model_copy(update={"status": "failed", "scores": {}, "error": error})
 
     def _add_verdicts(self, model: str, verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
         """Add verdicts that come in the plan's order, and return the name and the error of each that failed."""
@@ -186,6 +202,12 @@ class _RunTotals:
     def _cascade_statistics(self, withheld: Mapping[Pair, str]) -> list[CascadeStatistics]:
         scored = [pair for pair in self._cascades if self._totals[pair].complete and pair not in withheld]
         return [statistics for pair in scored if (statistics := self._cascades[pair].statistics())]
+
+
+def _commonest_metrics(verdicts: Iterable[Verdict]) -> list[str]:
+    """Return the metrics that most verdicts have. In a tie their names decide, and not the samples' order."""
+    counts = Counter(tuple(verdict.scores) for verdict in verdicts if verdict.scores)
+    return list(min(counts, key=lambda metrics: (-counts[metrics], metrics), default=()))
 
 
 def _sampling_notice(model: str) -> str:
