@@ -10,7 +10,7 @@ from pydantic import Field
 from airflow_compass.records import LETTERS, Sample
 from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring.answers import markup
-from airflow_compass.scoring.answers.answer import Answer
+from airflow_compass.scoring.answers.answer import NO_ANSWER, Answer
 from airflow_compass.scoring.answers.kinds.base import Kind
 from airflow_compass.scoring.answers.kinds.numbers import Numbers
 from airflow_compass.scoring.answers.kinds.options import Options, listed_options
@@ -91,6 +91,9 @@ class ExactScorer(Scorer):
             return accuracy(code, correct=self._normalise(code) in map(self._normalise, accepted))
         accepted = [bare_text(markup.plain(reference)) for reference in accepted]
         answer = self._read(attempt, accepted)
+        if answer == NO_ANSWER and self.settings.read == "committed":
+            # Any words may be a short answer, "I do not know" too, so such a reply is wrong and not missing.
+            return accuracy(reply, correct=False)
         return score_answer(answer, lambda text: any(self._is_same(text, reference) for reference in accepted))
 
     def _read(self, attempt: Attempt, accepted: Sequence[str]) -> Answer:

@@ -47,11 +47,11 @@ class F1Scorer(Scorer):
         values = self._compare(answer.text, accepted) if answer.text else dict.fromkeys(self._names, 0.0)
         whole = self._compare(whole_reply((attempt.original or attempt.reply).text), accepted)
         return Score(
-            extracted=answer.text,
+            extracted=answer.text if answer.text or answer.unclear else attempt.reply.text.strip(),
             values=values | {_WHOLE + name: value for name, value in whole.items()},
             graded=not self.settings.exact_first,
             unclear=answer.unclear,
-            unanswered=answer.text is None,
+            unanswered=answer.unclear,
         )
 
     def _compare(self, answer: str, accepted: Sequence[str]) -> dict[str, float]:

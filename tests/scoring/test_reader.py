@@ -141,6 +141,9 @@ def test_a_reply_whose_answer_cannot_be_singled_out_is_unclear(scorer, reply, re
     [
         ("choice", "The answer is B or C.", False),
         ("choice", "I don't know.", False),
+        ("choice", "Hmm, pass.", False),
+        ("number", "No idea, sorry.", False),
+        ("number", "N/A", False),
         ("choice", "Mercury is a metal. The answer is none of the above.", False),
         ("choice", "The answer is B. Wait, that is wrong.", False),
         ("choice", "Iron is a metal, and Mercury", True),
@@ -330,4 +333,4 @@ def test_a_files_few_references_are_its_labels(project):
     project.run(
         models=[project.recorded(replies)], datasets=[{"name": "quiz", "path": project.jsonl("q.jsonl", rows).name}]
     )
-    assert [sample["status"] for sample in project.samples()] == ["correct", "wrong", "unanswered", "correct"]
+    assert [sample["status"] for sample in project.samples()] == ["correct", "wrong", "wrong", "correct"]

@@ -40,6 +40,8 @@ def read_answer(reply: str, kind: Kind, *, question: str = "", cut_off: bool = F
         return answer
     reading = Reading(text, kind, question)
     answer = reading.outcome(cut_off=cut_off)
+    if answer.unclear and words.NOTHING_SAID.fullmatch(text[:_ONE_SENTENCE].lower()):
+        return NO_ANSWER
     if answer.unclear:
         return _only_bold_value(reply, kind, reading) or answer
     return answer

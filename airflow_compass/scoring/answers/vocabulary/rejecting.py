@@ -104,6 +104,15 @@ REFUSAL = re.compile(
         不知道 | 无法(?:确定|回答|判断|计算|得出|给出|提供) | 不能确定 | 信息不足 | 条件不足
     """)
 )
+NOTHING_SAID = re.compile(
+    r"(?:\W*+"
+    + any_of("""
+        yes | no | nope | none | nothing | unknown | unsure | dunno | idk | n/a | pass | skip | sorry | hmm+ | well
+        wrong | error | answer | no answer | no comment | not sure | nonsense
+    """)
+    + r"){1,3}\W*"
+)
+"""All of a reply that makes no attempt at an answer."""
 CANNOT_DECIDE = compile_any("choose | decide | undecided | pick | commit | which | 哪")
 """In a refusal, shows that the answer before it was no answer."""
 UNCERTAINTY = compile_any(r"""
