@@ -80,7 +80,7 @@ exit $_status
 
 def bash_files(program: Program) -> dict[str, str]:
     """Return the files to put in the sandbox's folder. The shell is to run the one named "job"."""
-    code, tests = "\n".join(program.parts), _join(program.tests)
+    code, tests = "\n".join(program.parts), join_tests(program.tests)
     used_words = set(_WORD.findall(tests))
     functions = sorted({first or second for first, second in _FUNCTION.findall(code)} & used_words)
     asked = program.entry_point or (functions[0] if len(functions) == 1 else "")
@@ -107,7 +107,7 @@ def _is_inspected(lines: list[str]) -> bool:
     return any("$?" in line and not line.startswith("_status=") for line in lines)
 
 
-def _join(tests: tuple[str, ...]) -> str:
+def join_tests(tests: tuple[str, ...]) -> str:
     """Join a list of tests so that each one must pass."""
     lines = []
     for position, test in enumerate(tests):

@@ -11,12 +11,12 @@ _TEST_FUNCTION = re.compile(r"^(?:(?:async )?function|const) +(test\w*|check)(?=
 
 def javascript_job(program: Program) -> bytes:
     """Return the job for `harness/javascript.js`. Raises `BrokenTestsError` if the tests cannot run."""
-    tests = "\n;".join(program.tests)
+    tests = "\n".join(program.tests)
     if re.search(r"(?<![\w.])expect\(", tests) and not re.search(r"\bexpect\b(?!\()|function expect", tests):
         raise BrokenTestsError("they use Jest's `expect`, which is not available. Use `assert` or `node:test`")
     candidate = program.entry_point or program.candidate
     # Each test of a list sees the names of those before it, and may declare them anew.
-    nested = "".join(f"{{{test}\n{_missing_calls(test, tests, candidate)};" for test in program.tests)
+    nested = "".join(f"{{{test}\n{missing_calls(test, tests, candidate)};" for test in program.tests)
     # The prompt ends by opening the function that is asked for. What comes before are its helpers.
     definitions = list(_DEFINITION.finditer(program.prompt))
     helpers = program.prompt[: definitions[-1].start()] if definitions else ""
@@ -30,7 +30,7 @@ def javascript_job(program: Program) -> bytes:
     return json.dumps(job).encode()
 
 
-def _missing_calls(test: str, all_tests: str, candidate: str) -> str:
+def missing_calls(test: str, all_tests: str, candidate: str) -> str:
     """Return calls of the functions that a test defines and that nothing mentions again."""
     calls = ""
     for name in _TEST_FUNCTION.findall(test):

@@ -63,7 +63,7 @@ def is_unwritten(definition: ast.stmt) -> bool:
 
 def free_names(tests: Iterable[str]) -> list[str]:
     """Return the names that Python tests use, but neither define nor get from Python."""
-    names = _Names(_parse_tests(tuple(tests)))
+    names = _Names(parse_tests(tuple(tests)))
     return sorted(names.free - set(vars(builtins)) - set(names.modules()) | names.imported_from_program)
 
 
@@ -76,7 +76,7 @@ class _Names:
         self.imports: set[str] = set()
         self.imported_from_program: set[str] = set()
         self.attributes: dict[str, set[str]] = {}
-        for node in (node for tree in trees for node in _walk(tree)):
+        for node in (node for tree in trees for node in walk(tree)):
             if isinstance(node, ast.Name):
                 (self.loaded if isinstance(node.ctx, ast.Load) else self.bound).add(node.id)
             elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
@@ -111,11 +111,11 @@ class _Job:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._setup, self._prompt = parse(program.setup, "setup"), parse(program.prompt, "prompt")
-        self._tests = _parse_tests(program.tests)
+        self._tests = parse_tests(program.tests)
         self._names = _Names(self._tests)
         self._words = set(_WORD.findall("\n".join([program.setup, *program.tests, program.entry_point])))
         self._program_words = set(_WORD.findall("\n".join(program.parts)))
-        self._statements = [statement for tree in self._tests for statement in _outer_statements(tree.body)]
+        self._statements = [statement for tree in self._tests for statement in outer_statements(tree.body)]
 
     def fields(self) -> dict[str, Any]:
         program, names = self._program, self._names
@@ -155,7 +155,7 @@ class _Job:
             "expects_stop_iteration": "StopIteration" in self._words,
             "patchable_modules": self._patchable_modules(),
             "topics": self._topics(),
-            "runners": [name for name in ("unittest", "pytest") if self._uses(name)],
+            "runners": [name for name in ("unittest", "pytest", "doctest", "threading") if self._uses(name)],
             "needs_pytest": needs_pytest,
             "checks": checks,
             "candidate": program.entry_point or program.candidate,
@@ -176,7 +176,7 @@ class _Job:
         taken: list[ast.stmt] = []
         for tree in self._tests:
             for node in list(tree.body):
-                if not isinstance(node, ast.ClassDef) or _is_test_class(node):
+                if not isinstance(node, ast.ClassDef) or is_test_class(node):
                     continue
                 if any(isinstance(base, ast.Name) and base.id in of_program for base in node.bases):
                     of_program.add(node.name)
@@ -186,7 +186,7 @@ class _Job:
 
     def _is_needed_class(self, node: ast.stmt) -> bool:
         """Whether a statement of the tests defines a class that the program uses, such as the node of a list."""
-        return isinstance(node, ast.ClassDef) and node.name in self._program_words and not _is_test_class(node)
+        return isinstance(node, ast.ClassDef) and node.name in self._program_words and not is_test_class(node)
 
     def _is_needed_import(self, node: ast.stmt, used_by_classes: set[str]) -> bool:
         if not isinstance(node, _Import) or getattr(node, "module", None) in PROGRAM_MODULES:
@@ -212,12 +212,12 @@ class _Job:
         definitions = [node for node in self._statements if isinstance(node, _Definition)]
         last_definitions = {node.name: node for node in definitions}
         for position, node in enumerate(definitions):
-            is_check = isinstance(node, _Function) and node.name == "check" and len(_required_parameters(node)) == 1
+            is_check = isinstance(node, _Function) and node.name == "check" and len(required_parameters(node)) == 1
             is_called = node.name in self._names.loaded
             if isinstance(node, ast.ClassDef):
-                is_test = not is_called or _is_test_class(node) or bool(node.bases)
+                is_test = not is_called or is_test_class(node) or bool(node.bases)
             else:
-                is_helper = is_called and bool(_required_parameters(node)) and not node.decorator_list
+                is_helper = is_called and bool(required_parameters(node)) and not node.decorator_list
                 is_test = (node.name.startswith("test") or node.name == "check") and not is_helper
             if not is_check and not is_test:
                 continue
@@ -257,12 +257,42 @@ class _Job:
         return topics
 
 
-def _parse_tests(tests: tuple[str, ...]) -> list[ast.Module]:
+def parse_tests(tests: tuple[str, ...]) -> list[ast.Module]:
+    """Return the trees of the tests as they are to run."""
     try:
-        return [parse(textwrap.dedent(test) if test.lstrip("\n")[:1].isspace() else test) for test in tests]
+        trees = [parse(textwrap.dedent(test) if test.lstrip("\n")[:1].isspace() else test) for test in tests]
     except SyntaxError:
         # The list may be the lines of one script.
-        return [parse("\n".join(tests))]
+        trees = [parse("\n".join(tests))]
+    if any("except" in test for test in tests):
+        for node in [node for tree in trees for node in walk(tree) if isinstance(node, ast.Try)]:
+            # In `try: f(); assert False`, a wide handler would take that failure for the error that it expects.
+            is_caught = any(catches_failures(handler.type) for handler in node.handlers)
+            if is_caught and len(node.body) > 1 and _always_fails(node.body[-1]):
+                node.orelse.insert(0, node.body.pop())
+    return trees
+
+
+def called_name(node: ast.AST | None) -> str:
+    """Return the name of the function or method that a node calls, if it is a call."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "id", None) or getattr(function, "attr", "")
+
+
+def catches_failures(errors: ast.expr | None) -> bool:
+    """Whether an `except` clause for these errors catches a failed assertion."""
+    if isinstance(errors, ast.Tuple):
+        return any(map(catches_failures, errors.elts))
+    return errors is None or getattr(errors, "id", "") in ("AssertionError", "Exception", "BaseException")
+
+
+def _always_fails(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assert(test=ast.Constant(value=value)):
+            return not value
+        case ast.Raise(exc=error):
+            return (called_name(error) or getattr(error, "id", "")) in ("AssertionError", "Exception")
+    return isinstance(statement, ast.Expr) and called_name(statement.value) == "fail"
 
 
 def _compile(tree: ast.Module) -> Any:
@@ -270,7 +300,7 @@ def _compile(tree: ast.Module) -> Any:
         return compile(tree, "tests", "exec", dont_inherit=True, optimize=0)
 
 
-def _walk(tree: ast.AST) -> Iterator[ast.AST]:
+def walk(tree: ast.AST) -> Iterator[ast.AST]:
     """Yield all nodes but constants, of which some tests have many thousands."""
     nodes = [tree]
     while nodes:
@@ -280,13 +310,13 @@ def _walk(tree: ast.AST) -> Iterator[ast.AST]:
         nodes += [child for child in children if type(child) is not ast.Constant]
 
 
-def _outer_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
+def outer_statements(body: list[ast.stmt]) -> Iterator[ast.stmt]:
     """Yield the statements that are in no function or class, such as those under a main guard."""
     for statement in body:
         yield statement
         if not isinstance(statement, _Definition):
             for field in ("body", "orelse", "finalbody"):
-                yield from _outer_statements(getattr(statement, field, []))
+                yield from outer_statements(getattr(statement, field, []))
 
 
 def _names_bound_by(statement: ast.stmt) -> list[str]:
@@ -302,15 +332,17 @@ def _is_helper(statement: ast.stmt) -> bool:
     return isinstance(statement, _Definition | _Import)
 
 
-def _is_test_class(node: ast.ClassDef) -> bool:
+def is_test_class(node: ast.ClassDef) -> bool:
+    """Whether a class has a method that is named as a test."""
     return any(isinstance(item, _Function) and item.name.startswith("test") for item in node.body)
 
 
-def _required_parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.arg]:
+def required_parameters(function: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.arg]:
+    """Return the positional parameters that have no default."""
     parameters = [*function.args.posonlyargs, *function.args.args]
     return parameters[: len(parameters) - len(function.args.defaults)]
 
 
 def _takes_fixtures(function: ast.FunctionDef | ast.AsyncFunctionDef, *, bound: int) -> bool:
     # Each of mock's decorators may fill one parameter.
-    return len(_required_parameters(function)) > bound + len(function.decorator_list)
+    return len(required_parameters(function)) > bound + len(function.decorator_list)

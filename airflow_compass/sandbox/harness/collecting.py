@@ -5,13 +5,16 @@ from __future__ import annotations
 import os
 import sys
 
-from .verdicts import BROKEN, FAILED, describe
+from .verdicts import BROKEN, FAILED, describe, give
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_PYTEST_OPTIONS = "--noconftest --assert=plain --capture=no --tb=no -x -qq -p no:cacheprovider -p no:faulthandler"
+_PYTEST_OPTIONS = (
+    "--noconftest --assert=plain --capture=no --tb=no -x -qq -p no:cacheprovider -p no:faulthandler "
+    "-p no:threadexception"
+)
 
 
 class Tally:
@@ -60,6 +63,29 @@ def disarm_runners(names: list[str]) -> None:
         import pytest
 
         pytest.main = lambda *_, **__: pytest.ExitCode.OK
+
+
+def catch_printed_failures(names: list[str]) -> None:
+    """Fail the program where Python would only print a failure: in a doctest, or in a thread."""
+    if "doctest" in names:
+        import doctest
+
+        def fail(_runner: Any, _out: Any, _test: Any, example: Any, _result: Any) -> None:
+            give(FAILED, f"A doctest failed: {example.source.strip()}")
+
+        for method in ("report_failure", "report_unexpected_exception"):
+            setattr(doctest.DocTestRunner, method, fail)
+    if "threading" in names:
+        import threading
+
+        threading.excepthook = lambda failure: give(FAILED, describe(failure.exc_value or failure.exc_type()))
+
+
+def wait_for_threads() -> None:
+    """Wait for the tests' threads, as Python does before it exits."""
+    if threading := sys.modules.get("threading"):
+        # Joining each thread would wait forever for the idle workers of a pool.
+        threading._shutdown()
 
 
 def run_plainly(module: Any, names: list[str]) -> Tally:

@@ -168,6 +168,7 @@ function isData(object) {
 function makeError(name, message, prototype, fields) {
   const error = Object.assign(new Error(message), fields);
   Object.setPrototypeOf(error, prototype);
+  if (isTests) Object.defineProperty(error, Symbol.toPrimitive, { value: Error.prototype.toString });
   return Object.defineProperty(error, "name", { value: name, writable: true, configurable: true });
 }
 
@@ -192,6 +193,11 @@ function borrow(handle, kind) {
 }
 
 function getForTests(proxy, key) {
+  // A result must not choose the plain value that it is compared as. Only `String(result)` asks it.
+  if (key === Symbol.toPrimitive && !testedClass(proxy)) {
+    return (hint) => (hint === "string" ? String(proxy.toString()) : "[object Object]");
+  }
+  if (key === "toJSON" && !testedClass(proxy) && !mentions("toJSON")) return undefined;
   if (typeof key === "symbol" && !SYMBOLS.includes(key)) return undefined;
   // A result that only claims to be an array or a string must not judge what it contains.
   if (["includes", "startsWith", "endsWith", "every"].includes(key) && !testedClass(proxy)) return undefined;
@@ -200,6 +206,7 @@ function getForTests(proxy, key) {
 }
 
 let testedClass = () => false;
+let mentions = () => false;
 
 const OPERATIONS = {
   apply: (target, self, ...parameters) => Reflect.apply(target, self, parameters),
@@ -297,9 +304,14 @@ function runTests() {
   ask("run", job.program);
 
   const words = [...new Set(job.tests.match(/[A-Za-z_$][\w$]*/g))];
-  testedClass = (proxy) => words.includes(ask("get", ask("get", proxy, "constructor"), "name"));
   const open = words.filter((word) => word === job.entryPoint || !(word in globalThis));
   const names = ask("defined", ...open).filter((name) => open.includes(name));
+  const classes = names.filter((name) => [`new ${name}`, `instanceof ${name}`, `${name}.`].some((use) => job.tests.includes(use)));
+  mentions = (word) => words.includes(word);
+  testedClass = (proxy) => {
+    const constructor = ask("get", proxy, "constructor");
+    return handles.has(constructor) && classes.includes(ask("get", constructor, "name"));
+  };
   for (const name of names) {
     const set = (value) => Object.defineProperty(globalThis, name, { value, writable: true });
     Object.defineProperty(globalThis, name, { get: () => ask("lookUp", name), set, configurable: true });

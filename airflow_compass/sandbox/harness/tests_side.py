@@ -188,6 +188,7 @@ def _run(job: dict[str, Any], module: Any) -> tuple[bytes, str] | None:
     namespace = vars(module)
     finished = namespace["__finished__"] = collecting.Finished()
     collecting.disarm_runners(job["runners"])
+    collecting.catch_printed_failures(job["runners"])
     for code in job["tests"]:
         try:
             exec(code, namespace)
@@ -204,6 +205,7 @@ def _run(job: dict[str, Any], module: Any) -> tuple[bytes, str] | None:
     tally = run(module, pending)
     if tally.problem:
         return tally.problem
+    collecting.wait_for_threads()
     if tally.skipped and not tally.passed and not finished.names:
         return NONE_RAN, ""
     return None

@@ -1,4 +1,4 @@
-"""Trying the tests in a user's file on programs that are plainly wrong, before anything is spent."""
+"""Reading the tests in a user's file, and trying them on programs that are plainly wrong, before anything is spent."""
 
 import itertools
 import keyword
@@ -11,6 +11,7 @@ from airflow_compass.datasets.loading import source_rows
 from airflow_compass.errors import InputError, UnavailableError
 from airflow_compass.records import Reply, Sample
 from airflow_compass.sandbox import NO_TEST_RAN, Program
+from airflow_compass.sandbox.lost_checks import find_lost_check
 from airflow_compass.sandbox.placeholders import placeholder_program
 from airflow_compass.scoring import Attempt, Score, open_scorer
 from airflow_compass.scoring.answers.python_source import parse
@@ -34,7 +35,7 @@ class _Row(NamedTuple):
 
 
 def try_programs(dataset: Dataset) -> list[str]:
-    """Raise `InputError` if the tests of a row that is tried cannot tell right from wrong. Returns any notices."""
+    """Raise `InputError` if the tests of a row cannot tell right from wrong. Returns any notices."""
     notices: list[str] = []
     if not dataset.spec.path:
         return notices
@@ -49,18 +50,37 @@ def try_programs(dataset: Dataset) -> list[str]:
                 except UnavailableError as error:
                     # The sandbox has just passed its own trial, so this failure may not last.
                     notices.append(f"Dataset {dataset.spec.name!r}: its tests could not be tried. {error}")
+                _require_no_lost_checks(dataset, scorer)
     return notices
+
+
+def _with_tests(dataset: Dataset, scorer: CodeScorer) -> Iterator[tuple[int, Sample, list[str]]]:
+    """Yield each turn that has tests, after the position of its row."""
+    for position, conversation in enumerate(dataset.samples):
+        for sample in at_turns(conversation) if conversation.later_turns else [conversation]:
+            if tests := scorer.tests_of(sample):
+                yield position, sample, tests
+
+
+def _require_no_lost_checks(dataset: Dataset, scorer: CodeScorer) -> None:
+    problems = {
+        position: problem
+        for position, sample, tests in _with_tests(dataset, scorer)
+        if (problem := find_lost_check(sample.row.get("language") or "python", tests))
+    }
+    if problems:
+        first = min(problems)
+        others = f" In all, {len(problems)} rows have such checks." if len(problems) > 1 else ""
+        raise source_rows(dataset)[first].error(problems[first] + others)
 
 
 def _choose_rows(dataset: Dataset, scorer: CodeScorer) -> list[_Row]:
     """Return the rows to try. Of a large file, these are some of each shape of tests, the rarest shapes first."""
     by_shape: dict[frozenset[str], list[tuple[int, Sample]]] = {}
-    for position, conversation in enumerate(dataset.samples):
-        for sample in at_turns(conversation) if conversation.later_turns else [conversation]:
-            if tests := scorer.tests_of(sample):
-                alike = by_shape.setdefault(_shape(tests, sample), [])
-                if len(alike) < _MOST_ROWS:
-                    alike.append((position, sample))
+    for position, sample, tests in _with_tests(dataset, scorer):
+        alike = by_shape.setdefault(_shape(tests, sample), [])
+        if len(alike) < _MOST_ROWS:
+            alike.append((position, sample))
     rounds = itertools.zip_longest(*sorted(by_shape.values(), key=len))
     chosen = itertools.islice(filter(None, itertools.chain.from_iterable(rounds)), _MOST_ROWS)
     rows = [_Row(position, sample, scorer.empty_program(sample)) for position, sample in chosen]
