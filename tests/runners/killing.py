@@ -1,10 +1,12 @@
 """A run in which scoring one shard kills its process, and what every runner must make of that."""
 
-KILL_ITSELF = "os.kill(os.getpid(), signal.SIGKILL)"
+# A scorer function has a process of its own, whose parent is the one that scores the shard.
+KILL_THE_SHARD = "os.kill(os.getppid(), signal.SIGKILL)"
 
 SCORER = """
 import os
 import signal
+import time
 
 
 def score(response, reference, row):
@@ -14,7 +16,7 @@ def score(response, reference, row):
 """
 
 
-def spec_with_a_fatal_reply(project, dying=KILL_ITSELF):
+def spec_with_a_fatal_reply(project, dying=KILL_THE_SHARD):
     """Return a spec with two shards. The scorer runs the statement `dying` on the reply of the model `doomed`."""
     project.write("scorer.py", SCORER.format(dying=dying))
     return {

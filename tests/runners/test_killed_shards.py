@@ -34,7 +34,7 @@ def test_on_a_runner_that_was_added_by_following_the_guide(project, ssh):
 
 
 def test_in_process_where_only_an_interrupt_leaves_anyone_to_record_it(project):
-    spec = spec_with_a_fatal_reply(project, dying="raise KeyboardInterrupt")
+    spec = spec_with_a_fatal_reply(project, dying="os.kill(os.getppid(), signal.SIGINT); time.sleep(30)")
     spec["models"].reverse()
     assert project.run(**spec).status == 130
     assert project.compass("run", "--mode", "viz", "--reuse", "--work-dir", project.work_dir).status == 1

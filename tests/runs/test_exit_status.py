@@ -39,17 +39,30 @@ def test_a_run_that_stopped_before_its_gate_is_undecided(project, monkeypatch, s
 
 
 @pytest.mark.parametrize(
-    "source",
+    ("source", "status"),
     [
-        "import os\ndef score(*_): os._exit(0)",
-        "import os\nos._exit(0)",
-        "import ctypes\ndef score(*_): ctypes.CDLL(None).exit(0)",
-        "import os\ndef score(*_): os.execvp('true', ['true'])",
+        ("import os\ndef score(*_): os._exit(0)", 1),
+        ("import os\nos._exit(0)", 2),
+        ("import ctypes\ndef score(*_): ctypes.CDLL(None).exit(0)", 1),
+        ("import os\ndef score(*_): os.execvp('true', ['true'])", 1),
     ],
 )
-def test_a_scorer_that_ends_the_process_with_0_does_not_pass(project, source):
+def test_a_scorer_that_ends_its_process_with_0_does_not_pass(project, source, status):
     spec = gated_spec_with_scorer(project, source)
     process = subprocess.run([*COMPASS, "run", spec], capture_output=True, text=True)
+    assert process.returncode == status
+    assert "ended its process, with the exit status 0" in process.stderr
+
+
+def test_a_library_that_ends_the_run_with_0_does_not_pass(project):
+    spec = project.spec(**quiz_spec(project, {"m": "+-"}, gates=GATES))
+    program = (
+        "import os; from airflow_compass.cli import main; from airflow_compass.scoring.number import NumberScorer\n"
+        "from airflow_compass.scoring.exact import ExactScorer\n"
+        "NumberScorer.score = ExactScorer.score = lambda *_: os._exit(0)\n"
+        "raise SystemExit(main())"
+    )
+    process = subprocess.run([sys.executable, "-c", program, "run", spec], capture_output=True, text=True)
     assert process.returncode == 1
     assert "before it was done" in process.stderr
 
