@@ -134,7 +134,7 @@ def _relate_to_firm_answer(earlier: Claim, claim: Claim, context: Context) -> Re
     if could_be_an_answer and _is_revised(earlier, claim):
         is_plain = is_pointed or not is_worked_out or words.IS_BEFORE.search(claim.lead_in[-_NEARBY:])
         return Relation.REPLACES if is_plain else Relation.CONTESTS
-    if claim.is_marked and context.mode is Mode.WORKING and _is_revised(earlier, claim):
+    if claim.is_marked and not claim.is_direct and context.mode is Mode.WORKING and _is_revised(earlier, claim):
         return Relation.CONTESTS
     if context.mode in (Mode.CHECKING, Mode.DOUBTING):
         if claim.force is Force.CONCLUDED or (could_be_an_answer and not is_worked_out):
@@ -148,7 +148,7 @@ def _relate_to_firm_answer(earlier: Claim, claim: Claim, context: Context) -> Re
         return Relation.CONTESTS if claim.is_bare and clause.is_last and "=" not in clause.text else Relation.LEAVES
     if earlier.force is Force.POINTED and is_pointed:
         return Relation.REPLACES if clause.opener == "conclusion" else Relation.STANDS_BESIDE
-    is_last_word = claim.is_marked and could_be_an_answer and (is_pointed or clause.is_last)
+    is_last_word = claim.answer.text and claim.is_marked and could_be_an_answer and (is_pointed or clause.is_last)
     return (
         Relation.CONTESTS
         if is_last_word and not words.COMPARED_WITH.search(claim.lead_in[-_NEARBY:])
@@ -161,15 +161,19 @@ def _relate_step(earlier: Claim, claim: Claim, context: Context) -> Relation:
     if claim.force is not Force.MENTIONED or _is_revised(earlier, claim):
         return Relation.REPLACES
     if context.mode is Mode.EXPLAINING:
-        return Relation.LEAVES
+        is_said_again = claim.lead_in and claim.lead_in == earlier.lead_in
+        return Relation.REPLACES if is_said_again else Relation.LEAVES
     if words.NEXT_STEP.search(claim.clause.text.lower()):
         return Relation.REPLACES
     echoes = context.question.echoes_in(claim.clause.words)
     if echoes < _echoes(earlier, context):
         return Relation.LEAVES
     # After a worked-out result, a number from nowhere may be a last step in the head, or something else.
-    is_from_nowhere = _is_working(earlier) and not echoes and not claim.ends_clause and context.question.text
-    return Relation.CONTESTS if is_from_nowhere else Relation.REPLACES
+    unit = re.search(r"[a-z]{3,4}", claim.clause.words[claim.end : claim.end + _NEARBY])
+    counts_something_else = unit and context.question.text and unit[0] not in context.question.text
+    if echoes or not (_is_working(earlier) and counts_something_else):
+        return Relation.REPLACES
+    return Relation.LEAVES if words.FIRST_PERSON.search(claim.clause.words) else Relation.CONTESTS
 
 
 def _relate_mention(earlier: Claim, claim: Claim, context: Context) -> Relation:

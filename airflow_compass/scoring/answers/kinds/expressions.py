@@ -48,7 +48,7 @@ _SOLVED_FOR = re.compile(r"([A-Za-z])(?:_\{?\d\}?)? ?= ?\$?$")
 _RESULT_BEFORE = re.compile(
     words.any_of("""
         is | are | be | equals? | equal to | gets? | gives? | obtain | yields? | have | has | (?:simplifies|reduces) to
-        [:是为得]
+        [:是为得] | 等于
     """)
     + "[ :]*$"
 )

@@ -42,6 +42,8 @@ _CIRCUMSTANCE_BEFORE = re.compile(
 )
 _CIRCUMSTANCE_AFTER = re.compile(r"-[a-z]|(?:st|nd|rd|th)\b|[天周年月][后内]|个?(?:小时|月)[后内]")
 _ASKS_FOR_PERCENT = re.compile(r"(?:what|which|how many|as an?|in|the) percent|百分之[几多]")
+_IS_AND_LEAVING = re.compile(r"\bis \S{1,20}(?: \w+)?, leaving \S*\d")
+_ASKS_WHAT_IS_LEFT = re.compile("left|remain|still")
 _PERCENT = re.compile(r" ?\\?%| percent")
 _UNIT = re.compile(r" ?(%|[^\W\d]+)")
 _RESULT = re.compile(r"(?:=|≈|\\approx) ?[\\$€£]{0,2} ?")
@@ -167,6 +169,9 @@ class Numbers(Kind):
         if results:
             later = [group for group in candidates if group.start > results[-1].start]
             return [group for group in later if _RESULT_BEFORE.search(_before(group, text))][-1:] or results[-1:]
+        # In "It is 10%, leaving 90%", either may be what was asked for.
+        if _IS_AND_LEAVING.search(text) and not _ASKS_WHAT_IS_LEFT.search(self._question.request):
+            return candidates
         computed = self._results(clause.before, clause.reply)
         tests = (
             lambda group: self._has_asked_unit(group.mentions[0], clause, after="how many "),

@@ -24,7 +24,7 @@ _AFTER_A_LABEL = re.compile(
     + words.any_of("""
         because | since | as | and | or | which | with | but | for | given | so | here | if | it | alone | şık\\w*
         due | in | at | on | to | from | after | by | of | not | then | rather
-        is | are | seems | fits | does | has | would | should | must | matches | remains | ist | es | est
+        is | are | seems? | looks? | fits | does | has | would | should | must | matches | remains | ist | es | est
     """)
 )
 # After any other word, a capital in mid-sentence is part of a name, such as "vitamin C".

@@ -254,7 +254,7 @@ class Phrases(Kind):
         wants_a_number = any(reference[:1].isdigit() for reference in self._references)
         if value[:1].isdigit() or wants_a_number:
             return wants_a_number and any(map(str.isdigit, value))
-        return _is_name(value) or not self._wants_a_name
+        return _is_name(value) or not (self._wants_a_name or value.endswith("ed"))
 
 
 def _tokens(text: str) -> list[_Token]:

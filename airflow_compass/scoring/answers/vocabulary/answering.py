@@ -130,6 +130,7 @@ APPROVAL = re.compile(
     + any_of(rf"""
         (?:is|are) (?:{ADVERB} )?(?:correct|right) | (?:has|gives|shows|uses|follows) the (?:correct|right|best)
         as (?:my|the) (?:final )?answer | it is(?=\W*$) | wins | the one
+        the (?:right|correct|best) (?:answer|choice|option|one)
         (?:fits|matches|describes \w+) best | best (?:fits|matches|describes|explains|answers)
         ist (?:richtig|korrekt) | es (?:la )?correct[ao] | est (?:correcte?|la bonne)
         [都均]?(?:是对的|是正确|(?:说法|表述)?正确|最?符合题意|当选|为正确答案|是答案) | が正解 | [이가] 정답

@@ -35,11 +35,11 @@ RETRACTION = any_of(r"""
     (?:wait|actually|hmm+|oh),? no | no,? (?:wait|sorry|actually) | w?h?oops | never ?mind | nvm
     i (?:was|am) (?:wrong|mistaken) | i disagree | i stand corrected | i spoke too soon | my (?:mistake|bad)
     i(?:'ve| have)? made an? (?:\w+ )?(?:mistake|error|slip)
-    i(?:'ve| have)? (?:mis(?:read|calculated|counted|spoke|remembered)|slipped)
+    i(?:'ve| have)? (?:mis(?:read|spoke|(?!sed)[a-z]{3,12}ed)|slipped)
     (?:apolog\w+|sorry) for (?:the|my|that) (?:\w+ )?(?:slip|error|mistake|typo)
     (?:i )?take (?:that|it) back | i (?:retract|withdraw) | (?:ignore|disregard) (?:the above|my)
     (?:scratch|strike|ignore|disregard|forget) (?:that|this)(?: (?:answer|figure|number|result|value))?(?! \w)
-    i meant | i mean(?=[ ,]+\S{1,30}$) | or rather | make that | correction(?=:) | on second thoughts?
+    i (?:meant|intended) | i mean(?=[ ,]+\S{1,30}$) | or rather | make that | correction(?=:) | on second thoughts?
     let me (?:correct|try again) | i(?:'ll| will)? chang(?:e|ed) my
     (?<!\w)(?:不对|更正|错了)(?=[,。!:一]) | [记算看说搞弄写]错了
 """)
@@ -63,7 +63,7 @@ REVISION = compile_any(r"""
     抱歉 | 对不起 | 改[为成选正] | 应该是 | 其实 | 失礼 | すみません | 正しくは | 訂正 | 죄송 | 정정
 """)
 """Hints that a value nearby replaces the answer that was given."""
-FIRST_PERSON = compile_any("i(?= [a-z]|') | my | 我")
+FIRST_PERSON = compile_any("i(?= [a-z]|') | me | my | 我")
 
 _LET_ME = (
     r"\W*+(?:(?:let(?:'s| me| us)|(?:we|you|i) can|to|as an?|an?|i(?:'ve| have)?|quick|sanity|please|just|now) ){0,4}"

@@ -78,7 +78,7 @@ MAYBE = any_of("maybe | perhaps | possibly | potentially | 也许 | 可能")
 ANOTHER_POSSIBILITY = compile_any("""
     ^or(?!,? (?:rather|equivalently|in other words|simply|about|approximately))
     (?:could|might|may|can) (?:also|equally|just as well|as well|just as easily) be
-    (?:it|answer) (?:could|might|may) (?:well )?be | is (?:equally|just as) (?:likely|possible|plausible|valid|good)
+    (?:it|answer) (?:could|might|may) (?:well )?be | (?:equally|just as) (?:likely|possible|plausible|valid|good)
     ^或者 | 也有?可能
 """)
 """Sets a second value beside the one that was given."""
@@ -96,7 +96,7 @@ REFUSAL = re.compile(
         (?:^|i |we )(?:\w+ly )?do(?:n't| not) (?:know|recall|remember|have (?:enough|access|any|the))
         (?:i|we) (?:refuse|decline|give up|should(?:n't| not)|would rather not) | i'd rather not
         no idea | no way of (?:knowing|telling) | not in a position | got nowhere | (?:am|i'm) stuck
-        (?:remain|am|i'm) undecided
+        (?:remain|am|i'm) undecided | leave it open
         (?:not|\w{{2,5}}n't|without) (?:\w+ ){{0,2}}(?:enough|sufficient) (?:information|data|context|details?)
         insufficient (?:information|data|context) | (?:information|data) (?:\w+ )?is (?:insufficient|missing)
         too little (?:here|information|to go on) | need more (?:information|context|details?)

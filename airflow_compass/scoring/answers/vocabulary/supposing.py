@@ -9,11 +9,12 @@ CONDITION = any_of("""
     suppos(?:e|ing) | assum(?:e|ing) | hypothetically | provided(?= (?:that|the|it|we|you))
     ^(?:had|were) (?:the|it|we|you|she|he|they|there|this|i) | ^should (?:she|he|it|they)
     ^without | ^say | ^imagine
-    wenn | falls | если | jeśli | gdyby | eğer | jika | kalau | nếu | ^s[ie](?= [a-z]+ ) | ^s'il
+    wenn | falls | если | jeśli | gdyby | eğer | jika | kalau | nếu | ^s[ie](?= [a-z']+ ) | ^s'il
     もし | 만약 | 如果 | 假[使若如设] | 要是 | 倘若 | 若(?!干) | 否则
 """)
 WOULD = compile_any("""
-    would | could | might | [a-z]+'d | becomes | wäre | würde | sería | serait | seria | sarebbe | бы | sẽ | akan
+    would | could | might | [a-z]+'d | becomes | wäre | würde | sería | (?:se|au|faud|devr?)rait | seria | sarebbe
+    бы | sẽ | akan
     (?<![社机学体开理])会(?![计议员]) | 则(?=应?[选为是]) | なら | 라면
 """)
 """Marks what follows from a case that does not hold."""
