@@ -4,7 +4,9 @@ import contextlib
 import gzip
 import json
 import signal
+import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
@@ -195,21 +197,20 @@ def test_a_pod_that_is_taken_away_is_relaunched_without_a_retry(start, project, 
     assert server.stats["repeats"] <= 4 * per_second * len(mishaps)
 
 
-@pytest.mark.parametrize(("dag_id", "launches"), [("unforgiving", 1), ("unforgiving_deferred", 2)])
-def test_a_killed_shard_is_recorded_as_on_every_other_runner(start, project, work_dir, dag_id, launches):
+@pytest.mark.parametrize("dag_id", ["unforgiving", "unforgiving_deferred"])
+def test_a_killed_shard_is_recorded_as_on_every_other_runner(start, project, work_dir, dag_id):
     # A container's first process survives a SIGKILL from inside, so the scorer only waits, under a name of its own.
     command = [f"doomed-{uuid.uuid4().hex}", "50"]
     run = start(dag_id, **spec_with_a_fatal_reply(project, dying=f"os.execvp('sleep', {command})"))
-
-    def waiting_scorer():
-        return next(
-            (process for process in psutil.process_iter(["cmdline"]) if process.info["cmdline"] == command), None
-        )
-
-    for _ in range(launches):
-        wait_until(waiting_scorer, seconds=300, pause=0.5).parent().kill()
-        wait_until(lambda: not waiting_scorer())
-    assert run.wait() == "failed"
+    with ThreadPoolExecutor(1) as pool:
+        state = pool.submit(run.wait)
+        while not state.done():
+            for process in psutil.process_iter(["cmdline"]):
+                if process.info["cmdline"] == command:
+                    process.parent().kill()
+                    wait_until(lambda scorer=process: not scorer.is_running())
+            time.sleep(0.5)
+    assert state.result() == "failed"
     assert_only_the_doomed_shard_failed(find_run(work_dir), cause="The pod was taken away (it was killed)")
     # Both pods end within seconds, which must cost no try.
     assert run.tasks()["eval", "fine / sums / 1 of 1"]["try_number"] == 1
