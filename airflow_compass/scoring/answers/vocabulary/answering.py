@@ -33,7 +33,7 @@ _FOREIGN_ANSWER = any_of("""
     (?:end)?antwort | lösung | richtige option | respuesta | réponse | risposta | resposta | antwoord | svar(?:et)?
     (?:opción|option|opzione|opção|alternativa) (?:correcta|correcte|corretta|correta)
     odpowiedź | odpověď | cevap | yanıt | jawaban(?:nya)? | jawapan | jibu | ìdáhùn | răspuns(?:ul)? | vastaus | válasz
-    đáp án | câu trả lời | ответ | відповідь | απάντηση
+    đáp án | câu trả lời | ответ | правильный вариант | відповідь | απάντηση
 """)
 _FOREIGN_IS = "(?:ist|lautet|wäre|es|sería|est|serait|è|é|är|er|is|to|je|adalah|ialah|ni|este|on|là|это|είναι)"
 # In these languages the verb may come last, so the noun alone announces the answer.

@@ -116,6 +116,8 @@ COURTESY = re.compile(
     + any_of(r"""
         (?:solution|analysis|working|response|approach|step[- ]by[- ]step(?: \w+)?)(?=\W*$)
         here(?:'s| is) (?:my|the|your) (?:answer|response|reply|solution)(?=[.!]|$)
+        here(?:'s| is) what i (?:found|think)(?=\W*$)
+        let(?:'s| me| us) (?:work|go|think|walk) through (?:it|this)(?: together| step by step)?(?=\W*$)
         let me know | tell me if | feel free | do(?:n't| not) hesitate | would you like | is there anything
         (?:if|should) you (?:have|need|want|would like)(?: any| more| further| me| a) | if you'd like
         hope(?= this| that| it| you| these| the| i) | good luck | enjoy | happy \w+ing | have a (?:great|nice|good)
