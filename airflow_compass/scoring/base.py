@@ -77,7 +77,7 @@ class Score:
         counts: For each metric whose total is a `ratio`, what the sample earned and its weight.
         judgments: What the judge said about the reply.
         steps: Under a cascade, for each turn, whether each step accepted the reply, or None if it did not see it.
-        unclear: Whether a reply without values seems to hold an answer, which the rules could not single out.
+        unclear: Whether the reply seems to hold an answer, which the rules could not single out.
         unanswered: Whether the reply holds no answer although it has values, which are then 0 in the primary metric.
             This is for a scorer whose other metrics read the whole reply.
     """

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from airflow_compass.scoring.answers import markup
 from airflow_compass.scoring.answers import vocabulary as words
+from airflow_compass.scoring.answers.words import stem
 
 _SENTENCE = re.compile(r"(?:[^.?!。\n]|\.(?=\S))+[.?!。]?")
 _CONTENT_WORD = re.compile(
@@ -14,7 +15,6 @@ _CONTENT_WORD = re.compile(
 )
 _END_THAT_MATTERS = 4000
 _LONGEST_WITHOUT_PASSAGE = 300
-_STEM = 5
 
 
 class Question:
@@ -31,6 +31,10 @@ class Question:
         return str((asking or [sentence for sentence in sentences if len(sentence) > 10] or [""])[-1])
 
     @cached_property
+    def _request_stems(self) -> set[str]:
+        return _stems(self.request)
+
+    @cached_property
     def _numbers(self) -> set[str]:
         return set(re.findall(r"\d+(?:\.\d+)?", self.text.replace(",", "")) + re.findall(r"\d+", self.text))
 
@@ -41,11 +45,11 @@ class Question:
 
     def echoes_in(self, clause: str) -> int:
         """Return how many words of the request a clause takes up, as one that answers it does."""
-        return len(_stems(self.request) & _stems(clause))
+        return len(self._request_stems & _stems(clause))
 
     def is_answered_by(self, clause: str) -> bool:
         """Whether a clause takes up at least half of the request's words."""
-        return self.echoes_in(clause) >= len(_stems(self.request)) / 2
+        return self.echoes_in(clause) >= len(self._request_stems) / 2
 
     def gives(self, number: str | None) -> bool:
         """Whether a number is one of the question's."""
@@ -54,10 +58,10 @@ class Question:
     def sets(self, condition: str) -> bool:
         """Whether a condition is one of the question's own."""
         stems = _stems(condition)
-        new_stems = [stem for stem in stems if stem not in self.text]
+        new_stems = [start for start in stems if start not in self.text]
         is_as_unreal = all(word[0] in self.text for word in words.UNREAL.finditer(condition))
         return bool(stems) and len(new_stems) <= len(stems) / 4 and is_as_unreal
 
 
 def _stems(text: str) -> set[str]:
-    return {word[:_STEM].removesuffix("s") for word in _CONTENT_WORD.findall(text)}
+    return set(map(stem, _CONTENT_WORD.findall(text)))

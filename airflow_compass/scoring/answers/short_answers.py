@@ -60,9 +60,8 @@ def read_short_answer(
     # Such a reply is the answer whatever its words, which may read like a reason or a refusal.
     if _is_reference(whole, accepted, is_same):
         return Answer(whole)
-    kind = Phrases(prompt, accepted, is_same)
     own_words = _without_copied_text(reply, prompt)
-    answer = _read_label(own_words, prompt, accepted, labels) or _read_phrase(own_words, prompt, accepted, kind)
+    answer = _read_label(own_words, prompt, accepted, labels) or _read_phrase(own_words, prompt, accepted, is_same)
     if answer.text is None and own_words != reply:
         # The answer may be somewhere in what it copied, or it may just have echoed the prompt.
         return UNCLEAR
@@ -101,7 +100,8 @@ def _read_label(reply: str, prompt: str, accepted: Sequence[str], labels: Sequen
     return Answer(spelling.get(label or "", label), is_unclear)
 
 
-def _read_phrase(reply: str, prompt: str, accepted: Sequence[str], kind: Phrases) -> Answer:
+def _read_phrase(reply: str, prompt: str, accepted: Sequence[str], is_same: SameText | None) -> Answer:
+    kind = Phrases(prompt, accepted, is_same)
     text = markup.plain(reply)
     if phrase := _phrase_alone(text, kind):
         whole = whole_reply(reply)

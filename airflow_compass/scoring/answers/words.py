@@ -21,6 +21,11 @@ def normal_words(text: str) -> list[str]:
     return split_words(_ARTICLE.sub(" ", text.lower().translate(_SQUAD_PUNCTUATION)))
 
 
+def stem(word: str) -> str:
+    """Return the start of a word, which its other forms mostly share."""
+    return word[:5].removesuffix("s")
+
+
 def is_chinese(text: str) -> bool:
     """Whether over half of the characters are Chinese."""
     return len(re.findall(f"[{_HAN}]", text)) > len(text) / 2

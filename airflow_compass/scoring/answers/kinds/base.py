@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from airflow_compass.scoring.answers import vocabulary as words
 from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
-from airflow_compass.scoring.answers.clauses import ASIDE, Clause
+from airflow_compass.scoring.answers.clauses import ASIDE, OPAQUE, Clause
 
 _BRACKETS = r"""[\s"'$()\[\]]|\\[()\[\]]|\\q?quad|\\text\{|\}|\\[,; ]"""
 _BEFORE_NEXT_VALUE = words.any_of(r"""
@@ -136,7 +136,7 @@ def group_mentions(mentions: Sequence[Mention], clause: Clause, kind: Kind) -> l
         groups[-1].mentions.append(mention)
     denial_after = words.CALLED_WRONG_AFTER if kind.is_worked_out else words.DENIAL_AFTER
     for group in groups:
-        lead_in = clause.words[max(group.start - _LONGEST_GAP, 0) : group.start].rstrip("\x04")
+        lead_in = clause.words[max(group.start - _LONGEST_GAP, 0) : group.start].rstrip(OPAQUE)
         group.is_denied = bool(words.DENIAL_BEFORE.search(lead_in) or denial_after.match(clause.words, group.end))
     return groups
 

@@ -15,7 +15,7 @@ from airflow_compass.scoring.answers.answer import NO_ANSWER, UNCLEAR, Answer
 from airflow_compass.scoring.answers.clauses import ASIDE, Clause
 from airflow_compass.scoring.answers.kinds.base import Group, Kind, Mention, is_filler
 from airflow_compass.scoring.answers.questions import Question
-from airflow_compass.scoring.answers.words import UNSPACED
+from airflow_compass.scoring.answers.words import UNSPACED, stem
 
 _TOKEN = re.compile(
     rf"[{UNSPACED}]|(?:(?<![\w])-(?=\d))?(?:(?![{UNSPACED}])\w|(?<=\d)[.,:](?=\d)|(?<=\w)['.](?=\w)(?!s\b))+"
@@ -91,9 +91,9 @@ class Phrases(Kind):
         asked = Question(question)
         self._request = asked.request
         # The words of a passage are left out, since the answer is among them.
-        self._asked = {_stem(token.word) for token in _tokens(asked.without_passage)}
+        self._asked = {stem(token.word) for token in _tokens(asked.without_passage)}
         self._asked_words = self._asked - _FUNCTION_WORDS
-        self._is_place = not self._asked.isdisjoint(map(_stem, _WORDS_FOR_PLACES))
+        self._is_place = not self._asked.isdisjoint(map(stem, _WORDS_FOR_PLACES))
         self._accepted: dict[str, list[tuple[str, ...]]] = {}
         """The words of each reference, by its first word, the longest first."""
         self._spelling: dict[tuple[str, ...], str] = {}
@@ -113,7 +113,7 @@ class Phrases(Kind):
 
     def takes_up_question(self, text: str) -> bool:
         """Whether a text repeats one of the question's words."""
-        return any(_stem(token.word) in self._asked_words for token in _tokens(text))
+        return any(stem(token.word) in self._asked_words for token in _tokens(text))
 
     def adds_only_context(self, phrase: str) -> bool:
         """Whether a phrase is a reference with words of the question, as in "3 races", or with a place or an author."""
@@ -124,7 +124,7 @@ class Phrases(Kind):
         if match is None or (head != phrase and "country" in self._request):
             return False
         others = [token for token in tokens if not match.start <= token.start < match.end]
-        return all(_stem(token.word) in self._asked_words for token in others)
+        return all(stem(token.word) in self._asked_words for token in others)
 
     def mentions(self, clause: Clause, *, announced: bool) -> list[Mention]:
         text = clause.text
@@ -205,7 +205,7 @@ class Phrases(Kind):
         for token in tokens:
             is_name = _is_name(text[token.start : token.end])
             is_word = token.word not in _FUNCTION_WORDS and token.start not in taken
-            if is_word and (is_name or _stem(token.word) not in self._asked):
+            if is_word and (is_name or stem(token.word) not in self._asked):
                 gap = text[previous.end : token.start] if previous else "."
                 same_style = previous and is_name == _is_name(text[previous.start : previous.end])
                 if same_style and (
@@ -218,7 +218,7 @@ class Phrases(Kind):
         return [
             Mention(run[0].start, run[-1].end, text[run[0].start : run[-1].end])
             for run in runs
-            if any(_stem(token.word) not in self._asked for token in run)
+            if any(stem(token.word) not in self._asked for token in run)
             and taken.isdisjoint(range(run[0].start - 3, run[-1].end + 2) if _touches(run, text, taken) else ())
         ]
 
@@ -245,7 +245,7 @@ class Phrases(Kind):
         """Whether a group could be the reply's answer, and is not just a fuller name of something in the question."""
         return any(
             self._could_be_the_answer(value)
-            and not any(_stem(token.word) in self._asked_words for token in _tokens(value))
+            and not any(stem(token.word) in self._asked_words for token in _tokens(value))
             for value in group.values
         )
 
@@ -286,10 +286,6 @@ def _with_its_signs(text: str, start: int, end: int) -> str:
     """Return a part of a text with the signs that make it another name, as "++" does after "C"."""
     signs = _SIGNS_AFTER.match(text, end)
     return text[start : signs.end() if signs else end]
-
-
-def _stem(word: str) -> str:
-    return word[:5].removesuffix("s")
 
 
 def _is_name(text: str) -> bool:
