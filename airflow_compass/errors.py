@@ -28,6 +28,14 @@ class UnavailableError(CompassError):
     retryable = True
 
 
+class StoreError(CompassError):
+    """The store is down or full, or refuses what we ask of it."""
+
+    def __init__(self, message: str, *, retryable: bool = True) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+
+
 class IncompleteError(CompassError):
     """Some samples have no result."""
 

@@ -67,8 +67,30 @@ class Location:
             return []
         return sorted(posixpath.basename(path) for path in paths if path != self.path)
 
+    def sizes(self) -> dict[str, int]:
+        """Return the size of each file in this folder, by its name. On an object store it is one listing."""
+        if not self.is_local:
+            try:
+                entries = self.fs.ls(self.path, detail=True)
+            except FileNotFoundError:
+                return {}
+            return {posixpath.basename(entry["name"]): entry["size"] for entry in entries if entry["type"] == "file"}
+        while True:
+            # A file that has gone since the listing may have a successor that the listing lacks.
+            with contextlib.suppress(FileNotFoundError):
+                return {name: Path(self.path, name).lstat().st_size for name in self._local_names()}
+
+    def _local_names(self) -> list[str]:
+        try:
+            return os.listdir(self.path)  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
     def read(self) -> bytes:
         return cast(bytes, self.fs.cat_file(self.path))
+
+    def read_range(self, start: int, stop: int) -> bytes:
+        return cast(bytes, self.fs.cat_file(self.path, start=start, end=stop))
 
     def open(self) -> IO[bytes]:
         return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD))
@@ -139,6 +161,16 @@ class Location:
         """Delete the file or folder, if the store allows it. s3fs does not even report each delete that S3 refuses."""
         with contextlib.suppress(FileNotFoundError, PermissionError):
             self.fs.rm(self.path, recursive=True)
+
+    def remove_file(self) -> bool:
+        """Delete a file, in one request. Returns False if the store does not allow it."""
+        try:
+            self.fs.rm_file(self.path)
+        except FileNotFoundError:
+            pass
+        except PermissionError:
+            return False
+        return True
 
     def withdraw(self) -> None:
         """Remove a file that must not be read again. Where we may write but not delete, it is emptied instead."""
