@@ -46,6 +46,6 @@ def read_stamps(run: RunFolder) -> Stamps:
 
 def _stamp(file: Location) -> str:
     try:
-        return str(file.fs.ukey(file.path))
+        return file.version()
     except FileNotFoundError:
         return ""

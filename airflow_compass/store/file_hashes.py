@@ -6,9 +6,10 @@ import time
 from pathlib import Path
 
 from airflow_compass.digest import digest, file_sha256
-from airflow_compass.errors import UnavailableError
+from airflow_compass.errors import StoreError, UnavailableError
 from airflow_compass.records import FORMAT
 from airflow_compass.store.location import Location
+from airflow_compass.store.outages import impatient
 
 _SMALLEST_REMEMBERED_BYTES = 2**24
 # A write within the file system's clock tick leaves ctime as it was, so only a settled file is remembered.
@@ -28,13 +29,14 @@ class FileHashes:
         memo = self._folder / f"{stamp}.json"
         remember = status.st_size >= _SMALLEST_REMEMBERED_BYTES and started - status.st_ctime_ns > _SETTLED_NS
         if remember:
-            with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+            with impatient(), contextlib.suppress(OSError, StoreError, ValueError, KeyError):
                 return str(json.loads(memo.read())["sha256"])
         sha256 = file_sha256(path)
         if _stamp(path) != stamp:
             raise UnavailableError(f"{path} changed while it was read. Wait until it is completely written.")
         if remember:
-            memo.write(json.dumps({"format": FORMAT, "sha256": sha256}).encode())
+            with impatient(), contextlib.suppress(StoreError):
+                memo.write(json.dumps({"format": FORMAT, "sha256": sha256}).encode())
         return sha256
 
 

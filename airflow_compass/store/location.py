@@ -1,28 +1,38 @@
 """A file or folder on an fsspec file system, with the few operations that every such system has."""
 
 import contextlib
+import errno
+import io
 import os
 import posixpath
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, TypeVar, cast
 
 from fsspec.implementations.local import LocalFileSystem
 
-from airflow_compass.filesystems import open_filesystem
-from airflow_compass.store.scratch import scratch_file
+from airflow_compass.errors import StoreError
+from airflow_compass.filesystems import open_filesystem, request_seconds
+from airflow_compass.store.outages import impatient, patiently, refusal
+from airflow_compass.store.scratch import no_scratch, scratch_file
 
-_READ_AHEAD = 2**18
+Result = TypeVar("Result")
+
+_SLOWEST_BYTES_PER_SECOND = 2**17
 _COPIERS = 16
 
 
 @dataclass(frozen=True)
 class Location:
-    """A local path or an object store's URL. `location / name` is a file or folder inside it."""
+    """A local path or an object store's URL. `location / name` is a file or folder inside it.
+
+    Each operation waits for a store that is down or full, and raises `StoreError` if it refuses or does not come back.
+    Only a store that answers can say that a file is not there.
+    """
 
     fs: Any
     path: str
@@ -36,7 +46,7 @@ class Location:
         if not separator or protocol == "file":
             path = str(Path(url.removeprefix("file://")).expanduser().absolute())
             return cls(LocalFileSystem(), path, path)
-        return cls(*open_filesystem(url), url.rstrip("/"))
+        return cls(*open_filesystem(url, fail_fast=True), url.rstrip("/"))
 
     def __truediv__(self, name: str) -> "Location":
         return Location(self.fs, f"{self.path}/{name}", f"{self.url}/{name}")
@@ -56,85 +66,125 @@ class Location:
     def is_local(self) -> bool:
         return isinstance(self.fs, LocalFileSystem)
 
+    def info(self) -> dict[str, Any]:
+        """Return fsspec's description of the file or folder, with its `type` and `size`."""
+        return self._ask(lambda: self.fs.info(self.path, **self._time_limit()))
+
+    def size(self) -> int:
+        return int(self.info()["size"])
+
+    def version(self) -> str:
+        """Return a token that changes whenever the file does."""
+        return str(self._ask(lambda: self.fs.ukey(self.path)))
+
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        # fsspec's own `exists` takes any error for a no.
+        try:
+            self.info()
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def has_content(self) -> bool:
+        """Whether the file is there, and not withdrawn."""
+        try:
+            return bool(self.size())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def names(self) -> list[str]:
         """List the names in this folder, sorted. A folder that is not there has none."""
-        try:
-            paths = [path.rstrip("/") for path in self.fs.ls(self.path, detail=False)]
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-        return sorted(posixpath.basename(path) for path in paths if path != self.path)
+        if self.is_local:
+            return sorted(self._local_names())
+        return sorted(posixpath.basename(entry["name"].rstrip("/")) for entry in self._remote_entries())
 
     def sizes(self) -> dict[str, int]:
         """Return the size of each file in this folder, by its name. On an object store it is one listing."""
         if not self.is_local:
-            try:
-                entries = self.fs.ls(self.path, detail=True)
-            except FileNotFoundError:
-                return {}
-            return {posixpath.basename(entry["name"]): entry["size"] for entry in entries if entry["type"] == "file"}
+            files = (entry for entry in self._remote_entries() if entry["type"] == "file")
+            return {posixpath.basename(file["name"]): file["size"] for file in files}
         while True:
             # A file that has gone since the listing may have a successor that the listing lacks.
             with contextlib.suppress(FileNotFoundError):
-                return {name: Path(self.path, name).lstat().st_size for name in self._local_names()}
+                return self._ask(lambda: {name: Path(self.path, name).lstat().st_size for name in self._local_names()})
 
-    def _local_names(self) -> list[str]:
-        try:
-            return os.listdir(self.path)  # noqa: PTH208
-        except (FileNotFoundError, NotADirectoryError):
-            return []
+    def find(self) -> list[str]:
+        """List the files at any depth in this folder, by their paths within it. A folder that is not there has none."""
+
+        def local_paths() -> list[str]:
+            # Unless told otherwise, a walk leaves out the folders that it cannot read.
+            walk = os.walk(self.path, onerror=_raise_unless_absent)
+            return [f"{folder}/{name}" for folder, _, names in walk for name in names]
+
+        paths = self._ask(local_paths if self.is_local else lambda: self.fs.find(self.path))
+        return sorted(path.removeprefix(f"{self.path}/") for path in paths if path.rstrip("/") != self.path)
 
     def read(self) -> bytes:
-        return cast(bytes, self.fs.cat_file(self.path))
+        return cast(bytes, self._ask(lambda: self.fs.cat_file(self.path)))
 
     def read_range(self, start: int, stop: int) -> bytes:
-        return cast(bytes, self.fs.cat_file(self.path, start=start, end=stop))
+        limit = self._time_limit(stop - start)
+        return cast(bytes, self._ask(lambda: self.fs.cat_file(self.path, start=start, end=stop, **limit)))
 
     def open(self) -> IO[bytes]:
-        return cast(IO[bytes], self.fs.open(self.path, "rb", block_size=_READ_AHEAD))
+        """Open the file for reading. An object is first fetched to a disk, so no outage can cut the reading short."""
+        if self.is_local:
+            return self._ask(lambda: Path(self.path).open("rb"))
+        with scratch_file() as copy:
+            self._ask(lambda: self._download(copy))
+            return copy.open("rb")
 
     def chunks(self, size: int) -> Iterator[bytes]:
-        """Yield the content in chunks, for a file too large for memory. An object is first fetched to a disk."""
-        with contextlib.ExitStack() as stack:
-            path = Path(self.path)
-            if not self.is_local:
-                path = stack.enter_context(scratch_file())
-                self.fs.get_file(self.path, str(path))
-            with path.open("rb") as file:
-                while chunk := file.read(size):
-                    yield chunk
+        """Yield the content in chunks, for a file too large for memory."""
+        with self.open() as file:
+            position = 0
+
+            def read_on() -> bytes:
+                file.seek(position)
+                return file.read(size)
+
+            while chunk := self._ask(read_on) if self.is_local else read_on():
+                position += len(chunk)
+                yield chunk
 
     def write(self, content: bytes) -> None:
         """Replace the file, so that a reader sees all of the old content or all of the new."""
         if not self.is_local:
-            self.fs.pipe_file(self.path, content)
+            self._change(lambda: self.fs.pipe_file(self.path, content, **self._time_limit(len(content))))
             return
-        with self.writing(durable=True) as file:
-            file.write(content)
+
+        def write_whole() -> None:
+            with _draft_of(Path(self.path)) as draft:
+                draft.parent.mkdir(parents=True, exist_ok=True)
+                with draft.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self.path)
+
+        self._change(write_whole, writes=bool(content))
 
     @contextlib.contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[IO[bytes]]:
         """Replace the file piece by piece, for content too large to hold. Nothing shows before the end."""
         if not self.is_local:
             with scratch_file() as copy:
-                with copy.open("wb") as file:
+                with _opened_for_writing(copy, _on_scratch) as file:
                     yield file
-                self.fs.put_file(str(copy), self.path)
+                limit = self._time_limit(copy.stat().st_size)
+                self._change(lambda: self.fs.put_file(str(copy), self.path, **limit))
             return
-        target = Path(self.path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            with draft.open("wb") as file:
+        with _draft_of(Path(self.path)) as draft:
+            with _opened_for_writing(draft, lambda step: self._change(step, writes=False)) as file:
                 yield file
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+                file.flush()
+                size = file.tell()
+                # Neither is tried again: after a failure the data is lost, and a second try would report success.
+                with impatient():
+                    if durable:
+                        self._change(lambda: os.fsync(file.fileno()), writes=False)
+                    self._change(file.close, writes=False)
+            self._change(lambda: draft.replace(self.path), writes=size > 0)
 
     def claim(self) -> bool:
         """Take this folder, unless another has. Of all who try, at most one gets True.
@@ -145,12 +195,8 @@ class Location:
         if self.names():
             return False
         mark = self / uuid.uuid4().hex
-        if self.is_local:
-            Path(self.path).parent.mkdir(parents=True, exist_ok=True)
-            try:
-                Path(self.path).mkdir()
-            except FileExistsError:
-                return False
+        if self.is_local and not self._change(self._create_folder, writes=False):
+            return False
         mark.write(b"")
         if self.names() == [mark.name]:
             return True
@@ -159,18 +205,11 @@ class Location:
 
     def remove(self) -> None:
         """Delete the file or folder, if the store allows it. s3fs does not even report each delete that S3 refuses."""
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            self.fs.rm(self.path, recursive=True)
+        self._delete(lambda: self.fs.rm(self.path, recursive=True))
 
     def remove_file(self) -> bool:
         """Delete a file, in one request. Returns False if the store does not allow it."""
-        try:
-            self.fs.rm_file(self.path)
-        except FileNotFoundError:
-            pass
-        except PermissionError:
-            return False
-        return True
+        return self._delete(lambda: self.fs.rm_file(self.path, **self._time_limit()))
 
     def withdraw(self) -> None:
         """Remove a file that must not be read again. Where we may write but not delete, it is emptied instead."""
@@ -178,20 +217,121 @@ class Location:
         if self.has_content():
             self.write(b"")
 
-    def has_content(self) -> bool:
-        """Whether the file is there, and not withdrawn."""
-        try:
-            return bool(self.fs.size(self.path))
-        except (FileNotFoundError, NotADirectoryError):
-            return False
-
     def copy_to(self, target: "Location") -> None:
         """Copy a folder's files, each whole or not at all. A folder that is not there has none."""
 
-        def copy(path: str) -> None:
-            name = path.removeprefix(f"{self.path}/")
+        def copy(name: str) -> None:
             with (self / name).open() as source, (target / name).writing() as file:
                 shutil.copyfileobj(source, file)
 
         with ThreadPoolExecutor(_COPIERS) as pool:
-            list(pool.map(copy, self.fs.find(self.path)))
+            list(pool.map(copy, self.find()))
+
+    def _ask(self, operation: Callable[[], Result]) -> Result:
+        return patiently(self.url, operation, writes=False)
+
+    def _change(self, operation: Callable[[], Result], *, writes: bool = True) -> Result:
+        try:
+            return patiently(self.url, operation, writes=writes)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise refusal(self.url, error) from None
+
+    def _delete(self, operation: Callable[[], object]) -> bool:
+        try:
+            self._ask(operation)
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except StoreError as error:
+            if error.retryable:
+                raise
+            return False
+        return True
+
+    def _time_limit(self, size: int = 0) -> dict[str, float]:
+        """Return the argument that bounds a whole call. The SDKs' own limits miss an upload that is never taken."""
+        if not self.fs.async_impl:
+            return {}
+        return {"timeout": request_seconds() + size / _SLOWEST_BYTES_PER_SECOND}
+
+    def _local_names(self) -> list[str]:
+        try:
+            return self._ask(lambda: os.listdir(self.path))  # noqa: PTH208
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def _remote_entries(self) -> list[dict[str, Any]]:
+        try:
+            entries = self._ask(lambda: self.fs.ls(self.path, detail=True))
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return [entry for entry in entries if entry["name"].rstrip("/") != self.path]
+
+    def _download(self, copy: Path) -> None:
+        try:
+            self.fs.get_file(self.path, str(copy))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise no_scratch(error) from None
+            raise
+
+    def _create_folder(self) -> bool:
+        """Return False if it is there already."""
+        Path(self.path).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            Path(self.path).mkdir()
+        except FileExistsError:
+            return False
+        return True
+
+
+_Guard = Callable[[Callable[[], Any]], Any]
+"""Carries out a step on a local file, and deals with its failure."""
+
+
+class _GuardedFile(io.FileIO):
+    """A new file whose writes go through a guard. One that fails has written nothing, so it can be repeated."""
+
+    def __init__(self, path: Path, guard: _Guard) -> None:
+        self._guard = guard
+        path.parent.mkdir(parents=True, exist_ok=True)
+        super().__init__(path, "w")
+
+    def write(self, content: Any) -> int:
+        return cast(int, self._guard(lambda: io.FileIO.write(self, content)))
+
+
+@contextlib.contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    """Yield a hidden path beside the target. Its file is deleted if the block fails."""
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield draft
+    except BaseException:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise
+
+
+@contextlib.contextmanager
+def _opened_for_writing(path: Path, guard: _Guard) -> Iterator[IO[bytes]]:
+    raw = guard(lambda: _GuardedFile(path, guard))
+    file = io.BufferedWriter(raw)
+    try:
+        yield file
+        file.close()
+    finally:
+        # After a failure, what is left in the buffer is dropped.
+        with contextlib.suppress(OSError):
+            raw.close()
+
+
+def _on_scratch(step: Callable[[], Result]) -> Result:
+    try:
+        return step()
+    except OSError as error:
+        raise no_scratch(error) from None
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError):
+        raise error

@@ -6,7 +6,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta
 
-from airflow_compass.errors import InputError, suggest
+from airflow_compass.errors import InputError, StoreError, suggest
 from airflow_compass.store.location import Location
 from airflow_compass.store.run_folder import RunFolder
 
@@ -29,8 +29,9 @@ class WorkDir:
             try:
                 if (folder / _CLAIM_FOLDER).claim():
                     return RunFolder(folder)
-            except OSError as error:
-                raise InputError(f"Cannot write to the work dir {self.location}: {error}") from None
+            except StoreError as error:
+                message = f"Cannot write to the work dir {self.location}. {error}"
+                raise StoreError(message, retryable=error.retryable) from None
             if not folder.is_local:
                 # On an object store, two claims at once can both fail. Jitter keeps them from colliding again.
                 time.sleep(random.uniform(0, 0.1))
