@@ -285,12 +285,12 @@ def test_a_file_past_a_limit_is_refused_quickly(project, monkeypatch):
     project.write("long.parquet", parquet(question=pyarrow.nulls(10_000_001)))
     project.write("packed.csv.gz", gzip.compress(b"0" * 2**21))
     project.write("packed.xlsx", workbook(quiz=[["question", "x" * 30_000]]))
-    monkeypatch.setattr("airflow_compass.datasets.files.workbooks.MAX_WORKBOOK_BYTES", 2**15)
+    monkeypatch.setattr("airflow_compass.limits.MAX_WORKBOOK_BYTES", 2**15)
     start = time.process_time()
-    for name, message in (("huge.csv", "more than 4 GiB"), ("long.parquet", "10,000,000 rows"), ("packed.xlsx", "GiB")):
+    for name, message in (("huge.csv", "more than 4 GiB"), ("long.parquet", "10,000,000 rows"), ("packed.xlsx", "MiB")):
         with pytest.raises(CompassError, match=message):
             read_rows(str(project.folder / name))
-    monkeypatch.setattr("airflow_compass.datasets.files.text_files.MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr("airflow_compass.limits.MAX_FILE_BYTES", 2**20)
     with pytest.raises(CompassError, match="Split it"):
         read_rows(str(project.folder / "packed.csv.gz"))
     assert time.process_time() - start < 2

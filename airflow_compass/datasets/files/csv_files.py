@@ -7,7 +7,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import TextIO
 
-from airflow_compass.datasets.files.limits import MAX_CELL_CHARACTERS, MAX_ROWS, too_many_rows
+from airflow_compass import limits
+from airflow_compass.datasets.files.sizes import check_csv_size
 from airflow_compass.datasets.files.tables import HEADER_SEARCH_LINES, TableLine, header_score, table_rows
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
@@ -19,14 +20,18 @@ _HEAD_CHARACTERS = 100_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;]*\n', re.I)
 
 
-def parse_csv(stream: TextIO, file: str, expected: Collection[str] = ()) -> list[Row]:
+def parse_csv(stream: TextIO, file: str, expected: Collection[str] = (), *, measure_first: bool = False) -> list[Row]:
     """Return the rows of a CSV or TSV file.
 
     It is read line by line, since as one string a file of images would take several times its size.
+    `measure_first` is for a file that is large enough to be past a limit.
     """
     head = stream.read(_HEAD_CHARACTERS)
     sep_line = _SEP_LINE.match(head)
     delimiter = sep_line[1] if sep_line else _detect_delimiter(head, expected)
+    if measure_first:
+        stream.seek(0)
+        check_csv_size(stream, file, delimiter)
 
     def text_lines() -> Iterator[str]:
         stream.seek(0)
@@ -54,7 +59,7 @@ def split_cells(
     text_lines: Iterable[str], file: str, delimiter: str = ",", *, quoted: bool = True
 ) -> Iterator[TableLine]:
     """Yield each record that is not blank, with the number of the line on which it starts."""
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
+    csv.field_size_limit(limits.MAX_CELL_CHARACTERS)
     reader = csv.reader(
         text_lines,
         delimiter=delimiter,
@@ -65,14 +70,14 @@ def split_cells(
     number = 1
     try:
         for count, cells in enumerate(reader):
-            if count > MAX_ROWS:
-                raise too_many_rows(file)
+            if count > limits.MAX_ROWS:
+                raise limits.too_many_rows(file)
             if any(map(str.strip, cells)):
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            raise InputError(f"{file}, line {number}: a cell holds over {MAX_CELL_CHARACTERS:,} characters.") from None
+            raise limits.cell_too_long(f"{file}, line {number}") from None
         raise InputError(
             f'{file}, line {number}: a quoted cell is not closed properly ({error}). Inside quotes, write " as "".'
         ) from None

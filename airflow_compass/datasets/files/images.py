@@ -9,14 +9,15 @@ import posixpath
 from pathlib import Path
 from typing import Any
 
-from airflow_compass.datasets.files.limits import MAX_IMAGE_BYTES
 from airflow_compass.datasets.files.sources import DOWNLOAD_TIMEOUT_SECONDS
 from airflow_compass.datasets.rows import Row
 from airflow_compass.digest import digest
-from airflow_compass.errors import UnavailableError
+from airflow_compass.errors import StoreError, UnavailableError
+from airflow_compass.limits import MAX_IMAGE_BYTES
 from airflow_compass.records import Message
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
+from airflow_compass.store.failures import describe as describe_failure
 
 # The formats that every API takes, by how their files begin, and how those beginnings read in base64.
 _SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8\xff", "gif": b"GIF8", "webp": b"RIFF"}
@@ -101,9 +102,12 @@ def _read_image(source: Any, row: Row) -> bytes:
     path = posixpath.join(posixpath.dirname(row.file), text) if is_relative else text
     try:
         return Location.of(path).read()
-    except OSError as error:
+    except (OSError, StoreError) as error:
+        if isinstance(error, StoreError) and error.retryable:
+            raise
+        cause = describe_failure(error) if isinstance(error, OSError) else error.cause
         raise row.error(
-            f"cannot read the image {_describe(path)} ({error.strerror or type(error).__name__}). A relative path "
+            f"cannot read the image {_describe(path)} ({cause}). A relative path "
             "starts at the dataset's folder, and plan must be able to reach it. "
             "If the column holds no images, set images: []."
         ) from None

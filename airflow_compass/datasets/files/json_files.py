@@ -3,13 +3,13 @@
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from airflow_compass.datasets.files.limits import MAX_NESTING, MAX_ROWS, too_deep, too_many_rows
 from airflow_compass.datasets.files.tables import first_duplicate
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
+from airflow_compass.limits import MAX_NESTING, too_deep
 
 # Files that were joined may have a byte-order mark in the middle.
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
@@ -18,15 +18,14 @@ _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 def parse_json(text: str, file: str) -> list[Row]:
     """Return the rows of a JSON or JSON Lines file. Endings often mislead, so the content decides which it is."""
-    values = list(itertools.islice(_top_level_values(text, file), MAX_ROWS + 1))
-    if len(values) == 1:
-        [(_, document)] = values
-        items = _unpack_table(document, file)
-        if items is not None:
-            values = [(f"item {number}", item) for number, item in enumerate(items, 1)]
-    if len(values) > MAX_ROWS:
-        raise too_many_rows(file)
-    rows = []
+    values: Iterable[tuple[str, Any]] = _top_level_values(text, file)
+    first_values = list(itertools.islice(values, 2))
+    items = _unpack_table(first_values[0][1], file) if len(first_values) == 1 else None
+    if items is None:
+        values = itertools.chain(first_values, values)
+    else:
+        values = ((f"item {number}", item) for number, item in enumerate(items, 1))
+    rows: list[Row] = []
     for place, value in values:
         if not isinstance(value, dict):
             raise InputError(f"{file}, {place}: expected an object with a key for each column, not {value!r:.60}.")

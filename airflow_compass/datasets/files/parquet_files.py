@@ -5,36 +5,29 @@ import datetime
 import math
 from collections.abc import Iterator
 from decimal import Decimal
-from typing import Any
+from typing import IO, Any
 
-from airflow_compass.datasets.files.limits import (
-    MAX_FILE_BYTES,
-    MAX_NESTING,
-    MAX_ROWS,
-    too_deep,
-    too_large,
-    too_many_rows,
-)
+from airflow_compass.datasets.files.parquet_sizes import check_parquet_size
 from airflow_compass.datasets.files.tables import first_duplicate
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
+from airflow_compass.limits import MAX_NESTING, too_deep
 
 
-def parse_parquet(content: bytes, file: str) -> list[Row]:
+def parse_parquet(content: IO[bytes], file: str) -> list[Row]:
     """Return the rows of a Parquet file that are not blank."""
     import pyarrow
     from pyarrow.parquet import ParquetFile
 
     rows: list[Row] = []
     try:
-        parquet = ParquetFile(pyarrow.BufferReader(content))
-        if parquet.metadata.num_rows > MAX_ROWS:
-            raise too_many_rows(file)
+        parquet = ParquetFile(content, pre_buffer=False)
+        check_parquet_size(content, parquet.metadata, file)
         names = [name.strip() for name in parquet.schema_arrow.names]
         if (duplicate := first_duplicate(names)) is not None:
             raise InputError(f"{file}: two columns are named {duplicate!r}. Rename one.")
         arrow_types = parquet.schema_arrow.types
-        for cells in _read_cells(parquet, file):
+        for cells in _read_cells(parquet):
             values = {
                 name: _to_json_value(cell, arrow_type, MAX_NESTING)
                 for name, cell, arrow_type in zip(names, cells, arrow_types, strict=True)
@@ -42,23 +35,15 @@ def parse_parquet(content: bytes, file: str) -> list[Row]:
             rows.append(Row(values, file, f"row {len(rows) + 1}"))
     except RecursionError:
         raise too_deep(file, f"row {len(rows) + 1}") from None
+    except MemoryError:
+        raise
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{file} cannot be read as Parquet: {error}") from None
     return [row for row in rows if any(value not in (None, "") for value in row.values.values())]
 
 
-def _read_cells(parquet: Any, file: str) -> Iterator[tuple[Any, ...]]:
-    """Yield the cells of each row, and stop at a file that unpacks to more than the limit."""
-    metadata = parquet.metadata
-    stated_bytes = sum(metadata.row_group(number).total_byte_size for number in range(metadata.num_row_groups))
-    if stated_bytes > MAX_FILE_BYTES:
-        raise too_large(file, MAX_FILE_BYTES)
-    # A value that repeats is stored once, so the stated size may be far too low.
-    bytes_read = 0
+def _read_cells(parquet: Any) -> Iterator[tuple[Any, ...]]:
     for batch in parquet.iter_batches(batch_size=256, use_threads=False):
-        bytes_read += batch.nbytes
-        if bytes_read > MAX_FILE_BYTES:
-            raise too_large(file, MAX_FILE_BYTES)
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
 

@@ -1,15 +1,19 @@
 """Reads the rows of a file. Its first bytes and the ending of its name decide the format."""
 
+import io
 from collections.abc import Collection
+from typing import IO
 
+from airflow_compass import limits
 from airflow_compass.datasets.files.csv_files import parse_csv
 from airflow_compass.datasets.files.json_files import parse_json
 from airflow_compass.datasets.files.parquet_files import parse_parquet
-from airflow_compass.datasets.files.text_files import read_bytes
+from airflow_compass.datasets.files.sizes import check_json_size
+from airflow_compass.datasets.files.text_files import open_bytes
 from airflow_compass.datasets.files.workbooks import parse_workbook
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
-from airflow_compass.text import decode, open_text
+from airflow_compass.text import DOS_END_OF_FILE, open_text
 
 _JSON_ENDINGS = (".jsonl", ".ndjson", ".json")
 _BINARY_ENDINGS = (".parquet", ".xlsx", ".xlsm")
@@ -46,32 +50,46 @@ def read_rows(
         The rows that are not blank. There is at least one.
 
     Raises:
-        InputError: The file is missing, malformed, ambiguous or empty.
+        InputError: The file is missing, malformed, ambiguous, empty or past a limit.
         UnavailableError: The object store that holds it is out of reach.
     """
     name = url.lower().removesuffix(".gz")
     if not name.endswith(_ENDINGS):
         raise InputError(f"{url}: a dataset's file name must end in one of {', '.join(_ENDINGS)}. Save it as one.")
-    content = read_bytes(url)
-    if not content:
-        rows = []
-    elif content.startswith(_ZIP_SIGNATURE):
-        rows = parse_workbook(content, url, expected, sheet)
-    elif sheet:
-        raise InputError(f"{url} is no workbook, so it has no sheet {sheet!r}. Remove that key.")
-    elif content.startswith(_PARQUET_SIGNATURE) and (content.endswith(_PARQUET_SIGNATURE) or name.endswith(".parquet")):
-        rows = parse_parquet(content, url)
-    elif content.startswith(_OLD_OFFICE_SIGNATURE):
-        raise InputError(f"{url} is an old .xls workbook, or has a password. Save it as .xlsx without one.")
-    elif content.startswith(_LFS_POINTER):
-        raise InputError(f"{url} is only Git LFS's pointer to the file. Fetch that with: git lfs pull")
-    elif name.endswith(_BINARY_ENDINGS):
-        raise InputError(f"{url} is not what its ending says. If it is text, name it .csv or .jsonl.")
-    elif name.endswith(_JSON_ENDINGS):
-        rows = parse_json(decode(content, url, encoding, fix=_ENCODING_FIX), url)
-    else:
-        with open_text(content, url, encoding, fix=_ENCODING_FIX) as stream:
-            rows = parse_csv(stream, url, expected)
+    with open_bytes(url) as content:
+        rows = _parse(content, url, name, encoding=encoding, expected=expected, sheet=sheet)
     if not rows:
         raise InputError(f"{url} holds no rows.")
     return rows
+
+
+def _parse(
+    content: IO[bytes], url: str, name: str, *, encoding: str | None, expected: Collection[str], sheet: str | None
+) -> list[Row]:
+    head = content.read(len(_LFS_POINTER))
+    size = content.seek(0, io.SEEK_END)
+    content.seek(max(size - len(_PARQUET_SIGNATURE), 0))
+    ends_as_parquet = content.read() == _PARQUET_SIGNATURE
+    if not head:
+        return []
+    if head.startswith(_ZIP_SIGNATURE):
+        return parse_workbook(content, url, expected, sheet)
+    if sheet:
+        raise InputError(f"{url} is no workbook, so it has no sheet {sheet!r}. Remove that key.")
+    if head.startswith(_PARQUET_SIGNATURE) and (ends_as_parquet or name.endswith(".parquet")):
+        return parse_parquet(content, url)
+    if head.startswith(_OLD_OFFICE_SIGNATURE):
+        raise InputError(f"{url} is an old .xls workbook, or has a password. Save it as .xlsx without one.")
+    if head.startswith(_LFS_POINTER):
+        raise InputError(f"{url} is only Git LFS's pointer to the file. Fetch that with: git lfs pull")
+    if name.endswith(_BINARY_ENDINGS):
+        raise InputError(f"{url} is not what its ending says. If it is text, name it .csv or .jsonl.")
+    with open_text(content, url, encoding, fix=_ENCODING_FIX) as stream:
+        # A row, a value and a character each take a byte at least.
+        is_large = size > min(limits.MAX_ROWS, limits.MAX_VALUES, limits.MAX_CELL_CHARACTERS)
+        if not name.endswith(_JSON_ENDINGS):
+            return parse_csv(stream, url, expected, measure_first=is_large)
+        if is_large:
+            check_json_size(stream, url)
+            stream.seek(0)
+        return parse_json(stream.read().rstrip(DOS_END_OF_FILE), url)

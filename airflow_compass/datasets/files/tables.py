@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from airflow_compass.datasets.files.limits import MAX_COLUMNS
+from airflow_compass import limits
 from airflow_compass.datasets.rows import Row, column_key
 from airflow_compass.errors import InputError
 
@@ -78,8 +78,8 @@ def first_duplicate(names: Iterable[str]) -> str | None:
 
 def _read_header(cells: Sequence[str], where: str) -> list[str]:
     """Return the names of the columns, up to the last column that has a name."""
-    if len(cells) > MAX_COLUMNS:
-        raise InputError(f"{where}: a table has at most {MAX_COLUMNS:,} columns.")
+    if len(cells) > limits.MAX_COLUMNS:
+        raise limits.too_many_columns(where)
     names = [cell.strip() for cell in cells]
     if duplicate := first_duplicate(name for name in names if name):
         raise InputError(f"{where}: two columns are named {duplicate!r}. Rename one.")

@@ -1,48 +1,85 @@
-"""Reads the bytes or the text of a file, on disk or at a URL, gzipped or not."""
+"""Opens a file on disk or at a URL, gzipped or not, once it is known not to be too large."""
 
+import contextlib
 import gzip
+import io
+import shutil
 import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
 
-from airflow_compass.datasets.files.limits import MAX_FILE_BYTES, too_large
-from airflow_compass.errors import InputError, UnavailableError, no_such_file
+from isal import igzip, isal_zlib
+
+from airflow_compass import limits
+from airflow_compass.errors import CompassError, InputError, UnavailableError, no_such_file
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
+from airflow_compass.store.scratch import scratch_file
 from airflow_compass.text import decode
 
-_PERMANENT_ERRORS = (PermissionError, gzip.BadGzipFile, EOFError, zlib.error)
+_PERMANENT_ERRORS = (PermissionError, gzip.BadGzipFile, EOFError, zlib.error, isal_zlib.error)
+_CHUNK_BYTES = 2**20
+_BYTES_IN_MEMORY = 2**24
 
 
-def read_bytes(url: str) -> bytes:
-    """Return a file's content, unpacked if its name ends in .gz."""
-    location = Location.of(url)
-    try:
-        info = location.fs.info(location.path)
-        if info["type"] == "directory":
-            raise InputError(f"{url} is a folder. Name one file in it.")
-        if (info["size"] or 0) > MAX_FILE_BYTES:
-            raise too_large(url, MAX_FILE_BYTES)
-        return _read_gzip(location, url) if url.lower().endswith(".gz") else location.read()
-    except FileNotFoundError:
-        raise no_such_file("The dataset's file", url) from None
-    except InputError:
-        raise
-    except Exception as error:
-        # Each object store's client has error classes of its own.
-        message = redact(f"Cannot read {url}: {error}")
-        if location.is_local or isinstance(error, _PERMANENT_ERRORS):
-            raise InputError(message) from None
-        raise UnavailableError(message) from None
+@contextlib.contextmanager
+def open_bytes(url: str) -> Iterator[IO[bytes]]:
+    """Open a file's content, unpacked if its name ends in .gz. Seeking in it is cheap, and a large one is on disk."""
+    with limits.fitting_in_memory(url), contextlib.ExitStack() as stack:
+        location = Location.of(url)
+        try:
+            content = _open(location, url, stack)
+            if url.lower().endswith(".gz"):
+                content = _unpacked(content, url, stack)
+        except FileNotFoundError:
+            raise no_such_file("The dataset's file", url) from None
+        except (CompassError, MemoryError):
+            raise
+        except Exception as error:
+            # Each object store's client has error classes of its own.
+            message = redact(f"Cannot read {url}: {error}")
+            if location.is_local or isinstance(error, _PERMANENT_ERRORS):  # type: ignore[arg-type]
+                raise InputError(message) from None
+            raise UnavailableError(message) from None
+        yield content
 
 
 def read_text(url: str) -> str:
     """Return the text of a file that is UTF-8 or has a byte-order mark."""
-    return decode(read_bytes(url), url)
+    with open_bytes(url) as content:
+        return decode(content.read(), url)
 
 
-def _read_gzip(location: Location, url: str) -> bytes:
-    with location.open() as file, gzip.open(file) as unpacked:
-        # Seeking measures the content without keeping it, so a small file that unpacks without end takes no memory.
-        if unpacked.seek(MAX_FILE_BYTES + 1) > MAX_FILE_BYTES:
-            raise too_large(url, MAX_FILE_BYTES)
-        unpacked.seek(0)
-        return unpacked.read()
+def _open(location: Location, url: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    info = location.info()
+    if info["type"] == "directory":
+        raise InputError(f"{url} is a folder. Name one file in it.")
+    size = info["size"] or 0
+    if size > limits.MAX_FILE_BYTES:
+        raise limits.too_large(url, limits.MAX_FILE_BYTES)
+    if size <= _BYTES_IN_MEMORY:
+        return io.BytesIO(location.read())
+    path = Path(location.path)
+    if not location.is_local:
+        path = stack.enter_context(scratch_file())
+        location.fs.get_file(location.path, str(path))
+    return stack.enter_context(path.open("rb"))
+
+
+def _unpacked(packed: IO[bytes], url: str, stack: contextlib.ExitStack) -> IO[bytes]:
+    # It is measured before any is kept, so a small file that unpacks without end takes neither memory nor disk.
+    size = 0
+    with igzip.open(packed) as unpacked:
+        while chunk := unpacked.read(_CHUNK_BYTES):
+            size += len(chunk)
+            if size > limits.MAX_FILE_BYTES:
+                raise limits.too_large(f"{url}, unpacked,", limits.MAX_FILE_BYTES)
+    packed.seek(0)
+    content: IO[bytes] = io.BytesIO()
+    if size > _BYTES_IN_MEMORY:
+        content = stack.enter_context(stack.enter_context(scratch_file()).open("w+b"))
+    with igzip.open(packed) as unpacked:
+        shutil.copyfileobj(unpacked, content, _CHUNK_BYTES)
+    content.seek(0)
+    return content

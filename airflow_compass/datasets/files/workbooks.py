@@ -1,16 +1,15 @@
 """Parses Excel workbooks: finds the sheet that holds the table, and reads its cells as the text that they show."""
 
-import io
 import itertools
 import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
+from airflow_compass import limits
 from airflow_compass.datasets.files.cells import FlawedText, cell_text
-from airflow_compass.datasets.files.limits import MAX_WORKBOOK_BYTES, too_large
 from airflow_compass.datasets.files.tables import HEADER_SEARCH_LINES, TableLine, header_score, table_rows
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError, abridged, suggest
@@ -18,23 +17,25 @@ from airflow_compass.errors import InputError, abridged, suggest
 # In read-only mode, which takes far less memory, openpyxl tells of neither. So they are looked for in the XML.
 _MERGED_RANGE = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s>/]")
+_FAR_ROW = re.compile(rb"""row r=["'](\d{8,20})""")
+_FAR_RIGHT_CELL = re.compile(rb"""c r=["']([A-Z]{3})(\d+)""")
 _UNCOMPUTED = "is a formula that was never computed. Open the file in a spreadsheet and save it."
 
 
-def parse_workbook(content: bytes, file: str, expected: Collection[str], sheet_name: str | None) -> list[Row]:
+def parse_workbook(content: IO[bytes], file: str, expected: Collection[str], sheet_name: str | None) -> list[Row]:
     """Return the rows of the named sheet, or else of the one visible sheet that has the expected columns."""
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
+        with zipfile.ZipFile(content) as archive, warnings.catch_warnings():
             # openpyxl warns of each feature that it would not write back.
             warnings.simplefilter("ignore")
             unpacked_bytes = sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
-            if unpacked_bytes > MAX_WORKBOOK_BYTES:
-                raise too_large(f"{file}, unpacked,", MAX_WORKBOOK_BYTES)
+            if unpacked_bytes > limits.MAX_WORKBOOK_BYTES:
+                raise limits.too_large(f"{file}, unpacked,", limits.MAX_WORKBOOK_BYTES)
             sheets = _load_sheets(content)
             sheet = _choose_sheet(sheets, file, expected, sheet_name)
-            lines = _read_sheet(sheet, archive.read(sheet._worksheet_path), content)
+            lines = _read_sheet(sheet, archive.read(sheet._worksheet_path), content, file)
             picture_rows = set(_rows_with_pictures(archive, sheet._worksheet_path))
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Exception as error:
         raise InputError(
@@ -52,13 +53,11 @@ def parse_workbook(content: bytes, file: str, expected: Collection[str], sheet_n
     return [_record_flaws(row) for row in rows]
 
 
-def _load_sheets(content: bytes, *, formulas: bool = False, read_only: bool = True) -> dict[str, Any]:
+def _load_sheets(content: IO[bytes], *, formulas: bool = False, read_only: bool = True) -> dict[str, Any]:
     """Return the sheets by title. Their cells hold the formulas if `formulas` is set, and else the saved results."""
     from openpyxl import load_workbook
 
-    book = load_workbook(
-        io.BytesIO(content), read_only=read_only, data_only=not formulas, keep_links=False, rich_text=True
-    )
+    book = load_workbook(content, read_only=read_only, data_only=not formulas, keep_links=False, rich_text=True)
     sheets: dict[str, Any] = {sheet.title: sheet for sheet in book.worksheets}
     if read_only:
         for sheet in sheets.values():
@@ -76,7 +75,7 @@ def _choose_sheet(sheets: dict[str, Any], file: str, expected: Collection[str], 
     for title, sheet in sheets.items():
         if sheet.sheet_state != "visible":
             continue
-        if first_lines := list(itertools.islice(_read_lines(sheet), HEADER_SEARCH_LINES)):
+        if first_lines := list(itertools.islice(_read_lines(sheet, file), HEADER_SEARCH_LINES)):
             scores[title] = max(header_score(cells, expected) for _, cells in first_lines)
     if not scores:
         return next(iter(sheets.values()))
@@ -89,21 +88,50 @@ def _choose_sheet(sheets: dict[str, Any], file: str, expected: Collection[str], 
     return sheets[best_titles[0]]
 
 
-def _read_sheet(sheet: Any, sheet_xml: bytes, content: bytes) -> list[TableLine]:
+def _read_sheet(sheet: Any, sheet_xml: bytes, content: IO[bytes], file: str) -> list[TableLine]:
     """Return a sheet's lines. The workbook is loaded again only for formulas, or for raised or lowered text."""
+    _check_extent(sheet_xml, file)
     formula_sheet = _load_sheets(content, formulas=True)[sheet.title] if _FORMULA.search(sheet_xml) else None
+    merged_ranges = [cell_range.decode() for cell_range in _MERGED_RANGE.findall(sheet_xml)]
     if b"vertAlign" in sheet_xml:
         # In read-only mode, openpyxl keeps the styles only of shared strings, and not of those in the sheet itself.
+        if sum(map(_cell_count, merged_ranges)) > limits.MAX_ROWS:
+            raise InputError(f"{file}: more than {limits.MAX_ROWS:,} cells are merged. Unmerge those that are empty.")
         sheet = _load_sheets(content, read_only=False)[sheet.title]
-    lines = list(_read_lines(sheet, formula_sheet))
-    _fill_merged_cells(lines, [cell_range.decode() for cell_range in _MERGED_RANGE.findall(sheet_xml)])
+    lines = list(_read_lines(sheet, file, formula_sheet))
+    _fill_merged_cells(lines, merged_ranges)
+    # A text that repeats is stored once.
+    if sum(len(text) for _, texts in lines for text in texts) > limits.MAX_FILE_BYTES:
+        raise limits.too_large(f"{file}, with its repeated texts written out,", limits.MAX_FILE_BYTES)
     return lines
 
 
-def _read_lines(sheet: Any, formula_sheet: Any = None) -> Iterator[TableLine]:
+def _check_extent(sheet_xml: bytes, file: str) -> None:
+    """Raise if the sheet is too large with the empty cells that its file leaves out, which openpyxl fills in."""
+    from openpyxl.utils import column_index_from_string
+
+    if any(int(row[1]) > limits.MAX_ROWS + 1 for row in _FAR_ROW.finditer(sheet_xml)):
+        raise limits.too_many_rows(file)
+    widths = {cell[2]: column_index_from_string(cell[1].decode()) for cell in _FAR_RIGHT_CELL.finditer(sheet_xml)}
+    if sum(widths.values()) > limits.MAX_VALUES:
+        raise limits.too_many_values(file)
+
+
+def _cell_count(cell_range: str) -> int:
+    from openpyxl.worksheet.cell_range import CellRange
+
+    size = CellRange(cell_range).size
+    return size["columns"] * size["rows"]
+
+
+def _read_lines(sheet: Any, file: str, formula_sheet: Any = None) -> Iterator[TableLine]:
     """Yield the lines that are not blank. `formula_sheet` is the same sheet with formulas in place of results."""
     formula_rows = formula_sheet.iter_rows() if formula_sheet else itertools.repeat(())
     for number, (cells, formula_cells) in enumerate(zip(sheet.iter_rows(), formula_rows, strict=False), 1):
+        if number > limits.MAX_ROWS + 1:
+            raise limits.too_many_rows(file)
+        if not cells:
+            continue
         texts = [cell_text(cell) for cell in cells]
         for position, formula_cell in enumerate(formula_cells):
             if formula_cell.data_type == "f" and cells[position].value is None and cells[position].data_type == "n":

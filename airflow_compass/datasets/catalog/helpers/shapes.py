@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.datasets.files.csv_files import split_cells
-from airflow_compass.datasets.files.text_files import read_bytes, read_text
+from airflow_compass.datasets.files.text_files import open_bytes, read_text
 from airflow_compass.datasets.rows import Row
 from airflow_compass.records import LETTERS
 from airflow_compass.text import open_text
@@ -27,7 +27,7 @@ def read_lines(file: str) -> list[str]:
 
 def read_headerless_csv(file: str, columns: Sequence[str], **constants: str) -> list[Row]:
     """Read a CSV file that has no header. Each row also gets the `constants` as cells."""
-    with open_text(read_bytes(file), file) as stream:
+    with open_bytes(file) as content, open_text(content, file) as stream:
         return [
             Row(dict(zip(columns, map(str.strip, cells), strict=True), **constants), file, f"line {number}")
             for number, cells in split_cells(stream, file)
