@@ -29,10 +29,11 @@ class UnavailableError(CompassError):
 
 
 class StoreError(CompassError):
-    """The store is down or full, or refuses what we ask of it."""
+    """The store is down or full, or refuses what we ask of it. A refusal's `cause` is the store's own words."""
 
-    def __init__(self, message: str, *, retryable: bool = True) -> None:
+    def __init__(self, message: str, *, retryable: bool = True, cause: str = "") -> None:
         super().__init__(message)
+        self.cause = cause
         self.retryable = retryable
 
 

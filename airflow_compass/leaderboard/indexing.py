@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.engine import Connection
 
 from airflow_compass.digest import digest
-from airflow_compass.errors import CompassError, UnavailableError
+from airflow_compass.errors import CompassError
 from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.latest_scores import update_latest
 from airflow_compass.leaderboard.run_identity import Stamps, canonical_url, read_stamps, run_id, start_time
@@ -98,9 +98,9 @@ def _try_to_index(database: Database, run: RunFolder) -> bool:
         return False
     try:
         index_run(database, run)
-    except UnavailableError:
-        raise
     except (CompassError, ValueError) as error:
+        if isinstance(error, CompassError) and error.retryable:
+            raise
         log.warning("Run %s is left out of the leaderboard. %s", run.name, error)
         return False
     return True

@@ -9,13 +9,14 @@ from fastapi import Depends, FastAPI, Request
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 
-from airflow_compass.errors import CompassError, InputError, UnavailableError
+from airflow_compass.errors import CompassError, InputError, StoreError, UnavailableError
 from airflow_compass.leaderboard.database import Database
 from airflow_compass.leaderboard.queries import IndexedRun, Queries, all_dag_ids
 from airflow_compass.leaderboard.query_cache import QueryCache
 from airflow_compass.leaderboard.refresher import Refresher
 from airflow_compass.leaderboard.routes import CSV, PAGES
 from airflow_compass.leaderboard.site import CONTENT_SECURITY_POLICY, NotFoundError, Site, error_page
+from airflow_compass.store.outages import impatient
 
 Permits = Callable[[Collection[str]], Collection[str] | None]
 """Takes the DAG ids in the database, and returns those whose runs a viewer may see. None allows all."""
@@ -62,11 +63,11 @@ def create_app(
             with database.reading() as connection:
                 is_empty = not all_dag_ids(connection)
             refresher.refresh(urgent=is_empty)
-            with database.reading() as connection:
+            with impatient(), database.reading() as connection:
                 queries = Queries(connection, dag_ids=permits(all_dag_ids(connection)))
                 return _respond(Site(queries, query_cache, airflow_url), route, request)
         except CompassError as error:
-            status = 503 if isinstance(error, UnavailableError) else 404
+            status = 503 if isinstance(error, UnavailableError | StoreError) else 404
             return HTMLResponse(error_page(str(error)), status_code=status, headers=_HEADERS)
 
     return app

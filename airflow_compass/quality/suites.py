@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from airflow_compass.errors import InputError, no_such_file
+from airflow_compass.errors import InputError, StoreError, no_such_file
 from airflow_compass.store import Location
 
 
@@ -16,6 +16,10 @@ def read_suite(path: str) -> dict[str, Any]:
         suite = json.loads(content) if path.endswith(".json") else yaml.safe_load(content)
     except FileNotFoundError:
         raise no_such_file("The suite", path) from None
+    except StoreError as error:
+        if error.retryable:
+            raise
+        raise InputError(f"Cannot read the suite {path}: {error.cause}") from None
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the suite {path}: {' '.join(str(error).split())}") from None
     expectations = suite.get("expectations") if isinstance(suite, dict) else None

@@ -6,6 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass import fields
+from airflow_compass.errors import StoreError
 from airflow_compass.records import IMAGE_MARK, media_type
 from airflow_compass.records.decisions import Comparison
 from airflow_compass.report.wording import (
@@ -71,7 +72,7 @@ def image_url(file: str) -> str | None:
     """
     try:
         content = Location.of(file).read()
-    except OSError:
+    except (OSError, StoreError):
         return None
     if len(content) > _MAX_IMAGE_BYTES:
         return None

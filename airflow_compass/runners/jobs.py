@@ -18,6 +18,7 @@ from airflow_compass.runners.logs import shard_log
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.spec.capacity import with_capacity
 from airflow_compass.store import Location, RunFolder
+from airflow_compass.store.outages import expect_to_answer
 
 Stage = Literal["plan", "infer", "eval", "compare", "summarize", "gate"]
 
@@ -56,6 +57,8 @@ class Job(Record):
 
     @property
     def folder(self) -> RunFolder:
+        # Whoever made the job has reached its store.
+        expect_to_answer(self.run)
         return RunFolder(Location.of(self.run))
 
     @property
@@ -68,6 +71,8 @@ class Job(Record):
         """The run's plan, which is read once."""
         if self._plan is None:
             self._plan = self.folder.plan()
+        if self._plan.cache_dir:
+            expect_to_answer(self._plan.cache_dir)
         return self._plan
 
     @property

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,7 @@ from typing import IO
 from airflow_compass.records import Plan, Shard
 from airflow_compass.redaction import describe_error, redact
 from airflow_compass.store import Location, RunFolder
+from airflow_compass.store.outages import impatient
 
 log = logging.getLogger(__name__)
 
@@ -19,12 +21,19 @@ class _RedactingFormatter(logging.Formatter):
         return redact(super().format(record))
 
 
+class _OptionalHandler(logging.StreamHandler[IO[str]]):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """A line that a full disk does not take is left out, without a traceback."""
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
 @contextlib.contextmanager
 def shard_log(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Iterator[None]:
     """Copy what the block logs to the shard's log file, between lines that say how the stage started and ended."""
     package_logger = logging.getLogger("airflow_compass")
     with _open_for_appending(_log_file(run, plan, shard, stage)) as stream:
-        handler = logging.StreamHandler(stream)
+        handler = _OptionalHandler(stream)
         handler.setFormatter(_RedactingFormatter("%(asctime)s %(levelname)s %(message)s"))
 
         def log_to_file_only(level: int, text: str) -> None:
@@ -59,16 +68,25 @@ def _log_file(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Location:
 
 @contextlib.contextmanager
 def _open_for_appending(file: Location) -> Iterator[IO[str]]:
-    """A file on a disk can be followed as it grows. An object store gets the text at the end."""
+    """A file on a disk can be followed as it grows. An object store, or a disk that is full, gets the text at the end.
+
+    A log is not worth failing a shard for.
+    """
+    stream = None
     if file.is_local:
-        Path(file.path).parent.mkdir(parents=True, exist_ok=True)
-        with Path(file.path).open("a", encoding="utf-8", errors="backslashreplace") as stream:
+        with contextlib.suppress(OSError):
+            Path(file.path).parent.mkdir(parents=True, exist_ok=True)
+            stream = Path(file.path).open("a", encoding="utf-8", errors="backslashreplace")  # noqa: SIM115
+    if stream:
+        try:
             yield stream
+        finally:
+            with contextlib.suppress(OSError):
+                stream.close()
         return
     buffer = io.StringIO()
     try:
         yield buffer
     finally:
-        # A log is not worth failing a shard for.
-        with contextlib.suppress(Exception):
+        with impatient(), contextlib.suppress(Exception):
             append_to_file(file, buffer.getvalue())

@@ -14,9 +14,9 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from airflow_compass.errors import CompassError, InputError, UnavailableError
+from airflow_compass.errors import CompassError, InputError, StoreError, UnavailableError
 from airflow_compass.filesystems import use_store_options
-from airflow_compass.redaction import redact
+from airflow_compass.redaction import describe_error, redact
 from airflow_compass.version import __version__
 
 if TYPE_CHECKING:
@@ -142,10 +142,11 @@ def _require_version(expected: str, channel: str) -> None:
 
 
 def _unreadable_job(job_url: str, channel: str, cause: Exception) -> CompassError:
-    error_class = InputError if isinstance(cause, FileNotFoundError | PermissionError) else UnavailableError
+    is_refusal = isinstance(cause, StoreError) and not cause.retryable
+    error_class = InputError if is_refusal or isinstance(cause, FileNotFoundError) else UnavailableError
     noun = _noun(channel)
     return error_class(
-        redact(f"The {noun} cannot read {job_url} ({type(cause).__name__}: {cause}). ")
+        redact(f"The {noun} cannot read {job_url} ({describe_error(cause).rstrip('.')}). ")
         + f"The work dir must be on object storage or a shared volume, and the {noun} needs its credentials."
     )
 

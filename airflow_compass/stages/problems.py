@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from airflow_compass.records import Shard
 from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
+from airflow_compass.store.outages import impatient
 
 
 @contextlib.contextmanager
@@ -15,6 +16,6 @@ def noting_problems(run: RunFolder, shard: Shard) -> Iterator[None]:
         yield
     except BaseException as error:
         # The store may be what failed. A second error from it must not hide the first.
-        with contextlib.suppress(Exception):
+        with impatient(), contextlib.suppress(Exception):
             run.write_problem(shard, describe_error(error).removeprefix(f"{shard.label}: "))
         raise

@@ -90,7 +90,7 @@ def patiently(url: str, operation: Callable[[], Result], *, writes: bool = True)
 
 @contextlib.contextmanager
 def impatient() -> Iterator[None]:
-    """Give each of this thread's operations in the block one try at most, for what a run can do without."""
+    """Let none of this thread's operations in the block wait for the store, for what a run can do without."""
     token = _is_impatient.set(True)
     try:
         yield
@@ -112,7 +112,8 @@ def refusal(url: str, error: Exception) -> StoreError:
         fix = "A file stands where one of its folders should be. Move it, or choose another folder."
     else:
         fix = "Check the path, its permissions and how it is mounted, or choose another folder."
-    return StoreError(redact(f"Cannot use {url}: {describe(error)}. {fix}"), retryable=False)
+    cause = describe(error)
+    return StoreError(redact(f"Cannot use {url}: {cause}. {fix}"), retryable=False, cause=cause)
 
 
 class _Wait:
@@ -131,7 +132,11 @@ class _Wait:
         # A request that hung has been waiting already. A long transfer that broke off has not.
         hung_seconds = min(now - try_started, request_seconds())
         if _is_impatient.get():
-            raise StoreError(_explain(self._url, failure, cause, waited=0))
+            # A connection that was kept open may have been closed, which is worth a second try at once.
+            if self._pauses or _is_local(self._url) or hung_seconds > _LONGEST_PAUSE_SECONDS:
+                raise StoreError(_explain(self._url, failure, cause, waited=0))
+            self._pauses += 1
+            return
         with _lock:
             if self._outage is None:
                 self._since = now - hung_seconds
@@ -146,7 +151,7 @@ class _Wait:
                 outage.verdict = _explain(self._url, failure, cause, waited=now - self._since)
             if outage.verdict:
                 raise StoreError(outage.verdict)
-            # One failure is no news: a connection that was kept open may have been closed.
+            # One quick failure is no news.
             if (self._pauses or outage.hangs_until) and not outage.is_announced:
                 outage.is_announced = True
                 place = redact(self._url)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import yaml
 
-from airflow_compass.errors import InputError
+from airflow_compass.errors import InputError, StoreError
 from airflow_compass.records import (
     FORMAT,
     Plan,
@@ -29,6 +29,7 @@ from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.images import Images
 from airflow_compass.store.lazy_records import LazyRecords
 from airflow_compass.store.location import Location
+from airflow_compass.store.outages import impatient
 from airflow_compass.store.samples import Samples
 
 Stored = TypeVar("Stored", bound=Record)
@@ -68,8 +69,10 @@ class RunFolder:
         try:
             yield
         except BaseException:
-            if not self.has_plan() and not (self.location / "shards").exists():
-                self.location.remove()
+            # The store may be what failed. A second error from it must not hide the first.
+            with impatient(), contextlib.suppress(StoreError):
+                if not self.has_plan() and not (self.location / "shards").exists():
+                    self.location.remove()
             raise
 
     def write_plan(self, plan: Plan, spec: Spec) -> None:
@@ -203,6 +206,13 @@ class RunFolder:
 
     def _problem_file(self, shard: Shard) -> Location:
         return self.location / f"shards/{shard.id}/problem.json"
+
+    def how_to_restore_inputs(self) -> str:
+        """Say what brings back a lost file of the run's samples or images."""
+        return (
+            "Copy it back from a backup, or from another run of the same dataset. If no gate has decided this run, "
+            f"compass run CONFIG --reuse {self.name} stores it again, and keeps the replies."
+        )
 
     def sample_block(self, content: str, number: int) -> Location:
         return self.location / f"samples/{content}/{number}{packs.SUFFIX}"

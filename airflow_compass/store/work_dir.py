@@ -30,8 +30,12 @@ class WorkDir:
                 if (folder / _CLAIM_FOLDER).claim():
                     return RunFolder(folder)
             except StoreError as error:
-                message = f"Cannot write to the work dir {self.location}. {error}"
-                raise StoreError(message, retryable=error.retryable) from None
+                if error.retryable:
+                    raise
+                raise InputError(
+                    f"Cannot write to the work dir {self.location}: {error.cause}. "
+                    "Check its name and who may write there, or choose another."
+                ) from None
             if not folder.is_local:
                 # On an object store, two claims at once can both fail. Jitter keeps them from colliding again.
                 time.sleep(random.uniform(0, 0.1))

@@ -9,7 +9,7 @@ import yaml
 
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.cli.run.prompt_preview import prompt_previews
-from airflow_compass.errors import InputError
+from airflow_compass.errors import InputError, StoreError
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report.table import text_table
@@ -83,8 +83,10 @@ def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
             with (root / f"{model}/{dataset_name}.jsonl").writing() as file:
                 for record in _prompt_records(run, model, dataset_name, shards):
                     file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
-        except OSError as error:
-            raise InputError(f"Cannot write the prompts to {root}: {error}") from None
+        except StoreError as error:
+            if error.retryable:
+                raise
+            raise InputError(f"Cannot write the prompts to {root}: {error.cause}.") from None
     return f"Wrote {len(pairs)} files of prompts to {root}"
 
 

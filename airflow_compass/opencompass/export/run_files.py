@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from airflow_compass.errors import UnavailableError
+from airflow_compass.errors import StoreError, UnavailableError
 from airflow_compass.opencompass.export.details import details_type
 from airflow_compass.opencompass.export.json_stream import streaming_json
 from airflow_compass.opencompass.export.predictions import record_places
@@ -121,9 +121,9 @@ def _save_to_station(run: RunReader, station: str, scores: Mapping[Pair, _Scores
             if run.plan.outputs.station_overwrite or not file.exists():
                 _save_pair(run, pair, pair_scores, file)
                 saved += 1
-    except OSError as error:
+    except StoreError as error:
         raise UnavailableError(
-            redact(f"Cannot write to the station {station}: {error}. The scores are in {run.folder.location}.")
+            redact(f"Cannot write to the station {station}. {error} The scores are in {run.folder.location}.")
         ) from None
     message = f"Saved {saved} results to the station {station}."
     if saved < len(scores):

@@ -10,7 +10,7 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.client.progress import LogProgress, OpenProgress
-from airflow_compass.errors import CompassError, ModelError
+from airflow_compass.errors import CompassError, ModelError, StoreError
 from airflow_compass.records import Decoding, Judgment, Message, Plan, Preamble, Reply, Request, SampleName, Shard
 from airflow_compass.results.requests import with_added_text
 from airflow_compass.scoring.base import Query
@@ -143,6 +143,8 @@ class ShardJudge:
                             f"It was stopped, since its first {cut_off} replies were cut off while it reasoned. "
                             "Remove or raise its generation.max_tokens, or give it a larger window."
                         )
+            except StoreError:
+                raise
             except CompassError as error:
                 self.failure = error
         return replies

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from airflow_compass.errors import CompassError
+from airflow_compass.errors import CompassError, StoreError
 from airflow_compass.results.pairing import NotComparableError, Side, other_protocol
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.rescoring import RescoredRun, has_other_protocol, obstacle_to_rescoring
@@ -38,6 +38,8 @@ def as_scored_for(
             continue
         try:
             rescored[dataset] = _summarized(baseline, candidate.run, dataset, subset, write_to)
+        except StoreError:
+            raise
         except CompassError as error:
             cause = str(error).rstrip(".")
             refusals[dataset] = f"the stored replies of {baseline} must be rescored, and are not. {cause}"

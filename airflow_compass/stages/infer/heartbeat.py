@@ -13,6 +13,7 @@ from airflow_compass.activity import activity
 from airflow_compass.records import Shard
 from airflow_compass.store import RunFolder
 from airflow_compass.store.heartbeat import BEAT_SECONDS, Heartbeat, State, write_heartbeat
+from airflow_compass.store.outages import impatient
 from airflow_compass.version import __version__
 
 _PACKAGES = ("torch", "transformers", "vllm", "lmdeploy", "openai", "anthropic", "litellm")
@@ -24,6 +25,7 @@ class HeartbeatWriter:
     def __init__(self, run: RunFolder, shard: Shard) -> None:
         self._run, self._shard = run, shard
         self.done = self.total = 0
+        self._last_state: State = "failed"
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._beat, name="compass-heartbeat", daemon=True)
 
@@ -36,19 +38,20 @@ class HeartbeatWriter:
         self.stop("failed" if error_type else "done")
 
     def stop(self, state: State) -> None:
-        """Write the last heartbeat."""
+        """Write the last heartbeat. A store that hangs is not waited for."""
+        self._last_state = state
         self._ending.set()
-        self._thread.join()
-        self._write(state)
+        self._thread.join(BEAT_SECONDS)
 
     def _beat(self) -> None:
         while not self._ending.wait(BEAT_SECONDS):
             self._write("loading" if activity.is_loading else "running")
+        self._write(self._last_state)
 
     def _write(self, state: State) -> None:
         beat = Heartbeat(state=state, done=self.done, total=self.total, updated=datetime.now(UTC), host=_host())
         # Progress is not worth failing a shard for.
-        with contextlib.suppress(Exception):
+        with impatient(), contextlib.suppress(Exception):
             write_heartbeat(self._run, self._shard, beat)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from airflow_compass.backends import Backend
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.datasets.loading import sample_ids
-from airflow_compass.errors import CompassError, InputError
+from airflow_compass.errors import CompassError, InputError, StoreError
 from airflow_compass.records import PlannedModel
 from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import ModelSpec, Spec
@@ -26,7 +26,7 @@ class ModelPlanner:
         try:
             return self._pin(model, datasets)
         except CompassError as error:
-            if not model.optional:
+            if not model.optional or isinstance(error, StoreError):
                 raise
             self._notices.append(f"The optional model {model.name!r} is left out. {error}")
             return PlannedModel(spec=model, ingredients={}, source=model.model, reuse="never", unavailable=str(error))
