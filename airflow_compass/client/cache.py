@@ -1,17 +1,29 @@
 """The cache as one model of a run may use it."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
 
+from airflow_compass.client.shared_work import SharedWork
 from airflow_compass.records import PlanHeader, PlannedModel, Reply, Request
 from airflow_compass.store import ReplyCache, RunFolder
+from airflow_compass.store.cache import Owner
+from airflow_compass.store.prompt_recipes import compact_for_request, restore_for_request
+
+Item = TypeVar("Item")
+
+# A local engine takes a whole shard at once, and its replies come in bursts.
+_LOCAL_WINDOW = 4096
+_WINDOWS_PER_BLOCK = 8
+_SMALLEST_BLOCK_LIMIT = 256
 
 
 class ModelCache:
     """One model's cached replies. For a model whose replies are never reused, it is empty and stays so."""
 
     def __init__(self, run: RunFolder, plan: PlanHeader, model: PlannedModel) -> None:
-        self._model_name = model.spec.name
+        self._model_name, self._is_local = model.spec.name, model.loads_weights
+        self._window = _LOCAL_WINDOW if model.loads_weights else model.spec.concurrency
         self._cache: ReplyCache | None = None
         if model.reuse != "never":
             self._cache = ReplyCache(run.reply_root(model, plan.cache_dir), model.fingerprint)
@@ -29,19 +41,58 @@ class ModelCache:
         return self._cache is None or self._cache.is_empty()
 
     def get(self, request: Request) -> Reply | None:
-        """Return the reply that was cached when this cache was first looked at, if there is one."""
-        return self._cache.get(request.key) if self._cache else None
+        """Return the reply that was cached at the last look at the store, if there is one."""
+        stored = self._cache.get(request.key, self._owner(request)) if self._cache else None
+        return restore_for_request(stored, request) if stored else None
 
     def save(self, request: Request, reply: Reply) -> None:
         """Store a reply, unless that has been done. Only to be called inside `saving`."""
         if self._save:
-            self._save(request.name.dataset, request.key, reply)
+            self._save(request.name.dataset, request.key, compact_for_request(reply, request))
+
+    def note_use(self, request: Request) -> None:
+        """Note that a reply which was saved here has served this request too, so that pruning spares it."""
+        if self._cache:
+            self._cache.note_use(request.key, self._owner(request))
+
+    def tidy(self) -> None:
+        """Store which names have used the replies of others. Unlike a preview, each stage that reads calls this."""
+        if self._cache:
+            self._cache.tidy()
 
     @contextlib.contextmanager
-    def saving(self) -> Iterator[None]:
-        """Open the journals that `save` writes to, and seal them at the end."""
+    def saving(self, concurrency: int | None = None) -> Iterator[None]:
+        """Let `save` store replies. `concurrency` is the model's, where it is not the one that was planned."""
         if self._cache is None:
             yield
             return
-        with self._cache.saving(self._model_name) as self._save:
+        if concurrency and not self._is_local:
+            self._window = concurrency
+        with self._cache.saving(self._model_name, most_unsaved=self._window) as self._save:
             yield
+        self._cache.tidy()
+
+    # Inside `saving`
+
+    def share(self, items: Iterable[Item], key_of: Callable[[Item], str]) -> SharedWork[Item] | None:
+        """Return the items as work that is shared with other runs, or None if no reply is kept."""
+        if self._cache is None:
+            return None
+        largest_block = max(_WINDOWS_PER_BLOCK * self._window, _SMALLEST_BLOCK_LIMIT)
+        return SharedWork(items, key_of, self._cache, self._window, largest_block)
+
+    def is_keeping_up(self) -> bool:
+        """Whether the store takes the replies as they come, so that more may be bought."""
+        return self._cache is None or self._cache.writer().is_keeping_up()
+
+    def wait_until_ready(self) -> None:
+        """Return once the store has each reply so far, and has shown that it takes a write.
+
+        Raises:
+            StoreError: If it refuses, or stays down or full.
+        """
+        if self._cache:
+            self._cache.writer().wait_until_saved()
+
+    def _owner(self, request: Request) -> Owner:
+        return Owner(self._model_name, request.name.dataset)

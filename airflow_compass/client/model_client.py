@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
@@ -14,6 +15,7 @@ from airflow_compass.client.limits import shard_meter
 from airflow_compass.client.reasoning_room import ReasoningRoom
 from airflow_compass.client.scheduler import Pending, Scheduler
 from airflow_compass.client.served_model import ServedModel
+from airflow_compass.client.shared_work import SharedWork
 from airflow_compass.client.usage import add_usage
 from airflow_compass.client.watchdog import Watchdog
 from airflow_compass.errors import CompassError
@@ -23,6 +25,7 @@ from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
 from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.packs import line_of, record_of
+from airflow_compass.store.prompt_recipes import compact_for_request, restore_for_request
 
 Value = TypeVar("Value")
 Label = TypeVar("Label")
@@ -65,7 +68,7 @@ class ModelClient:
 
     `run` takes many episodes forward at once, and each of them calls `ask`. A request reaches the backend only if the
     cache lacks it and no equal request has been sent. Episodes are started as the backend asks for more work, and
-    replies wait on disk, so memory does not grow with the shard.
+    replies wait on disk, so memory does not grow with the shard. Nothing is asked while the cache takes no replies.
 
     Args:
         run: The run that pays for new replies.
@@ -96,6 +99,7 @@ class ModelClient:
         self._unsent: deque[Request] = deque()
         self._backend: Backend | None = None
         self._scheduler = Scheduler(())
+        self._shared_work: SharedWork[Any] | None = None
         self._on_miss: Callable[[Request], Reply] | None = None
         self._should_pause: Callable[[], bool] = _never
         self._hold_back: Callable[[Request, Reply], bool] = _never
@@ -154,6 +158,7 @@ class ModelClient:
         *,
         should_pause: Callable[[], bool] = _never,
         hold_back: Callable[[Request, Reply], bool] = _never,
+        key_of: Callable[[Any], str] | None = None,
     ) -> None:
         """Run episodes, asking the backend for what the cache lacks.
 
@@ -168,11 +173,13 @@ class ModelClient:
             should_pause: Once it is true, no more episodes are started, and the call returns early. A server's open
                 requests are waited for. Those of a local engine, which holds the whole shard, are dropped.
             hold_back: Says of a new reply that it is not to be cached, or not by the client.
+            key_of: Returns the key of an episode's first request. With it, an episode that another run on the same
+                cache is working on is left for later, when its replies are cached.
         """
-        self._start(episodes, on_result)
-        self._should_pause, self._hold_back = should_pause, hold_back
         spec = backends.with_capacity(self._model.spec)
-        with self.cache.saving():
+        with self.cache.saving(spec.concurrency):
+            self._start(episodes, on_result, key_of)
+            self._should_pause, self._hold_back = should_pause, hold_back
             try:
                 with Watchdog(self._run, self._shard, spec.stall_timeout, on_stall):
                     self._ask_backend(backends)
@@ -225,7 +232,10 @@ class ModelClient:
     def _known_reply(self, request: Request, use_cache: bool) -> Reply | None:
         identity = self.cache.identity(request)
         if identity in self._received:
-            return self.room.read(request, record_of(Reply, self._received[identity]))
+            self.cache.note_use(request)
+            received = record_of(Reply, self._received[identity])
+            # A recorded judge's further attempts share an identity, but not a prompt.
+            return self.room.read(request, restore_for_request(received, request) or received)
         if use_cache and (reply := self.cache.get(request)):
             self._count(identity, reply)
             self._served_model.note_cached(reply)
@@ -237,25 +247,39 @@ class ModelClient:
         return None
 
     def _is_cached_with_room(self, request: Request) -> bool:
-        return not self._cache_was_empty and self.cache.get(request.with_room()) is not None
-
-    @functools.cached_property
-    def _cache_was_empty(self) -> bool:
-        return self.cache.is_empty()
+        return not self.cache.is_empty() and self.cache.get(request.with_room()) is not None
 
     def _start(
-        self, episodes: Iterable[tuple[Label, Episode[Value]]], on_result: Callable[[Label, Value], None]
+        self,
+        episodes: Iterable[tuple[Label, Episode[Value]]],
+        on_result: Callable[[Label, Value], None],
+        key_of: Callable[[Any], str] | None = None,
     ) -> None:
         async def task(label: Label, episode: Episode[Value]) -> None:
             on_result(label, await episode.run(self))
 
+        async def claimed_task(key: str, labelled: tuple[Label, Episode[Value]]) -> None:
+            await task(*labelled)
+            if shared_work:
+                shared_work.finish(key)
+
         self._on_miss = None
         self._should_pause = self._hold_back = _never
-        self._scheduler = Scheduler(task(label, episode) for label, episode in episodes)
+        shared_work = self.cache.share(episodes, lambda labelled: key_of(labelled[1])) if key_of else None
+        self._shared_work = shared_work
+        # Unlike a generator, starmap has more after it has run dry, if its source has.
+        tasks = itertools.starmap(claimed_task, shared_work) if shared_work else itertools.starmap(task, episodes)
+        self._scheduler = Scheduler(tasks)
 
     def _ask_backend(self, backends: BackendPool) -> None:
-        if not self._wait_for_a_request():
-            return
+        while True:
+            if self._wait_for_a_request():
+                self._send_requests(backends)
+            # The shard holds no part of the run's limits while it waits, since the one it waits for may need them.
+            if self._should_pause() or not (self._shared_work and self._shared_work.wait()):
+                return
+
+    def _send_requests(self, backends: BackendPool) -> None:
         if self._model.spec.name in backends.failed_models:
             raise backends.failed_models[self._model.spec.name]
         backend = self.connect(backends)
@@ -263,6 +287,7 @@ class ModelClient:
         with shard_meter(self._run, self._plan, self._shard, backend.spec, backends.shards_at_once) as meter:
             # A backend returns when it runs out of requests, but a reply or a call may lead to more.
             while self._wait_for_a_request():
+                self.cache.wait_until_ready()
                 with contextlib.closing(backend.answer(self._model, requests, meter)) as answers:
                     self._receive_all(answers)
         self._served_model.require_unchanged()
@@ -273,6 +298,9 @@ class ModelClient:
         for request, reply in answers:
             self._receive(request, reply)
             activity.beat()
+            # It holds all its requests already, and computes only while its replies are taken.
+            if is_local and not self.cache.is_keeping_up():
+                self.cache.wait_until_ready()
             if is_local and self._should_pause():
                 self._drop_episodes()
                 return
@@ -284,6 +312,7 @@ class ModelClient:
         self._unsent.clear()
         self._awaited.clear()
         self._scheduler = Scheduler(())
+        self._shared_work = None
 
     def _withdraw_requests(self) -> None:
         """Have the episodes that wait ask anew, now that the model is known to need room."""
@@ -308,6 +337,8 @@ class ModelClient:
 
     def _next_request(self) -> Request | None:
         self._served_model.require_unchanged()
+        if not self.cache.is_keeping_up():
+            return None
         # Episodes under way come before new ones, so a next turn is sent while the server still has its history cached.
         return self._unsent.popleft() if self._has_request() else None
 
@@ -316,7 +347,7 @@ class ModelClient:
         reply = self._served_model.checked(reply).model_copy(update={"run": self._run.name})
         # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
         self._scheduler.resolve(self._awaited.pop(identity), reply)
-        self._received[identity] = line_of(reply)
+        self._received[identity] = line_of(compact_for_request(reply, request))
         self._count(identity, reply)
         self.room.learn_from(request, reply)
         # The episodes save the reply now, before the backend can give its slot to another request.
@@ -329,6 +360,8 @@ class ModelClient:
     def _fail_the_rest(self, failed: Reply) -> None:
         """End the episodes that are left, with this reply to each request that the cache lacks."""
         self._on_miss = lambda request: failed
+        if self._shared_work:
+            self._shared_work.stop_sharing()
         self._unsent.clear()
         while self._awaited:
             self._scheduler.resolve(self._awaited.popitem()[1], failed)

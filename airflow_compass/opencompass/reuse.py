@@ -19,6 +19,7 @@ from airflow_compass.results.usage import count_usage
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.plan.reuse import objection
 from airflow_compass.store import Location, RunFolder
+from airflow_compass.store.prompt_recipes import compact_for_sample
 
 log = logging.getLogger(__name__)
 
@@ -217,7 +218,11 @@ class ReplyReuse:
 
 def _fill_shard(run: RunReader, shard: Shard, source: _ReplySource, *, allow_partial: bool) -> int:
     """Store the shard's replies if the source has enough of them, and return how many it took over."""
-    replies = [_complete_reply(source(request), sample) for sample, request in run.requests(shard)]
+    added = run.plan.models[shard.model].spec.add
+    replies = [
+        compact_for_sample(_complete_reply(source(request), sample), sample, added)
+        for sample, request in run.requests(shard)
+    ]
     count = sum(reply.error is None for reply in replies)
     is_enough = count > 0 if allow_partial else count == len(replies)
     if not is_enough or run.is_inferred(shard):

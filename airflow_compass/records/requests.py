@@ -174,11 +174,28 @@ class Option(Record):
     """Whether each token was the model's likeliest. Known where a request has one continuation."""
 
 
+TextPiece = str | int | tuple[int, int, int]
+"""Text as it is, the number of a text that is stored elsewhere, or such a number with a start and a stop."""
+
+
+class PromptRecipe(Record):
+    """How to put a prompt together from texts that are stored elsewhere."""
+
+    pieces: list[TextPiece]
+    """The prompt's text, or the contents of its messages one after the other."""
+    checksum: int
+    """The CRC-32 of that text."""
+    messages: list[tuple[int, dict[str, Any]]] | None = None
+    """For a prompt of messages: the length of each one's content, and its other fields."""
+
+
 class Reply(Record):
     """A model's reply to one request, or the failure to get one."""
 
     prompt: str | list[Message] = ""
     """Exactly what the model was given."""
+    prompt_recipe: PromptRecipe | None = None
+    """Stands for a long `prompt` in the store. Backends and scorers never see one."""
     text: str = ""
     """The answer, without any reasoning."""
     reasoning: str | None = None

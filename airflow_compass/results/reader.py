@@ -29,6 +29,7 @@ from airflow_compass.results.requests import RequestBuilder, range_samples, shar
 from airflow_compass.store import Location, RunFolder, packs
 from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.lazy_records import LazyRecords
+from airflow_compass.store.prompt_recipes import restore_for_sample
 from airflow_compass.store.run_folder import SAMPLES_PER_BLOCK
 from airflow_compass.store.samples import sample_of
 
@@ -37,6 +38,10 @@ _MAX_SCRATCH_BYTES = 2**31
 
 Pair = tuple[str, str]
 """A model's name and a dataset's name."""
+
+
+class LostSamplesError(packs.DamagedError):
+    """A file of a run's samples is missing or damaged. Its replies, verdicts and scores can still be read."""
 
 
 @dataclass(slots=True)
@@ -166,7 +171,7 @@ class RunReader:
             yield from self.shard_verdicts(shard, dataset)
 
     def scored_replies(self, model: str, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
-        """Yield each reply with its verdict, for the shards that are scored. It reads no sample."""
+        """Yield each reply with its verdict, for the shards that are scored. No sample or prompt is read."""
         for shard in self.shards_of(model, dataset):
             if self.is_scored(shard):
                 replies = (reply for _, reply in self.shard_replies(shard, dataset))
@@ -216,7 +221,10 @@ class RunReader:
                     yield sample, build_request(name, sample)
 
     def shard_replies(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Reply]]:
-        """Yield each reply with its sample's name, or nothing if the shard has no replies."""
+        """Yield each reply as it is stored with its sample's name, or nothing if the shard has no replies.
+
+        No sample is read, so a reply may have a recipe in place of its prompt. `answered_samples` gives the prompts.
+        """
         if inference := self.inference(shard):
             names = (name for name in shard_names(self.plan, shard) if dataset in (None, name.dataset))
             yield from zip(names, self._replies(shard, inference, dataset), strict=True)
@@ -232,7 +240,12 @@ class RunReader:
         if inference := self.inference(shard):
             pieces = [piece for piece in shard.pieces if dataset in (None, piece.dataset)]
             samples = itertools.chain.from_iterable(self._range_samples(shard, piece) for piece in pieces)
-            for (name, sample), reply in zip(samples, self._replies(shard, inference, dataset), strict=True):
+            added = self.plan.models[shard.model].spec.add
+            for (name, sample), stored in zip(samples, self._replies(shard, inference, dataset), strict=True):
+                reply = restore_for_sample(stored, sample, added)
+                if reply is None:
+                    folder = self.folder.sample_block(self.plan.datasets[name.dataset].content, 0).parent
+                    raise self._lost_samples(folder, f"does not hold the prompt that {shard.model} got for {name}")
                 yield name, sample, reply
 
     def shard_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[SampleResult]:
@@ -253,7 +266,7 @@ class RunReader:
     def stored_samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
         """Yield a range of the samples of the dataset with this content digest. It needs no plan."""
         for number in range(start // SAMPLES_PER_BLOCK, (stop - 1) // SAMPLES_PER_BLOCK + 1):
-            pack = self._pack(self.folder.sample_block(content, number))
+            pack = self._sample_pack(self.folder.sample_block(content, number))
             preambles = [Preamble(**preamble) for preamble in pack.header["preambles"]]
             lines = zip(pack, pack.header["preamble_of"], strict=True)
             first = number * SAMPLES_PER_BLOCK
@@ -286,6 +299,20 @@ class RunReader:
     def _range_samples(self, shard: Shard, piece: SampleRange) -> Iterator[tuple[SampleName, Sample]]:
         stored = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)
         return range_samples(self.plan, shard.model, piece, stored)
+
+    def _sample_pack(self, file: Location) -> packs.Pack:
+        try:
+            pack = self._pack(file)
+        except FileNotFoundError:
+            raise self._lost_samples(file, "is missing") from None
+        except packs.DamagedError:
+            raise self._lost_samples(file, "is damaged") from None
+        if "preamble_of" not in pack.header:
+            raise self._lost_samples(file, "holds no samples")
+        return pack
+
+    def _lost_samples(self, file: Location, problem: str) -> LostSamplesError:
+        return LostSamplesError(f"{file} {problem}. {self.folder.how_to_restore_inputs()}")
 
     def _replies(self, shard: Shard, inference: Inference, dataset: str | None) -> Iterator[Reply]:
         return (packs.record_of(Reply, line) for line in self._lines(shard, inference.pack, dataset))

@@ -93,7 +93,7 @@ def _baseline_replies(run: RunReader, shard: Shard) -> dict[SampleName, Reply]:
             continue
         for other in run.shards_of(baseline, piece.dataset):
             if any(piece.overlaps(other_piece) for other_piece in other.pieces):
-                replies.update(run.shard_replies(other, piece.dataset))
+                replies.update((name, reply) for name, _, reply in run.answered_samples(other, piece.dataset))
     return replies
 
 

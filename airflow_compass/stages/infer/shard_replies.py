@@ -13,6 +13,7 @@ from airflow_compass.stages.infer.conversations import Conversation, shard_conve
 from airflow_compass.stages.infer.early_checks import EarlyChecks, TrialError
 from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.packs import line_of
+from airflow_compass.store.prompt_recipes import compact_for_sample
 
 Numbered = tuple[int, Conversation]
 """A conversation with its position in the shard."""
@@ -29,6 +30,7 @@ class ShardReplies:
     def __init__(self, run: RunReader, shard: Shard, client: ModelClient) -> None:
         self._run, self._shard, self._client = run, shard, client
         self._checks = EarlyChecks(run.plan, shard, client.room)
+        self._added = run.plan.models[shard.model].spec.add
         self._count = run.plan.requests_in(shard)
         self._lines: DiskDict[int] = DiskDict()
         self._failures: dict[int, Reply] = {}
@@ -90,7 +92,13 @@ class ShardReplies:
     ) -> None:
         """Get the missing replies. `on_progress` is told the number of new turns whenever a conversation ends."""
         checks, cache = self._checks, self._client.cache
-        ask = partial(self._client.run, backends=backends, on_stall=on_stall, hold_back=checks.hold_back)
+        ask = partial(
+            self._client.run,
+            backends=backends,
+            on_stall=on_stall,
+            hold_back=checks.hold_back,
+            key_of=lambda conversation: conversation.opening.key,
+        )
 
         def note(numbered: Numbered, replies: list[Reply]) -> None:
             self._keep(numbered, replies)
@@ -150,7 +158,10 @@ class ShardReplies:
     def _keep(self, numbered: Numbered, replies: list[Reply]) -> None:
         position, conversation = numbered
         *earlier, last = replies
-        self._set(position, last.model_copy(update={"earlier": earlier}) if earlier else last)
+        reply = last.model_copy(update={"earlier": earlier}) if earlier else last
+        if conversation.sample:
+            reply = compact_for_sample(reply, conversation.sample, self._added)
+        self._set(position, reply)
         self._checks.note(position, conversation, replies)
 
     def _set(self, position: int, reply: Reply) -> None:
