@@ -20,6 +20,7 @@ from airflow_compass.client.usage import add_usage
 from airflow_compass.client.watchdog import Watchdog
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, PlannedModel, Reply, Request, Shard
+from airflow_compass.records.mending import storable
 from airflow_compass.records.models import ReasoningHabits
 from airflow_compass.redaction import describe_error
 from airflow_compass.store import RunFolder
@@ -344,7 +345,7 @@ class ModelClient:
 
     def _receive(self, request: Request, reply: Reply) -> None:
         identity = self.cache.identity(request)
-        reply = self._served_model.checked(reply).model_copy(update={"run": self._run.name})
+        reply = self._served_model.checked(storable(reply)).model_copy(update={"run": self._run.name})
         # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
         self._scheduler.resolve(self._awaited.pop(identity), reply)
         self._received[identity] = line_of(compact_for_request(reply, request))

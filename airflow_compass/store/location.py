@@ -211,6 +211,11 @@ class Location:
         """Delete a file, in one request. Returns False if the store does not allow it."""
         return self._delete(lambda: self.fs.rm_file(self.path, **self._time_limit()))
 
+    def withdraw_file(self) -> None:
+        """Delete a file in one request, or empty it if the store does not allow that."""
+        if not self.remove_file():
+            self.write(b"")
+
     def withdraw(self) -> None:
         """Remove a file that must not be read again. Where we may write but not delete, it is emptied instead."""
         self.remove()

@@ -2,14 +2,17 @@
 
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from airflow_compass.errors import InputError, suggest
 
 if TYPE_CHECKING:
-    from airflow_compass.store.pruning import Segment
+    from airflow_compass.store.cache import Owner
+    from airflow_compass.store.cache.pruning import Holding, Selection
+
+    Holdings = dict[str, dict[Owner, Holding]]
+    """By the model's fingerprint, what each owner has."""
 
 _AGE_UNITS = {"h": timedelta(hours=1), "d": timedelta(days=1), "w": timedelta(weeks=1)}
 _MIN_FINGERPRINT_PREFIX = 6
@@ -31,70 +34,70 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from airflow_compass.store import pruning
+    from airflow_compass.store.cache import ReplyCache, pruning
 
-    segments = list(pruning.segments(pruning.find_cache(arguments.folder or arguments.work_dir)))
-    if arguments.action == "prune":
-        segments = _select(segments, model=arguments.model, dataset=arguments.dataset, age=arguments.older_than)
-        if arguments.dry_run:
-            print("Would delete:")
-        else:
-            _delete(segments)
-            print("Deleted:")
-    print(_size_table(segments))
+    root = pruning.find_cache(arguments.folder or arguments.work_dir)
+    caches = {fingerprint: ReplyCache(root, fingerprint) for fingerprint in pruning.fingerprints(root)}
+    held = {fingerprint: pruning.holdings(cache) for fingerprint, cache in caches.items()}
+    if arguments.action == "size":
+        print(_size_table(held))
+        return 0
+
+    chosen, selection = _select(held, model=arguments.model, dataset=arguments.dataset, age=arguments.older_than)
+    prunings = {name: pruning.Pruning(caches[name], selection, dry_run=arguments.dry_run) for name in chosen}
+    for one_model in prunings.values():
+        one_model.run()
+    if not arguments.dry_run:
+        pruning.remove_old_drafts(root)
+    if shared := sum(one_model.shared for one_model in prunings.values()):
+        print(f"{shared:,} replies stay, since another model or dataset uses them too.")
+    if in_use := sum(one_model.in_use for one_model in prunings.values()):
+        print(f"{in_use:,} replies stay, since a running shard is still writing their file.")
+    print("Would delete:" if arguments.dry_run else "Deleted:")
+    print(_size_table({fingerprint: one_model.deleted for fingerprint, one_model in prunings.items()}))
     return 0
 
 
 def _select(
-    segments: "list[Segment]", *, model: str | None, dataset: str | None, age: timedelta | None
-) -> "list[Segment]":
-    """Return the segments that match all the conditions. At least one condition must be given."""
+    held: "Holdings", *, model: str | None, dataset: str | None, age: timedelta | None
+) -> "tuple[list[str], Selection]":
+    """Return the fingerprints to prune, and which of their replies. At least one condition must be given."""
+    from airflow_compass.store.cache.pruning import Selection
+
     if not model and not dataset and age is None:
         raise InputError("Say what to prune: --older-than, --model or --dataset. --older-than 0d takes everything.")
-    selected = _of_model(segments, model) if model else segments
-    if dataset is not None:
-        datasets = sorted({segment.dataset for segment in segments})
-        if dataset not in datasets:
-            raise InputError(f"The cache holds no dataset {dataset!r}. {suggest(dataset, datasets)}")
-        selected = [segment for segment in selected if segment.dataset == dataset]
-    if age:
-        cutoff = datetime.now(UTC) - age
-        selected = [segment for segment in selected if segment.created < cutoff]
-    return selected
+    owners = {owner for holdings in held.values() for owner in holdings}
+    datasets = sorted({owner.dataset for owner in owners})
+    if dataset is not None and dataset not in datasets:
+        raise InputError(f"The cache holds no dataset {dataset!r}. {suggest(dataset, datasets)}")
+    before = (datetime.now(UTC) - age).timestamp() if age else None
 
-
-def _of_model(segments: "list[Segment]", model: str) -> "list[Segment]":
     # A name comes first, so that a model named like a fingerprint never takes others' replies with it.
-    selected = [segment for segment in segments if segment.model == model]
-    if not selected and len(model) >= _MIN_FINGERPRINT_PREFIX:
-        selected = [segment for segment in segments if segment.fingerprint.startswith(model)]
-    if not selected:
-        names = sorted({segment.model for segment in segments})
+    names = sorted({owner.model for owner in owners})
+    if not model or model in names:
+        return list(held), Selection(model or None, dataset, before)
+    fingerprints = [fingerprint for fingerprint in held if fingerprint.startswith(model)]
+    if not fingerprints or len(model) < _MIN_FINGERPRINT_PREFIX:
         raise InputError(f"The cache holds no model {model!r}. {suggest(model, names)}")
-    return selected
+    return fingerprints, Selection(None, dataset, before)
 
 
-def _delete(segments: "list[Segment]") -> None:
-    for segment in segments:
-        segment.file.remove()
-        if segment.file.exists():
-            raise InputError(f"The store did not delete {segment.file}. Prune with credentials that may delete.")
-
-
-def _size_table(segments: "list[Segment]") -> str:
+def _size_table(held: "Holdings") -> str:
     from airflow_compass.report.table import text_table
 
-    groups = defaultdict(list)
-    for segment in segments:
-        groups[segment.model, segment.fingerprint[:12], segment.dataset].append(segment)
-    rows = [(*labels, *_size_cells(groups[labels])) for labels in sorted(groups)]
-    rows.append(("total", "", "", *_size_cells(segments)))
+    groups = {
+        (owner.model, fingerprint[:12], owner.dataset): holding
+        for fingerprint, holdings in held.items()
+        for owner, holding in holdings.items()
+    }
+    rows = [(*labels, *_size_cells([groups[labels]])) for labels in sorted(groups)]
+    rows.append(("total", "", "", *_size_cells(list(groups.values()))))
     return text_table(("model", "fingerprint", "dataset", "replies", "MB"), rows, text_columns=3)
 
 
-def _size_cells(segments: "list[Segment]") -> tuple[str, str]:
-    replies = sum(segment.replies for segment in segments)
-    megabytes = sum(segment.size for segment in segments) / 1e6
+def _size_cells(holdings: "list[Holding]") -> tuple[str, str]:
+    replies = sum(holding.replies for holding in holdings)
+    megabytes = sum(holding.size for holding in holdings) / 1e6
     return f"{replies:,}", f"{megabytes:,.2f}"
 
 

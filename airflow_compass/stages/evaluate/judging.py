@@ -42,6 +42,9 @@ class JudgeEpisode:
 
     async def run(self, client: ModelClient) -> Reply:
         """Return the last reply, with the usage and the words of all attempts."""
+        # Another run may have got the verdict since this one looked.
+        if (cached := client.cache.get(self.cached_as)) and self.verdict_in(cached):
+            return cached
         request = self.request
         attempts: list[Reply] = []
         while len(attempts) < _MAX_ATTEMPTS:
@@ -115,6 +118,7 @@ class ShardJudge:
             else:
                 uncached.append((position, episode))
         log.info("%s: %d of %d verdicts are cached.", self._label, len(replies), len(episodes))
+        self._client.cache.tidy()
         if uncached:
             replies |= self._ask(uncached)
         unasked = Reply(error=str(self.failure))
@@ -137,7 +141,7 @@ class ShardJudge:
             try:
                 # A pause ends the run, unless a reply that was still under way turns out to be whole.
                 while remaining := [episode for episode in episodes if episode[0] not in replies]:
-                    self._client.run(remaining, note, self._backends, should_pause=lacks_room)
+                    self._client.run(remaining, note, self._backends, should_pause=lacks_room, key_of=_cache_key)
                     if lacks_room():
                         raise ModelError(
                             f"It was stopped, since its first {cut_off} replies were cut off while it reasoned. "
@@ -167,6 +171,10 @@ class ShardJudge:
             read_image=self._read_image,
         )
         return with_added_text(request, self._spec.add)
+
+
+def _cache_key(episode: JudgeEpisode) -> str:
+    return episode.cached_as.key
 
 
 async def _ask_judge(client: ModelClient, request: Request) -> Reply:

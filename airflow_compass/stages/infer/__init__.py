@@ -46,6 +46,7 @@ def infer_shard(
         replies = ShardReplies(reader, shard, client)
         with activity.loading():
             replies.load_cached()
+            client.cache.tidy()
         heartbeat.total, heartbeat.done = replies.total, replies.cached
         log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
 
@@ -80,6 +81,7 @@ def infer_from_cache(run: RunFolder, plan: Plan, shard: Shard) -> bool:
         return False
     log.info("%s: all %d replies are cached.", shard.label, replies.total)
     replies.store()
+    client.cache.tidy()
     return True
 
 

@@ -46,7 +46,11 @@ class ModelPlanner:
         model = backend.resolve()
         self._notices += backend.check_work({dataset.planned.name: dataset.planned for dataset in datasets})
         self._check_ids(backend, datasets)
-        if ReplyCache(self._run.reply_root(model, self._spec.cache_dir), model.fingerprint).is_empty():
+        cache = ReplyCache(self._run.reply_root(model, self._spec.cache_dir), model.fingerprint)
+        is_cache_empty = cache.is_empty()
+        if model.reuse == "always" and self._backends.will_ask(spec):
+            self._check_writable(cache, spec, is_empty=is_cache_empty)
+        if is_cache_empty:
             self._notices += backend.probe()
         if model.reuse == "within_run":
             self._notices.append(
@@ -54,6 +58,16 @@ class ModelPlanner:
                 "To reuse them across runs, set a revision, and change it whenever the model changes."
             )
         return model
+
+    def _check_writable(self, cache: ReplyCache, spec: ModelSpec, *, is_empty: bool) -> None:
+        """A cache that takes no write is an error, unless it may hold all that the run needs."""
+        try:
+            cache.check_writable()
+        except StoreError as error:
+            problem = f"The cache takes no write, so model {spec.name!r} is not asked. {error}"
+            if is_empty:
+                raise StoreError(problem, retryable=error.retryable) from None
+            self._notices.append(f"{problem} Only the shards whose replies are all cached will succeed.")
 
     def _open(self, model: ModelSpec) -> Backend:
         return self._backends.open(model, self._run.cache_root(self._spec.cache_dir))

@@ -19,7 +19,7 @@ from airflow_compass.results.rescoring import users_change_of_scoring
 from airflow_compass.results.usage import as_cached
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.evaluate.rescoring import has_baselines_to_rescore
-from airflow_compass.store import Location, RunFolder
+from airflow_compass.store import Location, ReplyCache, RunFolder
 from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_metadata import RunMetadata
 
@@ -231,8 +231,9 @@ def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision
         if model.reuse == "within_run":
             if needs_revision:
                 continue
-            folder = f"replies/{model.fingerprint}"
-            (earlier.reply_root(model, None) / folder).copy_to(run.reply_root(model, None) / folder)
+            cache = ReplyCache(earlier.reply_root(model, None), model.fingerprint)
+            cache.recover()
+            cache.folder.copy_to(ReplyCache(run.reply_root(model, None), model.fingerprint).folder)
         usable_models.add(model.spec.name)
     take_over_shards(earlier, run, plan, usable_models)
 

@@ -1,0 +1,198 @@
+"""Getting each new reply into the store, whatever fails."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from airflow_compass.activity import activity
+from airflow_compass.store.cache.claims import Claims
+from airflow_compass.store.cache.entries import Entry, parse_line
+from airflow_compass.store.cache.journals import AppendedJournal, Journal, UploadedJournal
+from airflow_compass.store.cache.segments import write_segment
+from airflow_compass.store.cache.spool import Spool
+from airflow_compass.store.location import Location
+from airflow_compass.store.outages import impatient
+
+log = logging.getLogger(__name__)
+
+FLUSH_SECONDS = 1.0
+LONGEST_LAG_SECONDS = 3.0
+"""A store that has not taken a reply after this long is down, as far as new requests are concerned."""
+_APPENDED_BYTES = 2**20
+# Smaller, since each upload repeats the whole journal.
+_UPLOADED_BYTES = 2**18
+
+
+@dataclass(slots=True)
+class _UnsavedLine:
+    line: bytes
+    added_at: float
+    claims_to_release: list[str] = field(default_factory=list)
+
+
+class CacheWriter:
+    """Writes entries to a journal, and seals each full journal into a segment.
+
+    `add` never waits and never fails. A line that the store does not have when it returns is in the spool, and a thread
+    stores it as soon as it can. Meanwhile `is_keeping_up` says whether more replies may be bought.
+
+    Args:
+        folder: A model's folder in the cache.
+        writer: An id that no other writer has.
+        claims: The writer's claims.
+        most_unsaved: How many replies may wait for an upload.
+        on_sealed: Called, on the writer's thread, with the count of journals that have been sealed.
+
+    Raises:
+        StoreError: If the cache takes no write.
+    """
+
+    def __init__(
+        self, folder: Location, writer: str, claims: Claims, most_unsaved: int, on_sealed: Callable[[int], None]
+    ) -> None:
+        self._folder, self._writer, self._claims, self._on_sealed = folder, writer, claims, on_sealed
+        self._most_unsaved = 1 if folder.is_local else most_unsaved
+        self._journal_bytes = _APPENDED_BYTES if folder.is_local else _UPLOADED_BYTES
+        self._journal_count = self._sealed_count = 0
+        self._journal = self._new_journal()
+        self._full_journals: deque[Journal] = deque()
+        self._unsaved: deque[_UnsavedLine] = deque()
+        self._changed = threading.Condition()
+        self._is_urgent = self._is_closing = False
+        self._error: Exception | None = None
+        self._spool = Spool(folder, writer)
+        try:
+            # The claims come first: a journal without them passes for that of a dead writer.
+            claims.publish()
+            self._journal.flush()
+        except BaseException:
+            self._journal.close()
+            self._spool.close(keep=False)
+            raise
+        self._thread = threading.Thread(target=self._store_until_closed, name="compass-cache", daemon=True)
+        self._thread.start()
+
+    def add(self, entry: Entry) -> None:
+        line = entry.line()
+        with self._changed:
+            self._journal.add(line)
+            if self._unsaved or not self._journal.flush_at_once():
+                self._spool.add(line)
+                self._unsaved.append(_UnsavedLine(line, time.monotonic()))
+                if 2 * len(self._unsaved) >= self._most_unsaved:
+                    self._hurry()
+            if self._journal.size >= self._journal_bytes:
+                self._full_journals.append(self._journal)
+                self._journal = self._new_journal()
+                self._hurry()
+
+    def release_claim(self, key: str) -> None:
+        """Give up a claim, once the store has all that was added so far."""
+        with self._changed:
+            if self._unsaved:
+                self._unsaved[-1].claims_to_release.append(key)
+            else:
+                self._claims.release(key)
+
+    def is_keeping_up(self) -> bool:
+        """Whether the store takes the replies about as fast as they come. It may wait for an upload to end."""
+        with self._changed:
+            if self._unsaved and not self._error:
+                seconds_left = self._unsaved[0].added_at + LONGEST_LAG_SECONDS - time.monotonic()
+                has_room = self._changed.wait_for(lambda: len(self._unsaved) < self._most_unsaved, seconds_left)
+                return has_room and seconds_left > 0
+            return self._error is None
+
+    def wait_until_saved(self) -> None:
+        """Return when the store has all that was added. Raises `StoreError` if it does not come back in time."""
+        with self._changed:
+            while self._unsaved and not self._error:
+                self._hurry()
+                self._changed.wait(FLUSH_SECONDS)
+                activity.beat()
+        if self._error:
+            raise self._error
+
+    def close(self, most_seconds: float | None = None) -> None:
+        """Seal the journals. Raises `StoreError` if the store has failed before it had each reply."""
+        with self._changed:
+            self._is_closing = True
+            self._hurry()
+        try:
+            self._thread.join(most_seconds)
+        finally:
+            with self._changed:
+                if self._unsaved:
+                    self._report_unsaved()
+                self._spool.close(keep=bool(self._unsaved))
+        if self._error:
+            for journal in (*self._full_journals, self._journal):
+                journal.close()
+            if self._unsaved:
+                raise self._error
+
+    def _report_unsaved(self) -> None:
+        count = len(self._unsaved)
+        if self._spool.path and self._spool.is_whole:
+            log.warning("%d replies wait in %s. The next try on this machine stores them.", count, self._spool.path)
+        else:
+            log.warning("%d replies could not be kept on this machine's disk either.", count)
+
+    def _new_journal(self) -> Journal:
+        self._journal_count += 1
+        kind = AppendedJournal if self._folder.is_local else UploadedJournal
+        return kind(self._folder, f"{self._writer}.{self._journal_count}")
+
+    def _hurry(self) -> None:
+        self._is_urgent = True
+        self._changed.notify_all()
+
+    def _store_until_closed(self) -> None:
+        try:
+            while self._store_once():
+                pass
+        except Exception as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _store_once(self) -> bool:
+        """Wait for work, and bring the store up to date. Returns False once the writer is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_urgent, FLUSH_SECONDS)
+            self._is_urgent = False
+            is_closing, journal, unsaved_count = self._is_closing, self._journal, len(self._unsaved)
+            full_count = len(self._full_journals)
+        for _ in range(full_count):
+            self._seal(self._full_journals[0])
+            self._full_journals.popleft()
+        if is_closing and unsaved_count:
+            self._seal(journal)
+        elif is_closing:
+            # The journal has each reply already, so its sealing is not worth a wait.
+            with impatient():
+                self._seal(journal)
+        elif unsaved_count:
+            journal.flush()
+        if unsaved_count:
+            self._mark_saved(unsaved_count)
+        return not is_closing
+
+    def _seal(self, journal: Journal) -> None:
+        if journal.size:
+            write_segment(self._folder, filter(None, map(parse_line, journal.lines)), name=journal.name)
+            self._sealed_count += 1
+        journal.remove()
+        if not self._is_closing:
+            self._on_sealed(self._sealed_count)
+
+    def _mark_saved(self, count: int) -> None:
+        with self._changed:
+            for _ in range(count):
+                for key in self._unsaved.popleft().claims_to_release:
+                    self._claims.release(key)
+            self._spool.keep_only(unsaved.line for unsaved in self._unsaved)
+            self._changed.notify_all()
