@@ -21,6 +21,7 @@ from airflow_compass.report.wording import (
     setting_lines,
 )
 from airflow_compass.store import Location
+from airflow_compass.store.images import has_content_of_name
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -66,15 +67,16 @@ def axis_limit(comparisons: Iterable[Comparison]) -> float:
 
 
 def image_url(file: str) -> str | None:
-    """Return a stored image as a data URL, or None if it is gone or too large.
+    """Return a stored image as a data URL, or None if it is gone, damaged or too large.
 
     An image inside the page needs no route on the server, and works in an exported file too.
     """
+    location = Location.of(file)
     try:
-        content = Location.of(file).read()
+        content = location.read()
     except (OSError, StoreError):
         return None
-    if len(content) > _MAX_IMAGE_BYTES:
+    if len(content) > _MAX_IMAGE_BYTES or not has_content_of_name(location.name, content):
         return None
     return f"data:{media_type(file)};base64,{base64.b64encode(content).decode()}"
 

@@ -99,13 +99,18 @@ def _compact(reply: Reply, texts: Sequence[str]) -> Reply:
     if _is_short(prompt):
         return reply
     whole = prompt if isinstance(prompt, str) else "".join(_contents(prompt))
+    try:
+        checksum = crc32(whole.encode())
+    except UnicodeEncodeError:
+        # Such a text is mended when it is stored, after which no checksum would fit.
+        return reply
     pieces = cut_into_pieces(whole, texts)
     if all(isinstance(piece, str) for piece in pieces):
         return reply
     messages = None
     if not isinstance(prompt, str):
         messages = [(len(message["content"]), _all_but_content(message)) for message in prompt]
-    recipe = PromptRecipe(pieces=pieces, checksum=_checksum(whole), messages=messages)
+    recipe = PromptRecipe(pieces=pieces, checksum=checksum, messages=messages)
     return reply.model_copy(update={"prompt": "", "prompt_recipe": recipe})
 
 
@@ -117,7 +122,7 @@ def _restore(reply: Reply, texts: Sequence[str]) -> Reply | None:
         whole = join_pieces(recipe.pieces, texts)
     except IndexError:
         return None
-    if _checksum(whole) != recipe.checksum:
+    if crc32(whole.encode(errors="surrogatepass")) != recipe.checksum:
         return None
     if recipe.messages is None:
         return reply.model_copy(update={"prompt": whole, "prompt_recipe": None})
@@ -133,7 +138,3 @@ def _all_but_content(message: Message) -> dict[str, Any]:
     fields: dict[str, Any] = dict(message)
     del fields["content"]
     return fields
-
-
-def _checksum(text: str) -> int:
-    return crc32(text.encode(errors="surrogatepass"))

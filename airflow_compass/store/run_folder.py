@@ -23,13 +23,16 @@ from airflow_compass.records import (
     Verdict,
 )
 from airflow_compass.records.decisions import GateDecision
+from airflow_compass.records.mending import mend_text
 from airflow_compass.spec import Spec
 from airflow_compass.store import packs
 from airflow_compass.store.disk_collections import DiskList
+from airflow_compass.store.hard_links import link_if_equal, link_or_copy_folder, other_runs
 from airflow_compass.store.images import Images
 from airflow_compass.store.lazy_records import LazyRecords
 from airflow_compass.store.location import Location
 from airflow_compass.store.outages import impatient
+from airflow_compass.store.sample_repeats import without_repeats
 from airflow_compass.store.samples import Samples
 
 Stored = TypeVar("Stored", bound=Record)
@@ -89,7 +92,7 @@ class RunFolder:
         plan = draft.plan().model_copy(update={"run": self.name})
         self._withdraw_conclusions()
         for folder in ("samples", "images", "configs/quality"):
-            (draft.location / folder).copy_to(self.location / folder)
+            link_or_copy_folder(draft.location / folder, self.location / folder)
         (self.location / "configs/spec.yaml").write((draft.location / "configs/spec.yaml").read())
         _write_record(self._plan, plan)
         return plan
@@ -134,7 +137,11 @@ class RunFolder:
         return _read_record(self._gate, GateDecision, "gate") if self._gate.has_content() else None
 
     def write_samples(self, content: str, samples: Samples) -> None:
-        """Store samples in blocks, so that a shard reads only its own, and each preamble once a block."""
+        """Store samples in blocks, so that a shard reads only its own, and each preamble once a block.
+
+        On a disk, a block that another run has too is kept once for both.
+        """
+        others = [RunFolder(run) for run in other_runs(self.location)]
         for start in range(0, len(samples), SAMPLES_PER_BLOCK):
             block = range(start, min(start + SAMPLES_PER_BLOCK, len(samples)))
             preambles = [samples.preamble(position) for position in block]
@@ -144,7 +151,12 @@ class RunFolder:
                 "preambles": [preamble.model_dump() for preamble in distinct.values()],
                 "preamble_of": [numbers[preamble.digest] for preamble in preambles],
             }
-            packs.write_pack(self.sample_block(content, start // SAMPLES_PER_BLOCK), header, map(samples.line, block))
+            number = start // SAMPLES_PER_BLOCK
+            file = self.sample_block(content, number)
+            packs.write_pack(file, header, (without_repeats(samples.line(position)) for position in block))
+            for other in others:
+                if link_if_equal(other.sample_block(content, number), file):
+                    break
 
     def write_replies(self, shard: Shard, replies: Iterable[Reply], usage: Mapping[str, float]) -> None:
         """Store a reply for each of the shard's requests."""
@@ -192,7 +204,7 @@ class RunFolder:
 
     def write_problem(self, shard: Shard, problem: str) -> None:
         """Record why the shard failed, for the summary to name."""
-        self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": problem}).encode())
+        self._problem_file(shard).write(json.dumps({"format": FORMAT, "problem": mend_text(problem)}).encode())
 
     def clear_problem(self, shard: Shard) -> None:
         self._problem_file(shard).withdraw()
@@ -222,7 +234,7 @@ class RunFolder:
 
 
 def _write_record(file: Location, record: Record) -> None:
-    file.write(record.model_dump_json(indent=2).encode() + b"\n")
+    file.write(packs.document_of(record))
 
 
 def _read_record(file: Location, record_type: type[Stored], stage: str) -> Stored:
@@ -237,7 +249,7 @@ def _reading(file: Location, stage: str) -> Iterator[dict[str, Any]]:
         if not content:
             raise FileNotFoundError
         with packs.decoding(file):
-            yield packs.parse_versioned(file, content)
+            yield packs.parse_document(file, content)
     except FileNotFoundError:
         raise InputError(
             f"{file} is not there. Run {stage} first, and use a work dir that every worker can reach."

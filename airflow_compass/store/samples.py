@@ -9,6 +9,7 @@ from pydantic_core import from_json
 
 from airflow_compass.records import Preamble, Sample, characters
 from airflow_compass.store.disk_collections import DiskList
+from airflow_compass.store.sample_repeats import restore_repeats
 
 _STORED_SEPARATELY = {"preamble"}
 
@@ -16,6 +17,7 @@ _STORED_SEPARATELY = {"preamble"}
 def sample_of(line: bytes, preamble: Preamble) -> Sample:
     """Parse a stored line, and give the sample its preamble back."""
     fields = from_json(line, cache_strings="keys")
+    restore_repeats(fields)
     fields["preamble"] = preamble
     sample: Sample = Sample.__pydantic_validator__.validate_python(fields)
     return sample

@@ -17,6 +17,7 @@ from airflow_compass.limits import MAX_IMAGE_BYTES
 from airflow_compass.records import Message
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
+from airflow_compass.store.disk_collections import DiskDict
 from airflow_compass.store.failures import describe as describe_failure
 
 # The formats that every API takes, by how their files begin, and how those beginnings read in base64.
@@ -29,8 +30,8 @@ class ImageLoader:
     """Collects a dataset's images in two steps: `register` gives placeholders, and `resolve` reads the images."""
 
     def __init__(self) -> None:
-        self.contents: dict[str, bytes] = {}
-        """The images read so far, by name."""
+        self.contents: DiskDict[str] = DiskDict()
+        """The images read so far, by name. They wait on disk."""
         self._sources: dict[str, tuple[Any, Row]] = {}
         self._names: dict[str, str] = {}
 
@@ -47,7 +48,7 @@ class ImageLoader:
             return [placeholder for item in cell for placeholder in self.register(item, row)]
         if isinstance(cell, dict):
             return self.register(cell.get("bytes") or cell.get("url") or cell.get("path") or str(cell), row)
-        if cell is None or not str(cell).strip():
+        if cell is None or (isinstance(cell, str) and not cell.strip()):
             return []
         placeholder = digest(str(cell))
         self._sources[placeholder] = cell, row
@@ -78,7 +79,8 @@ class ImageLoader:
                 raise row.error(f"{_describe(source)} is larger than {MAX_IMAGE_BYTES // 2**20} MB. Scale it down.")
             name = f"{hashlib.sha256(content).hexdigest()}.{image_format}"
             self._names[placeholder] = name
-            self.contents[name] = content
+            if name not in self.contents:
+                self.contents[name] = content
         return self._names[placeholder]
 
 
