@@ -1,12 +1,15 @@
 """The OpenAI SDK's client and errors, for the backends that use it."""
 
 import re
+import ssl
 from collections.abc import AsyncGenerator, Mapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, JsonValue, model_validator
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
+from airflow_compass.backends.api.direct_posts import DirectPosts
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.response_body import watch_response
 from airflow_compass.backends.api.workload_identity import workload_identity
@@ -79,12 +82,13 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
 
         if self.at_vendor and not (self.api_key or self.access.headers or self.access.identity):
             raise self.missing_key_error()
+        http_client = pooled_client(self.spec.concurrency)
         settings: dict[str, Any] = {
             "default_headers": self.access.headers,
             "default_query": self.access.query,
             "max_retries": 0,
             "timeout": openai.Timeout(None, connect=10),
-            "http_client": pooled_client(self.spec.concurrency),
+            "http_client": http_client,
         }
         if self.access.identity:
             where = f"{self.label}: the Connection {self.spec.conn_id!r}"
@@ -95,9 +99,13 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
         if self.api_version:
             endpoint = self.base_url.removesuffix("/openai")
             return openai.AsyncAzureOpenAI(azure_endpoint=endpoint, api_version=self.api_version, **settings)
-        return openai.AsyncOpenAI(base_url=self.base_url, **settings)
+        client = openai.AsyncOpenAI(base_url=self.base_url, **settings)
+        if not self.access.identity:
+            self._direct_posts[client] = DirectPosts(client, http_client)
+        return client
 
     async def disconnect(self, client: "AsyncOpenAI") -> None:
+        self._direct_posts.pop(client, None)
         await client.close()
 
     async def list_models(self, client: "AsyncOpenAI") -> list[str]:
@@ -108,8 +116,12 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
         return [model["id"] for model in listing["data"]]
 
     async def post(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> Any:
-        """Post by the SDK's untyped route. Its typed ones cost several times the CPU, and check nothing we read."""
-        return await client.post(path, body=self.with_extra_body(body), cast_to=object)
+        """Post, and return the response's JSON."""
+        body = self.with_extra_body(body)
+        if direct := self._direct_posts.get(client):
+            return await direct.post(path, body)
+        # The SDK's typed routes cost several times the CPU, and check nothing that we read.
+        return await client.post(path, body=body, cast_to=object)
 
     async def stream(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> AsyncGenerator[Any, None]:
         """Post, and yield the server's events."""
@@ -122,15 +134,21 @@ class OpenAIBase(ApiBackend["AsyncOpenAI"]):
                 yield event
 
     def translate_error(self, error: Exception) -> ApiError | None:
+        from httpx2 import HTTPStatusError, RequestError
         from openai import APIConnectionError, APIError, APIStatusError
 
-        if isinstance(error, APIStatusError):
-            return self.http_error(error.status_code, error.response.text, error.response.headers)
-        if isinstance(error, APIConnectionError):
+        if isinstance(error, APIStatusError | HTTPStatusError):
+            return self.http_error(error.response.status_code, error.response.text, error.response.headers)
+        if isinstance(error, APIConnectionError | RequestError | ssl.SSLError):
             return self.connection_error(error)
         if isinstance(error, APIError):
             return ApiError(ErrorKind.TRANSIENT, error.message)
         return None
+
+    @cached_property
+    def _direct_posts(self) -> "dict[AsyncOpenAI, DirectPosts]":
+        """The quicker way to post, for each open client that can take it."""
+        return {}
 
 
 def pooled_client(connections: int) -> Any:

@@ -1,0 +1,60 @@
+"""Posting JSON as OpenAI's SDK would, at half the cost in CPU time."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import httpx2
+    from openai import AsyncOpenAI
+
+
+class DirectPosts:
+    """Posts through an SDK client's own HTTP client, with the address and the headers worked out only once.
+
+    The SDK builds both anew for each request, which costs as much as sending it and reading the response. Proxies,
+    redirects, cookies and response hooks belong to the HTTP client, so they apply here too. This is no use where the
+    SDK signs or routes each request, as with a workload identity or Azure's dated API.
+    """
+
+    def __init__(self, client: "AsyncOpenAI", http_client: "httpx2.AsyncClient") -> None:
+        self._client = client
+        self._http_client = http_client
+        self._templates: dict[str, httpx2.Request] = {}
+
+    async def post(self, path: str, body: dict[str, Any]) -> Any:
+        """Return the response's JSON.
+
+        Raises:
+            httpx2.HTTPStatusError: If the status is no success.
+            httpx2.RequestError: If the connection fails.
+        """
+        import httpx2
+
+        if path not in self._templates:
+            self._templates[path] = self._template(path)
+        template = self._templates[path]
+        request = httpx2.Request(
+            "POST",
+            template.url,
+            headers=template.headers,
+            cookies=self._http_client.cookies,
+            json=body,
+            extensions=template.extensions,
+        )
+        response = await self._http_client.send(request)
+        return response.raise_for_status().json()
+
+    def _template(self, path: str) -> "httpx2.Request":
+        """Return a request that has all but the body and the cookies."""
+        import httpx2
+
+        client = self._client
+        headers = self._http_client.headers.copy()
+        for name, value in (client.auth_headers | client.default_headers).items():
+            # A header that has no value holds the SDK's `Omit`.
+            if isinstance(value, str):
+                headers[name] = value
+        url = client.base_url.copy_with(raw_path=client.base_url.raw_path + path.lstrip("/").encode())
+        if client.default_query:
+            url = url.copy_merge_params(client.qs.stringify(client.default_query))
+        timeouts = httpx2.Timeout(client.timeout).as_dict()
+        return httpx2.Request("GET", url, headers=headers, extensions={"timeout": timeouts})
