@@ -12,6 +12,7 @@ BENCHMARKS = {
     **{name: partial(local_model.compare, name) for name in local_model.WORK},
     "api": api_model.beside_peers,
     "api-strain": api_model.under_strain,
+    "api-512": api_model.at_512,
     "start-up": overhead.start_up,
     "growth": overhead.growth,
     "reading": reading.looping_replies,

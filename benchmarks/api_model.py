@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,20 @@ QUESTIONS, CONCURRENCY = 2000, 64
 Client = Callable[[Path, str, Path, int], Usage]
 
 
+@dataclass(frozen=True)
+class Outcome:
+    usage: Usage
+    asking_seconds: float
+    """From the first request to the last reply, by the server's clock."""
+
+
 def beside_peers(folder: Path) -> None:
     """Put the same questions through us, each peer, and the bare SDK."""
-    compass = _case("compass", _compass, folder)
+    compass = _case("compass", _compass, folder).usage
     peers = {"lm_eval": _lm_eval, "opencompass": _opencompass, "inspect": _inspect}
-    fastest = min(_case(name, peer, folder).seconds for name, peer in peers.items())
+    fastest = min(_case(name, peer, folder).usage.seconds for name, peer in peers.items())
     print(f"=> {fastest / compass.seconds:.2f}x as fast as the fastest peer")
-    bare = _case("the SDK alone", _sdk_alone, folder)
+    bare = _case("the SDK alone", _sdk_alone, folder).usage
     print(f"=> the SDK alone is {fastest / bare.seconds:.2f}x as fast as the fastest peer")
 
 
@@ -29,9 +37,17 @@ def under_strain(folder: Path) -> None:
     """Measure us against a server that fails or limits requests, and at a high concurrency."""
     _case("5% faults", _compass, folder, "--fail-rate", "0.05")
     _case("the server takes 16", _compass, folder, "--capacity", "16", server_capacity=16)
-    for questions in (5000, 20_000):
-        _case(f"{questions} questions at 512", _compass, folder, questions=questions, concurrency=512)
-    _case("the SDK alone, 20000 questions at 512", _sdk_alone, folder, questions=20_000, concurrency=512)
+    at_512(folder)
+
+
+def at_512(folder: Path) -> None:
+    """Compare us with the bare SDK at 512 requests in flight, and our memory with that of a shorter run."""
+    short = _case("5000 questions at 512", _compass, folder, questions=5000, concurrency=512)
+    ours = _case("20000 questions at 512", _compass, folder, questions=20_000, concurrency=512)
+    bare = _case("the SDK alone, 20000 questions at 512", _sdk_alone, folder, questions=20_000, concurrency=512)
+    print(f"=> the whole command takes {ours.usage.seconds / bare.usage.seconds:.2f}x as long as the SDK alone")
+    print(f"=> first request to last reply takes {ours.asking_seconds / bare.asking_seconds:.2f}x as long")
+    print(f"=> peak memory: {short.usage.megabytes:.0f} MB for 5000 questions, {ours.usage.megabytes:.0f} MB for 20000")
 
 
 def _case(
@@ -42,7 +58,7 @@ def _case(
     questions: int = QUESTIONS,
     concurrency: int = CONCURRENCY,
     server_capacity: int | None = None,
-) -> Usage:
+) -> Outcome:
     case_folder = folder / title.replace(" ", "-")
     rows = [{"prompt": f"What is {number} + 7?", "answer": str(number + 7)} for number in range(questions)]
     with FakeLLM("--latency", 0.5, "--sigma", 0.5, *server_flags) as server:
@@ -51,10 +67,11 @@ def _case(
     if stats["distinct_prompts"] != questions:
         raise SystemExit(f"{title}: {stats['distinct_prompts']} of {questions} questions were answered.")
     ideal_seconds = stats["latency_sum"] / (server_capacity or concurrency)
-    ratio = (stats["last_reply_at"] - stats["first_request_at"]) / ideal_seconds
+    asking_seconds = stats["last_reply_at"] - stats["first_request_at"]
+    asking = f"{asking_seconds:.2f} s, {asking_seconds / ideal_seconds:.2f}x the ideal"
     refused = 100 * stats["rate_limited"] / stats["requests"]
-    print(f"{title}: {usage}; first request to last reply {ratio:.2f}x the ideal; {refused:.1f}% refused")
-    return usage
+    print(f"{title}: {usage}; first request to last reply {asking}; {refused:.1f}% refused")
+    return Outcome(usage, asking_seconds)
 
 
 def _compass(folder: Path, url: str, rows: Path, concurrency: int) -> Usage:
