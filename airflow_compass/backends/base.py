@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.reasoning import tool_call_error
 from airflow_compass.backends.served_text import split_served_text
+from airflow_compass.backends.tokens import COUNT_FIELDS, token_count
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
 from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
@@ -181,6 +182,9 @@ class Backend(ABC):
             starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
             **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `finish_reason` and `refused`.
         """
+        for field in COUNT_FIELDS:
+            if field in fields:
+                fields[field] = token_count(fields[field])
         raw = text or ""
         split = split_served_text(
             raw, request, self.spec, reasoning_is_apart=bool(reasoning), starts_in_reasoning=starts_in_reasoning

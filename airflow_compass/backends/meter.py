@@ -1,9 +1,12 @@
-"""How soon the next request may be sent, and whether there is money for it."""
+"""Whether the next request may be sent now, and whether there is money for it."""
 
-from typing import Protocol
+import random
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
 
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.records import Request
+from airflow_compass.backends.tokens import byte_length
+from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.models import Prices
 
@@ -31,41 +34,111 @@ class Budget(Protocol):
         """Replace an amount that was set aside by what was really spent."""
 
 
+class Share(Protocol):
+    """A shard's part of a model's `max_in_flight` and rates. It changes as other shards start and end."""
+
+    @property
+    def rate(self) -> float:
+        """The part of the rate limits, from 0 to 1."""
+
+    def acquire(self) -> bool:
+        """Take a slot for one request. Returns False if none is free."""
+
+    def release(self) -> None:
+        """Give a slot back."""
+
+    def note_demand(self, *, has_more: bool) -> None:
+        """Say whether requests are waiting."""
+
+
+class Charge(NamedTuple):
+    """One request that a server has billed, or may have."""
+
+    reply: Reply | None
+    """What came of it, with its tokens as counted or estimated. None if no answer came."""
+    most_tokens: tuple[int, int]
+    """The prompt's and the reply's tokens that the budget is charged. Where they are not known, upper bounds."""
+
+    @classmethod
+    def of(cls, reply: Reply) -> "Charge":
+        """Return the charge for a reply whose counts are right."""
+        return cls(reply, (reply.prompt_tokens or 0, reply.reply_tokens or 0))
+
+
 class _RateLimit:
     """Spaces requests evenly, since a server may count a minute's limit by the second."""
 
-    def __init__(self, per_minute: float | None, share: float) -> None:
-        self._seconds_per_unit = 60 / (per_minute * share) if per_minute else 0.0
+    def __init__(self, per_minute: float | None) -> None:
+        self._seconds_per_unit = 60 / per_minute if per_minute else 0.0
+        self._share = 1.0
         self.free_at = 0.0
 
     def spend(self, units: float, now: float) -> None:
         """Count requests or tokens. A negative number corrects an estimate that was too high."""
-        self.free_at = max(self.free_at, now) + units * self._seconds_per_unit
+        self.free_at = max(self.free_at, now) + units * self._seconds_per_unit / self._share
+
+    def set_share(self, share: float, now: float) -> None:
+        """Go on with another part of the limit, also for the wait that is under way."""
+        if self.free_at > now:
+            self.free_at = now + (self.free_at - now) * self._share / share
+        self._share = share
 
 
 class Meter:
-    """A shard's share of the run's rate limits and money. All times are those of `time.monotonic`.
+    """A shard's share of the run's limits and money. All times are those of `time.monotonic`.
 
-    Before each attempt, wait until `free_at` and call `admit`, which reserves the attempt's worst-case cost. After it,
-    call `settle` with what it really used.
+    Before each attempt, wait until `free_at` and until `acquire` gives a slot. Then call `admit`, which reserves the
+    attempt's worst-case cost. After the attempt, call `release`, and `settle` with what it has cost.
 
     Args:
         spec: The model, with its rate limits and prices.
-        rate_share: This shard's part of the rate limits.
+        share: This shard's part of the limits, if it shares them.
         budget: The run's money, if it has a `max_cost`.
+        on_unused: Hears of each request that was paid for and gave no reply to hand over, with a `Charge`'s `reply`.
     """
 
-    def __init__(self, spec: ModelSpec, rate_share: float = 1.0, budget: Budget | None = None) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        share: Share | None = None,
+        budget: Budget | None = None,
+        on_unused: Callable[[Reply | None], object] = lambda reply: None,
+    ) -> None:
         self.budget = budget
+        self.has_estimated = False
+        """Whether any reply came without counts that could be believed."""
+        self._share = share
+        self._on_unused = on_unused
         self._prices = spec.prices
         self._max_tokens_in_body = spec.max_tokens_in_body
-        self._request_rate = _RateLimit(spec.requests_per_minute, rate_share)
-        self._token_rate = _RateLimit(spec.tokens_per_minute, rate_share)
+        self._rate_share = 0.0
+        self._request_rate = _RateLimit(spec.requests_per_minute)
+        self._token_rate = _RateLimit(spec.tokens_per_minute)
 
-    @property
-    def free_at(self) -> float:
-        """The time from which the rate limits allow another request."""
+    def free_at(self, now: float) -> float:
+        """Return the time from which the rate limits allow another request."""
+        if self._share and (rate_share := self._share.rate) and rate_share != self._rate_share:
+            self._request_rate.set_share(rate_share, now)
+            self._token_rate.set_share(rate_share, now)
+            if not self._rate_share:
+                # Or else all shards that start together would send their first requests in one burst.
+                self._request_rate.spend(random.random() * (1 - rate_share), now)
+            self._rate_share = rate_share
         return max(self._request_rate.free_at, self._token_rate.free_at)
+
+    def acquire(self) -> bool:
+        """Take a slot for one attempt, or return False if the other shards have left none."""
+        return self._share is None or self._share.acquire()
+
+    def release(self) -> None:
+        """Give back the slot of an attempt that has ended, or was not made."""
+        if self._share:
+            self._share.release()
+
+    def note_demand(self, *, has_more: bool) -> None:
+        """Say whether requests are waiting. If not, the slots that stand empty go to other shards."""
+        if self._share:
+            self._share.note_demand(has_more=has_more)
 
     def admit(self, request: Request, now: float) -> bool:
         """Count an attempt that is about to be sent, or return False if it might cost more than is left."""
@@ -84,22 +157,37 @@ class Meter:
         # One token less, against rounding.
         return min(int(for_reply / self._prices.cost(0, 1)) - 1, request.decoding.max_tokens)
 
-    def settle(self, request: Request, used_tokens: tuple[int, int] | None, now: float) -> None:
-        """Correct the estimates by the prompt's and the reply's real tokens. With None, the worst case is charged."""
-        if used_tokens:
-            self._token_rate.spend(sum(used_tokens) - _expected_tokens(request), now)
+    def settle(self, request: Request, charges: Sequence[Charge], now: float) -> None:
+        """Replace what `admit` has assumed by what the attempt has cost."""
+        expected_tokens = _expected_tokens(request)
+        used_tokens = 0
+        for reply, _ in charges:
+            if reply is None:
+                used_tokens += expected_tokens
+                continue
+            tokens = (reply.prompt_tokens or 0) + (reply.reply_tokens or 0)
+            if reply.estimated:
+                # An estimate from the text misses reasoning that was not shown.
+                tokens = max(tokens, expected_tokens)
+                self.has_estimated = True
+            used_tokens += tokens
+        self._token_rate.spend(used_tokens - expected_tokens, now)
         if self.budget and self._prices:
-            reserved = self._most_cost(request, self._prices)
-            cost = self._prices.cost(*used_tokens) if used_tokens else reserved
-            self.budget.settle(reserved, cost)
+            cost = sum(self._prices.cost(*charge.most_tokens) for charge in charges)
+            self.budget.settle(self._most_cost(request, self._prices), cost)
+
+    def count_unused(self, charges: Sequence[Charge]) -> None:
+        """Put on the bill what gave no reply to hand over. A reply that is handed over is counted by its receiver."""
+        for charge in charges:
+            self._on_unused(charge.reply)
 
     def _most_cost(self, request: Request, prices: Prices) -> float:
         return prices.cost(*most_tokens(request, self._max_tokens_in_body))
 
 
 def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tuple[int, int]:
-    """Return upper bounds on the tokens of the prompt and of the reply. No token is shorter than a byte."""
-    prompt_tokens = sum(len(message["content"].encode()) + TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
+    """Return upper bounds on the tokens of the prompt and of the reply."""
+    prompt_tokens = sum(byte_length(message["content"]) + TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
     if request.method == "gen":
         reply_tokens = max_tokens_in_body or request.decoding.max_tokens
         return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), reply_tokens
@@ -108,7 +196,7 @@ def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tupl
         return sum(prompt for prompt, _ in bounds), sum(reply for _, reply in bounds)
     # The prompt is sent with each continuation and once alone, and the server generates one token for each text.
     texts = len(request.continuations) + 1
-    return texts * prompt_tokens + len("".join(request.continuations).encode()), texts
+    return texts * prompt_tokens + byte_length("".join(request.continuations)), texts
 
 
 def _expected_tokens(request: Request) -> int:

@@ -6,10 +6,11 @@ import sys
 from airflow_compass.cli.exit_status import GATE_FAILED, INCOMPLETE
 from airflow_compass.errors import IncompleteError
 from airflow_compass.report.table import score_table
-from airflow_compass.report.usage import usage_table
+from airflow_compass.report.usage import has_api_usage, usage_table
 from airflow_compass.report.wording import decision_text
 from airflow_compass.results.reader import RunReader
 from airflow_compass.stages.summarize import require_complete
+from airflow_compass.store.packs import DamagedError
 
 
 def print_outcome(run: RunReader) -> int:
@@ -28,7 +29,7 @@ def print_outcome(run: RunReader) -> int:
     if run.decision is None and run.plan.is_gated:
         print(
             f"Run {name} is undecided, so the model is held: it stopped before its gate.\n"
-            f"To decide it: compass run --mode viz --work-dir {run.folder.location.parent} --reuse {name}",
+            f"To decide it: {run.folder.command_to_conclude()}",
             file=sys.stderr,
         )
         return INCOMPLETE
@@ -36,9 +37,14 @@ def print_outcome(run: RunReader) -> int:
 
 
 def _outcome_text(run: RunReader) -> str:
-    summary, decision = run.summary, run.decision
+    summary = run.summary
+    try:
+        decision = run.decision
+    except DamagedError:
+        # The scores can still be shown. `print_outcome` then names the file.
+        decision = None
     paragraphs = [score_table(summary)]
-    if any(usage.mean_seconds is not None for usage in summary.usage):
+    if has_api_usage(summary.usage):
         paragraphs.append(usage_table(summary.usage))
     if decision and (decision.gated or decision.held):
         paragraphs.append(decision_text(decision))

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -16,7 +16,7 @@ from airflow_compass.client.reasoning_room import ReasoningRoom
 from airflow_compass.client.scheduler import Pending, Scheduler
 from airflow_compass.client.served_model import ServedModel
 from airflow_compass.client.shared_work import SharedWork
-from airflow_compass.client.usage import add_usage
+from airflow_compass.client.usage import UsageCount
 from airflow_compass.client.watchdog import Watchdog
 from airflow_compass.errors import CompassError
 from airflow_compass.records import Plan, PlannedModel, Reply, Request, Shard
@@ -92,7 +92,8 @@ class ModelClient:
         self._run, self._plan, self._shard, self._model = run, plan, shard, model
         self.cache = cache or ModelCache(run, plan, model)
         self.room = ReasoningRoom(model, habits)
-        self.usage: Counter[str] = Counter()
+        self._usage_count = UsageCount(run, model)
+        self.usage = self._usage_count.sums
         """Sums over the distinct replies that `ask` has returned."""
         self._cache_hits: set[Hashable] = set()
         self._received: DiskDict[Hashable] = DiskDict()
@@ -285,7 +286,7 @@ class ModelClient:
             raise backends.failed_models[self._model.spec.name]
         backend = self.connect(backends)
         requests = _Requests(self._next_request)
-        with shard_meter(self._run, self._plan, self._shard, backend.spec, backends.shards_at_once) as meter:
+        with shard_meter(self._run, self._plan, backend.spec, self._usage_count) as meter:
             # A backend returns when it runs out of requests, but a reply or a call may lead to more.
             while self._wait_for_a_request():
                 self.cache.wait_until_ready()
@@ -345,18 +346,17 @@ class ModelClient:
 
     def _receive(self, request: Request, reply: Reply) -> None:
         identity = self.cache.identity(request)
-        reply = self._served_model.checked(storable(reply)).model_copy(update={"run": self._run.name})
+        reply = self._served_model.checked(self._usage_count.add_new(storable(reply)))
         # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
         self._scheduler.resolve(self._awaited.pop(identity), reply)
         self._received[identity] = line_of(compact_for_request(reply, request))
-        self._count(identity, reply)
         self.room.learn_from(request, reply)
         # The episodes save the reply now, before the backend can give its slot to another request.
         self._scheduler.resume()
 
     def _count(self, identity: Hashable, reply: Reply) -> None:
         if identity not in self._cache_hits:
-            add_usage(self.usage, self._run.name, reply)
+            self._usage_count.add_cached(reply)
 
     def _fail_the_rest(self, failed: Reply) -> None:
         """End the episodes that are left, with this reply to each request that the cache lacks."""

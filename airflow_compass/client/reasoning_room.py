@@ -120,9 +120,9 @@ class ReasoningRoom:
             return True
         if reply.reached_limit:
             return False
-        if reply.reply_tokens is None:
+        if reply.counted_reply_tokens is None:
             return self._keeps_reasoning_to_itself or _most_shown_tokens(reply) <= request.decoding.max_tokens
-        return reply.reply_tokens <= request.decoding.max_tokens
+        return reply.counted_reply_tokens <= request.decoding.max_tokens
 
     def as_result(self, reply: Reply) -> Reply:
         """Return a sample's last reply, as reasoning without an answer if that is what an unclear one must be."""
@@ -147,7 +147,7 @@ def _has_reasoned(reply: Reply) -> bool:
     """Whether a reply shows reasoning, or ended by itself after more tokens than its text can hold."""
     if reply.shows_reasoning:
         return True
-    tokens = reply.reply_tokens or 0
+    tokens = reply.counted_reply_tokens or 0
     if reply.reached_limit or tokens < _FEWEST_HIDDEN_TOKENS:
         return False
     return tokens >= _most_shown_tokens(reply) + _FEWEST_HIDDEN_TOKENS

@@ -25,7 +25,7 @@ class ServedModel:
             f"{reply.served_model!r}, and replies of two models make no score. Have it serve {self._name!r} again, "
             "or evaluate the new one under a new revision."
         )
-        return Reply(error=self._change, retryable=False)
+        return Reply(error=self._change, retryable=False, run=reply.run)
 
     def require_unchanged(self) -> None:
         """Raise a `ModelError` if any reply was another model's."""

@@ -225,6 +225,8 @@ class Reply(Record):
     """Reasoning included."""
     reasoning_tokens: int | None = None
     """The part of `reply_tokens` that a server reports as reasoning, which it may keep to itself."""
+    estimated: list[str] | None = None
+    """Which of `prompt_tokens` and `reply_tokens` are our estimates, since the server's count was missing or absurd."""
     served_model: str | None = None
     """The model that the server says gave the reply."""
     system_fingerprint: str | None = None
@@ -235,6 +237,8 @@ class Reply(Record):
     """How long an API took over the attempt that succeeded."""
     run: str | None = None
     """The run that paid for it."""
+    receipt: str | None = None
+    """Names the one purchase of it, so that it counts once however many samples and shards use it."""
     error: str | None = None
     """Set on a failure of ours, which is never scored or cached."""
     retryable: bool = True
@@ -248,6 +252,16 @@ class Reply(Record):
         if not self.earlier:
             return [self]
         return [*self.earlier, self.model_copy(update={"earlier": []})]
+
+    @property
+    def counted_prompt_tokens(self) -> int | None:
+        """`prompt_tokens`, unless it is an estimate."""
+        return None if "prompt_tokens" in (self.estimated or ()) else self.prompt_tokens
+
+    @property
+    def counted_reply_tokens(self) -> int | None:
+        """`reply_tokens`, unless it is an estimate."""
+        return None if "reply_tokens" in (self.estimated or ()) else self.reply_tokens
 
     @property
     def reached_limit(self) -> bool:

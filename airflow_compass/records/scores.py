@@ -1,8 +1,8 @@
 """Verdicts on replies, and the summary that totals them."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.records.caveats import Caveat, implied_caveats
@@ -23,9 +23,13 @@ class Judgment(Record):
     error: str | None = None
     prompt_tokens: int | None = None
     reply_tokens: int | None = None
+    estimated: list[str] | None = None
+    """Which of the two counts are estimates."""
     seconds: float | None = None
     run: str | None = None
     """The run that paid for it."""
+    receipt: str | None = None
+    """That of the judge's last reply."""
     served_model: str | None = None
     """The model that the judge's server says gave the verdict."""
     system_fingerprint: str | None = None
@@ -139,21 +143,35 @@ class ShardProblem(Record):
 
 
 class Usage(Record):
-    """What one model or the judge used. Tokens and cost are those of the replies that this run paid for."""
+    """What one model or the judge used. Tokens and cost are those of the requests that this run paid for."""
 
     model: str
     replies: int
+    """The requests that were paid for, also those whose reply could not be used."""
     cached_replies: int
+    """The distinct replies that other runs had paid for."""
     prompt_tokens: int
     reply_tokens: int
     mean_seconds: float | None
     cost: float | None
     saved: float | None
     """What the cached replies would have cost."""
+    estimated_replies: int = 0
+    """How many of `replies` came without a believable count of tokens, so that tokens and cost are estimates."""
+    estimated_cached_replies: int = 0
+    """The same for `cached_replies` and `saved`."""
+    unanswered_requests: int = 0
+    """Requests that timed out or lost their connection. They may have been billed, and are not in the cost."""
     served_models: list[str] = []
     """The models that the server says gave the replies, cached ones included."""
     system_fingerprints: list[str] = []
     """The server's commonest names for its own configuration."""
+
+    @model_serializer(mode="wrap")
+    def _without_absent_doubts(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """An exact bill names no doubt."""
+        doubts = ("estimated_replies", "estimated_cached_replies", "unanswered_requests")
+        return {key: value for key, value in serialize(self).items() if value or key not in doubts}
 
 
 class CascadeStatistics(Record):

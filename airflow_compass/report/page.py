@@ -5,6 +5,7 @@ from collections import defaultdict
 from airflow_compass.records.decisions import GateDecision
 from airflow_compass.report.table import HEADER, TEXT_COLUMNS, footnotes, order_by_dataset, score_cells
 from airflow_compass.report.templating import template_environment
+from airflow_compass.report.usage import USAGE_HEADER, has_api_usage, usage_cells, usage_notes
 from airflow_compass.results.reader import RunReader
 from airflow_compass.store.run_metadata import RunMetadata
 
@@ -38,6 +39,9 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
         notes=footnotes(totals, summary.cascades) + notices,
         models=models,
         served={usage.model: usage for usage in summary.usage if usage.served_models or usage.system_fingerprints},
+        usage_header=USAGE_HEADER,
+        usage_rows=list(map(usage_cells, summary.usage)) if has_api_usage(summary.usage) else [],
+        usage_notes=usage_notes(summary.usage),
         totals=totals,
         subsets=subset_rows,
         header=HEADER,

@@ -1,12 +1,17 @@
 """Tokens, latency and cost."""
 
-from collections import Counter
+import sqlite3
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
-from airflow_compass.client.usage import add_usage
-from airflow_compass.records import Judgment, PlannedModel, Reply, Usage
-from airflow_compass.results.reader import RunReader
+from airflow_compass.client.usage import add_usage, amounts_of, as_cached, is_all_bought
+from airflow_compass.digest import digest
+from airflow_compass.records import Judgment, Reply, Shard, Usage
+from airflow_compass.results.reader import LostSamplesError, RunReader
+from airflow_compass.spec.models import Prices
+from airflow_compass.store.bills import StoredBill, parse_receipt, read_bills
 
 _MOST_FINGERPRINTS = 20
 
@@ -26,46 +31,125 @@ class Served:
             self.fingerprints[fingerprint] += 1
 
 
-def count_usage(run_name: str, replies: Iterable[Reply | Judgment]) -> dict[str, float]:
-    """Add up the replies' usage. Those that another run paid for are counted separately."""
+def count_usage(run_name: str, replies: Iterable[Reply]) -> dict[str, float]:
+    """Add up the replies' usage, for the header of their file."""
     sums: Counter[str] = Counter()
     for reply in replies:
         add_usage(sums, run_name, reply)
     return dict(sums)
 
 
-def as_cached(usage: Mapping[str, float]) -> dict[str, float]:
-    """Restate a shard's usage for a later run, which takes over its replies and pays nothing."""
-    sums = dict(usage)
-    for key in ("replies", "prompt_tokens", "reply_tokens"):
-        sums[f"cached_{key}"] = sums.get(f"cached_{key}", 0) + sums.pop(key, 0)
-    return sums
+class RunUsage:
+    """Adds up what a run has paid for and what the cache has saved it, with each request counted once.
+
+    The bills hold what was paid. The stored replies and judgments add what other runs have paid for, and what a try
+    that was killed had bought since it last wrote its bill.
+    """
+
+    def __init__(self, run: RunReader) -> None:
+        self._run = run
+        self.notices: list[str] = []
+        models = [*run.plan.models.values(), *filter(None, [run.plan.judge])]
+        self._models = {model.spec.name: model for model in models if model.reuse != "never"}
+        self._prices = {name: model.spec.prices for name, model in self._models.items()}
+        self._sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._billed_receipts: dict[str, int] = {}
+        """For each of the run's bills, the number of receipts that its sums cover."""
+        self._are_bills_final = True
+        for bill_id, file, bill in read_bills(run.folder):
+            self._are_bills_final &= bill is not None and not bill.is_open
+            self._billed_receipts[bill_id] = bill.receipts if bill else 0
+            if bill:
+                self._add_bill(bill)
+            else:
+                self.notices.append(f"{file} is damaged, so the usage may lack requests that gave no reply.")
+        # A database without a name is a temporary one, which moves to disk as it grows.
+        self._counted = sqlite3.connect("")
+        self._counted.execute("CREATE TABLE counted (identity TEXT PRIMARY KEY) WITHOUT ROWID")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._counted.close()
+
+    def add_judgment(self, judgment: Judgment) -> None:
+        """Count one of the run's judgments. Any number of samples may share it."""
+        judge = self._run.plan.judge
+        # A judge's unreadable reply has an error, but was paid for too.
+        if judge and judge.spec.name in self._models and judgment.run is not None:
+            self._add(judge.spec.name, judgment, judgment.receipt or f"{judgment.run} {judgment.key}")
+
+    def totals(self, served: Mapping[str, Served], served_judge: Served) -> list[Usage]:
+        """Return the usage of each model that was asked, and of the judge, once its judgments have been added."""
+        for shard in self._run.shards:
+            if shard.model in self._models:
+                self._add_shard(shard)
+        if judge := self._run.plan.judge:
+            served = {**served, judge.spec.name: served_judge}
+        return [
+            _usage(name, prices, self._sums[name], served.get(name, Served())) for name, prices in self._prices.items()
+        ]
+
+    def _add_bill(self, bill: StoredBill) -> None:
+        name = bill.model
+        if name not in self._models:
+            # The run was planned again, with the model renamed or left out.
+            name = next((other for other, model in self._models.items() if model.fingerprint == bill.fingerprint), name)
+        if bill.sums:
+            self._prices.setdefault(name, bill.prices)
+            self._sums[name].update(bill.sums)
+
+    def _add_shard(self, shard: Shard) -> None:
+        inference = self._run.inference(shard)
+        if inference is None or (self._are_bills_final and is_all_bought(inference.usage)):
+            return
+        lacks_receipts = False
+        for _, reply in self._run.shard_replies(shard):
+            for turn in (*reply.earlier, reply):
+                if turn.error is None and turn.receipt:
+                    self._add(shard.model, turn, turn.receipt)
+                elif turn.error is None:
+                    lacks_receipts = True
+        if lacks_receipts:
+            self._add_older_replies(shard)
+
+    def _add_older_replies(self, shard: Shard) -> None:
+        """Count the replies of an earlier release or of another tool, which only their requests tell apart."""
+        fingerprint = self._models[shard.model].fingerprint
+        try:
+            for result in self._run.shard_samples(shard):
+                for number, turn in enumerate(result.reply.turns):
+                    if turn.error is None and not turn.receipt:
+                        # Conversations that differ only in a later turn share the first request.
+                        history = digest(result.request.key, result.sample.later_turns[:number])
+                        self._add(shard.model, turn, f"{turn.run} {fingerprint} {history}")
+        except LostSamplesError as error:
+            self.notices.append(f"The usage lacks replies of {shard.label}. {error}")
+
+    def _add(self, model: str, reply: Reply | Judgment, identity: str) -> None:
+        is_paid_here = reply.run == self._run.folder.name
+        if reply.receipt:
+            # Runs in two work dirs may have the same name, so the bill decides.
+            bill_id, number = parse_receipt(reply.receipt)
+            is_paid_here = bill_id in self._billed_receipts
+            if is_paid_here and number < self._billed_receipts[bill_id]:
+                return
+        if self._counted.execute("INSERT OR IGNORE INTO counted VALUES (?)", (identity,)).rowcount:
+            amounts = amounts_of(reply)
+            self._sums[model].update(amounts if is_paid_here else as_cached(amounts))
 
 
-def run_usage(
-    run: RunReader, judgments: Iterable[Judgment], served: Mapping[str, Served], served_judge: Served
-) -> list[Usage]:
-    """Return the usage of each model that was asked, and of the judge."""
-    plan = run.plan
-    sums: dict[str, Counter[str]] = {name: Counter() for name, model in plan.models.items() if model.reuse != "never"}
-    for shard in run.shards:
-        if shard.model in sums and (inference := run.inference(shard)):
-            sums[shard.model].update(inference.usage)
-    usages = [_usage(plan.models[name], model_sums, served.get(name, Served())) for name, model_sums in sums.items()]
-    if plan.judge and plan.judge.reuse != "never":
-        usages.append(_usage(plan.judge, Counter(count_usage(run.folder.name, judgments)), served_judge))
-    return usages
-
-
-def _usage(model: PlannedModel, sums: Mapping[str, int], served: Served) -> Usage:
-    # A server that reports no tokens leaves the cost unknown, which is not zero.
-    prices = None if sums["unmetered"] else model.spec.prices
+def _usage(model: str, prices: Prices | None, sums: Mapping[str, int], served: Served) -> Usage:
     return Usage(
-        model=model.spec.name,
+        model=model,
         **{key: sums[key] for key in ("replies", "cached_replies", "prompt_tokens", "reply_tokens")},
         mean_seconds=sums["microseconds"] / 1e6 / sums["timed"] if sums["timed"] else None,
         cost=prices.cost(sums["prompt_tokens"], sums["reply_tokens"]) if prices else None,
         saved=prices.cost(sums["cached_prompt_tokens"], sums["cached_reply_tokens"]) if prices else None,
+        estimated_replies=sums["estimated"],
+        estimated_cached_replies=sums["cached_estimated"],
+        unanswered_requests=sums["unanswered"],
         served_models=sorted(served.models),
         system_fingerprints=sorted(name for name, _ in served.fingerprints.most_common(_MOST_FINGERPRINTS)),
     )

@@ -14,6 +14,7 @@ _CAPACITY_KEYS = (
     "resources",
     "pod",
     "concurrency",
+    "max_in_flight",
     "retries",
     "requests_per_minute",
     "tokens_per_minute",

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue
 
+from airflow_compass.limits import MAX_CONCURRENCY, MAX_RETRIES
 from airflow_compass.spec.base import Generation, Name, Section, Text, Texts
 
 
@@ -93,14 +94,16 @@ class ModelSpec(Section):
     """The API's base URL. It overrides that of the Connection."""
     api_key_env: Text | None = None
     """The name of the environment variable that holds the key."""
-    concurrency: int = Field(16, ge=1, le=10_000)
+    concurrency: int = Field(16, ge=1, le=MAX_CONCURRENCY)
     """The most API requests in flight, for one shard."""
-    retries: int = Field(5, ge=0, le=100)
+    max_in_flight: int | None = Field(None, ge=1, le=1_000_000)
+    """The most API requests in flight for the whole run. The shards that are asking the model share it."""
+    retries: int = Field(5, ge=0, le=MAX_RETRIES)
     """How often an API request that fails is sent again."""
     requests_per_minute: float | None = Field(None, gt=0)
-    """A limit on requests for the whole run, which is divided among the model's shards."""
+    """A limit on requests for the whole run, which is shared in the same way."""
     tokens_per_minute: float | None = Field(None, gt=0)
-    """A limit on prompt and reply tokens together, which is divided in the same way."""
+    """A limit on prompt and reply tokens together, which is shared in the same way."""
     prices: Prices | None = None
     """What its tokens cost. The spec's max_cost needs this for each model that is billed."""
     stall_timeout: float = Field(900, gt=0)

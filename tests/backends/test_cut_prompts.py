@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from airflow_compass.backends.api.cut_prompts import fewest_tokens
+from airflow_compass.backends.tokens import fewest_tokens
 from tests.support.servers import Response, completion
 from tests.support.vendors import ScriptedReply, ask
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import pytest
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.client.limits import rate_share
 from airflow_compass.client.model_client import ModelClient
 from airflow_compass.records import Access, Preamble, Request, SampleName
 from airflow_compass.spec import load_spec
@@ -123,20 +122,3 @@ def test_awaiting_anything_else_is_refused_with_the_fix(run_episodes):
 
     with pytest.raises(TypeError, match=r"only client\.ask\(\) and client\.call\(\)"):
         run_episodes([Sleeper()])
-
-
-def test_a_rate_limit_is_shared_among_the_shards_that_may_ask(project, server):
-    limit = {"requests_per_minute": 600}
-    run, plan = planned(
-        project,
-        models=[server.model("one", **limit), server.model("two")],
-        judge=server.model("judge", **limit),
-        datasets=[project.sums(6, scorer="judge")],
-        sharding={"per_model": 3},
-    )
-    shard = plan.shards[0]
-    model, judge = plan.models["one"].spec, plan.judge.spec
-    assert rate_share(run, plan, shard, model, shards_at_once=None) == 1 / 3
-    # Both models' shards ask the one judge.
-    assert rate_share(run, plan, shard, judge, shards_at_once=None) == 1 / 6
-    assert rate_share(run, plan, shard, judge, shards_at_once=2) == 1 / 2

@@ -7,16 +7,10 @@ import pytest
 
 from airflow_compass.backends.api import dispatch
 from airflow_compass.backends.api.errors import ApiError, ErrorKind, error_from_response
-from airflow_compass.backends.meter import Meter
-from airflow_compass.client import limits
-from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.backends.meter import Charge, Meter
 from airflow_compass.errors import UnavailableError
-from airflow_compass.hooks import access_for
 from airflow_compass.records import Decoding, Preamble, Reply, Request, SampleName
-from airflow_compass.spec import ModelSpec, load_spec
-from airflow_compass.stages.infer import infer_shard
-from airflow_compass.stages.plan import plan_run
-from airflow_compass.store import WorkDir
+from airflow_compass.spec import ModelSpec
 
 
 def test_a_server_with_room_for_16_requests_has_to_refuse_under_a_tenth(project, fake_llm):
@@ -80,7 +74,10 @@ class InstantCalls:
 
     def start(self, call):
         self.send_times.append(round(self._clock.elapsed, 3))
-        self._ended.append((call, next(self._faults, Reply(prompt_tokens=50, reply_tokens=50))))
+        outcome = next(self._faults, Reply(prompt_tokens=50, reply_tokens=50))
+        if isinstance(outcome, Reply):
+            call.charges.append(Charge.of(outcome))
+        self._ended.append((call, outcome))
 
     def next_ended(self, timeout):
         if self._ended:
@@ -96,11 +93,25 @@ def clock(monkeypatch):
     return clock
 
 
+class FixedShare:
+    def __init__(self, rate):
+        self.rate = rate
+
+    def acquire(self):
+        return True
+
+    def release(self):
+        pass
+
+    def note_demand(self, *, has_more):
+        pass
+
+
 def send_times(clock, *, requests, faults=(), rate_share=1.0, **model_keys):
     """Dispatch a number of requests, and return the second at which each attempt was sent."""
     calls = InstantCalls(clock, faults)
     model = ModelSpec(name="m", backend="b", model="m", **model_keys)
-    dispatcher = dispatch.Dispatcher(calls, "m", model, Meter(model, rate_share))
+    dispatcher = dispatch.Dispatcher(calls, "m", model, Meter(model, FixedShare(rate_share)))
     messages, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
     names = [SampleName("d", None, index, 0) for index in range(requests)]
     list(dispatcher.run([Request(name, Preamble(), messages, decoding=decoding) for name in names]))
@@ -138,21 +149,3 @@ def test_retry_after_is_read_in_milliseconds_and_ignored_if_it_is_nonsense(heade
 def test_retry_after_may_be_a_date():
     in_ten_minutes = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 600))
     assert 500 < error_from_response(429, "", {"retry-after": in_ten_minutes}).retry_after <= 600
-
-
-def test_a_rate_is_divided_among_the_shards_that_are_not_done(project, fake_llm, monkeypatch):
-    shares = []
-
-    def record_share(model, share):
-        shares.append(share)
-        return Meter(model, share)
-
-    monkeypatch.setattr(limits, "Meter", record_share)
-    model = fake_llm().model(requests_per_minute=1e6)
-    spec = load_spec(project.spec(models=[model], datasets=[project.sums(4)], sharding={"max_samples": 1}))
-    run = WorkDir(project.work_dir).new_run()
-    with BackendPool(access_for) as backends:
-        plan = plan_run(spec, run, backends)
-        for shard in plan.shards:
-            infer_shard(run, plan, shard, backends)
-    assert shares == [1 / 4, 1 / 3, 1 / 2, 1]

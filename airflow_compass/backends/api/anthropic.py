@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import AsyncIterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
@@ -8,6 +9,7 @@ from airflow_compass.backends.api.endings import read_ending, tool_call_error, u
 from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.image_parts import anthropic_messages
 from airflow_compass.backends.api.response_body import watch_response
+from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.prompts import system_and_turns
 from airflow_compass.records import PlannedDataset, Reply, Request
 from airflow_compass.spec.backends import traits_of
@@ -80,34 +82,34 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
             "extra_body": self.with_extra_body({"system": system or None, "output_config": output_config}),
         }
         if not self._streams(request):
-            return self._read_message(request, await client.messages.create(**body))
-        async with client.messages.stream(**body) as stream:
-            message = await stream.get_final_message()
-        return self._read_message(request, message)
+            message = await client.messages.create(**body)
+            return self._read_message(request, message.to_dict(warnings=False))
+        async with await client.messages.create(**body, stream=True) as events:
+            return self._read_message(request, await _streamed_message(events))
 
     def _streams(self, request: Request) -> bool:
         if self.options.stream is None:
             return request.decoding.max_tokens > _MOST_UNSTREAMED_TOKENS
         return self.options.stream
 
-    def _read_message(self, request: Request, message: Any) -> Reply:
-        if tools := [block.name for block in message.content if block.type == "tool_use"]:
+    def _read_message(self, request: Request, message: dict[str, Any]) -> Reply:
+        blocks = message["content"]
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        counts = _read_usage(message.get("usage"))
+        note_usage(counts, text)
+        if tools := [block.get("name") for block in blocks if block["type"] == "tool_use"]:
             raise tool_call_error(tools)
-        ending = read_ending(message.stop_reason, self.options.finish_reasons)
-        for block in message.content:
-            if block.type not in ("text", *_THOUGHTS, *_SERVER_STEPS) and not block.type.endswith("_tool_result"):
-                raise unknown_part_error(block.type)
-        usage = message.usage
-        cached_tokens = (usage.cache_creation_input_tokens or 0) + (usage.cache_read_input_tokens or 0)
-        thoughts = [block for block in message.content if block.type in _THOUGHTS]
+        ending = read_ending(message.get("stop_reason"), self.options.finish_reasons)
+        for block in blocks:
+            if block["type"] not in ("text", *_THOUGHTS, *_SERVER_STEPS) and not block["type"].endswith("_tool_result"):
+                raise unknown_part_error(block["type"])
+        thoughts = [block.get("thinking") or _HIDDEN_REASONING for block in blocks if block["type"] in _THOUGHTS]
         return self.make_reply(
             request,
-            text="".join(block.text for block in message.content if block.type == "text"),
-            reasoning="\n\n".join(getattr(block, "thinking", "") or _HIDDEN_REASONING for block in thoughts),
-            prompt_tokens=usage.input_tokens + cached_tokens,
-            reply_tokens=usage.output_tokens,
-            reasoning_tokens=usage.output_tokens_details.thinking_tokens if usage.output_tokens_details else None,
-            served_model=message.model or None,
+            text=text,
+            reasoning="\n\n".join(thoughts),
+            served_model=message.get("model") or None,
+            **counts,
             **ending,
         )
 
@@ -119,3 +121,43 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         if not isinstance(error, APIStatusError):
             return None
         return self.http_error(error.status_code, str(error.body), error.response.headers)
+
+
+async def _streamed_message(events: AsyncIterable[Any]) -> dict[str, Any]:
+    """Put a stream's message together. The SDK's own helper loses all of it if an event lacks its usage."""
+    message: dict[str, Any] = {}
+    usage: dict[str, Any] = {}
+    blocks: dict[int, dict[str, Any]] = {}
+    pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+    async for event in events:
+        match event.to_dict(warnings=False):
+            case {"type": "message_start", "message": start}:
+                message = start
+                if isinstance(start.get("usage"), dict):
+                    # Its count of output tokens is only that of the first few.
+                    usage = start["usage"] | {"output_tokens": None}
+            case {"type": "content_block_start", "index": index, "content_block": block}:
+                blocks[index] = block
+            case {"type": "content_block_delta", "index": index, "delta": {"type": "text_delta", "text": text}}:
+                pieces[index, "text"].append(text)
+            case {"type": "content_block_delta", "index": index, "delta": {"thinking": text}}:
+                pieces[index, "thinking"].append(text)
+            case {"type": "message_delta", "delta": delta} as fields:
+                message["stop_reason"] = delta.get("stop_reason")
+                if isinstance(fields.get("usage"), dict):
+                    usage |= {key: count for key, count in fields["usage"].items() if count is not None}
+    for (index, field), texts in pieces.items():
+        blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
+    return message | {"content": list(blocks.values()), "usage": usage}
+
+
+def _read_usage(usage: Any) -> dict[str, Any]:
+    prompt_tokens = count_at(usage, "input_tokens")
+    if prompt_tokens is not None:
+        prompt_tokens += count_at(usage, "cache_creation_input_tokens") or 0
+        prompt_tokens += count_at(usage, "cache_read_input_tokens") or 0
+    return {
+        "prompt_tokens": prompt_tokens,
+        "reply_tokens": count_at(usage, "output_tokens"),
+        "reasoning_tokens": count_at(usage, "output_tokens_details", "thinking_tokens"),
+    }

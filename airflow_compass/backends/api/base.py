@@ -24,7 +24,6 @@ from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_he
 from airflow_compass.backends.api.errors import (
     ApiError,
     ErrorKind,
-    OutputLimitError,
     ReportedError,
     UnscorableError,
     error_from_report,
@@ -34,8 +33,9 @@ from airflow_compass.backends.api.errors import (
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.refused_fields import RefusedFields
 from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_response_tokens
+from airflow_compass.backends.api.usage import UsageCheck
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
-from airflow_compass.backends.meter import Meter
+from airflow_compass.backends.meter import Charge, Meter
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
@@ -95,6 +95,8 @@ class ApiBackend(Backend, Generic[Client]):
     """For a built-in backend, a module that the extra of the backend's name installs."""
     CHAT: ClassVar[bool] = True
     """Whether the API takes messages, and not one text."""
+    SUMS_UP_REASONING: ClassVar[bool] = True
+    """Whether reasoning that the API gives apart from the answer may be only a summary of what was billed."""
     options: ApiOptions
 
     def __init__(self, spec: ModelSpec, access: Access, hash_file: FileHasher = file_sha256) -> None:
@@ -110,6 +112,7 @@ class ApiBackend(Backend, Generic[Client]):
         # Nothing that the environment holds for the vendor goes to a server that a spec merely names.
         self._trusts_environment = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
         self._refused_fields = RefusedFields(self.label, self._users_fields(), self._as_api_error)
+        self._usage_check = UsageCheck(spec, is_chat=self.CHAT, sums_up_reasoning=self.SUMS_UP_REASONING)
 
     # What a subclass defines.
 
@@ -346,22 +349,21 @@ class ApiBackend(Backend, Generic[Client]):
     async def _attempt(self, client: Client, pending: PendingRequest) -> Reply | ApiError:
         started = time.monotonic()
         request = self._as_sent(pending.request)
-        ask = partial(self._ask_within_limits, client)
+        ask = partial(self._ask_within_limits, client, pending.charges)
         try:
             reply = await ask(request)
             if request.method == "gen":
                 reply = await fail_if_cut(request, reply, ask)
-        except OutputLimitError:
-            reply = self.make_reply(request, "", cut_off=True, finish_reason="length")
         except UnscorableError as error:
             return Reply(error=str(error), retryable=False)
         except ApiError as error:
             return error
         return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
 
-    async def _ask_within_limits(self, client: Client, request: Request) -> Reply:
+    async def _ask_within_limits(self, client: Client, charges: list[Charge], request: Request) -> Reply:
         tokens = most_response_tokens(request, self.options.extra_body)
-        return await self._guard(self.ask(client, request), self.time_limit(request), tokens)
+        call = self._guard(self.ask(client, request), self.time_limit(request), tokens)
+        return await self._usage_check.charged(request, tokens, call, charges)
 
     async def _guard(self, call: Awaitable[Result], seconds: float, tokens: int = _PROBE_TOKENS) -> Result:
         """Await a call under limits on its time and its response's size. It raises only redacted `ApiError`s."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow_compass.backends.api.endings import is_tool_call, read_ending, tool_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ReportedError
+from airflow_compass.backends.api.usage import count_at, note_usage
 
 # Mistral's citations hold no text.
 _PARTS_WITHOUT_TEXT = ("reference", "redacted_thinking")
@@ -31,6 +32,7 @@ class ChatReply:
         self._thoughts: list[str] = []
         self._tool_names: list[str | None] = []
         self._refusals: list[str] = []
+        self._unknown_parts: list[object] = []
         self._about: dict[str, Any] = {}
 
     @classmethod
@@ -51,9 +53,17 @@ class ChatReply:
                     reply._add_choice(choice, choice.get("delta") or {})
         return reply
 
+    def forget_usage(self) -> None:
+        """Drop counts of tokens that the server did not give."""
+        self._about.pop("usage", None)
+
     def fields(self, also_finished: Collection[str | None]) -> dict[str, Any]:
         """Return the keyword arguments for `ApiBackend.make_reply`, or raise if the reply may not be scored."""
+        counts = read_usage(self._about)
+        note_usage(counts, "".join(self._thoughts + self._texts))
         ending = {} if is_tool_call(self.finish_reason) else read_ending(self.finish_reason, also_finished)
+        if self._unknown_parts:
+            raise unknown_part_error(self._unknown_parts[0])
         if self._tool_names or not ending:
             raise tool_call_error(self._tool_names)
         ending["refused"] |= bool(self._refusals)
@@ -62,7 +72,7 @@ class ChatReply:
             "reasoning": "".join(self._thoughts),
             "refusal": "".join(self._refusals) or None,
             **ending,
-            **read_usage(self._about),
+            **counts,
             **served_by(self._about),
         }
 
@@ -87,7 +97,7 @@ class ChatReply:
             self._tool_names.append(call.get("name"))
         for medium in _OTHER_MEDIA:
             if message.get(medium):
-                raise unknown_part_error(medium)
+                self._unknown_parts.append(medium)
 
     def _add_content(self, content: Any, texts: list[str]) -> None:
         """Add a text, or a list of typed parts with the reasoning among them."""
@@ -105,7 +115,7 @@ class ChatReply:
                 case {"type": "tool_use" | "tool_call" | "function_call"}:
                     self._tool_names.append(part.get("name"))
                 case _ if part.get("type") not in _PARTS_WITHOUT_TEXT:
-                    raise unknown_part_error(part.get("type"))
+                    self._unknown_parts.append(part.get("type"))
 
 
 def finish_reason_of(choice: Any) -> str | None:
@@ -127,27 +137,26 @@ def raise_reported_error(payload: Any) -> None:
 
 def read_usage(completion: Any) -> dict[str, Any]:
     """Return a completion's counts of tokens, as fields of a reply."""
-    usage = completion.get("usage") or {}
+    usage = completion.get("usage")
     cached_tokens = (
-        (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-        or usage.get("cached_tokens")
-        or usage.get("prompt_cache_hit_tokens")
-        or usage.get("cache_read_input_tokens")
+        count_at(usage, "prompt_tokens_details", "cached_tokens")
+        or count_at(usage, "cached_tokens")
+        or count_at(usage, "prompt_cache_hit_tokens")
+        or count_at(usage, "cache_read_input_tokens")
     )
-    reasoning_tokens = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens")
+    reasoning_tokens = count_at(usage, "completion_tokens_details", "reasoning_tokens")
     if reasoning_tokens is None:
         # SGLang has the count at the top.
-        reasoning_tokens = usage.get("reasoning_tokens")
-    reply_tokens = usage.get("completion_tokens")
-    match usage:
+        reasoning_tokens = count_at(usage, "reasoning_tokens")
+    prompt_tokens, reply_tokens = count_at(usage, "prompt_tokens"), count_at(usage, "completion_tokens")
+    if prompt_tokens and reply_tokens is not None:
         # Gemini's and xAI's servers leave the reasoning out of the completion's count, but not out of the total.
-        case {"prompt_tokens": int(prompt), "completion_tokens": int(shown), "total_tokens": int(total)}:
-            left_out = total - prompt - shown
-            if left_out > 0 and (left_out == reasoning_tokens or not cached_tokens):
-                reply_tokens, reasoning_tokens = shown + left_out, reasoning_tokens or left_out
+        left_out = (count_at(usage, "total_tokens") or 0) - prompt_tokens - reply_tokens
+        if left_out > 0 and (left_out == reasoning_tokens or not cached_tokens):
+            reply_tokens, reasoning_tokens = reply_tokens + left_out, reasoning_tokens or left_out
     return {
-        "prompt_tokens": usage.get("prompt_tokens"),
-        "cached_tokens": (cached_tokens or 0) + (usage.get("cache_creation_input_tokens") or 0) or None,
+        "prompt_tokens": prompt_tokens,
+        "cached_tokens": (cached_tokens or 0) + (count_at(usage, "cache_creation_input_tokens") or 0) or None,
         "reply_tokens": reply_tokens,
         "reasoning_tokens": reasoning_tokens,
     }
@@ -155,7 +164,5 @@ def read_usage(completion: Any) -> dict[str, Any]:
 
 def served_by(completion: Any) -> dict[str, Any]:
     """Return what a completion says of the model that gave it, as fields of a reply."""
-    return {
-        "served_model": completion.get("model") or None,
-        "system_fingerprint": completion.get("system_fingerprint") or None,
-    }
+    names = {"served_model": completion.get("model"), "system_fingerprint": completion.get("system_fingerprint")}
+    return {field: str(name) if name else None for field, name in names.items()}

@@ -7,7 +7,7 @@ import math
 import random
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import ConcurrentCalls
@@ -15,8 +15,8 @@ from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.room import ServerLimits, shrink_room, with_limit
 from airflow_compass.backends.api.window import ConcurrencyWindow
 from airflow_compass.backends.base import Answers
-from airflow_compass.backends.meter import Meter
-from airflow_compass.errors import ModelError, UnavailableError
+from airflow_compass.backends.meter import Charge, Meter
+from airflow_compass.errors import CompassError, ModelError, UnavailableError
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
 
@@ -31,6 +31,7 @@ _FAILURES_OF_AN_OUTAGE = 3
 _MOST_TIMES_THROTTLED = 20
 _MOST_ERRORS_LOGGED = 5
 _BUDGET_POLL_SECONDS = 2.0
+_SLOT_POLL_SECONDS = 0.05
 
 
 @dataclass
@@ -44,6 +45,8 @@ class PendingRequest:
     is_limited_by_budget: bool = False
     failures: int = 0
     times_throttled: int = 0
+    charges: list[Charge] = field(default_factory=list)
+    """What the attempt that is under way has cost, which that attempt fills in. Its reply's charge is the first."""
 
 
 class Dispatcher:
@@ -59,7 +62,7 @@ class Dispatcher:
         self._label = label
         self._meter = meter
         self._retries = spec.retries
-        self._window = ConcurrencyWindow(spec.concurrency)
+        self._window = ConcurrencyWindow(min(spec.concurrency, spec.max_in_flight or spec.concurrency))
         self._server_limits = ServerLimits()
         self._in_flight = 0
         self._paused_until = 0.0
@@ -88,10 +91,16 @@ class Dispatcher:
                 raise self._fatal_error or UnavailableError(self._outage)
             # Each request has a time limit of its own, so waiting for one is no stall.
             activity.beat()
-            seconds_to_wait = self._fill_window()
+            try:
+                seconds_to_wait = self._fill_window()
+            except CompassError as error:
+                # The ledger or the shared limits could not be read or written.
+                self._halt(error)
+                continue
             if finished := self._calls.next_ended(timeout=min(seconds_to_wait, 1.0)):
                 pending, outcome = finished
                 self._in_flight -= 1
+                self._meter.release()
                 if reply := self._settle(pending, outcome):
                     yield pending.asked, reply
         if self._fatal_error:
@@ -119,26 +128,38 @@ class Dispatcher:
         """Send what may be sent now, and return the seconds until more could be, unless a reply comes first."""
         while self._in_flight < self._window.size and not self._is_halted:
             now = time.monotonic()
-            free_at = max(self._paused_until, self._meter.free_at)
+            free_at = max(self._paused_until, self._meter.free_at(now))
             if now < free_at:
                 return free_at - now
-            pending = self._take_next(now)
-            if pending is None:
-                return self._next_retry_at - now
-            if not self._meter.admit(pending.request, now):
-                # While our own requests are under way, their replies will free money anyway.
-                if self._in_flight or not pending.request.decoding.answer_tokens:
-                    return self._on_budget_exceeded(pending)
-                # Room to reason reserves far more than it costs, so other shards will give back most of theirs.
-                if self._meter.budget and self._meter.budget.yield_to_others():
-                    self._retry_later(pending, 0)
-                    self._paused_until = now + _BUDGET_POLL_SECONDS
-                    return _BUDGET_POLL_SECONDS
-                if not self._admit_with_less_room(pending, now):
-                    return self._on_budget_exceeded(pending)
-            self._calls.start(pending)
-            self._in_flight += 1
+            if not self._meter.acquire():
+                self._meter.note_demand(has_more=bool(self._retry_queue or self._peek()))
+                return _SLOT_POLL_SECONDS
+            seconds_to_wait = self._send_next(now)
+            if seconds_to_wait is not None:
+                self._meter.release()
+                return seconds_to_wait
         return math.inf
+
+    def _send_next(self, now: float) -> float | None:
+        """Send one request, or else return the seconds until one could be sent."""
+        pending = self._take_next(now)
+        self._meter.note_demand(has_more=pending is not None)
+        if pending is None:
+            return self._next_retry_at - now
+        if not self._meter.admit(pending.request, now):
+            # While our own requests are under way, their replies will free money anyway.
+            if self._in_flight or not pending.request.decoding.answer_tokens:
+                return self._on_budget_exceeded(pending)
+            # Room to reason reserves far more than it costs, so other shards will give back most of theirs.
+            if self._meter.budget and self._meter.budget.yield_to_others():
+                self._retry_later(pending, 0)
+                self._paused_until = now + _BUDGET_POLL_SECONDS
+                return _BUDGET_POLL_SECONDS
+            if not self._admit_with_less_room(pending, now):
+                return self._on_budget_exceeded(pending)
+        self._calls.start(pending)
+        self._in_flight += 1
+        return None
 
     @property
     def _next_retry_at(self) -> float:
@@ -173,28 +194,34 @@ class Dispatcher:
 
     def _halt_for_money(self) -> None:
         limit = self._meter.budget.limit if self._meter.budget else 0
-        self._halt(
-            ModelError(
-                f"{self._label}: the next request could take the run past its max_cost of {limit:g}. "
-                "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."
-            )
+        message = (
+            f"{self._label}: the next request could take the run past its max_cost of {limit:g}. "
+            "Raise it and plan again in this run, by clearing plan or with --reuse. Finished replies are kept."
         )
+        if self._meter.has_estimated:
+            message += (
+                " The server's usage is missing or absurd, so replies were charged the most that they can have cost."
+                " A lower generation.max_tokens lowers that."
+            )
+        self._halt(ModelError(message))
 
     def _settle(self, pending: PendingRequest, outcome: Reply | ApiError) -> Reply | None:
         """Account for an attempt. Returns the request's final reply, or None if it waits for another attempt."""
+        charges, pending.charges = pending.charges, []
+        self._meter.settle(pending.request, charges, time.monotonic())
         if isinstance(outcome, ApiError):
-            self._meter.settle(pending.request, (0, 0) if outcome.unbilled else None, time.monotonic())
+            self._meter.count_unused(charges)
             return self._on_error(pending, outcome)
-        used_tokens = None if outcome.prompt_tokens is None else (outcome.prompt_tokens, outcome.reply_tokens or 0)
-        self._meter.settle(pending.request, used_tokens, time.monotonic())
         self._window.on_success()
         self._note_server_is_up()
         if pending.guessed_limits:
             self._server_limits = self._server_limits.merged(pending.guessed_limits)
         if pending.is_limited_by_budget and outcome.cut_off:
             # A reply must not depend on how much money was left.
+            self._meter.count_unused(charges)
             self._halt_for_money()
             return None
+        self._meter.count_unused(charges[1:] if outcome.error is None else charges)
         return outcome
 
     def _note_server_is_up(self) -> None:

@@ -10,6 +10,8 @@ from airflow_compass.backends.api.endings import read_ending, tool_call_error, u
 from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.image_parts import gemini_parts
 from airflow_compass.backends.api.openai_base import pooled_client
+from airflow_compass.backends.api.response_body import current_watch
+from airflow_compass.backends.api.usage import note_usage
 from airflow_compass.backends.prompts import system_and_turns
 from airflow_compass.records import Message, Reply, Request
 from airflow_compass.spec.backends import traits_of
@@ -92,6 +94,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             for message in messages
         ]
         body: dict[str, Any] = {"model": self.spec.model, "contents": contents, "config": config}
+        current_watch().mends_counts = True
         if self.options.stream:
             chunks = [chunk async for chunk in await client.models.generate_content_stream(**body)]
         else:
@@ -99,6 +102,17 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         return self._read_chunks(request, chunks)
 
     def _read_chunks(self, request: Request, chunks: list[Any]) -> Reply:
+        counts = {}
+        if usages := [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]:
+            usage = usages[-1]
+            counts = {
+                "prompt_tokens": usage.prompt_token_count,
+                "cached_tokens": usage.cached_content_token_count,
+                "reply_tokens": (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
+                "reasoning_tokens": usage.thoughts_token_count,
+            }
+        note_usage(counts)
+
         candidates = [chunk.candidates[0] for chunk in chunks if chunk.candidates]
         reasons = [candidate.finish_reason.value for candidate in candidates if candidate.finish_reason]
         if blocks := [chunk.prompt_feedback.block_reason for chunk in chunks if _is_blocked(chunk)]:
@@ -112,15 +126,6 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         if media := [medium for part in parts for medium in _OTHER_MEDIA if getattr(part, medium, None)]:
             raise unknown_part_error(media[0])
 
-        counts = {}
-        if usages := [chunk.usage_metadata for chunk in chunks if chunk.usage_metadata]:
-            usage = usages[-1]
-            counts = {
-                "prompt_tokens": usage.prompt_token_count,
-                "cached_tokens": usage.cached_content_token_count,
-                "reply_tokens": (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0),
-                "reasoning_tokens": usage.thoughts_token_count,
-            }
         return self.make_reply(
             request,
             text="".join(part.text or "" for part in parts if not part.thought),

@@ -35,6 +35,9 @@ _STILL_RUNNING = (b"", b"null", b"not_finished")
 # A gateway may smooth a stream by sending each character alone.
 _CHUNKS_PER_TOKEN = 8
 _SPARE_CHUNKS = 1000
+_REPLY_COUNT = re.compile(
+    rb'(?:completion|output|candidates|thoughts|generat|eval)\w*(?:tokens|count)"\s*:\s*[1-9]', re.I
+)
 _MODEL_FIELD = re.compile(rb'"(?:model|modelVersion)"\s*:\s*"([^"\\]+)"')
 
 
@@ -129,7 +132,7 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
 
     async def _send(self, client: ModuleType, request: Request, body: dict[str, Any]) -> Reply:
         watch = current_watch()
-        watch.keeps_whole_body = True
+        watch.keeps_whole_body = watch.mends_counts = True
         limits = {"max_retries": 0, "num_retries": 0, "timeout": self.time_limit(request) + 1}
         result = await client.acompletion(**self.with_extra_body(body), **limits, stream=self.options.stream)
         if self.options.stream:
@@ -138,6 +141,9 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         else:
             reply = ChatReply.of_completion(result.model_dump(warnings=False))
         reply.finish_reason = _providers_finish_reason(watch.body, reply.finish_reason)
+        if watch.body and not _REPLY_COUNT.search(watch.body):
+            # The library counts the text itself where the provider gives no count, and so misses hidden reasoning.
+            reply.forget_usage()
         fields = reply.fields(self.options.finish_reasons)
         # The library names the model that was asked for, in a stream and for some providers.
         if named := _MODEL_FIELD.search(watch.body):

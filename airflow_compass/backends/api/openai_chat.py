@@ -31,6 +31,7 @@ class OpenAIChatBackend(OpenAIBase):
     """A chat model at OpenAI, at Azure or at any compatible server."""
 
     OPTIONS = OpenAIChatOptions
+    SUMS_UP_REASONING = False
     options: OpenAIChatOptions
 
     @classmethod

@@ -1,5 +1,6 @@
 """The Completions route, for base models. It has likelihoods where the server echoes them, as vLLM does."""
 
+import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ from airflow_compass.backends.api.cut_prompts import describe_cut, is_too_few
 from airflow_compass.backends.api.endings import is_finished, read_ending
 from airflow_compass.backends.api.errors import ApiError, ErrorKind, UnscorableError
 from airflow_compass.backends.api.openai_base import OpenAIBase
+from airflow_compass.backends.api.usage import note_usage
 from airflow_compass.backends.prompts import as_text, with_leading_space
 from airflow_compass.backends.reasoning import opens_reasoning, split_reply
 from airflow_compass.errors import InputError
@@ -80,6 +82,7 @@ class OpenAICompletionsBackend(OpenAIBase):
         raise_reported_error(completion)
         choice = completion["choices"][0]
         raise_reported_error(choice)
+        note_usage(read_usage(completion), choice.get("text") or "")
         ending = read_ending(finish_reason_of(choice), self.options.finish_reasons)
         if choice.get("text") is None and not (ending["cut_off"] or ending["refused"]):
             raise ApiError(ErrorKind.TRANSIENT, "The server sent a completion without text.")
@@ -118,6 +121,7 @@ class OpenAICompletionsBackend(OpenAIBase):
         }
         completion = await self.post(client, _PATH, body)
         raise_reported_error(completion)
+        note_usage(read_usage(completion))
         for choice in completion["choices"]:
             # An echo that was broken off lacks the generated token, and the option's last would be taken for it.
             read_ending(finish_reason_of(choice), self.options.finish_reasons)
@@ -134,6 +138,8 @@ class OpenAICompletionsBackend(OpenAIBase):
             if not logprobs:
                 raise ApiError(ErrorKind.REJECTED, f"The option {text!r} has no tokens.")
             logprob = sum(logprobs) / len(logprobs) if request.method == "ppl" else sum(logprobs)
+            if math.isnan(logprob) or logprob == math.inf:
+                raise UnscorableError(f"The server gave {logprob} as a log-probability, so no option can be chosen.")
             options.append(Option(text=text, logprob=logprob, tokens=len(logprobs)))
         return Reply(options=options, **_total_usage([completion]), **served_by(completion))
 

@@ -8,6 +8,7 @@ from airflow_compass.backends.api.endings import read_ending, tool_call_error, u
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.image_parts import responses_messages
 from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions, TemplateOptions
+from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Reply, Request
 
@@ -71,6 +72,14 @@ class OpenAIResponsesBackend(OpenAIBase):
 
     def _read_response(self, request: Request, response: Any) -> Reply:
         raise_reported_error(response)
+        usage = response.get("usage")
+        counts = {
+            "prompt_tokens": count_at(usage, "input_tokens"),
+            "cached_tokens": count_at(usage, "input_tokens_details", "cached_tokens") or None,
+            "reply_tokens": count_at(usage, "output_tokens"),
+            "reasoning_tokens": count_at(usage, "output_tokens_details", "reasoning_tokens"),
+        }
+        note_usage(counts)
         reason = (response.get("incomplete_details") or {}).get("reason")
         ending = read_ending(reason or response["status"], self.options.finish_reasons)
 
@@ -98,16 +107,12 @@ class OpenAIResponsesBackend(OpenAIBase):
             elif item["type"] not in _SERVER_STEPS:
                 raise unknown_part_error(item["type"])
 
-        usage = response.get("usage") or {}
         return self.make_reply(
             request,
             text="".join(texts),
             reasoning="\n\n".join(thoughts),
             refusal="".join(refusals) or None,
-            prompt_tokens=usage.get("input_tokens"),
-            cached_tokens=(usage.get("input_tokens_details") or {}).get("cached_tokens") or None,
-            reply_tokens=usage.get("output_tokens"),
-            reasoning_tokens=(usage.get("output_tokens_details") or {}).get("reasoning_tokens"),
+            **counts,
             **ending,
             **served_by(response),
         )

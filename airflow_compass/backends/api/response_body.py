@@ -1,5 +1,6 @@
 """Watching a response's bytes on their way to an SDK: their size is limited, and their end is kept."""
 
+import codecs
 import contextlib
 import functools
 import json
@@ -9,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
+from airflow_compass.backends.api.usage import with_readable_counts
 from airflow_compass.records import Request
 
 _MIB = 2**20
@@ -23,6 +25,7 @@ _GROWTH_WITH_LOGPROBS = 16
 _TOKENS_WITHOUT_A_LIMIT = 2**17
 _KEPT_BYTES = 2**16
 _STREAM_TYPE = re.compile(r"event-?stream|ndjson")
+_UTF8_TYPE = re.compile(r"(application/json|text/event-stream)(; ?charset=utf-8)?", re.I)
 _TOKEN_SETTING = re.compile(r'"\w*(?:tokens|budget)": (\d+|null)', re.I)
 
 _watched: ContextVar["ResponseWatch | None"] = ContextVar("response_watch", default=None)
@@ -36,12 +39,14 @@ class ResponseWatch:
 
     Attributes:
         body: The end of the latest response, if its status was a success. All of it under `keeps_whole_body`.
+        mends_counts: Set it for an SDK that discards a response over a count of tokens that is no number.
         overflow: Set once a response has passed the limit. The SDKs disguise the exception itself.
     """
 
     def __init__(self, tokens: int) -> None:
         self.tokens = tokens
         self.keeps_whole_body = False
+        self.mends_counts = False
         self.body = bytearray()
         self.overflow: ApiError | None = None
 
@@ -61,6 +66,11 @@ class ResponseWatch:
         else:
             limit = _SPARE_BYTES + self.tokens * _BYTES_PER_TOKEN
         is_success = response.is_success
+        is_utf8 = _UTF8_TYPE.fullmatch(response.headers.get("content-type", ""))
+        # A reply that ends inside a character would be unreadable as a whole, and would be paid for at every try.
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        if self.mends_counts and is_success:
+            chunks = with_readable_counts(chunks)
         self.body.clear()
         size = 0
         async with contextlib.aclosing(chunks):
@@ -73,7 +83,7 @@ class ResponseWatch:
                     raise self.too_large(f"{limit / _MIB:.1f} MiB")
                 if is_success:
                     self._keep(chunk)
-                yield chunk
+                yield decoder.decode(chunk).encode() if is_utf8 else chunk
 
     def too_large(self, limit: str) -> ApiError:
         """Note that the response has passed a limit, and return the error to raise."""

@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 _MAX_ATTEMPTS = 3
 _FIRST_REPLIES = 16
 _QUOTED_CHARACTERS = 120
-_KEPT_WITH_A_JUDGMENT = {"prompt_tokens", "reply_tokens", "seconds", "run", "served_model", "system_fingerprint"}
+_KEPT_WITH_A_JUDGMENT = {
+    *("prompt_tokens", "reply_tokens", "estimated", "seconds"),
+    *("run", "receipt", "served_model", "system_fingerprint"),
+}
 
 
 @dataclass
@@ -200,8 +203,12 @@ def _combined(attempts: Sequence[Reply]) -> Reply:
         totals[field] = sum(values) if values and None not in values else None
     earlier_words = [text for reply in attempts[:-1] for text in (reply.reasoning, reply.text)]
     reasoning = "\n\n".join(filter(None, (*earlier_words, attempts[-1].reasoning))) or None
-    paid_by = answered[0].run if answered else None
-    return attempts[-1].model_copy(update={**totals, "reasoning": reasoning, "run": paid_by})
+    payment = {
+        "estimated": sorted({field for reply in answered for field in reply.estimated or ()}) or None,
+        "run": answered[-1].run if answered else None,
+        "receipt": answered[-1].receipt if answered else None,
+    }
+    return attempts[-1].model_copy(update={**totals, **payment, "reasoning": reasoning})
 
 
 def _why_no_verdict(reply: Reply) -> str:

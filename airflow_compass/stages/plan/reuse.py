@@ -10,13 +10,13 @@ from collections.abc import Collection
 from typing import Any
 
 from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.usage import as_cached
 from airflow_compass.digest import digest
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import Plan, PlannedModel, Shard
 from airflow_compass.records.decisions import INCOMPLETE_RUN
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.rescoring import users_change_of_scoring
-from airflow_compass.results.usage import as_cached
 from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.stages.evaluate.rescoring import has_baselines_to_rescore
 from airflow_compass.store import Location, ReplyCache, RunFolder

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from airflow_compass.errors import abridged
 from airflow_compass.records import (
     CascadeStatistics,
-    Judgment,
     SampleName,
     ScoreRow,
     Shard,
@@ -17,7 +16,7 @@ from airflow_compass.records import (
 )
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.results.requests import describe_failures, group_by_question, shard_names
-from airflow_compass.results.usage import run_usage
+from airflow_compass.results.usage import RunUsage
 from airflow_compass.stages.summarize.cascades import CascadeCount
 from airflow_compass.stages.summarize.score_rows import PairTotals, group_rows
 from airflow_compass.stages.summarize.withheld_scores import ScoreEvidence
@@ -30,22 +29,23 @@ class _BadVerdictsError(Exception):
 def add_up_run(run: RunReader) -> Summary:
     """Return the run's summary. A shard whose verdicts do not fit the plan adds nothing to it, and is named."""
     try:
-        return _RunTotals(run, check_before_adding=False).summarize()
+        with RunUsage(run) as usage:
+            return _RunTotals(run, usage, check_before_adding=False).summarize()
     except _BadVerdictsError:
         # Checking while adding halves the parsing, but by now part of the bad shard is in the totals. So start again.
-        return _RunTotals(run, check_before_adding=True).summarize()
+        with RunUsage(run) as usage:
+            return _RunTotals(run, usage, check_before_adding=True).summarize()
 
 
 class _RunTotals:
     """The running totals of each model on each of its datasets."""
 
-    def __init__(self, run: RunReader, *, check_before_adding: bool) -> None:
+    def __init__(self, run: RunReader, usage: RunUsage, *, check_before_adding: bool) -> None:
         self._run = run
+        self._usage = usage
         self._check_before_adding = check_before_adding
         self._totals: dict[tuple[str, str], PairTotals] = {}
         self._cascades: dict[tuple[str, str], CascadeCount] = {}
-        self._judgments: dict[str, Judgment] = {}
-        """By the key of the judge's request, since samples that were judged together were paid for once."""
         self._shards = shards_by_pair(run.shards)
         self._models_that_sampled: set[str] = set()
         self._evidence = ScoreEvidence(run.plan, self._shards)
@@ -66,6 +66,7 @@ class _RunTotals:
             for verdict in run.rescored_verdicts():
                 self._add_judgments(verdict)
         rows = [row for pair in self._totals for row in self._rows(pair, withheld=pair in withheld)]
+        usage = self._usage.totals(self._evidence.served, self._evidence.served_judge)
         return Summary(
             run=run.folder.name,
             name=plan.name,
@@ -73,9 +74,9 @@ class _RunTotals:
             complete=not withheld and all(totals.complete for totals in self._totals.values()),
             rows=[*rows, *group_rows(plan.groups, rows)],
             incomplete_shards=[*self._withheld_problems(withheld), *self._incomplete_shards(problems)],
-            usage=run_usage(run, self._judgments.values(), self._evidence.served, self._evidence.served_judge),
+            usage=usage,
             cascades=self._cascade_statistics(withheld),
-            notices=[*plan.notices, *map(_sampling_notice, sorted(self._models_that_sampled))],
+            notices=[*plan.notices, *map(_sampling_notice, sorted(self._models_that_sampled)), *self._usage.notices],
         )
 
     def _rows(self, pair: Pair, *, withheld: bool) -> Iterator[ScoreRow]:
@@ -88,6 +89,8 @@ class _RunTotals:
     def _add_shard(self, shard: Shard) -> str | None:
         """Add what the shard has, and return what is wrong with it, if anything."""
         run = self._run
+        if damage := run.damage(shard):
+            return str(damage)
         inference = run.inference(shard)
         if inference is None:
             return run.folder.problem(shard) or "It has no replies: its inference did not run to the end."
@@ -169,11 +172,7 @@ class _RunTotals:
 
     def _add_judgments(self, verdict: Verdict) -> None:
         for judgment in verdict.judgments:
-            # A baseline's run may hold a verdict that this run has paid for too.
-            counted = self._judgments.get(judgment.key)
-            if counted is None or counted.run != self._run.folder.name:
-                # Only its usage is needed, and the reasoning can be long.
-                self._judgments[judgment.key] = judgment.model_copy(update={"reasoning": ""})
+            self._usage.add_judgment(judgment)
 
     def _incomplete_shards(self, problems: Iterable[tuple[Shard, str | None]]) -> list[ShardProblem]:
         """Return the problems that leave a score incomplete. Failures within `allow_failed` do not."""
