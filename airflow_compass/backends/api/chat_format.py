@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow_compass.backends.api.endings import is_tool_call, read_ending, tool_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ReportedError
-from airflow_compass.backends.api.usage import count_at, note_usage
+from airflow_compass.backends.api.usage import MOST_REASONING_TOKENS, count_at, note_usage
 
 # Mistral's citations hold no text.
 _PARTS_WITHOUT_TEXT = ("reference", "redacted_thinking")
@@ -152,7 +152,7 @@ def read_usage(completion: Any) -> dict[str, Any]:
     if prompt_tokens and reply_tokens is not None:
         # Gemini's and xAI's servers leave the reasoning out of the completion's count, but not out of the total.
         left_out = (count_at(usage, "total_tokens") or 0) - prompt_tokens - reply_tokens
-        if left_out > 0 and (left_out == reasoning_tokens or not cached_tokens):
+        if 0 < left_out <= MOST_REASONING_TOKENS and (left_out == reasoning_tokens or not cached_tokens):
             reply_tokens, reasoning_tokens = reply_tokens + left_out, reasoning_tokens or left_out
     return {
         "prompt_tokens": prompt_tokens,

@@ -133,6 +133,9 @@ class Dispatcher:
                 return free_at - now
             if not self._meter.acquire():
                 self._meter.note_demand(has_more=bool(self._retry_queue or self._peek()))
+                if not self._in_flight and not self._failures_since_success:
+                    # The wait for a turn is no silence of the server's.
+                    self._last_success = now
                 return _SLOT_POLL_SECONDS
             seconds_to_wait = self._send_next(now)
             if seconds_to_wait is not None:

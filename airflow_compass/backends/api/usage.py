@@ -32,7 +32,7 @@ _MOST_ADDED_TOKENS = 2**18
 _MOST_TOKENS_FROM_TOOLS = 2**24
 _SPARE_REPLY_TOKENS = 2048
 # Some vendors do not count reasoning against the token limit.
-_MOST_REASONING_TOKENS = 2**18
+MOST_REASONING_TOKENS = 2**18
 _USUAL_TOKENS_AROUND_A_MESSAGE = 4
 _USUAL_TOKENS_PER_IMAGE = 1000
 
@@ -120,7 +120,7 @@ class UsageCheck:
 
     def _charge(self, request: Request, limit: int, reply: Reply) -> Charge:
         text = written_text(reply)
-        if (reply.reasoning_tokens or 0) > limit + _MOST_REASONING_TOKENS:
+        if (reply.reasoning_tokens or 0) > limit + MOST_REASONING_TOKENS:
             reply = reply.model_copy(update={"reasoning_tokens": None})
         if reply.cached_tokens and self._is_too_large_for_prompt(request, reply.cached_tokens):
             reply = reply.model_copy(update={"cached_tokens": None})
