@@ -1,6 +1,7 @@
 """The errors that users are meant to see, and helpers that make their messages useful."""
 
 import difflib
+import os
 import traceback
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -87,7 +88,8 @@ def no_such_file(what: str, path: str | Path) -> InputError:
     message = f"{what} cannot be found at {path}."
     missing = Path(path)
     if "://" not in str(path):
-        while not missing.parent.exists():
+        # Unlike Path.exists, this does not raise for a name that is too long for a file.
+        while not os.path.exists(missing.parent):  # noqa: PTH110
             missing = missing.parent
         siblings = sorted(entry.name for entry in missing.parent.glob("[!.]*"))
         if close := nearest(missing.name, siblings, cutoff=0.5):

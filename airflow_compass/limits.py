@@ -24,6 +24,7 @@ MAX_NAME_CHARACTERS = 500
 
 # The numbers in a spec and on the command line
 MAX_REPEATS = 10_000
+MAX_K_VALUES = 1_000
 MAX_SHOTS = 10_000
 MAX_SHOTS_AMONG_QUESTIONS = 1_000
 MAX_TOKENS = 100_000_000
@@ -39,6 +40,11 @@ MAX_MEMORY_MB = 2**24
 MAX_DATASET_REQUESTS = 10_000_000
 MAX_RUN_REQUESTS = 1_000_000_000
 MAX_SHARDS = 100_000
+
+
+def may_be_past_a_limit(size: int) -> bool:
+    """Whether a text of so many bytes must be measured. A row, a value and a character each take a byte at least."""
+    return size > min(MAX_ROWS, MAX_VALUES, MAX_CELL_CHARACTERS)
 
 
 def size_text(size: int) -> str:

@@ -7,10 +7,11 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import IO, Any
 
 from pydantic import BaseModel, Field
 
+from airflow_compass import limits
 from airflow_compass.backends.base import Answers, Backend
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
@@ -21,6 +22,8 @@ from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName
 from airflow_compass.spec import validate
 from airflow_compass.spec.backends import traits_of
+
+_CHUNK_BYTES = 2**20
 
 
 class _RecordedLine(BaseModel, coerce_numbers_to_str=True):
@@ -105,7 +108,11 @@ class RecordedBackend(Backend):
         """The file as UTF-8. It is read once, so that what is fingerprinted is what is scored."""
         try:
             filesystem, path = open_filesystem(self.spec.model)
+            if (filesystem.size(path) or 0) > limits.MAX_FILE_BYTES:
+                raise limits.too_large(self.spec.model, limits.MAX_FILE_BYTES)
             with filesystem.open(path, "rb", compression="infer") as file:
+                _check_size(file, self.spec.model)
+            with limits.fitting_in_memory(self.spec.model), filesystem.open(path, "rb", compression="infer") as file:
                 content: bytes = file.read()
             if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 content = content.decode("utf-16").encode()
@@ -117,6 +124,10 @@ class RecordedBackend(Backend):
 
     @cached_property
     def _index(self) -> _LineIndex:
+        with limits.fitting_in_memory(self.spec.model):
+            return self._build_index()
+
+    def _build_index(self) -> _LineIndex:
         index = _LineIndex()
         for where, span, data in self._parse_lines():
             line = validate(_RecordedLine, data, where)
@@ -144,3 +155,23 @@ class RecordedBackend(Backend):
                     raise InputError(f"{where}: not valid JSON ({error}). Write one UTF-8 object a line.") from None
                 yield where, (start, stop), data
             start = stop
+
+
+def _check_size(content: IO[bytes], file: str) -> None:
+    """Raise if the file, unpacked, has too many bytes or lines, or too long a line. It keeps none of them."""
+    size = line_ends = line_bytes = 0
+    while chunk := content.read(_CHUNK_BYTES):
+        size += len(chunk)
+        if size > limits.MAX_FILE_BYTES:
+            raise limits.too_large(f"{file}, unpacked,", limits.MAX_FILE_BYTES)
+        first_end = chunk.find(b"\n")
+        line_bytes += len(chunk) if first_end < 0 else first_end
+        if line_bytes > limits.MAX_CELL_CHARACTERS:
+            longest = limits.size_text(limits.MAX_CELL_CHARACTERS)
+            raise InputError(f"{file}, line {line_ends + 1}: it holds more than {longest}. Write one reply a line.")
+        if first_end >= 0:
+            line_ends += chunk.count(b"\n")
+            line_bytes = len(chunk) - chunk.rfind(b"\n") - 1
+        # In UTF-16, a byte follows the last line's end.
+        if line_ends + (line_bytes > 1) > limits.MAX_ROWS:
+            raise limits.too_many_rows(file)

@@ -29,6 +29,7 @@ class Entry:
         examples: Returns the few-shot examples of a subset. Default: they are drawn from its rows.
         subsets: The names of its subsets.
         open_subsets: Whether `rows` also accepts names that `subsets` does not list.
+        check_subsets: Raises `InputError` if these subsets cannot be asked together. It runs before any row is made.
         average: Whether its total is the mean of all its samples, or the mean of its subsets' scores.
         settings: Keys of a spec's dataset, such as `prompt` and `scorer`. Those that the spec itself sets win.
         methods: The methods that its prompts are made for, the default first. A default other than "gen" must also
@@ -72,6 +73,7 @@ class Entry:
     examples: RowLoader | None = None
     subsets: Sequence[str] = ()
     open_subsets: bool = False
+    check_subsets: Callable[[Sequence[str]], None] | None = None
     average: Literal["samples", "subsets"] = "samples"
     settings: Mapping[str, Any]
     methods: Sequence[Method] = ("gen",)
@@ -112,6 +114,8 @@ class Entry:
 
     def splits(self, subsets: Sequence[str | None], *, with_examples: bool) -> list[Split]:
         """Fetch and read the rows of some subsets. If those are all of them, check their number against `size`."""
+        if self.check_subsets:
+            self.check_subsets([subset for subset in subsets if subset])
         splits = []
         for subset in subsets:
             rows = self.rows(subset or "")

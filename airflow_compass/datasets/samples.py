@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
+from airflow_compass import limits
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.missing_inputs import check_inputs
 from airflow_compass.datasets.prompts.layout import detect_layout
@@ -190,7 +191,13 @@ class SampleBuilder:
         """Return the spec's `shots`. Without that, a file of examples is used whole."""
         if self._spec.shots is not None:
             return self._spec.shots
-        return len(split.examples or ()) if self._spec.examples else 0
+        shots = len(split.examples or ()) if self._spec.examples else 0
+        if shots > limits.MAX_SHOTS:
+            raise InputError(
+                f"{self._where}: {self._spec.examples} holds {shots:,} examples, and a prompt takes at most "
+                f"{limits.MAX_SHOTS:,}. Say with shots how many to use."
+            )
+        return shots
 
     def _require_examples(self, split: Split, shots: int, *, available: int) -> None:
         if available < shots:

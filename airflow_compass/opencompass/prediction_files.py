@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.json_files import read_json_object
 from airflow_compass.store import Location
 
@@ -16,12 +17,12 @@ def find_prediction_files(folder: Location, dataset: str, all_datasets: Collecti
 
     A name such as sums_0.json is no part of `sums` if `all_datasets` has a dataset named sums_0.
     """
-    names = set(folder.names()) - {f"{other}.json" for other in all_datasets if other != dataset}
-    if f"{dataset}.json" in names:
-        return [folder / f"{dataset}.json"]
+    names = set(folder.names()) - {file_name(other, ".json") for other in all_datasets if other != dataset}
+    if (whole := file_name(dataset, ".json")) in names:
+        return [folder / whole]
     parts: list[Location] = []
-    while f"{dataset}_{len(parts)}.json" in names:
-        parts.append(folder / f"{dataset}_{len(parts)}.json")
+    while (part := file_name(dataset, f"_{len(parts)}.json")) in names:
+        parts.append(folder / part)
     return parts
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.json_files import read_json_object
 from airflow_compass.opencompass.model_identity import model_from_config, model_from_replies, models_in_snapshot
 from airflow_compass.opencompass.prediction_files import find_prediction_files, read_predictions
@@ -156,7 +157,7 @@ class ReplyReuse:
 
     def _original_files(self, pair: Pair, all_datasets: Sequence[str]) -> list[Location]:
         model, dataset = pair
-        return find_prediction_files(self._originals / f"predictions/{model}", dataset, all_datasets)
+        return find_prediction_files(self._originals / "predictions" / file_name(model), dataset, all_datasets)
 
     def _station_entry(self, pair: Pair) -> StationEntry | None:
         if not self._station:

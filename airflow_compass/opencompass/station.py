@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.json_files import read_json_object, write_json
 from airflow_compass.records import PlannedModel
 from airflow_compass.results.reader import Pair, RunReader
@@ -57,7 +58,7 @@ class StationEntry:
 
 def station_file(station: str, pair: Pair) -> Location:
     model, dataset = pair
-    return Location.of(station) / f"{dataset}/{model}.json"
+    return Location.of(station) / file_name(dataset) / file_name(model, ".json")
 
 
 def write_station_entry(
@@ -100,4 +101,4 @@ def requests_digest(run: RunReader, pair: Pair) -> str:
 
 
 def _exact_replies_file(file: Location) -> Location:
-    return file.parent / f".{file.name}{packs.SUFFIX}"
+    return file.parent / file_name(f".{file.name}", packs.SUFFIX)

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from airflow_compass.results.reader import RunReader
     from airflow_compass.runners.jobs import Job, Stage
 
-_LABEL_TEMPLATE = "{{ task.shard.label if task.shard is mapping else ti.map_index }}"
+# Airflow's column for this label holds 250 characters.
+_LABEL_TEMPLATE = "{{ task.shard.label[-250:] if task.shard is mapping else ti.map_index }}"
 
 
 class ShardOperator(StageOperator):

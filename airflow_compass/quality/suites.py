@@ -5,22 +5,27 @@ from typing import Any
 
 import yaml
 
+from airflow_compass import limits
 from airflow_compass.errors import InputError, StoreError, no_such_file
+from airflow_compass.spec.sizes import BoundedLoader
 from airflow_compass.store import Location
 
 
 def read_suite(path: str) -> dict[str, Any]:
     """Read a suite in JSON or YAML, or raise `InputError` if it does not have the shape of one."""
     try:
-        content = Location.of(path).read()
-        suite = json.loads(content) if path.endswith(".json") else yaml.safe_load(content)
+        with Location.of(path).open() as file:
+            content = file.read(limits.MAX_SPEC_BYTES + 1)
+        if len(content) > limits.MAX_SPEC_BYTES:
+            raise limits.too_large(path, limits.MAX_SPEC_BYTES)
+        suite = json.loads(content) if path.endswith(".json") else BoundedLoader(content, path).get_single_data()
     except FileNotFoundError:
         raise no_such_file("The suite", path) from None
     except StoreError as error:
         if error.retryable:
             raise
         raise InputError(f"Cannot read the suite {path}: {error.cause}") from None
-    except (OSError, ValueError, yaml.YAMLError) as error:
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InputError(f"Cannot read the suite {path}: {' '.join(str(error).split())}") from None
     expectations = suite.get("expectations") if isinstance(suite, dict) else None
     if not expectations or not isinstance(expectations, list):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from airflow_compass.file_names import file_name
 from airflow_compass.records import Plan, Shard
 from airflow_compass.redaction import describe_error, redact
 from airflow_compass.store import Location, RunFolder
@@ -63,7 +64,7 @@ def _log_file(run: RunFolder, plan: Plan, shard: Shard, stage: str) -> Location:
     dataset = shard.pieces[0].dataset
     siblings = [other.id for other in plan.shards if other.model == shard.model and other.pieces[0].dataset == dataset]
     number = f"_{siblings.index(shard.id)}" if len(siblings) > 1 else ""
-    return run.location / f"logs/{stage}/{shard.model}/{dataset}{number}.out"
+    return run.location / f"logs/{stage}" / file_name(shard.model) / file_name(dataset, f"{number}.out")
 
 
 @contextlib.contextmanager

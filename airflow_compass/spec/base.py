@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from airflow_compass.errors import suggest
+from airflow_compass.limits import MAX_NAME_CHARACTERS
 
 Method = Literal["gen", "loglikelihood", "ppl"]
 BRIDGES = ("opencompass", "lm_eval")
@@ -17,8 +18,10 @@ def _require_file_name(name: str) -> str:
     is_bridged = tool in BRIDGES and bool(target)
     if is_bridged and "/" in target:
         raise ValueError(f"{name!r} cannot name a file. Give the dataset a short name, and write this as its 'from'")
-    if not re.fullmatch(r"\w[\w.+=@-]{0,99}", target if is_bridged else name):
-        raise ValueError(f"{name!r} cannot name a file. Use up to 100 letters, digits and . _ - + = @")
+    if len(name) > MAX_NAME_CHARACTERS:
+        raise ValueError(f"a name has at most {MAX_NAME_CHARACTERS} characters, and this has {len(name):,}. Shorten it")
+    if not re.fullmatch(r"\w[\w.+=@-]*", target if is_bridged else name):
+        raise ValueError(f"{name!r} cannot name a file. Use letters, digits and . _ - + = @")
     return name
 
 
@@ -27,7 +30,7 @@ def _as_list(value: object) -> object:
 
 
 Name = Annotated[str, AfterValidator(_require_file_name)]
-"""A text that is safe as a file's name."""
+"""A text that is safe as a file's name, once `file_name` has shortened a long one."""
 Text = Annotated[str, Field(min_length=1)]
 """A text that is not empty."""
 Texts = Annotated[list[Text], BeforeValidator(_as_list, json_schema_input_type=str | list[str])]

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
+from airflow_compass.limits import MAX_REPEATS
 from airflow_compass.spec.base import BRIDGES, Generation, Method, Name, Section, Text, Texts
 
 Reader = Literal["rules", "judge"]
@@ -82,7 +83,7 @@ class DatasetSpec(Section):
     """A column that names each sample."""
     group_by: Text | None = None
     """A column whose values become subsets."""
-    repeats: int = Field(1, ge=1, le=10_000)
+    repeats: int = Field(1, ge=1, le=MAX_REPEATS)
     k: list[Annotated[int, Field(ge=1)]] | None = Field(None, min_length=1)
     """The k of pass@k and G-Pass@k, each at most the repeats."""
     generation: Generation = Generation()

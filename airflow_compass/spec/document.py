@@ -8,12 +8,12 @@ from typing import Any
 
 import yaml
 
+from airflow_compass import limits
 from airflow_compass.errors import InputError, no_such_file
+from airflow_compass.spec.sizes import BoundedLoader
 from airflow_compass.spec.validation import Place
 from airflow_compass.text import decode
 
-_MAX_VALUES = 200_000
-_MAX_NESTING = 50
 # A no-break or full-width space where YAML needs an ordinary one: in the indentation, or after a key.
 _LOOKALIKE_SPACE = re.compile(r"^[ -]*(?:\w+:)?[\xa0\u3000]", re.M)
 # The schema gives no types to the values under these keys, so YAML's own rules decide.
@@ -39,16 +39,20 @@ class Document:
 def read_document(path: Path) -> Document:
     """Read a file as JSON if its name ends in .json, and otherwise as YAML."""
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(limits.MAX_SPEC_BYTES + 1)
     except FileNotFoundError:
         raise no_such_file("The spec", path) from None
     except OSError as error:
         raise InputError(f"Cannot read the spec {path}: {error.strerror}.") from None
+    if len(content) > limits.MAX_SPEC_BYTES:
+        size = limits.size_text(limits.MAX_SPEC_BYTES)
+        raise InputError(f"{path}: a spec holds at most {size}. Move data into a dataset's file.")
     parse = _parse_json if path.suffix.lower() == ".json" else _parse_yaml
     try:
         return parse(decode(content, str(path)), str(path))
     except RecursionError:
-        raise InputError(f"{path}: values are nested more than {_MAX_NESTING} deep.") from None
+        raise InputError(f"{path}: values are nested more than {limits.MAX_SPEC_NESTING} deep.") from None
 
 
 def _parse_json(text: str, name: str) -> Document:
@@ -69,7 +73,7 @@ def _parse_json(text: str, name: str) -> Document:
 def _parse_yaml(text: str, name: str) -> Document:
     document = Document(name)
     try:
-        loader = yaml.SafeLoader(text)
+        loader = BoundedLoader(text, name)
         root = loader.get_single_node()
         if root is not None:
             document.data = _convert(loader, root, (), document)
@@ -93,9 +97,6 @@ def _syntax_hint(text: str) -> str:
 def _convert(loader: yaml.SafeLoader, node: yaml.Node, place: Place, document: Document) -> Any:
     """Return a node as plain data, and record its line and those of its children in the document."""
     document.lines.setdefault(place, node.start_mark.line + 1)
-    # A few aliases can expand to millions of values.
-    if len(document.lines) > _MAX_VALUES or len(place) > _MAX_NESTING:
-        raise InputError(f"{document.name}: a spec holds at most {_MAX_VALUES:,} values, nested {_MAX_NESTING} deep.")
     if isinstance(node, yaml.SequenceNode):
         return [_convert(loader, item, (*place, position), document) for position, item in enumerate(node.value)]
     if isinstance(node, yaml.MappingNode):
@@ -103,7 +104,10 @@ def _convert(loader: yaml.SafeLoader, node: yaml.Node, place: Place, document: D
     yaml_type = node.tag.rpartition(":")[2]
     is_untyped = any(key in _UNTYPED_KEYS for key in place)
     if yaml_type == "null" or (is_untyped and yaml_type in ("bool", "int", "float")):
-        return loader.construct_object(node)
+        try:
+            return loader.construct_object(node)
+        except ValueError:
+            raise InputError(f"{document.where(place)}: this is no {yaml_type}, or has too many digits.") from None
     # The text is left for the schema to type, since YAML would make `revision: 1.10` and `1.1` one revision.
     return node.value
 

@@ -14,6 +14,7 @@ from airflow_compass.spec.datasets import DatasetSpec
 from airflow_compass.spec.document import Document, read_document
 from airflow_compass.spec.models import ModelSpec
 from airflow_compass.spec.schema import Spec
+from airflow_compass.spec.sizes import check_size
 from airflow_compass.spec.validation import format_place, validate
 
 SpecSource = str | os.PathLike[str] | Mapping[str, Any] | Spec
@@ -53,6 +54,7 @@ def load_spec(
         folder = path.parent
     if not isinstance(document.data, Mapping):
         raise InputError(f"{document.name}: a spec is a mapping with at least 'models' and 'datasets'.")
+    check_size(document.data, document.name)
 
     # Secrets are masked before anything else looks at the data, so that no error can quote one.
     data = conceal(document.data)
@@ -122,7 +124,8 @@ def _is_path(source: str | None, folder: Path) -> bool:
     """Return whether a model's source is a folder, and not a Hub id."""
     if source is None:
         return False
-    if source.startswith((".", "~", "/")) or source.count("/") > 1 or (folder / source).exists():
+    # Unlike Path.exists, this does not raise for a name that is too long for a file.
+    if source.startswith((".", "~", "/")) or source.count("/") > 1 or os.path.exists(folder / source):  # noqa: PTH110
         return True
     if "/" in source:
         return False

@@ -10,6 +10,7 @@ from airflow_compass.spec.base import Name, Section, Text, require_known
 from airflow_compass.spec.datasets import DatasetSpec, Group
 from airflow_compass.spec.gates import GateSpec, QualitySpec, check_gate_names
 from airflow_compass.spec.models import JudgeSpec, ModelSpec, Sharding
+from airflow_compass.spec.numbers import check_dataset, check_model, check_outputs, check_sharding
 from airflow_compass.spec.outputs import Outputs
 from airflow_compass.spec.suites import with_suites_expanded
 
@@ -78,6 +79,18 @@ class Spec(Section):
         if not isinstance(datasets, list):
             return datasets
         return [{"name": dataset} if isinstance(dataset, str) else dataset for dataset in datasets]
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        check_sharding("sharding", self.sharding)
+        check_outputs(self.outputs)
+        for position, model in enumerate(self.models):
+            check_model(f"models[{position}]", model)
+        if self.judge:
+            check_model("judge", self.judge)
+        for position, dataset in enumerate(self.datasets):
+            check_dataset(f"datasets[{position}]", dataset)
+        return self
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

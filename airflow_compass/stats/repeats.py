@@ -1,7 +1,8 @@
 """Metrics over a question's repeats: pass@k (Chen et al. 2021) and G-Pass@k (Liu et al. 2024)."""
 
+from array import array
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import lru_cache, partial
 from math import ceil, comb
 
 Estimator = Callable[[int, int], float]
@@ -35,9 +36,27 @@ def _mean_g_pass(k: int, replies: int, right: int) -> float:
     return 2 / k * sum(_chance_of_at_least(needed, k, replies, right) for needed in range(ceil(k / 2) + 1, k + 1))
 
 
-@cache
 def _chance_of_at_least(needed: int, k: int, replies: int, right: int) -> float:
     """Return the probability that k of the replies, drawn without replacement, include `needed` right ones."""
+    most_hits = min(k, right)
+    if needed > most_hits:
+        return 0.0
+    chances = _chances_from_the_top(k, replies, right)
+    return chances[min(most_hits - needed, len(chances) - 1)]
+
+
+@lru_cache(maxsize=4096)
+def _chances_from_the_top(k: int, replies: int, right: int) -> Sequence[float]:
+    """Return the probability of at least each possible number of right ones, starting with the highest number."""
     wrong = replies - right
-    possible_hits = range(max(needed, k - wrong), min(k, right) + 1)
-    return sum(comb(right, hits) * comb(wrong, k - hits) for hits in possible_hits) / comb(replies, k)
+    most_hits, fewest_hits = min(k, right), max(0, k - wrong)
+    all_draws = comb(replies, k)
+    draws = comb(right, most_hits) * comb(wrong, k - most_hits)
+    draws_so_far = 0
+    chances = array("d")
+    for hits in range(most_hits, fewest_hits - 1, -1):
+        draws_so_far += draws
+        chances.append(draws_so_far / all_draws)
+        # Each count follows exactly from the one before, which is far cheaper than its binomials.
+        draws = draws * hits * (wrong - k + hits) // ((right - hits + 1) * (k - hits + 1))
+    return chances

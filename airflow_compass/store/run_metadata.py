@@ -3,6 +3,7 @@
 from typing import Literal, TypeVar
 
 from airflow_compass.digest import digest
+from airflow_compass.file_names import file_name
 from airflow_compass.records import PlanHeader, PlannedModel, Record, Summary
 from airflow_compass.records.decisions import DatasetReview, DatasetStop, Finding, GateDecision, Origin, ReplyReview
 from airflow_compass.records.models import ReasoningHabits
@@ -90,7 +91,7 @@ class RunMetadata:
 
     def write_dataset_review(self, dataset: str, review: DatasetReview) -> None:
         """Store a dataset's review. An empty one is not stored, and withdraws that of an earlier plan."""
-        file = self._dataset_reviews_folder / f"{dataset}.json"
+        file = self._dataset_reviews_folder / file_name(dataset, ".json")
         if review.findings or review.suites:
             _write(file, review)
         else:
@@ -103,13 +104,15 @@ class RunMetadata:
         file_names = set(self._dataset_reviews_folder.names())
         reviews = {}
         for dataset in plan.datasets:
-            if f"{dataset}.json" in file_names and (review := self._dataset_review(dataset)):
+            # An object store may hold a long name in full, as 0.1.0 wrote it.
+            stored = [name for name in (file_name(dataset, ".json"), f"{dataset}.json") if name in file_names]
+            if stored and (review := self._dataset_review(dataset, stored[0])):
                 reviews[dataset] = review
         return reviews
 
-    def _dataset_review(self, dataset: str) -> DatasetReview | None:
+    def _dataset_review(self, dataset: str, name: str) -> DatasetReview | None:
         if dataset not in self._dataset_reviews:
-            self._dataset_reviews[dataset] = _read(self._dataset_reviews_folder / f"{dataset}.json", DatasetReview)
+            self._dataset_reviews[dataset] = _read(self._dataset_reviews_folder / name, DatasetReview)
         return self._dataset_reviews[dataset]
 
     def write_reply_review(self, review: ReplyReview) -> None:
@@ -155,7 +158,7 @@ class RunMetadata:
 
 
 def _write(file: Location, record: Record) -> None:
-    file.write(record.model_dump_json(indent=2).encode() + b"\n")
+    file.write(packs.document_of(record))
 
 
 def _read(file: Location, record_type: type[Stored]) -> Stored | None:
@@ -167,4 +170,4 @@ def _read(file: Location, record_type: type[Stored]) -> Stored | None:
     if not content:
         return None
     with packs.decoding(file):
-        return record_type.model_validate(packs.parse_versioned(file, content))
+        return record_type.model_validate(packs.parse_document(file, content))

@@ -9,12 +9,14 @@ from typing import Any
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
-def at_least(minimum: int) -> Callable[[str], int]:
-    """Return a parser of whole numbers from `minimum` up."""
+def at_least(minimum: int, *, at_most: int = 999_999_999) -> Callable[[str], int]:
+    """Return a parser of whole numbers from `minimum` to `at_most`."""
 
     def parse_count(text: str) -> int:
-        if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) < minimum:
+        if not re.fullmatch(r"[0-9]{1,99}", text) or int(text) < minimum:
             raise ArgumentTypeError(f"expected a whole number of at least {minimum}, not {text!r}")
+        if int(text) > at_most:
+            raise ArgumentTypeError(f"the limit is {at_most:,}. Lower it from {text}")
         return int(text)
 
     return parse_count

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from airflow_compass.cli.run.flag_values import at_least, parse_key_value, true_unless_false
+from airflow_compass.limits import MAX_REPEATS, MAX_RETRIES, MAX_WORKERS
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +71,12 @@ def _add_naming_flags(group: _ArgumentGroup) -> None:
     add("--datasets", nargs="+", metavar="NAME", help="dataset configs or catalog entries, by name")
     add("--summarizer", metavar="FILE[/VARIABLE]", help="selects and groups the rows of the summary files")
     add("--config-dir", metavar="DIR", help="searched before the built-in names (default: configs)")
-    add("--dataset-num-runs", type=at_least(1), metavar="N", help="ask each question N times (default: 1)")
+    add(
+        "--dataset-num-runs",
+        type=at_least(1, at_most=MAX_REPEATS),
+        metavar="N",
+        help="ask each question N times (default: 1)",
+    )
 
 
 def _add_run_flags(group: _ArgumentGroup) -> None:
@@ -88,7 +94,12 @@ def _add_run_flags(group: _ArgumentGroup) -> None:
 
 def _add_worker_flags(group: _ArgumentGroup) -> None:
     add = group.add_argument
-    add("--max-num-workers", type=at_least(1), metavar="N", help="shards at once, and of a dataset (default: 1)")
+    add(
+        "--max-num-workers",
+        type=at_least(1, at_most=MAX_WORKERS),
+        metavar="N",
+        help="shards at once, and of a dataset (default: 1)",
+    )
     add("--max-workers-per-gpu", type=at_least(1), metavar="N", help="workers that share a local GPU (default: 1)")
     cluster = group.add_mutually_exclusive_group()
     cluster.add_argument("--slurm", action="store_true", help="run the shards on Slurm; needs --partition")
@@ -97,7 +108,12 @@ def _add_worker_flags(group: _ArgumentGroup) -> None:
     add("-q", "--quotatype", help="Slurm's quota type, where the site has those")
     add("--qos", help="Slurm's quality of service")
     add("--aliyun-cfg", metavar="FILE", help="DLC's settings (default: ~/.aliyun.cfg)")
-    add("--retry", type=at_least(0), metavar="N", help="further tries at a Slurm or DLC job (default: 2)")
+    add(
+        "--retry",
+        type=at_least(0, at_most=MAX_RETRIES),
+        metavar="N",
+        help="further tries at a Slurm or DLC job (default: 2)",
+    )
 
 
 def _add_output_flags(group: _ArgumentGroup) -> None:

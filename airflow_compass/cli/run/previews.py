@@ -9,7 +9,8 @@ import yaml
 
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.cli.run.prompt_preview import prompt_previews
-from airflow_compass.errors import InputError, StoreError
+from airflow_compass.errors import InputError, StoreError, abridged
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.export.predictions import all_turns, shown_prompt
 from airflow_compass.records import Plan, Shard
 from airflow_compass.report.table import text_table
@@ -47,8 +48,11 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     spec_file = runs.new_run().location / "configs/spec.yaml"
     spec_file.write((trial.location / "configs/spec.yaml").read())
     log.info("The resolved spec is in %s", spec_file)
-    table = _forecast_table(forecast(trial, plan, reused))
-    return "\n\n".join([table, *prompt_previews(trial, plan), *judge_outlook(plan), *gate_outlook(plan)])
+    forecasts = forecast(trial, plan, reused)
+    table = _forecast_table(forecasts)
+    return "\n\n".join(
+        [table, *_reasoning_note(forecasts), *prompt_previews(trial, plan), *judge_outlook(plan), *gate_outlook(plan)]
+    )
 
 
 def _forecast_table(forecasts: Sequence[Forecast]) -> str:
@@ -61,6 +65,18 @@ def _forecast_table(forecasts: Sequence[Forecast]) -> str:
         most_cost=sum(costs) if costs else None,
     )
     return text_table(_FORECAST_HEADER, map(_forecast_cells, [*forecasts, total]), text_columns=2)
+
+
+def _reasoning_note(forecasts: Sequence[Forecast]) -> list[str]:
+    """Say how much of the bound is room to reason for models that may never use it."""
+    models = list(dict.fromkeys(row.model for row in forecasts if row.cost_of_surprise))
+    if not models:
+        return []
+    plain_cost = sum((row.most_cost or 0) - row.cost_of_surprise for row in forecasts)
+    return [
+        f"The cost includes room to reason for {abridged(models)}, since only replies show whether a model reasons. "
+        f"Without that room it is at most {amount_text(plain_cost)}. To rule the room out, set reasoning: false."
+    ]
 
 
 def _forecast_cells(row: Forecast) -> tuple[str, ...]:
@@ -80,7 +96,7 @@ def dump_messages(trial: RunFolder, plan: Plan, folder: str) -> str:
     pairs = shards_by_pair(plan.shards)
     for (model, dataset_name), shards in pairs.items():
         try:
-            with (root / f"{model}/{dataset_name}.jsonl").writing() as file:
+            with (root / file_name(model) / file_name(dataset_name, ".jsonl")).writing() as file:
                 for record in _prompt_records(run, model, dataset_name, shards):
                     file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
         except StoreError as error:

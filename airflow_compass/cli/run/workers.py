@@ -9,6 +9,7 @@ from typing import Any
 from airflow_compass.cli.run.flags import SLURM, warn_unused
 from airflow_compass.cli.terminal import progress_bar
 from airflow_compass.errors import InputError
+from airflow_compass.limits import MAX_RETRIES, MAX_WORKERS
 from airflow_compass.runners.cluster import DEFAULT_RETRY
 from airflow_compass.runners.registry import open_cluster
 from airflow_compass.runners.scheduling import DEFAULT_CLUSTER_WORKERS, ClusterScheduler, Scheduler, SerialScheduler
@@ -90,7 +91,7 @@ class WorkerOptions:
             settings = self._dlc_settings()
         else:
             settings = {key: value for key, value in self._config.items() if key not in ("type", "max_num_workers")}
-        return settings | {"retry": self._whole_number("retry", DEFAULT_RETRY, least=0)}
+        return settings | {"retry": self._whole_number("retry", DEFAULT_RETRY, least=0, most=MAX_RETRIES)}
 
     def _dlc_settings(self) -> dict[str, Any]:
         from airflow_compass.runners.dlc_settings import read_settings
@@ -108,8 +109,10 @@ class WorkerOptions:
                 return value
         return default
 
-    def _whole_number(self, name: str, default: int, least: int = 1) -> int:
+    def _whole_number(self, name: str, default: int, least: int = 1, most: int = MAX_WORKERS) -> int:
         number = self._setting(name, default)
         if not isinstance(number, int) or number < least:
             raise InputError(f"The config's runner: {name} must be a whole number of at least {least}, not {number!r}.")
+        if number > most:
+            raise InputError(f"The config's runner: {name} is {number:,}, and the limit is {most:,}. Lower it.")
         return number

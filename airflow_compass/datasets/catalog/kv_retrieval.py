@@ -1,8 +1,9 @@
-"""Key-value retrieval: one key's value in a JSON object of random pairs. A subset names any number of pairs."""
+"""Key-value retrieval: one key's value in a JSON object of random pairs. A subset names the number of pairs."""
 
 import json
 
-from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length
+from airflow_compass import limits
+from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length, require_total_length
 from airflow_compass.datasets.catalog.helpers.protocols import override, short_answer
 from airflow_compass.datasets.catalog.helpers.shapes import make_rows
 from airflow_compass.datasets.entry import Entry
@@ -33,6 +34,7 @@ ENTRY = Entry(
     checked="complete",
     subsets=["75", "140", "300"],
     open_subsets=True,
+    check_subsets=lambda subsets: require_total_length("kv_retrieval", subsets, limits.MAX_RETRIEVAL_PAIRS, "pairs"),
     rows=_rows,
     **override(
         short_answer(

@@ -1,9 +1,10 @@
 """Needle in a haystack: one sentence hidden among filler.
 
-A subset names a length in words, and any length may be asked.
+A subset names a length in words, and any length up to the limit may be asked.
 """
 
-from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length
+from airflow_compass import limits
+from airflow_compass.datasets.catalog.helpers.generated import StableRandom, parse_length, require_total_length
 from airflow_compass.datasets.catalog.helpers.protocols import short_answer
 from airflow_compass.datasets.catalog.helpers.shapes import make_rows
 from airflow_compass.datasets.entry import Entry
@@ -21,10 +22,8 @@ def _rows(length: str) -> list[Row]:
     items = []
     for number in range(DEPTHS * TRIALS):
         random = StableRandom("needle", length, number)
-        sentences = [
-            f"The {random.word(PLACES)} was {random.word(STATES)} at {random.word(TIMES)}."
-            for _ in range(parse_length(length) // WORDS_PER_SENTENCE)
-        ]
+        count = parse_length(length) // WORDS_PER_SENTENCE
+        sentences = random.sentences("The {} was {} at {}.", (PLACES, STATES, TIMES), count)
         place, code = random.word(PLACES), random.digits(7)
         depth = number % DEPTHS
         sentences.insert(len(sentences) * depth // (DEPTHS - 1), f"The secret number of the {place} is {code}.")
@@ -42,6 +41,7 @@ ENTRY = Entry(
     checked="complete",
     subsets=["1k", "4k", "16k"],
     open_subsets=True,
+    check_subsets=lambda subsets: require_total_length("needle", subsets, limits.MAX_NEEDLE_WORDS, "words"),
     rows=_rows,
     **short_answer("{text}\nQuestion: What is the secret number of the {place}?\nAnswer:", scorer="number"),
 )

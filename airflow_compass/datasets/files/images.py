@@ -103,7 +103,7 @@ def _read_image(source: Any, row: Row) -> bytes:
     is_relative = "://" not in text and not Path(text).is_absolute()
     path = posixpath.join(posixpath.dirname(row.file), text) if is_relative else text
     try:
-        return Location.of(path).read()
+        return Location.of(path).read_range(0, MAX_IMAGE_BYTES + 1)
     except (OSError, StoreError) as error:
         if isinstance(error, StoreError) and error.retryable:
             raise

@@ -61,7 +61,7 @@ def _unpacked_sizes(content: IO[bytes], metadata: Any, column: int, file: str) -
         if "DELTA_BYTE_ARRAY" in chunk.encodings:
             # Each text may repeat the start of the one before it, so any of them may be as long as the chunk.
             reader, batch_values = as_values, _BATCH_BYTES // chunk.total_uncompressed_size
-        elif chunk.has_dictionary_page:
+        elif any("DICTIONARY" in encoding for encoding in chunk.encodings):
             reader, batch_values = as_dictionary, _BATCH_VALUES
         else:
             yield chunk.total_uncompressed_size

@@ -85,8 +85,7 @@ def _parse(
     if name.endswith(_BINARY_ENDINGS):
         raise InputError(f"{url} is not what its ending says. If it is text, name it .csv or .jsonl.")
     with open_text(content, url, encoding, fix=_ENCODING_FIX) as stream:
-        # A row, a value and a character each take a byte at least.
-        is_large = size > min(limits.MAX_ROWS, limits.MAX_VALUES, limits.MAX_CELL_CHARACTERS)
+        is_large = limits.may_be_past_a_limit(size)
         if not name.endswith(_JSON_ENDINGS):
             return parse_csv(stream, url, expected, measure_first=is_large)
         if is_large:

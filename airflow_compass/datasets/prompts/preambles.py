@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from airflow_compass import limits
 from airflow_compass.datasets.prompts.layout import Layout
 from airflow_compass.datasets.prompts.prompt import question_template
 from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
@@ -10,7 +11,7 @@ from airflow_compass.datasets.prompts.references import AnswerKind
 from airflow_compass.datasets.prompts.templates import prompt_messages
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
-from airflow_compass.records import Preamble
+from airflow_compass.records import Message, Preamble
 from airflow_compass.spec import DatasetSpec
 
 _DEFAULT_INSTRUCTIONS = {
@@ -83,8 +84,11 @@ class PreambleBuilder:
         self._shots = shots
         self._candidates = candidates[: 2 * shots + 1]
         self._normal_forms = [_normal_form(candidate) for candidate in self._candidates]
+        self._known_forms = set(self._normal_forms)
+        self._forms_among_questions: set[str] = set()
         self._last_words = {normal_form.rpartition(" ")[2] for normal_form in self._normal_forms}
         self._first_positions = tuple(range(min(shots, len(self._candidates))))
+        self._examples: dict[int, list[Message]] = {}
         self._preambles: dict[tuple[object, ...], Preamble] = {}
 
     def build(self, question: Question) -> Preamble:
@@ -96,22 +100,41 @@ class PreambleBuilder:
             key += (message["content"],)
         preamble = self._preambles.get(key)
         if preamble is None:
-            preamble = self._preambles[key] = Preamble(
+            preamble = Preamble(
                 system=question.system,
                 instruction=instruction,
                 chat_instruction=self._spec.chat_instruction or "",
                 base_cue=self._spec.base_cue or "",
-                examples=[self._questions.as_example(self._candidates[position]) for position in positions],
             )
+            # Added afterwards, since validation would give each preamble a copy of each example.
+            examples = [self._example(position) for position in positions]
+            preamble = self._preambles[key] = preamble.model_copy(update={"examples": examples})
         return preamble
+
+    def _example(self, position: int) -> list[Message]:
+        if position not in self._examples:
+            self._examples[position] = self._questions.as_example(self._candidates[position])
+        return self._examples[position]
 
     def _example_positions(self, question: Question) -> tuple[int, ...]:
         """Return the positions of the first candidates that are not the question itself."""
         if not self._shots or not self._may_be_a_candidate(question):
             return self._first_positions
         normal_form = _normal_form(question)
+        if normal_form not in self._known_forms:
+            return self._first_positions
         others = [position for position, candidate in enumerate(self._normal_forms) if candidate != normal_form]
-        return tuple(others[: self._shots])
+        positions = tuple(others[: self._shots])
+        if positions != self._first_positions:
+            self._forms_among_questions.add(normal_form)
+        # Each such question gets examples of its own, so their cost grows with the square of the shots.
+        if len(self._forms_among_questions) * self._shots > limits.MAX_SHOTS_AMONG_QUESTIONS**2:
+            raise InputError(
+                f"Dataset {self._spec.name!r}: shots is {self._shots:,}, and the limit is "
+                f"{limits.MAX_SHOTS_AMONG_QUESTIONS:,} where the examples are among the questions. "
+                "Lower it, or give examples a file of other questions."
+            )
+        return positions
 
     def _may_be_a_candidate(self, question: Question) -> bool:
         """Rule out most multiple-choice questions by their last word, which is far cheaper than their normal form."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from airflow_compass.backends.prompts import as_messages
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.dialogues import TO_OPENCOMPASS_ROLE
 from airflow_compass.opencompass.prediction_files import LABEL_PREFIX
 from airflow_compass.records import LETTERS, Message, PlanHeader, Reply, Request, Sample
@@ -22,9 +23,9 @@ def record_places(plan: PlanHeader, dataset: str) -> Iterator[tuple[str, int]]:
         parts = 1
     size = max(_MIN_RECORDS_PER_PART, math.ceil(total / parts))
     for part, start in enumerate(range(0, total, size)):
-        file_name = f"{dataset}.json" if size >= total else f"{dataset}_{part}.json"
+        name = file_name(dataset, ".json" if size >= total else f"_{part}.json")
         for number in range(min(size, total - start)):
-            yield file_name, number
+            yield name, number
 
 
 def shown_prompt(prompt: str | list[Message]) -> Any:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from statistics import fmean, pstdev
 from typing import Any
 
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.export.predictions import record_places
 from airflow_compass.opencompass.export.samples import exported_samples
 from airflow_compass.opencompass.json_files import write_json
@@ -54,7 +55,7 @@ def write_repeat_analysis(run: RunReader, summary_time: str, pairs_with_predicti
             if (model, dataset) in pairs_with_predictions:
                 samples += _unexamined_samples(run, model, dataset)
             else:
-                path = location / f"predictions/{model}/{dataset}.json"
+                path = location / "predictions" / file_name(model) / file_name(dataset, ".json")
                 missing_files.append({"model": model, "benchmark": dataset, "path": str(path)})
         if samples:
             statistics[dataset] = _examine(samples)
@@ -88,16 +89,16 @@ def write_repeat_analysis(run: RunReader, summary_time: str, pairs_with_predicti
 
 def _unexamined_samples(run: RunReader, model: str, dataset: str) -> Iterator[dict[str, Any]]:
     """Yield the report's entry for each reply, as it stands for one that is too short to examine."""
-    folder = run.folder.location / f"predictions/{model}"
+    folder = run.folder.location / "predictions" / file_name(model)
     samples = exported_samples(run, (model, dataset), with_details=False)
-    for (file_name, number), (record, _) in zip(record_places(run.plan, dataset), samples, strict=True):
+    for (part_name, number), (record, _) in zip(record_places(run.plan, dataset), samples, strict=True):
         prediction = record["prediction"]
         text = "\n".join(prediction) if isinstance(prediction, list) else prediction
         yield {
             "model": model,
             "benchmark": dataset,
             "sample_id": str(number),
-            "prediction_path": str(folder / file_name),
+            "prediction_path": str(folder / part_name),
             "length": len(_TOKEN.findall(text)),
             "repeat_analysis_skipped": True,
             **_NO_PATTERN,

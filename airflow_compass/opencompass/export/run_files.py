@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from airflow_compass.errors import StoreError, UnavailableError
+from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.export.details import details_type
 from airflow_compass.opencompass.export.json_stream import streaming_json
 from airflow_compass.opencompass.export.predictions import record_places
@@ -102,11 +103,11 @@ def _write_samples(run: RunReader, pair: Pair, *, with_predictions: bool, scores
             kind = details_type(dataset)
             start: list[Any] | dict[str, Any] = {"type": kind} if kind else []
             details = results_file.enter_context(streaming_json(_results_file(run, pair), start, fields=scores))
-        for (file_name, number), (record, entry) in zip(record_places(run.plan, dataset.name), samples, strict=True):
+        for (part_name, number), (record, entry) in zip(record_places(run.plan, dataset.name), samples, strict=True):
             if with_predictions:
                 if number == 0:
                     predictions_file.close()
-                    file = _predictions_folder(run, pair) / file_name
+                    file = _predictions_folder(run, pair) / part_name
                     predictions = predictions_file.enter_context(streaming_json(file, {}))
                 predictions.add(record)
             if entry is not None:
@@ -147,9 +148,9 @@ def _save_pair(run: RunReader, pair: Pair, scores: _Scores, file: Location) -> N
 
 def _predictions_folder(run: RunReader, pair: Pair) -> Location:
     model, _ = pair
-    return run.folder.location / f"predictions/{model}"
+    return run.folder.location / "predictions" / file_name(model)
 
 
 def _results_file(run: RunReader, pair: Pair) -> Location:
     model, dataset = pair
-    return run.folder.location / f"results/{model}/{dataset}.json"
+    return run.folder.location / "results" / file_name(model) / file_name(dataset, ".json")

@@ -88,10 +88,11 @@ def _verdict(result: SampleResult) -> Verdict:
 
 def _in_order_of_repeats(samples: Iterable[ExportedSample], repeats: int) -> Iterator[ExportedSample]:
     """Yield the first repeat of every question, then the second, and so on. The later ones wait on disk."""
-    later_repeats = [DiskList() for _ in range(repeats - 1)]
+    waiting = DiskList()
     for first, *others in group_by_question(samples, repeats):
         yield first
-        for waiting, sample in zip(later_repeats, others, strict=True):
+        for sample in others:
             waiting.append(pickle.dumps(sample))
-    for waiting in later_repeats:
-        yield from map(pickle.loads, waiting)
+    for repeat in range(repeats - 1):
+        for position in range(repeat, len(waiting), repeats - 1):
+            yield pickle.loads(waiting[position])

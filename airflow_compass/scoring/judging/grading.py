@@ -27,6 +27,7 @@ _BY_REFERENCE = (
     "offers several answers without settling on one is wrong."
 )
 _BY_RUBRIC = "Decide whether the reply meets this rubric:\n{}"
+_MOST_LISTED_RATINGS = 1000
 _RATING = "Rate the reply from {} (worst) to {} (best), by this rubric:\n{}"
 _USUAL_RUBRIC = "It is correct, does what the user asked, and is clear. Length alone earns nothing."
 
@@ -153,6 +154,8 @@ class JudgeScorer(JudgingScorer):
     def _schema(self) -> dict[str, Any]:
         if self.settings.scale:
             lowest, highest = self.settings.scale
+            if highest - lowest > _MOST_LISTED_RATINGS:
+                return prompting.reply_schema({"type": "integer"})
             return prompting.reply_schema({"type": "integer", "enum": list(range(lowest, highest + 1))})
         return prompting.reply_schema({"type": "string", "enum": list(self._grades)})
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from airflow_compass import limits
 from airflow_compass.datasets import Dataset, load_dataset
 from airflow_compass.datasets.trial import try_scorer
 from airflow_compass.digest import digest
@@ -35,7 +36,9 @@ def store_datasets(spec: Spec, run: RunFolder) -> dict[str, StoredDataset]:
     stored = {}
     for dataset in spec.datasets:
         if any(not model.datasets or dataset.name in model.datasets for model in spec.models):
-            stored[dataset.name] = _store(with_reader(load_dataset(dataset, spec.seed)), spec, run)
+            with limits.fitting_in_memory(f"Dataset {dataset.name!r}"):
+                stored[dataset.name] = _store(with_reader(load_dataset(dataset, spec.seed)), spec, run)
+    _check_run_size(spec, stored)
     return stored
 
 
@@ -58,7 +61,27 @@ def check_groups(spec: Spec, datasets: Mapping[str, StoredDataset]) -> None:
             )
 
 
+def _check_dataset_size(dataset: Dataset) -> None:
+    samples, repeats = len(dataset.samples), dataset.spec.repeats
+    if samples * repeats > limits.MAX_DATASET_REQUESTS:
+        raise InputError(
+            f"Dataset {dataset.spec.name!r}: {samples:,} samples times {repeats:,} repeats are more than the "
+            f"{limits.MAX_DATASET_REQUESTS:,} that one dataset may have. Lower repeats, or set limit."
+        )
+
+
+def _check_run_size(spec: Spec, datasets: Mapping[str, StoredDataset]) -> None:
+    sizes = {name: dataset.planned.samples * dataset.planned.repeats for name, dataset in datasets.items()}
+    total = sum(sizes[name] for model in spec.models for name in set(model.datasets or sizes))
+    if total > limits.MAX_RUN_REQUESTS:
+        raise InputError(
+            f"The samples, repeats and models multiply to {total:,}, and the limit for a run is "
+            f"{limits.MAX_RUN_REQUESTS:,}. Lower repeats, set limit, or divide the models among several runs."
+        )
+
+
 def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
+    _check_dataset_size(dataset)
     scorer = open_scorer(dataset.scorer)
     scorer.require_tools(dataset.samples)
     dataset = replace(dataset, notices=[*dataset.notices, *try_scorer(dataset), *try_programs(dataset)])

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+from airflow_compass import limits
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel, SampleRange, Shard
@@ -14,6 +15,8 @@ from airflow_compass.spec import Sharding
 
 _CHARACTERS_PER_TOKEN = 4
 _FEWEST_SAMPLES = 16
+# A shard keeps the key of each request in memory, and max_samples does not count repeats.
+_MOST_REPEATED_REQUESTS = 500_000
 # A generated token costs many prompt tokens, but few replies use up their max_tokens.
 _PROMPT_TOKENS_PER_REPLY_TOKEN = 2
 
@@ -50,13 +53,19 @@ _Part = list[_Range]
 def cut_shards(work: Sequence[Work], default: Sharding, seed: int, most: int | None) -> list[Shard]:
     """Cut each model's work as its `sharding` says, and pack it more tightly if that makes over `most` shards."""
     work_by_model = [list(group) for _, group in itertools.groupby(work, key=lambda item: item.model.spec.name)]
-    parts_by_model = [_cut(items, items[0].model.spec.sharding or default) for items in work_by_model]
-    if most and sum(map(len, parts_by_model)) > most:
-        limit = _limit_for_each_model([len(parts) for parts in parts_by_model], most)
-        for number, items in enumerate(work_by_model):
-            if len(parts_by_model[number]) > limit:
-                parts_by_model[number] = _pack(items, limit)
-    return [shard for parts in parts_by_model for shard in _shards(parts, seed)]
+    shardings = [items[0].model.spec.sharding or default for items in work_by_model]
+    counts = [_shard_count(items, sharding) for items, sharding in zip(work_by_model, shardings, strict=True)]
+    limit = _limit_for_each_model(counts, most) if most and sum(counts) > most else max(counts, default=0)
+    total = sum(min(count, limit) for count in counts)
+    if total > limits.MAX_SHARDS:
+        raise InputError(
+            f"sharding: this would make {total:,} shards, and the limit is {limits.MAX_SHARDS:,}. "
+            "Raise max_samples, lower per_dataset or --max-num-workers, or set a small per_model."
+        )
+    shards: list[Shard] = []
+    for items, sharding, count in zip(work_by_model, shardings, counts, strict=True):
+        shards += _shards(_pack(items, limit) if count > limit else _cut(items, sharding), seed)
+    return shards
 
 
 def _limit_for_each_model(shard_counts: Sequence[int], most: int) -> int:
@@ -70,17 +79,28 @@ def _limit_for_each_model(shard_counts: Sequence[int], most: int) -> int:
 def _cut(work: Sequence[Work], sharding: Sharding) -> list[_Part]:
     if sharding.per_model:
         return _pack(work, sharding.per_model)
-    return [part for item in work for part in _pack([item], _part_count(item.dataset.samples, sharding))]
+    return [part for item in work for part in _pack([item], _part_count(item.dataset, sharding))]
 
 
-def _part_count(samples: int, sharding: Sharding) -> int:
-    return max(math.ceil(samples / sharding.max_samples), min(sharding.per_dataset, samples // _FEWEST_SAMPLES))
+def _shard_count(work: Sequence[Work], sharding: Sharding) -> int:
+    """Return the most shards that `_cut` would make, without making them."""
+    if sharding.per_model:
+        return min(sharding.per_model, sum(item.dataset.samples for item in work))
+    return sum(_part_count(item.dataset, sharding) for item in work)
+
+
+def _part_count(dataset: PlannedDataset, sharding: Sharding) -> int:
+    samples = dataset.samples
+    most_samples = sharding.max_samples
+    if dataset.repeats > 1:
+        most_samples = min(most_samples, _MOST_REPEATED_REQUESTS // dataset.repeats)
+    return max(math.ceil(Fraction(samples, most_samples)), min(sharding.per_dataset, samples // _FEWEST_SAMPLES))
 
 
 def _pack(work: Sequence[Work], count: int) -> list[_Part]:
     """Divide the samples, in order, into up to `count` parts of even cost."""
     total_cost = sum(item.sample_cost * item.dataset.samples for item in work)
-    parts: list[_Part] = [[] for _ in range(count)]
+    parts: dict[int, _Part] = {}
     packed_cost = 0
     for item in work:
         start = 0
@@ -90,10 +110,10 @@ def _pack(work: Sequence[Work], count: int) -> list[_Part]:
             room = (number + 1) * total_cost - packed_cost * count
             fitting_samples = math.ceil(Fraction(room, item.sample_cost * count))
             stop = min(start + fitting_samples, item.dataset.samples)
-            parts[number].append(_Range(item, start, stop))
+            parts.setdefault(number, []).append(_Range(item, start, stop))
             packed_cost += (stop - start) * item.sample_cost
             start = stop
-    return [part for part in parts if part]
+    return list(parts.values())
 
 
 def _shards(model_parts: Sequence[_Part], seed: int) -> Iterator[Shard]:

@@ -1,11 +1,13 @@
 """Random data for the generated tests, which comes out the same on every machine."""
 
+import itertools
 import random
 import re
 import uuid
+from collections.abc import Sequence
 
 from airflow_compass.digest import digest
-from airflow_compass.errors import InputError
+from airflow_compass.errors import InputError, abridged
 
 _MULTIPLIERS = {"": 1, "k": 1000, "m": 1_000_000}
 
@@ -21,6 +23,19 @@ class StableRandom:
         candidates = words.split()
         return candidates[int(self._random() * len(candidates))]
 
+    def sentences(self, template: str, word_lists: Sequence[str], count: int) -> list[str]:
+        """Return sentences that fill the template with a word of each list. It draws as `word` does, but faster."""
+        lists = [words.split() for words in word_lists]
+        all_sentences = [template.format(*words) for words in itertools.product(*lists)]
+        sizes, draw = [len(words) for words in lists], self._random
+        sentences = []
+        for _ in range(count):
+            position = 0
+            for size in sizes:
+                position = position * size + int(draw() * size)
+            sentences.append(all_sentences[position])
+        return sentences
+
     def digits(self, count: int) -> str:
         """Return a number that has so many digits."""
         return str(int(10 ** (count - 1) * (1 + 9 * self._random())))
@@ -29,9 +44,19 @@ class StableRandom:
         return str(uuid.UUID(digest(self._random()), version=4))
 
 
+def require_total_length(dataset: str, subsets: Sequence[str], limit: int, unit: str) -> None:
+    """Raise if the lengths that the subsets name add up to more than the limit."""
+    total = sum(map(parse_length, subsets))
+    if total > limit:
+        raise InputError(
+            f"The subsets of {dataset} ({abridged(subsets)}) add up to {total:,} {unit}, and the limit is {limit:,}. "
+            "Ask for shorter ones, or divide them among several datasets."
+        )
+
+
 def parse_length(subset: str) -> int:
     """Return the number that a subset such as 500, 32k or 1m names."""
-    match = re.fullmatch(r"([1-9][0-9]*)([km]?)", subset)
+    match = re.fullmatch(r"([1-9][0-9]{0,99})([km]?)", subset)
     if not match:
         raise InputError(f"The subset {subset!r} is no length. Write it like 500, 32k or 1m.")
     return int(match[1]) * _MULTIPLIERS[match[2]]
