@@ -8,6 +8,7 @@ from html.entities import html5
 from typing import Any
 
 from airflow_compass.errors import CompassError
+from airflow_compass.text import mend_text
 
 MASK = "***"
 
@@ -28,8 +29,11 @@ _ALWAYS_RANDOM = 16
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
-    """Mask the given secrets, and whatever has the shape of a key or of a URL's password."""
-    text = mask(text, secrets)
+    """Mask the given secrets, and whatever has the shape of a key or of a URL's password.
+
+    Whatever a server or a user's code says of an error passes here, so it is also made fit for logs and files.
+    """
+    text = mend_text(mask(text, secrets))
     text = _URL_KEY.sub(rf"\1{MASK}", _URL_PASSWORD.sub(MASK, text))
     return _KEY_SHAPE.sub(MASK, text)
 

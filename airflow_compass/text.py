@@ -71,6 +71,13 @@ def open_text(
         stream.detach()
 
 
+def mend_text(text: str) -> str:
+    """Join the halves of each surrogate pair, as a stream may leave them, and turn a lone half into U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def _first_undecodable_line(content: bytes, encoding: str) -> int:
     """Decode the content in one piece, since a stream's error gives a position within its last chunk only."""
     try:

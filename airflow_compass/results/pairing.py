@@ -12,7 +12,14 @@ from airflow_compass.errors import CompassError
 from airflow_compass.records import Caveat, Decoding, PlannedDataset, Reply, ScoreRow, Shard, Verdict
 from airflow_compass.records.decisions import Comparison, ModelInRun, Rescored
 from airflow_compass.results.caveats import group_caveats
-from airflow_compass.results.per_question_scores import Answers, Question, earned, is_pooled, pseudo_values
+from airflow_compass.results.per_question_scores import (
+    Answers,
+    Question,
+    earned,
+    is_pooled,
+    outcomes_by_question,
+    pseudo_values,
+)
 from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring.metrics import direction_advice, higher_is_better
 from airflow_compass.stats import Contrast, CorrectedContrast, Stratum
@@ -75,9 +82,11 @@ class Side:
         return higher_is_better(self.run_for(dataset).plan.datasets[dataset], metric or primary.metric, primary.metric)
 
     def verdicts(self, dataset: str) -> Iterator[Verdict]:
+        self.run_for(dataset).require_undamaged(self.model, dataset)
         return self.run_for(dataset).verdicts(self.model, dataset)
 
     def scored_replies(self, dataset: str) -> Iterator[tuple[Reply, Verdict]]:
+        self.run_for(dataset).require_undamaged(self.model, dataset)
         return self.run_for(dataset).scored_replies(self.model, dataset)
 
     @cached_property
@@ -294,7 +303,11 @@ def _pair_group(baseline: Side, candidate: Side, name: str) -> PairedScores:
 def _complete_row(side: Side, dataset: str, subset: str | None, metric: str | None) -> ScoreRow:
     row = side.row(dataset, subset, metric)
     if row is None:
-        raise NotComparableError(f"{side} has no {metric or 'score'} on {dataset}")
+        problem = f"{side} has no {metric or 'score'} on {dataset}"
+        folder = side.run.folder
+        if dataset in side.datasets and not side.run.rows_of(side.model) and not folder.has_summary():
+            problem += f", since {folder.summary_file} is not there. To write it: {folder.command_to_conclude()}"
+        raise NotComparableError(problem)
     if row.score is None or row.if_failed_wrong is None or row.if_failed_right is None:
         raise NotComparableError(f"the score of {side} on {dataset} is incomplete")
     return row
@@ -306,12 +319,13 @@ def _possible_scores(row: ScoreRow) -> list[float]:
 
 
 def _verdicts_by_question(side: Side, row: ScoreRow) -> Answers:
-    answers = defaultdict(list)
-    for verdict in side.verdicts(row.dataset):
-        if row.subset in (None, verdict.name.subset):
-            answers[verdict.name.subset, verdict.name.position].append(verdict)
+    verdicts = side.verdicts(row.dataset)
+    answers = outcomes_by_question(verdict for verdict in verdicts if row.subset in (None, verdict.name.subset))
     if len(answers) != row.samples or any(len(repeats) != row.repeats for repeats in answers.values()):
-        raise NotComparableError(f"the store lacks verdicts of {side} on {row.dataset}. Run its evaluation again")
+        run = side.run_for(row.dataset)
+        lost_files = filter(None, map(run.lost_file, run.shards_of(side.model, row.dataset)))
+        advice = next(lost_files, "Run its evaluation again").rstrip(".")
+        raise NotComparableError(f"the store lacks verdicts of {side} on {row.dataset}. {advice}")
     return answers
 
 

@@ -125,6 +125,11 @@ class RescoredRun(RunReader):
     def inference(self, shard: Shard) -> Inference | None:
         return self._source.inference(self._source_shards[shard.id])
 
+    def damage(self, shard: Shard) -> packs.DamagedError | None:
+        if self.inference(shard) is None:
+            return self._source.damage(self._source_shards[shard.id])
+        return super().damage(shard)
+
     def stored_samples(self, content: str, start: int, stop: int) -> Iterator[Sample]:
         offset = self._candidate_span.start
         return self._candidate_run.stored_samples(content, start + offset, stop + offset)

@@ -1,10 +1,11 @@
-"""The store's bulk format: gzipped JSON Lines whose first line is a header with the format's version."""
+"""The store's formats: packs, which are gzipped JSON Lines under a header, and JSON files. Both have a checksum."""
 
 import collections
 import gzip
 import io
 import itertools
 import json
+import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from pydantic_core import from_json
 
 from airflow_compass.errors import CompassError, InputError
 from airflow_compass.records import FORMAT, Record
+from airflow_compass.records.mending import json_of
 from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.location import Location
 
@@ -24,6 +26,8 @@ SUFFIX = ".jsonl.gz"
 _GZIP = 16 + zlib.MAX_WBITS
 # Small, since prompts that share their examples unpack to a hundred times as much.
 _CHUNK = 2**14
+_CHECKSUM = re.compile(rb',\n  "checksum": "([0-9a-f]{8})"\n}\n')
+_CHECKSUM_BYTES = len(',\n  "checksum": "00000000"\n}\n')
 
 
 class DamagedError(CompassError):
@@ -38,9 +42,7 @@ class Pack:
         self._scratch = DiskList() if scratch is None else scratch
         self._chunks = [self._scratch.append(chunk) for chunk in location.chunks(_CHUNK)]
         with decoding(location):
-            self.header = parse_versioned(location, next(_split_lines(self._inflated()), b""))
-            # Only the checksum at the end tells whether any of it can be trusted.
-            collections.deque(self._inflated(), maxlen=0)
+            self.header = _checked_header(location, self._inflated())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -82,7 +84,7 @@ def _split_lines(texts: Iterable[bytes]) -> Iterator[bytes]:
 
 def line_of(record: Record) -> bytes:
     """Serialize a record as one line of a pack. Fields at their default are left out."""
-    return record.__pydantic_serializer__.to_json(record, exclude_defaults=True)
+    return json_of(record, exclude_defaults=True)
 
 
 def record_of(record_type: type[Stored], line: bytes) -> Stored:
@@ -102,9 +104,32 @@ def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[by
 
 
 def read_header(location: Location) -> dict[str, Any]:
-    """Return a pack's header, without fetching the rest."""
-    with decoding(location), location.open() as file, gzip.open(file) as text:
-        return parse_versioned(location, text.readline())
+    """Return a pack's header. The rest is read only to check it."""
+    with decoding(location):
+        return _checked_header(location, _inflate(location.chunks(_CHUNK)))
+
+
+def _checked_header(location: Location, texts: Iterator[bytes]) -> dict[str, Any]:
+    first_line = next(_split_lines(texts), b"")
+    # Only the checksum at the end tells whether any of it can be trusted.
+    collections.deque(texts, maxlen=0)
+    return parse_versioned(location, first_line)
+
+
+def document_of(record: Record) -> bytes:
+    """Serialize a record as a JSON file. Its last field is a checksum of all that comes before."""
+    fields = json_of(record, indent=2).removesuffix(b"\n}")
+    return b'%b,\n  "checksum": "%08x"\n}\n' % (fields, zlib.crc32(fields))
+
+
+def parse_document(location: Location, content: bytes) -> dict[str, Any]:
+    """Parse what `document_of` made, inside `decoding`. A file of release 0.1 has no checksum."""
+    parsed = parse_versioned(location, content)
+    ending = _CHECKSUM.fullmatch(content[-_CHECKSUM_BYTES:])
+    if ending and int(ending[1], 16) != zlib.crc32(memoryview(content)[:-_CHECKSUM_BYTES]):
+        raise ValueError("its checksum does not match")
+    parsed.pop("checksum", None)
+    return parsed
 
 
 def parse_versioned(location: Location, content: bytes) -> dict[str, Any]:

@@ -23,7 +23,6 @@ from airflow_compass.records import (
     Verdict,
 )
 from airflow_compass.records.decisions import GateDecision
-from airflow_compass.records.mending import mend_text
 from airflow_compass.spec import Spec
 from airflow_compass.store import packs
 from airflow_compass.store.disk_collections import DiskList
@@ -34,6 +33,7 @@ from airflow_compass.store.location import Location
 from airflow_compass.store.outages import impatient
 from airflow_compass.store.sample_repeats import without_repeats
 from airflow_compass.store.samples import Samples
+from airflow_compass.text import mend_text
 
 Stored = TypeVar("Stored", bound=Record)
 
@@ -52,7 +52,7 @@ class RunFolder:
         self.images = Images(location)
         self.rescored = location / "rescored"
         self._plan = location / "configs/plan.json"
-        self._summary = location / "summary/summary.json"
+        self.summary_file = location / "summary/summary.json"
         self._gate = location / "summary/gate.json"
 
     def cache_root(self, cache_dir: str | None) -> Location:
@@ -99,42 +99,42 @@ class RunFolder:
 
     def _withdraw_conclusions(self) -> None:
         """Withdraw what an earlier plan of this run concluded. Files with a time in their name stay."""
-        for file in (self._gate, self._summary, self.report, self.location / "summary/quality.json"):
+        for file in (self._gate, self.summary_file, self.report, self.location / "summary/quality.json"):
             file.withdraw()
 
     def plan(self) -> Plan:
-        return _read_record(self._plan, Plan, "plan")
+        return self._read(self._plan, Plan, "plan")
 
     def plan_header(self) -> tuple[PlanHeader, LazyRecords[Shard]]:
         """Read the plan, but leave its shards unchecked until they are needed."""
-        with _reading(self._plan, "plan") as stored:
+        with self._reading(self._plan, "plan") as stored:
             return PlanHeader.model_validate(stored), LazyRecords(Shard, self._plan, stored.get("shards", ()))
 
     def write_summary(self, summary: Summary) -> None:
         """Store the summary. A decision on an earlier one is withdrawn."""
         self._gate.withdraw()
-        _write_record(self._summary, summary)
+        _write_record(self.summary_file, summary)
 
     def has_summary(self) -> bool:
-        return self._summary.has_content()
+        return self.summary_file.has_content()
 
     def summary(self) -> Summary:
-        return _read_record(self._summary, Summary, "summarize")
+        return self._read(self.summary_file, Summary, "summarize")
 
     def outcome(self) -> tuple[LazyRecords[ScoreRow], LazyRecords[ShardProblem]]:
         """Read the summary's rows and its incomplete shards. Both are empty while there is no summary."""
         if not self.has_summary():
-            return LazyRecords(ScoreRow, self._summary), LazyRecords(ShardProblem, self._summary)
-        with _reading(self._summary, "summarize") as stored:
-            rows = LazyRecords(ScoreRow, self._summary, stored.get("rows", ()))
-            return rows, LazyRecords(ShardProblem, self._summary, stored.get("incomplete_shards", ()))
+            return LazyRecords(ScoreRow, self.summary_file), LazyRecords(ShardProblem, self.summary_file)
+        with self._reading(self.summary_file, "summarize") as stored:
+            rows = LazyRecords(ScoreRow, self.summary_file, stored.get("rows", ()))
+            return rows, LazyRecords(ShardProblem, self.summary_file, stored.get("incomplete_shards", ()))
 
     def write_gate(self, decision: GateDecision) -> None:
         _write_record(self._gate, decision)
 
     def gate(self) -> GateDecision | None:
         """Read the gate's decision, or return None if there is none."""
-        return _read_record(self._gate, GateDecision, "gate") if self._gate.has_content() else None
+        return self._read(self._gate, GateDecision, "gate") if self._gate.has_content() else None
 
     def write_samples(self, content: str, samples: Samples) -> None:
         """Store samples in blocks, so that a shard reads only its own, and each preamble once a block.
@@ -216,8 +216,35 @@ class RunFolder:
         except (FileNotFoundError, ValueError, KeyError):
             return None
 
+    def _read(self, file: Location, record_type: type[Stored], stage: str) -> Stored:
+        with self._reading(file, stage) as stored:
+            return record_type.model_validate(stored)
+
+    @contextlib.contextmanager
+    def _reading(self, file: Location, stage: str) -> Iterator[dict[str, Any]]:
+        try:
+            content = file.read()
+            if not content:
+                raise FileNotFoundError
+            with packs.decoding(file):
+                yield packs.parse_document(file, content)
+        except (FileNotFoundError, NotADirectoryError):
+            advice = f"Run {stage} first, and use a work dir that every worker can reach."
+            raise InputError(f"{file} is not there. {advice} If it was lost, {self._how_to_restore(stage)}") from None
+        except packs.DamagedError as error:
+            raise packs.DamagedError(f"{error} Delete it, and {self._how_to_restore(stage)}") from None
+
+    def _how_to_restore(self, stage: str) -> str:
+        if stage == "plan":
+            return "copy it back from a backup, or run the spec anew: cached replies cost nothing."
+        return f"run: {self.command_to_conclude()}"
+
     def _problem_file(self, shard: Shard) -> Location:
         return self.location / f"shards/{shard.id}/problem.json"
+
+    def command_to_conclude(self) -> str:
+        """Return the command that summarizes and decides the run from its stored verdicts."""
+        return f"compass run --mode viz --work-dir {self.location.parent} --reuse {self.name}"
 
     def how_to_restore_inputs(self) -> str:
         """Say what brings back a lost file of the run's samples or images."""
@@ -235,22 +262,3 @@ class RunFolder:
 
 def _write_record(file: Location, record: Record) -> None:
     file.write(packs.document_of(record))
-
-
-def _read_record(file: Location, record_type: type[Stored], stage: str) -> Stored:
-    with _reading(file, stage) as stored:
-        return record_type.model_validate(stored)
-
-
-@contextlib.contextmanager
-def _reading(file: Location, stage: str) -> Iterator[dict[str, Any]]:
-    try:
-        content = file.read()
-        if not content:
-            raise FileNotFoundError
-        with packs.decoding(file):
-            yield packs.parse_document(file, content)
-    except FileNotFoundError:
-        raise InputError(
-            f"{file} is not there. Run {stage} first, and use a work dir that every worker can reach."
-        ) from None
