@@ -7,6 +7,7 @@ from typing import NamedTuple, overload
 
 from pydantic_core import from_json
 
+from airflow_compass.read_ahead import read_ahead
 from airflow_compass.records import Preamble, Sample, characters
 from airflow_compass.store.disk_collections import DiskList
 from airflow_compass.store.sample_repeats import restore_repeats
@@ -41,7 +42,7 @@ class Samples(Sequence[Sample]):
         self.drawn: dict[str | None, list[int]] = {}
         """The indexes of each subset whose samples are not simply its first ones."""
         self.characters = self.most_rotations = self.most_turns = 0
-        for name, group in itertools.groupby(samples, key=lambda sample: sample.subset):
+        for name, group in itertools.groupby(read_ahead(samples), key=lambda sample: sample.subset):
             content = hashlib.sha256()
             indexes = []
             for sample in group:
@@ -67,7 +68,7 @@ class Samples(Sequence[Sample]):
     __hash__ = None  # type: ignore[assignment]
 
     def __iter__(self) -> Iterator[Sample]:
-        return map(sample_of, self._lines, self._preambles)
+        return read_ahead(map(sample_of, self._lines, self._preambles))
 
     @overload
     def __getitem__(self, position: int) -> Sample: ...

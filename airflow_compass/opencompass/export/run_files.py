@@ -18,6 +18,7 @@ from airflow_compass.opencompass.export.summary_lines import SummaryLine, summar
 from airflow_compass.opencompass.json_files import write_json
 from airflow_compass.opencompass.prediction_files import find_prediction_files
 from airflow_compass.opencompass.station import station_file, write_station_entry
+from airflow_compass.read_ahead import read_ahead
 from airflow_compass.redaction import redact
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.store import Location
@@ -97,7 +98,7 @@ def _has_enough_replies(run: RunReader, pair: Pair) -> bool:
 def _write_samples(run: RunReader, pair: Pair, *, with_predictions: bool, scores: _Scores | None) -> None:
     """Write the predictions and, if `scores` are given, the results with their details, in one pass."""
     dataset = run.plan.datasets[pair[1]]
-    samples = exported_samples(run, pair, with_details=bool(scores))
+    samples = read_ahead(exported_samples(run, pair, with_details=bool(scores)))
     with contextlib.ExitStack() as results_file, contextlib.ExitStack() as predictions_file:
         if scores:
             kind = details_type(dataset)

@@ -12,6 +12,7 @@ from airflow_compass.opencompass.export.details import (
     rotation_details,
 )
 from airflow_compass.opencompass.export.predictions import generation_record, likelihood_record
+from airflow_compass.read_ahead import read_ahead
 from airflow_compass.records import PlannedDataset, Verdict
 from airflow_compass.results.reader import Pair, RunReader, SampleResult
 from airflow_compass.results.requests import group_by_question
@@ -24,7 +25,7 @@ ExportedSample = tuple[dict[str, Any], dict[str, Any] | None]
 def exported_samples(run: RunReader, pair: Pair, *, with_details: bool) -> Iterator[ExportedSample]:
     """Yield each reply's record and details. `with_details` needs the pair's shards to be scored."""
     model, dataset = run.plan.models[pair[0]], run.plan.datasets[pair[1]]
-    results = run.samples(*pair)
+    results = read_ahead(run.samples(*pair))
     if dataset.circular:
         results = _with_rotations_reversed(results, dataset.repeats)
 

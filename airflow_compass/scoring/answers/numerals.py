@@ -87,6 +87,8 @@ def parse_number(text: str) -> Fraction | None:
 
     Where it could be read in two ways, the point is the decimal mark.
     """
+    if text.isascii() and text.isdecimal() and len(text) <= _LONGEST_NUMBER:
+        return Fraction(int(text))
     bare = markup.without_latex(markup.normal_characters(text)).lower().strip().strip("+%\\€£¥₹ ")
     number = NUMBER.fullmatch(bare)
     return value_of(number, lambda _: ".") if number else None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.progress import LogProgress, OpenProgress
+from airflow_compass.read_ahead import read_ahead
 from airflow_compass.records import Access, Plan, Reply, SampleName, Shard, Status, Verdict
 from airflow_compass.redaction import redact
 from airflow_compass.results.reader import RunReader
@@ -71,7 +72,7 @@ def shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> It
     baseline_replies = _baseline_replies(run, shard)
     attempts = (
         (name, Attempt(sample, reply, name, rival=baseline_replies.get(name)))
-        for name, sample, reply in run.answered_samples(shard)
+        for name, sample, reply in read_ahead(run.answered_samples(shard))
     )
     for dataset, group in itertools.groupby(attempts, key=lambda name_and_attempt: name_and_attempt[0].dataset):
         planned = run.plan.datasets[dataset]
@@ -81,7 +82,7 @@ def shard_verdicts(run: RunReader, shard: Shard, judge: ShardJudge | None) -> It
         verdicts = _verdicts(scorer, group)
         if planned.circular:
             verdicts = _require_all_rotations(verdicts, planned.repeats)
-        yield from verdicts
+        yield from read_ahead(verdicts)
 
 
 def _baseline_replies(run: RunReader, shard: Shard) -> dict[SampleName, Reply]:
@@ -105,7 +106,7 @@ def failures_among(verdicts: Iterable[Verdict]) -> list[tuple[SampleName, str]]:
 def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) -> Iterator[Verdict]:
     # A scorer may read ahead, to run programs or ask a judge about many replies at once.
     attempts, ahead = itertools.tee(attempts)
-    scores = scorer.score_all(attempt for _, attempt in ahead if scorer.takes(attempt))
+    scores = read_ahead(scorer.score_all(attempt for _, attempt in ahead if scorer.takes(attempt)))
     for name, attempt in attempts:
         reply = attempt.reply
         score = next(scores) if scorer.takes(attempt) else Score(error=reply.error)
