@@ -2,8 +2,9 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 from airflow_compass.cli.exit_status import GATE_FAILED, INCOMPLETE
@@ -15,7 +16,9 @@ from airflow_compass.report.gate_rules import Hold, explain_holds
 from airflow_compass.report.wording import ruling_lines, setting_lines
 from airflow_compass.results.compare import comparable_names, compare_models, flipped_samples
 from airflow_compass.results.pairing import PairedScores, Side
+from airflow_compass.results.reader import OnLoss
 from airflow_compass.stages.gate.regression import check_like_a_gate
+from airflow_compass.store.disk_collections import DiskList
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,11 @@ def print_comparison(
         raise InputError(f"{candidate} has no dataset {dataset!r}. {suggest(dataset, names)}")
     results, not_compared = compare_models(baseline, candidate, dataset, for_verdicts=max_drop is not None)
     comparisons = [result.figures for result in results]
-    flips = {result.pairing.dataset: _first_flips(candidate, result.pairing, max_flips) for result in results}
+    lost_files: list[str] = []
+    flips = {
+        result.pairing.dataset: _first_flips(candidate, result.pairing, max_flips, lost_files.append)
+        for result in results
+    }
     gate = None
     if max_drop is not None:
         verdicts = check_like_a_gate(candidate, [result.pairing for result in results], max_drop)
@@ -66,9 +73,14 @@ def print_comparison(
         )
 
     if as_json:
-        print(json.dumps(_as_json(candidate, comparisons, flips, gate) | {"not_compared": not_compared}))
+        # Gathered first, so that an error leaves no half of an object.
+        for piece in DiskList(map(str.encode, _json_pieces(candidate, comparisons, flips, gate, not_compared))):
+            sys.stdout.write(piece.decode())
+        print()
     elif comparisons:
         print(f"{candidate} against {baseline}\n\n{_as_text(comparisons, flips, gate)}")
+    for message in dict.fromkeys(lost_files):
+        print(f"compass: {message}", file=sys.stderr)
     for name, reason in not_compared.items():
         print(f"compass: {name} is not compared: {reason}.", file=sys.stderr)
     if not_compared:
@@ -76,35 +88,47 @@ def print_comparison(
     return GATE_FAILED if gate and gate.holds else 0
 
 
-def _first_flips(candidate: Side, pairing: PairedScores, limit: int | None) -> list[FlippedSample]:
-    """Return the first samples that got worse, and then the first that got better."""
-    worse = [(question, gain) for question, gain in pairing.flips.items() if gain < 0]
-    better = [(question, gain) for question, gain in pairing.flips.items() if gain > 0]
-    gains = dict(worse[:limit] + better[:limit])
-    return [vars(flip) for flip in flipped_samples(pairing.baseline, candidate, pairing.dataset, gains)]
+def _first_flips(candidate: Side, pairing: PairedScores, limit: int | None, on_loss: OnLoss) -> Iterator[FlippedSample]:
+    """Yield the first samples that got worse, and then the first that got better."""
+    worse = islice(((question, gain) for question, gain in pairing.flips.items() if gain < 0), limit)
+    better = islice(((question, gain) for question, gain in pairing.flips.items() if gain > 0), limit)
+    gains = dict(chain(worse, better))
+    yield from map(vars, flipped_samples(pairing.baseline, candidate, pairing.dataset, gains, on_loss))
 
 
-def _as_json(
+def _json_pieces(
     candidate: Side,
     comparisons: Sequence[Comparison],
-    flips: Mapping[str, Sequence[FlippedSample]],
+    flips: Mapping[str, Iterable[FlippedSample]],
     gate: _GatePreview | None,
-) -> dict[str, Any]:
-    entries = []
-    for comparison in comparisons:
-        entry = comparison.model_dump() | {"flips": flips[comparison.dataset]}
+    not_compared: Mapping[str, str],
+) -> Iterator[str]:
+    """Yield one JSON object piece by piece, since its flips hold whole prompts."""
+    yield f'{{{_fields({"format": FORMAT, "candidate": candidate.reference.model_dump()})}, "comparisons": ['
+    for number, comparison in enumerate(comparisons):
+        separator = ", " if number else ""
+        yield f'{separator}{{{_fields(comparison.model_dump())}, "flips": ['
+        for position, flip in enumerate(flips[comparison.dataset]):
+            yield f", {json.dumps(flip)}" if position else json.dumps(flip)
+        yield "]"
         if gate:
-            entry |= gate.checks[comparison.dataset].model_dump(include={"verdict", "samples_to_decide", "differences"})
-        entries.append(entry)
-    document = {"format": FORMAT, "candidate": candidate.reference.model_dump(), "comparisons": entries}
+            check = gate.checks[comparison.dataset]
+            yield f", {_fields(check.model_dump(include={'verdict', 'samples_to_decide', 'differences'}))}"
+        yield "}"
+    ending: dict[str, Any] = {}
     if gate:
         rulings = [ruling.model_dump() for ruling in explain_holds(gate.holds)]
-        document |= {"outcome": gate.outcome, "reasons": gate.reasons, "rulings": rulings}
-    return document
+        ending = {"outcome": gate.outcome, "reasons": gate.reasons, "rulings": rulings}
+    yield f"], {_fields(ending | {'not_compared': not_compared})}}}"
+
+
+def _fields(fields: Mapping[str, Any]) -> str:
+    """Return an object's fields as JSON, without its braces."""
+    return json.dumps(fields)[1:-1]
 
 
 def _as_text(
-    comparisons: Sequence[Comparison], flips: Mapping[str, Sequence[FlippedSample]], gate: _GatePreview | None
+    comparisons: Sequence[Comparison], flips: Mapping[str, Iterable[FlippedSample]], gate: _GatePreview | None
 ) -> str:
     lines = [comparison_text(comparisons, flips, gate.checks if gate else {})]
     if gate:

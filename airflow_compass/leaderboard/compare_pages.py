@@ -63,12 +63,15 @@ def flips_page(
     gains.sort(key=lambda question_and_gain: -abs(question_and_gain[1]))
     gains_page = paginate(gains, page, _FLIPS_PER_PAGE)
     sides = {"run": run, "candidate": candidate, "baseline_run": baseline_run, "baseline": baseline}
+    lost_files: list[str] = []
+    flips = list(flipped_samples(baseline_side, candidate_side, dataset, dict(gains_page.rows), lost_files.append))
     return site.render(
         "flips",
         indexed_run.board,
         run=indexed_run,
         pairing=pairing,
-        flips=list(flipped_samples(baseline_side, candidate_side, dataset, dict(gains_page.rows))),
+        flips=flips,
+        lost_files=lost_files,
         page=gains_page,
         sides=sides,
         parameters=sides | {"dataset": dataset, "subset": subset, "metric": metric, "better": better},

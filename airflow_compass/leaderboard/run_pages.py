@@ -1,10 +1,11 @@
 """The pages about one run. They read the store."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from airflow_compass.errors import InputError
 from airflow_compass.leaderboard.paging import fetch_page, paginate
 from airflow_compass.leaderboard.run_identity import run_id
 from airflow_compass.leaderboard.shards import shard_status
@@ -18,7 +19,10 @@ from airflow_compass.results.compare import dataset_lines
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import has_status
 from airflow_compass.store import Location, RunFolder
+from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_metadata import RunMetadata
+
+Part = TypeVar("Part")
 
 _SCORES_PER_PAGE = 100
 _SHARDS_PER_PAGE = 100
@@ -31,22 +35,35 @@ def overview_page(site: Site, run: str = "", page: int = 1) -> str:
     """Show the run's gate, quality findings, scores, provenance and earlier decisions."""
     indexed_run, reader = site.open_run(run)
     metadata = RunMetadata(reader.folder)
-    earlier_decisions = metadata.decisions(_MAX_DECISIONS)
-    if reader.decision:
-        earlier_decisions = [decision for decision in earlier_decisions if decision.decided != reader.decision.decided]
+    lost_files: list[str] = []
+    decision = _unless_damaged(lambda: reader.decision, lost_files)
+    decisions = _unless_damaged(lambda: metadata.decisions(_MAX_DECISIONS), lost_files) or []
+    plan = _unless_damaged(lambda: reader.plan, lost_files)
+    findings = _unless_damaged(lambda: metadata.findings(plan), lost_files) if plan else None
     scores = fetch_page(partial(site.queries.totals, run), page, _SCORES_PER_PAGE)
+    caveat_lines = _unless_damaged(lambda: _caveat_lines(reader, scores.rows), lost_files)
     return site.render(
         "run",
         indexed_run.board,
         run=indexed_run,
-        plan=reader.plan,
-        decision=reader.decision,
-        earlier_decisions=earlier_decisions,
-        findings=metadata.findings(reader.plan),
+        notices=plan.notices if plan else [],
+        decision=decision,
+        earlier_decisions=[earlier for earlier in decisions if not decision or earlier.decided != decision.decided],
+        findings=findings or [],
         scores=scores,
-        caveat_lines=_caveat_lines(reader, scores.rows),
+        caveat_lines=caveat_lines or [],
         flips_url=partial(_flips_url, site, run),
+        lost_files=lost_files,
     )
+
+
+def _unless_damaged(read: Callable[[], Part], lost_files: list[str]) -> Part | None:
+    """Read one part of a page. If its file is missing or damaged, note that and go on without it."""
+    try:
+        return read()
+    except (DamagedError, InputError) as error:
+        lost_files.append(str(error))
+        return None
 
 
 def _caveat_lines(reader: RunReader, totals: Sequence[Any]) -> list[str]:
@@ -104,7 +121,8 @@ def samples_page(
     if dataset and dataset not in reader.plan.datasets:
         raise NotFoundError(f"Run {indexed_run.name} has no dataset {dataset!r}.")
     dataset = dataset or next(iter(side.decodings))
-    samples = (sample for sample in dataset_lines(side, dataset) if has_status(sample, status))
+    lost_files: list[str] = []
+    samples = (sample for sample in dataset_lines(side, dataset, lost_files.append) if has_status(sample, status))
     if search:
         samples = (sample for sample in samples if _contains(sample, search))
     return site.render(
@@ -113,6 +131,7 @@ def samples_page(
         run=indexed_run,
         plan=reader.plan,
         samples=paginate(samples, page, _SAMPLES_PER_PAGE),
+        lost_files=lost_files,
         parameters={"run": run, "model": side.model, "dataset": dataset, "status": status, "search": search},
     )
 

@@ -1,7 +1,7 @@
 """A comparison of two models as text."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.records import SampleName
@@ -19,7 +19,7 @@ _MAX_QUOTE_LENGTH = 40
 
 
 def comparison_text(
-    comparisons: Sequence[Comparison], flips: Mapping[str, Sequence[FlippedSample]], checks: Mapping[str, GateCheck]
+    comparisons: Sequence[Comparison], flips: Mapping[str, Iterable[FlippedSample]], checks: Mapping[str, GateCheck]
 ) -> str:
     """Return a table of the comparisons, followed by the samples that got worse or better.
 
@@ -40,8 +40,9 @@ def comparison_text(
         lines.append("Failed samples count against the candidate.")
     for comparison in comparisons:
         name = comparison.dataset
-        worse = [flip for flip in flips[name] if flip["gain"] < 0]
-        better = [flip for flip in flips[name] if flip["gain"] > 0]
+        flip_rows = [(flip["gain"], _flip_cells(flip)) for flip in flips[name]]
+        worse = [cells for gain, cells in flip_rows if gain < 0]
+        better = [cells for gain, cells in flip_rows if gain > 0]
         lines += _flip_lines(f"{name}: {comparison.worse} got worse", worse, total=comparison.worse)
         lines += _flip_lines(f"{name}: {comparison.better} got better", better, total=comparison.better)
     return "\n".join(lines)
@@ -68,12 +69,12 @@ def _comparison_cells(comparison: Comparison, check: GateCheck | None) -> list[s
     return cells
 
 
-def _flip_lines(heading: str, flips: Sequence[FlippedSample], total: int) -> list[str]:
+def _flip_lines(heading: str, flips: Sequence[tuple[str, ...]], total: int) -> list[str]:
     if not flips:
         return []
     if len(flips) < total:
         heading += f", the first {len(flips)}"
-    table = text_table(_FLIP_HEADER, map(_flip_cells, flips), text_columns=len(_FLIP_HEADER))
+    table = text_table(_FLIP_HEADER, flips, text_columns=len(_FLIP_HEADER))
     return ["", heading, *(f"  {line}" for line in table.split("\n"))]
 
 

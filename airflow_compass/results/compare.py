@@ -1,14 +1,18 @@
 """Comparing two models on all their datasets, and listing the samples on which they differ."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+import itertools
+import pickle
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from airflow_compass.records.decisions import Comparison
 from airflow_compass.results.pairing import NotComparableError, PairedScores, Side, pair, require_directions
 from airflow_compass.results.per_question_scores import Question
+from airflow_compass.results.reader import OnLoss
 from airflow_compass.results.samples import sample_lines
+from airflow_compass.store.disk_collections import DiskDict
+from airflow_compass.store.packs import DamagedError
 
 SampleLine = dict[str, Any]
 """One line of `compass samples`."""
@@ -53,8 +57,8 @@ def compare_models(
             if for_verdicts:
                 require_directions(candidate, name, metric=None)
             pairings.append(pair(baseline, candidate, name))
-        except NotComparableError as error:
-            refusals[name] = str(error)
+        except (NotComparableError, DamagedError) as error:
+            refusals[name] = str(error).rstrip(".")
     return [Compared(pairing, pairing.comparison(family=len(pairings))) for pairing in pairings], refusals
 
 
@@ -65,37 +69,46 @@ def comparable_names(side: Side) -> list[str]:
     return [*side.datasets, *groups]
 
 
-def flipped_samples(baseline: Side, candidate: Side, dataset: str, flips: Mapping[Question, float]) -> Iterator[Flip]:
-    """Yield both models' replies to each question in `flips`.
+def flipped_samples(
+    baseline: Side, candidate: Side, dataset: str, flips: Mapping[Question, float], on_loss: OnLoss
+) -> Iterator[Flip]:
+    """Yield both models' replies to each question in `flips`. Until their turn comes, they wait on disk.
 
     Where a question has repeats, the better model's best reply is set against the other's worst.
     """
     if not flips:
         return
-    baseline_lines = _lines_by_question(baseline, dataset, flips)
-    candidate_lines = _lines_by_question(candidate, dataset, flips)
+    baseline_lines = _chosen_lines(baseline, dataset, {question: gain < 0 for question, gain in flips.items()}, on_loss)
+    candidate_lines = _chosen_lines(
+        candidate, dataset, {question: gain >= 0 for question, gain in flips.items()}, on_loss
+    )
     for question, gain in flips.items():
-        baseline_repeats = sorted(baseline_lines[question], key=_score_of)
-        candidate_repeats = sorted(candidate_lines[question], key=_score_of)
-        if gain < 0:
-            yield Flip(gain, baseline=baseline_repeats[-1], candidate=candidate_repeats[0])
-        else:
-            yield Flip(gain, baseline=baseline_repeats[0], candidate=candidate_repeats[-1])
+        yield Flip(gain, pickle.loads(baseline_lines[question]), pickle.loads(candidate_lines[question]))
 
 
-def dataset_lines(side: Side, dataset: str) -> Iterator[SampleLine]:
+def dataset_lines(side: Side, dataset: str, on_loss: OnLoss) -> Iterator[SampleLine]:
     """Yield the model's samples of a dataset, or nothing if it was not evaluated on it."""
     if dataset in side.datasets:
-        yield from sample_lines(side.run_for(dataset), side.model, dataset)
+        yield from sample_lines(side.run_for(dataset), side.model, dataset, on_loss)
 
 
-def _lines_by_question(side: Side, dataset: str, questions: Collection[Question]) -> dict[Question, list[SampleLine]]:
-    lines = defaultdict(list)
-    for line in dataset_lines(side, dataset):
-        question = (line["subset"], line["index"])
-        if question in questions:
-            lines[question].append(line)
-    return lines
+def _chosen_lines(side: Side, dataset: str, wants_best: Mapping[Question, bool], on_loss: OnLoss) -> DiskDict[Question]:
+    """Return the line of each question's best repeat, or of its worst."""
+    chosen: DiskDict[Question] = DiskDict()
+    for question, repeats in itertools.groupby(dataset_lines(side, dataset, on_loss), key=_question_of):
+        if question in wants_best:
+            if wants_best[question]:
+                line = max(repeats, key=lambda line: (_score_of(line), line["repeat"]))
+            else:
+                line = min(repeats, key=_score_of)
+            chosen[question] = pickle.dumps(line)
+            if len(chosen) == len(wants_best):
+                break
+    return chosen
+
+
+def _question_of(line: SampleLine) -> Question:
+    return line["subset"], line["index"]
 
 
 def _score_of(line: SampleLine) -> float:

@@ -4,16 +4,41 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from statistics import fmean
+from typing import NamedTuple
 
-from airflow_compass.records import PlannedDataset, ScoreRow, Verdict
+from airflow_compass.records import PlannedDataset, ScoreRow, Status, Verdict
 from airflow_compass.records.scorers import Metric
 from airflow_compass.scoring.pooled import pooled_value
 from airflow_compass.stats.repeats import estimators
 
 Question = tuple[str | None, int]
 """A question's subset and index. Datasets with equal protocols hold the same content at each of these."""
-Answers = Mapping[Question, Sequence[Verdict]]
-"""The verdicts on each question. Its repeats stay together, since they are not independent."""
+_MAX_SHARED_OUTCOMES = 4096
+
+
+class Outcome(NamedTuple):
+    """What a comparison needs of a verdict. The rest, such as a judge's reasoning, would fill the memory."""
+
+    status: Status
+    scores: Mapping[str, float]
+    counts: Mapping[str, Sequence[float]]
+
+
+Answers = Mapping[Question, Sequence[Outcome]]
+"""The outcomes of each question. Its repeats stay together, since they are not independent."""
+
+
+def outcomes_by_question(verdicts: Iterable[Verdict]) -> Answers:
+    """Group the verdicts' outcomes by question. Most outcomes are equal to others, and then share one object."""
+    answers: dict[Question, list[Outcome]] = {}
+    shared: dict[object, Outcome] = {}
+    for verdict in verdicts:
+        key = None if verdict.counts else (verdict.status, *verdict.scores.items())
+        outcome = shared.get(key) or Outcome(verdict.status, verdict.scores, verdict.counts)
+        if key and len(shared) < _MAX_SHARED_OUTCOMES:
+            shared[key] = outcome
+        answers.setdefault((verdict.name.subset, verdict.name.position), []).append(outcome)
+    return answers
 
 
 def is_pooled(answers: Answers, metric: str) -> bool:
@@ -35,7 +60,7 @@ def earned(answers: Answers, row: ScoreRow, dataset: PlannedDataset, *, if_faile
         # What is left is avg@n, which is another name for the primary metric.
         metric = scorer_metrics[0] if scorer_metrics else ""
 
-    def value(verdict: Verdict) -> float:
+    def value(verdict: Outcome) -> float:
         return if_failed if verdict.status == "failed" else verdict.scores.get(metric, 0.0)
 
     return {question: fmean(map(value, verdicts)) for question, verdicts in answers.items()}
@@ -66,7 +91,7 @@ def _jackknife(metric: Metric, counts: Mapping[Question, Sequence[float]]) -> di
     return {question: (score + others * (centre - value)) / 100 for question, value in score_without.items()}
 
 
-def _all_verdicts(answers: Answers) -> Iterator[Verdict]:
+def _all_verdicts(answers: Answers) -> Iterator[Outcome]:
     return chain.from_iterable(answers.values())
 
 

@@ -3,10 +3,11 @@
 import contextlib
 import copy
 import itertools
+import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from airflow_compass.errors import IncompleteError
 from airflow_compass.records import (
@@ -33,11 +34,15 @@ from airflow_compass.store.prompt_recipes import restore_for_sample
 from airflow_compass.store.run_folder import SAMPLES_PER_BLOCK
 from airflow_compass.store.samples import sample_of
 
+log = logging.getLogger(__name__)
+
 _MAX_SCRATCH_BYTES = 2**31
 """The temporary disk space that one reader may fill. Files beyond it are read again each time they are needed."""
 
 Pair = tuple[str, str]
 """A model's name and a dataset's name."""
+OnLoss = Callable[[str], None]
+"""Is told of a file that is missing or damaged, and of what brings it back. It may hear of a file more than once."""
 
 
 class LostSamplesError(packs.DamagedError):
@@ -96,6 +101,7 @@ class RunReader:
         self._known_summary: Summary | None = None
         self._scratch = DiskList()
         self._packs: dict[str, packs.Pack | None] = {}
+        self._damage: dict[str, packs.DamagedError] = {}
         self._shards_of_model: dict[str, list[Shard]] = {}
 
     def with_summary(self, summary: Summary) -> "RunReader":
@@ -212,6 +218,30 @@ class RunReader:
         """Whether there are verdicts on exactly the replies that are stored now."""
         return self._verdict_pack(shard) is not None
 
+    def damage(self, shard: Shard) -> packs.DamagedError | None:
+        """Return the error that names a damaged file, if that is why the shard is not scored."""
+        if self.is_scored(shard):
+            return None
+        files = (self.folder.shard_file(shard, "replies"), self.folder.shard_file(shard, "partial"))
+        errors = (self._damage.get(file.url) for file in (*files, self._verdict_file(shard)))
+        return next(filter(None, errors), None)
+
+    def lost_file(self, shard: Shard) -> str | None:
+        """Name the missing or damaged file of a shard that is not scored. None if it may only not have got that far."""
+        if error := self.damage(shard):
+            return str(error)
+        if self.is_scored(shard) or not self.folder.has_summary() or shard.id in self.incomplete_shards:
+            return None
+        file = self._verdict_file(shard) if self.inference(shard) else self.folder.shard_file(shard, "replies")
+        problem = "is not the file that was summarized" if file.exists() else "is missing"
+        return f"{file} {problem}. Copy it back from a backup, or run the spec again: cached replies cost nothing."
+
+    def require_undamaged(self, model: str, dataset: str) -> None:
+        """Raise `DamagedError` if `verdicts` would leave out a shard because of a damaged file."""
+        for shard in self.shards_of(model, dataset):
+            if error := self.damage(shard):
+                raise error
+
     def requests(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[Sample, Request]]:
         """Yield each request with its sample, in the order of the stored replies and verdicts."""
         for piece in shard.pieces:
@@ -235,31 +265,38 @@ class RunReader:
             for line in self._lines(shard, pack, dataset):
                 yield packs.record_of(Verdict, line)
 
-    def answered_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[tuple[SampleName, Sample, Reply]]:
-        """Yield each sample with its name and its reply, or nothing if the shard has no replies."""
-        if inference := self.inference(shard):
-            pieces = [piece for piece in shard.pieces if dataset in (None, piece.dataset)]
-            samples = itertools.chain.from_iterable(self._range_samples(shard, piece) for piece in pieces)
-            added = self.plan.models[shard.model].spec.add
-            for (name, sample), stored in zip(samples, self._replies(shard, inference, dataset), strict=True):
-                reply = restore_for_sample(stored, sample, added)
-                if reply is None:
-                    folder = self.folder.sample_block(self.plan.datasets[name.dataset].content, 0).parent
-                    raise self._lost_samples(folder, f"does not hold the prompt that {shard.model} got for {name}")
-                yield name, sample, reply
+    def answered_samples(
+        self, shard: Shard, dataset: str | None = None, on_loss: OnLoss | None = None
+    ) -> Iterator[tuple[SampleName, Sample, Reply]]:
+        """Yield each sample with its name and its reply, or nothing if the shard has no replies.
 
-    def shard_samples(self, shard: Shard, dataset: str | None = None) -> Iterator[SampleResult]:
+        A lost file of samples raises `LostSamplesError`. With `on_loss`, which is only for showing what is left, that
+        is told of the file instead, and its samples are blank and have no prompt.
+        """
+        inference = self.inference(shard)
+        if inference is None:
+            return
+        replies = self._replies(shard, inference, dataset)
+        for piece in shard.pieces:
+            if dataset in (None, piece.dataset):
+                yield from self._with_samples(shard, piece, replies, on_loss)
+        if next(replies, None) is not None:
+            raise self._unplanned_replies(shard)
+
+    def shard_samples(
+        self, shard: Shard, dataset: str | None = None, on_loss: OnLoss | None = None
+    ) -> Iterator[SampleResult]:
         """Yield all that is stored of each sample, or nothing if the shard has no replies."""
         builders = {piece.dataset: self._request_builder(shard, piece) for piece in shard.pieces}
         verdicts = self.shard_verdicts(shard, dataset)
-        for name, sample, reply in self.answered_samples(shard, dataset):
+        for name, sample, reply in self.answered_samples(shard, dataset, on_loss):
             yield SampleResult(shard.model, name, sample, reply, next(verdicts, None), builders[name.dataset])
 
     def require_replies(self, shard: Shard) -> Inference:
         """Return the shard's inference, or raise `IncompleteError` if it has none."""
         if inference := self.inference(shard):
             return inference
-        raise IncompleteError(
+        raise self.damage(shard) or IncompleteError(
             f"{shard.label}: {self.folder.location} holds no replies for it. Run its infer task first."
         )
 
@@ -300,10 +337,46 @@ class RunReader:
         stored = self.stored_samples(self.plan.datasets[piece.dataset].content, piece.start, piece.stop)
         return range_samples(self.plan, shard.model, piece, stored)
 
+    def _with_samples(
+        self, shard: Shard, piece: SampleRange, replies: Iterator[Reply], on_loss: OnLoss | None
+    ) -> Iterator[tuple[SampleName, Sample, Reply]]:
+        """Take the replies to a range of samples, and give each its sample and its prompt."""
+        added = self.plan.models[shard.model].spec.add
+        for name, sample in self._samples_that_are_left(shard, piece, on_loss):
+            stored = next(replies, None)
+            if stored is None:
+                raise self._unplanned_replies(shard)
+            if sample is None:
+                yield name, Sample(subset=name.subset, index=name.position, question=[]), stored
+            elif reply := restore_for_sample(stored, sample, added):
+                yield name, sample, reply
+            else:
+                folder = self.folder.sample_block(self.plan.datasets[name.dataset].content, 0).parent
+                raise self._lost_samples(folder, f"does not hold the prompt that {shard.model} got for {name}")
+
+    def _samples_that_are_left(
+        self, shard: Shard, piece: SampleRange, on_loss: OnLoss | None
+    ) -> Iterator[tuple[SampleName, Sample | None]]:
+        count = 0
+        try:
+            for name_and_sample in self._range_samples(shard, piece):
+                yield name_and_sample
+                count += 1
+        except LostSamplesError as error:
+            if on_loss is None:
+                raise
+            on_loss(str(error))
+            names = shard_names(self.plan, shard.model_copy(update={"pieces": [piece]}))
+            yield from ((name, None) for name in itertools.islice(names, count, None))
+
+    def _unplanned_replies(self, shard: Shard) -> packs.DamagedError:
+        file = self.folder.shard_file(shard, "replies")
+        return packs.DamagedError(f"{file} does not hold one reply for each request. Delete it, and run infer again.")
+
     def _sample_pack(self, file: Location) -> packs.Pack:
         try:
             pack = self._pack(file)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             raise self._lost_samples(file, "is missing") from None
         except packs.DamagedError:
             raise self._lost_samples(file, "is damaged") from None
@@ -347,8 +420,11 @@ class RunReader:
             return None
         try:
             pack = self._pack(file)
-        except (FileNotFoundError, packs.DamagedError):
+        except (FileNotFoundError, NotADirectoryError, packs.DamagedError) as error:
             self._packs[file.url] = None
+            if isinstance(error, packs.DamagedError):
+                self._damage[file.url] = error
+                _warn_once(str(error))
             return None
         return pack if pack.header.get("shard") == shard.id else None
 
@@ -360,6 +436,12 @@ class RunReader:
             return packs.Pack(file)
         pack = self._packs[file.url] = packs.Pack(file, self._scratch)
         return pack
+
+
+@lru_cache(maxsize=1024)
+def _warn_once(message: str) -> None:
+    """Each stage has a reader of its own, and each would find the same damage."""
+    log.warning("%s", message)
 
 
 def _had_other_room(replies: packs.Pack, shard: Shard) -> bool:

@@ -6,20 +6,26 @@ from typing import Any
 
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import Judgment, Reply, Request, Sample, SampleName, Shard, Verdict
-from airflow_compass.results.reader import RunReader
+from airflow_compass.results.reader import OnLoss, RunReader
 from airflow_compass.spec.models import Prices
+from airflow_compass.store.packs import DamagedError
 
 log = logging.getLogger(__name__)
 
 
-def sample_lines(run: RunReader, model: str | None = None, dataset: str | None = None) -> Iterator[dict[str, Any]]:
-    """Yield the lines of `compass samples`. None stands for all models or datasets."""
+def sample_lines(
+    run: RunReader, model: str | None = None, dataset: str | None = None, on_loss: OnLoss | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yield the lines of `compass samples`. None stands for all models or datasets.
+
+    `on_loss` is told of each file that is lost, and the lines then hold what is left. Without it, that is an error.
+    """
     if model is not None and model not in run.plan.models:
         raise InputError(f"Run {run.folder.name} has no model {model!r}. {suggest(model, run.plan.models)}")
     if dataset is not None and dataset not in run.plan.datasets:
         raise InputError(f"Run {run.folder.name} has no dataset {dataset!r}. {suggest(dataset, run.plan.datasets)}")
     for shard in run.shards_of(model, dataset):
-        yield from _shard_lines(run, shard, dataset)
+        yield from _shard_lines(run, shard, dataset, on_loss)
 
 
 def has_status(line: Mapping[str, Any], status: str | None) -> bool:
@@ -29,14 +35,18 @@ def has_status(line: Mapping[str, Any], status: str | None) -> bool:
     return not status or status == line["status"]
 
 
-def _shard_lines(run: RunReader, shard: Shard, dataset: str | None) -> Iterator[dict[str, Any]]:
+def _shard_lines(run: RunReader, shard: Shard, dataset: str | None, on_loss: OnLoss | None) -> Iterator[dict[str, Any]]:
     plan = run.plan
-    if run.inference(shard) is None:
+    if lost := run.lost_file(shard):
+        if on_loss is None:
+            raise DamagedError(lost)
+        on_loss(lost)
+    elif run.inference(shard) is None:
         log.warning("%s has no replies, so its samples are left out.", shard.label)
     elif not run.is_scored(shard):
         log.warning("%s is not scored, so only its failed samples are shown.", shard.label)
     judge_prices = plan.judge.spec.prices if plan.judge else None
-    for result in run.shard_samples(shard, dataset):
+    for result in run.shard_samples(shard, dataset, on_loss):
         sample, reply, stored_verdict = result.sample, result.reply, result.verdict
         if stored_verdict is None and reply.error is None:
             continue

@@ -69,4 +69,9 @@ def find_run(url: str) -> RunFolder:
         return run
     if latest := WorkDir(url).latest():
         return latest
+    if (run.location / "shards").exists():
+        raise InputError(
+            f"{run.location}/configs/plan.json is missing, and the run cannot be read without it. "
+            "Copy it back from a backup, or run the spec again: cached replies cost nothing."
+        )
     raise InputError(f"There is no run at {url}. Give a run's folder, or the work dir that holds it.")

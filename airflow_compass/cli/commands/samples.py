@@ -1,9 +1,11 @@
 """Print a run's samples, a JSON line each."""
 
 import json
+import sys
 from argparse import ArgumentParser, Namespace
 
 from airflow_compass.cli.commands import RUN_HELP
+from airflow_compass.cli.exit_status import INCOMPLETE
 
 _STATUSES = ("correct", "wrong", "unanswered", "unclear", "failed", "scored")
 
@@ -23,8 +25,11 @@ def main(arguments: Namespace) -> int:
     from airflow_compass.store import find_run
 
     run = RunReader(find_run(arguments.run))
-    for line in sample_lines(run, arguments.model, arguments.dataset):
+    lost_files: list[str] = []
+    for line in sample_lines(run, arguments.model, arguments.dataset, on_loss=lost_files.append):
         if has_status(line, arguments.status):
             # All but ASCII is escaped, so that no reader takes a Unicode separator for the end of a line.
             print(json.dumps(line))
-    return 0
+    for message in dict.fromkeys(lost_files):
+        print(f"compass: {message}", file=sys.stderr)
+    return INCOMPLETE if lost_files else 0
