@@ -69,6 +69,7 @@ nav:
       - own-files.md
       - catalog.md
       - conversations.md
+      - limits.md
   - Scores and decisions:
       - scoring.md
       - answers.md
@@ -83,6 +84,7 @@ nav:
       - kubernetes.md
       - clusters.md
       - store.md
+      - cache.md
   - Other tools:
       - migration.md
       - opencompass-files.md

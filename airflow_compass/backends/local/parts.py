@@ -1,6 +1,7 @@
 """Finding the weights, adapter and tokenizer that make up one model."""
 
 import fnmatch
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -203,7 +204,8 @@ def _with_complete_shards(label: str, checkpoint: Checkpoint) -> Checkpoint:
 
 
 def _is_hub_id(source: str) -> bool:
-    return not Path(source).is_absolute() and not Path(source).is_dir()
+    # Unlike Path.is_dir, this does not raise for a name that is too long for a file.
+    return not Path(source).is_absolute() and not os.path.isdir(source)  # noqa: PTH112
 
 
 def _has_full_weights(checkpoint: Checkpoint) -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -35,7 +36,7 @@ def parse_json(text: str, file: str) -> list[Row]:
 
 def _top_level_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
     """Yield each value of the text with its place. A value may span several lines."""
-    decoder = json.JSONDecoder(object_pairs_hook=_dict_of_unique_keys, parse_constant=_parse_constant)
+    decoder = json.JSONDecoder(object_pairs_hook=_object_with_shared_keys, parse_constant=_parse_constant)
     line = 1
     start = end = 0
     while next_value := _NOT_BLANK.search(text, end):
@@ -59,6 +60,12 @@ def _top_level_values(text: str, file: str) -> Iterator[tuple[str, Any]]:
         except ValueError as error:
             raise InputError(f"{file}, line {line}: {error}") from None
         yield f"line {line}", value
+
+
+def _object_with_shared_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Otherwise each line would have copies of the columns' names, a fifth of a short row's memory."""
+    values = {sys.intern(key): value for key, value in pairs}
+    return values if len(values) == len(pairs) else _dict_of_unique_keys(pairs)
 
 
 def _dict_of_unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

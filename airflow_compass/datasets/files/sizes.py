@@ -149,6 +149,7 @@ class _JsonCounter:
             most_rows = max(most_rows, self._commas[depth] + 1)
             if len(starts):
                 self._commas[depth] = total - int(commas_before[-1])
+                most_rows = max(most_rows, self._commas[depth] + 1)
         if most_rows > limits.MAX_ROWS:
             raise limits.too_many_rows(self._file)
         if self._values > limits.MAX_VALUES:

@@ -80,7 +80,8 @@ class QuestionBuilder:
     def build(self, rows: Sequence[Row]) -> Iterator[Question]:
         """Yield each row's question. The rows decide together how their references name an option."""
         layout = self.layout
-        options = [read_options(row, layout.options) if layout.options else [] for row in rows]
+        no_options: list[str] = []
+        options = [read_options(row, layout.options) if layout.options else no_options for row in rows]
         shuffle = self._spec.shuffle and layout.options and not layout.messages
         for row, row_options, reference in zip(rows, options, self._references(rows, options), strict=True):
             question = self._build_one(row, row_options, reference)
