@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from airflow_compass.cli.arguments import build_parser
 from airflow_compass.cli.exit_status import BAD_INPUT, INCOMPLETE, INTERRUPTED
-from airflow_compass.cli.supervisor import run_in_child
-from airflow_compass.errors import CompassError, InputError
+from airflow_compass.cli.supervisor import INTERRUPTED_MESSAGE, run_in_child
+from airflow_compass.errors import CompassError, InputError, StoreError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -39,9 +39,10 @@ def _execute(arguments: Namespace) -> int:
         sys.stdout.flush()
     except CompassError as error:
         print(f"compass: {error}", file=sys.stderr)
-        return BAD_INPUT if isinstance(error, InputError) else INCOMPLETE
+        is_refusal = isinstance(error, StoreError) and not error.retryable
+        return BAD_INPUT if is_refusal or isinstance(error, InputError) else INCOMPLETE
     except KeyboardInterrupt:
-        print("compass: interrupted. Finished replies are saved; carry on with --reuse.", file=sys.stderr)
+        print(INTERRUPTED_MESSAGE, file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
         # A reader such as head has closed the pipe. Python would complain again when it flushes stdout at exit.

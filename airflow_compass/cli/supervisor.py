@@ -2,17 +2,20 @@
 
 A run executes users' scorers and configs, and native libraries. Any of them can end the process with the status 0,
 and nothing inside the process can catch that. So a child process does the work, and reports its status through a pipe.
+The child has a guard, so neither it nor anything that it starts outlives the command.
 """
 
 import contextlib
 import os
 import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator
 
-from airflow_compass.cli.exit_status import INCOMPLETE
+from airflow_compass.cli.exit_status import INCOMPLETE, INTERRUPTED
+from airflow_compass.runners.guard import enforcing, guard_for_life
+
+INTERRUPTED_MESSAGE = "compass: interrupted. Finished replies are saved; carry on with --reuse."
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DUPLICATE_SIGNAL_SECONDS = 1.0
@@ -20,13 +23,12 @@ _DUPLICATE_SIGNAL_SECONDS = 1.0
 
 def run_in_child(work: Callable[[], int]) -> int:
     """Call `work` in a child process. This returns in both processes, and each must then exit with the result."""
-    parent_alive_reader, parent_alive_writer = os.pipe()
+    parent_pid = os.getpid()
     status_reader, status_writer = os.pipe()
     child_pid = os.fork()
     if child_pid != 0:
         return _wait_for_child(child_pid, status_reader)
-    os.close(parent_alive_writer)
-    threading.Thread(target=_die_with_parent, args=(parent_alive_reader,), name="compass-parent", daemon=True).start()
+    guard_for_life(launcher=parent_pid)
     status = work()
     os.write(status_writer, bytes([status]))
     return status
@@ -34,8 +36,11 @@ def run_in_child(work: Callable[[], int]) -> int:
 
 def _wait_for_child(child_pid: int, status_reader: int) -> int:
     """Return the status that the child reported. If it reported none, return one that is not 0."""
+    was_interrupted = False
 
     def forward(signal_number: int, _: object) -> None:
+        nonlocal was_interrupted
+        was_interrupted = True
         with contextlib.suppress(ProcessLookupError):
             os.kill(child_pid, signal_number)
 
@@ -46,6 +51,10 @@ def _wait_for_child(child_pid: int, status_reader: int) -> int:
     with contextlib.suppress(BlockingIOError):
         return os.read(status_reader, 1)[0]
 
+    if was_interrupted:
+        # The child was still starting, or did not stop in time and was killed by its guard.
+        print(INTERRUPTED_MESSAGE, file=sys.stderr)
+        return INTERRUPTED
     exit_code = os.waitstatus_to_exitcode(wait_status)
     if exit_code < 0:
         cause, status = f"the signal {-exit_code}", 128 - exit_code
@@ -57,12 +66,6 @@ def _wait_for_child(child_pid: int, status_reader: int) -> int:
         file=sys.stderr,
     )
     return status
-
-
-def _die_with_parent(parent_alive_reader: int) -> None:
-    # The parent never writes to this pipe, so the read returns only when the parent is gone.
-    os.read(parent_alive_reader, 1)
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @contextlib.contextmanager
@@ -79,7 +82,8 @@ def signals_as_interrupts() -> Iterator[None]:
 
     previous_handlers = {number: signal.signal(number, interrupt) for number in _stop_signals()}
     try:
-        yield
+        with enforcing(list(previous_handlers)):
+            yield
     finally:
         for number, handler in previous_handlers.items():
             # After an interrupt, its duplicate may still be on its way.

@@ -12,6 +12,7 @@ from airflow_compass.errors import IncompleteError, InputError
 from airflow_compass.hooks.connections import read_connection
 from airflow_compass.provider import CONNECTION_TYPES
 from airflow_compass.records import Access, Decoding, Message, PlannedModel, Preamble, Reply, Request, SampleName
+from airflow_compass.runners.guard import guarded
 from airflow_compass.spec import Generation, ModelSpec, validate
 
 TextOrMessages = str | Sequence[Message]
@@ -79,7 +80,10 @@ class ModelHook(BaseHook):
         if generation and "generation" in settings:
             raise InputError(f"generate() got both generation and {', '.join(generation)}. Use one way or the other.")
         settings.setdefault("generation", generation)
-        with contextlib.closing(self._open_backend(model=model, **settings)) as backend:
+        backend = self._open_backend(model=model, **settings)
+        # A local engine starts processes, which would keep the GPU if the calling program died.
+        guard = contextlib.nullcontext() if backend.traits.remote else guarded()
+        with guard, contextlib.closing(backend):
             planned = backend.resolve()
             decoding = Decoding.of(backend.spec.generation)
             if backend.spec.generation.max_tokens is None:

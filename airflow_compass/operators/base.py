@@ -1,17 +1,19 @@
 """What all the operators share. The stages are imported only when a task runs, so DAG files parse fast."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from airflow.sdk import BaseOperator
 
-from airflow_compass.errors import CompassError, InputError
+from airflow_compass.errors import CompassError, InputError, UnavailableError
 from airflow_compass.filesystems import StoreOptions, use_store_options
 from airflow_compass.operators.compat import AirflowException, AirflowFailException
 from airflow_compass.operators.dag_files import dag_folder
 from airflow_compass.operators.links import ResultsLink, ShardsLink
 from airflow_compass.operators.runners import RunnerSettings
+from airflow_compass.operators.stopping import TaskStopped, guarded_task, killed_unless_it_stops, stop_thread
 from airflow_compass.settings import database_url, default_store_conn_id, default_work_dir
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class StageOperator(BaseOperator):
         self.store_conn_id = store_conn_id
         self._store_options: StoreOptions = {}
         self._cancellation: Cancellation | None = None
+        self._working_thread: int | None = None
+        self._is_killed = False
         if self._needs_a_retry(runner, kwargs):
             self.retries = self.retries or 1
 
@@ -61,7 +65,7 @@ class StageOperator(BaseOperator):
         return "retries" not in kwargs and runner is not None and runner.may_defer(cls._STAGE)
 
     def execute(self, context: "Context") -> Any:
-        with _as_airflow_errors(), self._report_failure(context):
+        with _as_airflow_errors(), self._report_failure(context), self._stoppable():
             # This unpacks a zipped DAG. Later stages read its files too, and may run on another worker than plan.
             dag_folder(self.dag.fileloc)
             job = self._make_job(context)
@@ -72,15 +76,19 @@ class StageOperator(BaseOperator):
     def trigger_reentry(self, context: "Context", event: dict[str, Any]) -> Any:
         """Resume a deferred task. The pod operator's deferral names this method."""
         assert self.runner
-        with _as_airflow_errors(), self._report_failure(context):
+        with _as_airflow_errors(), self._report_failure(context), self._stoppable():
             job = self._make_job(context)
             runner, relaunches = self.runner.reopen(self, context, event)
-            self._run_job(runner, job, resume_at=relaunches)
+            self._run_elsewhere(context, runner, job, resume_at=relaunches)
             return self._finish(context, job)
 
     def on_kill(self) -> None:
+        """Cancel the job if it runs elsewhere. Otherwise break off what this process is doing, but only once."""
+        was_killed, self._is_killed = self._is_killed, True
         if self._cancellation:
             self._cancellation.request()
+        elif self._working_thread and not was_killed:
+            stop_thread(self._working_thread)
 
     # What each stage defines
 
@@ -101,22 +109,49 @@ class StageOperator(BaseOperator):
 
     # What the stages share
 
+    @contextlib.contextmanager
+    def _stoppable(self) -> Iterator[None]:
+        """Let `on_kill` end the block. A task that was told to stop fails, and may be retried."""
+        try:
+            self._working_thread = threading.get_ident()
+            with guarded_task():
+                self._raise_if_killed()
+                yield
+                # A library may have swallowed the exception.
+                self._raise_if_killed()
+        except TaskStopped as stop:
+            raise UnavailableError(str(stop)) from None
+        finally:
+            self._working_thread = None
+
+    def _raise_if_killed(self) -> None:
+        if self._is_killed:
+            raise TaskStopped
+
     def _run_where_it_belongs(self, context: "Context", job: "Job") -> None:
         from airflow_compass.runners.in_process import InProcess
+        from airflow_compass.runners.launch import run_job
 
         if self.runner is None or job.stage not in self.runner.stages:
-            with job.folder.removed_unless_planned():
-                self._run_job(InProcess(), job)
+            with killed_unless_it_stops(), job.folder.removed_unless_planned():
+                run_job(InProcess(), job, self._secrets())
         elif self._needs_launch(job):
-            self._run_job(self.runner.open(self, context), job)
+            self._run_elsewhere(context, self.runner.open(self, context), job)
         elif context["ti"].try_number > 1:
             self.runner.remove_leftovers(self, context, job, self._secrets())
 
-    def _run_job(self, runner: "Runner[Any]", job: "Job", resume_at: int | None = None) -> None:
+    def _run_elsewhere(
+        self, context: "Context", runner: "Runner[Any]", job: "Job", resume_at: int | None = None
+    ) -> None:
         from airflow_compass.runners.launch import Cancellation, run_job
 
+        runner.expects_retry = bool(self.retries) and context["ti"].try_number <= context["ti"].max_tries
         self._cancellation = Cancellation()
-        run_job(runner, job, self._secrets(), self._cancellation, resume_at=resume_at)
+        try:
+            run_job(runner, job, self._secrets(), self._cancellation, resume_at=resume_at)
+        finally:
+            self._cancellation = None
+        self._raise_if_killed()
 
     def _finish(self, context: "Context", job: "Job") -> Any:
         from airflow_compass.results.reader import RunReader

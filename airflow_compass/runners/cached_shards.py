@@ -1,9 +1,7 @@
 """Finishing the shards that need no model, so that none of them has to start a pod or a process."""
 
-import contextlib
-
 from airflow_compass.client.cache import ModelCache
-from airflow_compass.errors import CompassError
+from airflow_compass.errors import CompassError, StoreError
 from airflow_compass.records import Plan, Shard
 from airflow_compass.stages.evaluate import evaluate_shard
 from airflow_compass.stages.evaluate.rescoring import rescore_baselines
@@ -22,7 +20,11 @@ def finish_cached_shards(run: RunFolder, plan: Plan) -> None:
     cached_models = {name for name, model in plan.models.items() if not ModelCache(run, plan, model).is_empty()}
     for shard in plan.shards:
         if shard.model in cached_models and scores_quickly(plan, shard) and infer_from_cache(run, plan, shard):
-            # If scoring fails, the shard's own task tries again and reports it.
-            with contextlib.suppress(CompassError):
+            try:
                 evaluate_shard(run, plan, shard)
                 rescore_baselines(run, plan, shard)
+            except StoreError:
+                raise
+            except CompassError:
+                # The shard's own task tries again, and reports it.
+                continue

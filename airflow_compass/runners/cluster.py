@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from airflow_compass.errors import CompassError, InputError, UnavailableError
 from airflow_compass.redaction import redact
 from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.lease import Lease
 from airflow_compass.runners.logs import append_to_file
 from airflow_compass.runners.remote_job import RemoteJob
 from airflow_compass.runners.runner import Exit, Runner
 from airflow_compass.runners.secrets import Secrets, nested_strings
+from airflow_compass.store.outages import impatient
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +115,8 @@ class Cluster(Runner[_ClusterLaunch], ABC):
 
     def wait(self, handle: _ClusterLaunch) -> Exit:
         try:
-            ending = _follow(handle)
+            with Lease(handle.remote.job.file).held(expects_retry=self.expects_retry):
+                ending = _follow(handle)
         except CompassError as refusal:
             return Exit(refusal)
         receipts = handle.remote.receipts
@@ -151,7 +154,7 @@ def _follow(launch: _ClusterLaunch) -> Ending:
     finally:
         launch.submission.close()
         # A log is not worth failing a job for.
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), impatient():
             _relay_output(launch)
             append_to_file(launch.remote.log_file, "".join(f"{line}\n" for line in launch.output))
 

@@ -6,14 +6,15 @@ import math
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from airflow_compass.backends import variables_of
 from airflow_compass.errors import CompassError, UnavailableError
 from airflow_compass.runners.cluster import DEFAULT_RETRY, Cluster, Ending, Submission
-from airflow_compass.runners.dlc_client import DlcClient
+from airflow_compass.runners.dlc_client import ENDED, SUCCEEDED, DlcClient
+from airflow_compass.runners.dlc_orphans import stop_at_death
 from airflow_compass.runners.dlc_settings import Account, DlcSettings, find_account
 from airflow_compass.runners.remote_job import RemoteJob
 from airflow_compass.runners.secrets import SEALED_VARIABLE, discard_seal, is_secret, seal
@@ -21,16 +22,13 @@ from airflow_compass.spec.validation import validate
 
 log = logging.getLogger(__name__)
 
-_SUCCEEDED = ("Succeeded", "SucceededReserving")
-_ENDED = (*_SUCCEEDED, "Failed", "FailedReserving", "Stopped", "Deleted")
 _CPUS_PER_GPU = 8
 _GIB_PER_GPU = 128
 _MOST_MISSED_POLLS = 30
-_TRIES_TO_STOP = 3
 
 
 class Dlc(Cluster):
-    """Runs jobs on PAI-DLC. A job outlives a launcher that is killed, and the next launcher rejoins it.
+    """Runs jobs on PAI-DLC. A launcher that is killed takes its jobs along, unless a retry is to rejoin them.
 
     Args:
         aliyun_cfg: The settings, under the names of OpenCompass's `aliyun_cfg`.
@@ -49,13 +47,18 @@ class Dlc(Cluster):
     ) -> None:
         super().__init__(retry)
         self._settings = validate(DlcSettings, dict(aliyun_cfg), source)
-        self._client = DlcClient(self._settings, account or find_account(self._settings))
+        self._account = account or find_account(self._settings)
+        self._client = DlcClient(self._settings, self._account)
         self._names_to_release: set[str] = set()
+        self._withdraw_stop_by_name: dict[str, Callable[[], None]] = {}
 
     def rejoin(self, remote: RemoteJob) -> Submission | None:
         """An earlier launch may have lost its launcher, or the reply to its request."""
         with self._pausing_if_unavailable():
-            live_ids = self._live_job_ids(remote)
+            live_ids = self._client.live_job_ids(remote.name)
+        if remote.name not in self._names_to_release and not self.expects_retry:
+            withdraw = stop_at_death(self._settings, self._account, remote.name, remote.job.file)
+            self._withdraw_stop_by_name[remote.name] = withdraw
         self._names_to_release.add(remote.name)
         if not live_ids:
             return None
@@ -74,8 +77,9 @@ class Dlc(Cluster):
             return
         self._names_to_release.discard(remote.name)
         with contextlib.suppress(CompassError):
-            for job_id in self._live_job_ids(remote):
-                _stop(self._client, job_id)
+            self._client.stop_by_name(remote.name)
+        if withdraw := self._withdraw_stop_by_name.pop(remote.name, None):
+            withdraw()
         discard_seal(remote.job.file)
 
     def secret_variables(self, remote: RemoteJob) -> dict[str, str]:
@@ -96,10 +100,6 @@ class Dlc(Cluster):
         except UnavailableError:
             time.sleep(self._settings.dlc_sleep_time)
             raise
-
-    def _live_job_ids(self, remote: RemoteJob) -> list[str]:
-        jobs = self._client.find_by_name(remote.name)
-        return [job["JobId"] for job in jobs if job["Status"] not in (*_ENDED, "Stopping")]
 
     def _create_request(self, remote: RemoteJob) -> dict[str, Any]:
         settings = self._settings
@@ -196,19 +196,19 @@ class _DlcSubmission(Submission):
         if pods := job.get("Pods"):
             with contextlib.suppress(CompassError):
                 self._merge_log_tail(self._client.last_lines(self._id, pods[0]["PodId"]))
-        return self._ending(job) if self._status in _ENDED else None
+        return self._ending(job) if self._status in ENDED else None
 
     def new_lines(self) -> list[str]:
         lines, self._new_lines = self._new_lines, []
         return lines
 
     def close(self) -> None:
-        if self._status not in _ENDED:
-            _stop(self._client, self._id)
+        if self._status not in ENDED:
+            self._client.stop(self._id)
 
     def _ending(self, job: Mapping[str, Any]) -> Ending:
         description = f"The DLC job {self._id} ended as {self._status}"
-        if self._status in _SUCCEEDED:
+        if self._status in SUCCEEDED:
             return Ending(description, succeeded=True)
         reasons = [reason for reason in (job.get("ReasonMessage"), *self._log_tail[-2:]) if reason]
         return Ending(f"{description} ({'; '.join(reasons)})" if reasons else description)
@@ -222,15 +222,3 @@ class _DlcSubmission(Submission):
         self._new_lines += tail[overlap:]
         if tail:
             self._log_tail = tail
-
-
-def _stop(client: DlcClient, job_id: str) -> None:
-    for attempt in range(1, _TRIES_TO_STOP + 1):
-        try:
-            client.stop(job_id)
-            return
-        except CompassError as error:
-            if attempt == _TRIES_TO_STOP or not error.retryable:
-                log.warning("Could not stop the DLC job %s, so stop it in the console. %s", job_id, error)
-                return
-        time.sleep(1)

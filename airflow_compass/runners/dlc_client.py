@@ -1,13 +1,21 @@
 """The few calls of Alibaba Cloud's SDK that we make, with its errors turned into ours."""
 
+import logging
+import time
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from airflow_compass.errors import InputError, UnavailableError, require
+from airflow_compass.errors import CompassError, InputError, UnavailableError, require
 from airflow_compass.redaction import redact
 from airflow_compass.runners.dlc_settings import Account, DlcSettings
 
+log = logging.getLogger(__name__)
+
+SUCCEEDED = ("Succeeded", "SucceededReserving")
+ENDED = (*SUCCEEDED, "Failed", "FailedReserving", "Stopped", "Deleted")
+
+_TRIES_TO_STOP = 3
 _TIMEOUT_MILLISECONDS = 30_000
 _LOG_LINES = 2000
 _LONGEST_MESSAGE = 600
@@ -51,13 +59,29 @@ class DlcClient:
     def get(self, job_id: str) -> dict[str, Any]:
         return self._call(self._sdk.get_job, job_id, self._models.GetJobRequest())
 
-    def find_by_name(self, name: str) -> list[dict[str, Any]]:
-        """Return the workspace's jobs with exactly this name. The API alone would also match a part of one."""
+    def live_job_ids(self, name: str) -> list[str]:
+        """Return the waiting and running jobs with exactly this name. The API alone would also match a part of one."""
         request = self._models.ListJobsRequest(display_name=name, workspace_id=self._workspace, page_size=100)
-        return [job for job in self._call(self._sdk.list_jobs, request).get("Jobs", ()) if job["DisplayName"] == name]
+        jobs = self._call(self._sdk.list_jobs, request).get("Jobs", ())
+        return [
+            job["JobId"] for job in jobs if job["DisplayName"] == name and job["Status"] not in (*ENDED, "Stopping")
+        ]
 
     def stop(self, job_id: str) -> None:
-        self._call(self._sdk.stop_job, job_id)
+        """Stop a job, or log a warning if that fails several times."""
+        for attempt in range(1, _TRIES_TO_STOP + 1):
+            try:
+                self._call(self._sdk.stop_job, job_id)
+                return
+            except CompassError as error:
+                if attempt == _TRIES_TO_STOP or not error.retryable:
+                    log.warning("Could not stop the DLC job %s, so stop it in the console. %s", job_id, error)
+                    return
+            time.sleep(1)
+
+    def stop_by_name(self, name: str) -> None:
+        for job_id in self.live_job_ids(name):
+            self.stop(job_id)
 
     def last_lines(self, job_id: str, pod_id: str) -> list[str]:
         """Return the end of a pod's log."""

@@ -6,14 +6,19 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from airflow_compass.errors import CompassError, UnavailableError
+from airflow_compass.errors import CompassError, StoreError, UnavailableError
 from airflow_compass.redaction import describe_error
 from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.jobs import Job
 from airflow_compass.runners.runner import Exit, Runner
 from airflow_compass.runners.secrets import Secrets
+from airflow_compass.store.outages import impatient
 
 log = logging.getLogger(__name__)
+
+
+class _CancelledError(UnavailableError):
+    """The job was stopped at its launcher's request."""
 
 
 class Cancellation:
@@ -71,15 +76,16 @@ def run_job(
     except runner.deferrals:
         raise
     except BaseException as error:
-        _record_problem(job, error, raised_by_job=False)
-        runner.clean_up(job)
+        _wind_up_failure(runner, job, error, raised_by_job=False)
         raise
-    runner.clean_up(job)
-    if outcome.error is not None:
-        if not outcome.raised_by_job:
-            log.warning("%s: %s", job.label, describe_error(outcome.error))
-        _record_problem(job, outcome.error, raised_by_job=outcome.raised_by_job)
-        raise outcome.error
+    if outcome.error is None:
+        runner.clean_up(job)
+        return
+    # An error of the store ends the run, which reports it once.
+    if not outcome.raised_by_job and not isinstance(outcome.error, StoreError):
+        log.warning("%s: %s", job.label, describe_error(outcome.error))
+    _wind_up_failure(runner, job, outcome.error, raised_by_job=outcome.raised_by_job)
+    raise outcome.error
 
 
 def _launch_until_settled(
@@ -93,13 +99,16 @@ def _launch_until_settled(
         outcome = _launch_once(runner, job, secrets, cancellation)
         if outcome.error is None:
             return outcome
+        if isinstance(outcome.error, StoreError):
+            # The job has waited for the store already.
+            return outcome
         if cancellation.is_requested:
             break
         if relaunches >= runner.max_relaunches or not runner.should_relaunch(outcome.error):
             return outcome
         relaunches += 1
         log.warning("%s: %s Trying again (%d of %d).", job.label, outcome.error, relaunches, runner.max_relaunches)
-    return Exit(UnavailableError("The job was cancelled. Finished replies are saved."))
+    return Exit(_CancelledError("The job was cancelled. Finished replies are saved."))
 
 
 def _launch_once(runner: Runner[Any], job: Job, secrets: Secrets, cancellation: Cancellation) -> Exit:
@@ -128,10 +137,19 @@ def _clear_earlier_problem(job: Job) -> None:
         job.folder.clear_problem(job.planned_shard)
 
 
+def _wind_up_failure(runner: Runner[Any], job: Job, error: BaseException, *, raised_by_job: bool) -> None:
+    """Record a failure and clean up. If the run is ending, that is not worth waiting for a store that is down."""
+    is_run_ending = isinstance(error, StoreError | _CancelledError) or not isinstance(error, Exception)
+    with impatient() if is_run_ending else contextlib.nullcontext():
+        _record_problem(job, error, raised_by_job=raised_by_job)
+        with contextlib.suppress(StoreError):
+            runner.clean_up(job)
+
+
 def _record_problem(job: Job, error: BaseException, *, raised_by_job: bool) -> None:
     """Store why a shard's job failed. What the stage or its watchdog has recorded stays, and comes first."""
     # The store may be the problem, and must not hide the first error behind a second.
-    with contextlib.suppress(Exception):
+    with impatient(), contextlib.suppress(Exception):
         if job.shard is None:
             return
         run, shard = job.folder, job.planned_shard

@@ -8,6 +8,7 @@ from airflow_compass.opencompass.export.run_files import export_run
 from airflow_compass.records import Plan, Shard, Summary
 from airflow_compass.records.decisions import GateDecision
 from airflow_compass.results.reader import RunReader
+from airflow_compass.runners.guard import guarded
 from airflow_compass.runners.jobs import Job, Stage, scoring_stage
 from airflow_compass.runners.listeners import stage_listeners
 from airflow_compass.runners.planning import Mode, PlannedRun, plan_locally
@@ -48,7 +49,7 @@ def plan_and_run_shards(
     station: str | None = None,
 ) -> tuple[RunFolder, Plan]:
     """Plan a run, and have the scheduler run its shards. The other arguments are those of `plan_locally`."""
-    with plan_locally(spec, runs, access_for, reused=reused, mode=mode, station=station) as run:
+    with guarded(), plan_locally(spec, runs, access_for, reused=reused, mode=mode, station=station) as run:
         if not run.is_decided:
             for outlook in gate_outlook(run.plan):
                 log.info("%s", outlook)

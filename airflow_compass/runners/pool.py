@@ -1,19 +1,19 @@
 """Sharing out shards and GPUs among warm worker processes on this machine."""
 
-import contextlib
 import logging
 from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.errors import InputError
+from airflow_compass.errors import InputError, StoreError
 from airflow_compass.runners.cached_shards import scores_quickly
 from airflow_compass.runners.gpus import free_gpus, visible_gpus
+from airflow_compass.runners.guard import SECONDS_TO_STOP
 from airflow_compass.runners.launch import Cancellation
 from airflow_compass.runners.scheduling import SerialScheduler, ShardJobs, run_shard
 from airflow_compass.runners.secrets import Secrets
-from airflow_compass.runners.warm_process import SECONDS_TO_STOP, WarmProcess
+from airflow_compass.runners.warm_process import WarmProcess
 from airflow_compass.stages.infer import infer_from_cache
 
 log = logging.getLogger(__name__)
@@ -104,6 +104,9 @@ class _WorkerPool:
     def _reuse_or_retire_idle_workers(self) -> None:
         for worker in [worker for worker in self._workers if worker.is_idle]:
             shard = next((shard for shard in self._queue if shard.model == worker.model), None)
+            if worker.current_shard:
+                # It may have ended since the last wait, with an error that ends the run.
+                worker.current_shard.result()
             if shard:
                 self._assign(shard, worker)
             else:
@@ -134,10 +137,14 @@ class _WorkerPool:
 def _count_cached_jobs(jobs: ShardJobs) -> int:
     """Count a shard's first jobs that need no worker: inference that is all cached, and a quick scorer after it."""
     first = jobs[0]
-    # If looking fails, the shard's own job meets the same error and reports it.
-    with contextlib.suppress(Exception):
+    try:
         if first.stage == "infer" and infer_from_cache(first.folder, first.plan, first.planned_shard):
             return len(jobs) if scores_quickly(first.plan, first.planned_shard) else 1
+    except StoreError:
+        raise
+    except Exception:
+        # The shard's own job meets the same error, and reports it.
+        return 0
     return 0
 
 

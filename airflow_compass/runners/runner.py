@@ -34,10 +34,12 @@ class Runner(Protocol[Handle]):
     Attributes:
         max_relaunches: How often a job that failed may be launched again.
         deferrals: The exceptions with which `wait` leaves a job running, for a later process to rejoin.
+        expects_retry: Whether Airflow will try the task again if this process dies. That try may rejoin the job.
     """
 
     max_relaunches: int = 0
     deferrals: tuple[type[BaseException], ...] = ()
+    expects_retry: bool = False
 
     def start(self, job: Job, secrets: Secrets) -> Handle:
         """Launch a job, or rejoin a launch of it that is still alive.

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from typing import Any
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.progress import LogProgress, OpenProgress
-from airflow_compass.errors import CompassError
+from airflow_compass.errors import CompassError, StoreError
 from airflow_compass.results.reader import RunReader
 from airflow_compass.runners.in_process import InProcess
 from airflow_compass.runners.jobs import Job
@@ -27,7 +27,8 @@ ShardJobs = Sequence[Job]
 Scheduler = Callable[[Sequence[ShardJobs], Secrets, BackendPool], None]
 """Runs the jobs of many shards. The pool holds the backends that planning has opened in this process.
 
-A shard that fails stops no other. Its cause is in the store, and the summary names it.
+A shard that fails stops no other. Its cause is in the store, and the summary names it. Only a `StoreError` ends
+them all, since each would wait for the store in turn, and could keep nothing.
 """
 
 
@@ -56,7 +57,7 @@ class ClusterScheduler:
         with ThreadPoolExecutor(self.workers) as threads:
             try:
                 futures = [threads.submit(self._run_uncached, jobs, secrets, cancellation) for jobs in shards]
-                for future in futures:
+                for future in as_completed(futures):
                     future.result()
             except BaseException:
                 threads.shutdown(wait=False, cancel_futures=True)
@@ -65,17 +66,28 @@ class ClusterScheduler:
 
     def _run_uncached(self, jobs: ShardJobs, secrets: Secrets, cancellation: Cancellation) -> None:
         """Leave out a job that has nothing to do, since it would still wait in the cluster's queue."""
-        first = jobs[0]
-        if first.stage == "infer":
-            if infer_from_cache(first.folder, first.plan, first.planned_shard):
-                jobs = jobs[1:]
-        elif not _has_replies(first):
+        if cancellation.is_requested:
             return
-        run_shard(self.cluster, jobs, secrets, cancellation)
+        first = jobs[0]
+        try:
+            if first.stage == "infer":
+                if infer_from_cache(first.folder, first.plan, first.planned_shard):
+                    jobs = jobs[1:]
+            elif not _has_replies(first):
+                return
+            run_shard(self.cluster, jobs, secrets, cancellation)
+        except StoreError:
+            # This thread would take the next shard before the scheduler has seen the error.
+            cancellation.request()
+            raise
 
 
 def run_shard(runner: Runner[Any], jobs: ShardJobs, secrets: Secrets, cancellation: Cancellation) -> None:
-    """Run a shard's jobs in order. If inference fails, whatever replies it has stored are still scored."""
+    """Run a shard's jobs in order. If inference fails, whatever replies it has stored are still scored.
+
+    Raises:
+        StoreError: If the store has failed. Any other error is only recorded.
+    """
     has_failed = False
     for job in jobs:
         try:
@@ -83,6 +95,8 @@ def run_shard(runner: Runner[Any], jobs: ShardJobs, secrets: Secrets, cancellati
                 return
             log.debug("%s starts.", job.label)
             run_job(runner, job, secrets, cancellation)
+        except StoreError:
+            raise
         except CompassError:
             log.debug("%s failed.", job.label, exc_info=True)
             has_failed = True

@@ -17,6 +17,7 @@ from collections.abc import Sequence
 from airflow_compass.errors import InputError
 from airflow_compass.runners.cluster import DEFAULT_RETRY, Cluster, Ending, Submission
 from airflow_compass.runners.command import CommandSubmission
+from airflow_compass.runners.guard import run_at_death
 from airflow_compass.runners.remote_job import RemoteJob
 from airflow_compass.runners.secrets import WorkerSecrets, is_secret
 
@@ -75,7 +76,10 @@ class _Srun(CommandSubmission):
     job_noun = "The Slurm job"
 
     def __init__(self, name: str, command: list[str], secrets: WorkerSecrets, environment: dict[str, str]) -> None:
-        self._name, self._environment = name, environment
+        self._environment = environment
+        self._cancel_command = ["scancel", f"--name={name}", f"--user={os.getuid()}"]
+        # A job that waits in the queue cannot see that its input has closed.
+        self._withdraw_cancel = run_at_death(self._cancel_command)
         super().__init__(command, secrets, environment)
 
     def poll(self) -> Ending | None:
@@ -84,10 +88,15 @@ class _Srun(CommandSubmission):
             self._raise_if_refused()
         return ending
 
+    def close(self) -> None:
+        super().close()
+        self._withdraw_cancel()
+
     def cancel_on_cluster(self) -> None:
-        command = ["scancel", f"--name={self._name}", f"--user={os.getuid()}"]
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            subprocess.run(command, env=self._environment, capture_output=True, timeout=10, start_new_session=True)
+            subprocess.run(
+                self._cancel_command, env=self._environment, capture_output=True, timeout=10, start_new_session=True
+            )
 
     def _raise_if_refused(self) -> None:
         slurm_messages = "\n".join(line for line in self.lines if line.startswith(("srun:", "slurmstepd")))

@@ -7,13 +7,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.errors import CompassError, UnavailableError
+from airflow_compass.errors import CompassError, StoreError, UnavailableError
 from airflow_compass.records import Access, Plan
 from airflow_compass.redaction import describe_error
+from airflow_compass.runners.guard import guard_for_life
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.runners.runner import Exit, Runner
 from airflow_compass.runners.secrets import Secrets
@@ -21,7 +23,7 @@ from airflow_compass.spec import ModelSpec
 
 log = logging.getLogger(__name__)
 
-SECONDS_TO_STOP = 30
+_SECONDS_TO_UNLOAD = 30
 
 
 class WarmProcess(Runner[Secrets]):
@@ -29,6 +31,8 @@ class WarmProcess(Runner[Secrets]):
 
     A pipe joins the two. The launcher sends a job, and the worker answers with an `Exit`. Before that it may send a
     `ModelSpec` to ask for that model's keys, so a Connection is read only if a model is really called.
+
+    The worker has a guard, so it ends with its launcher, and its engine's processes end with it.
 
     Args:
         gpus: The GPUs that the worker may see.
@@ -72,9 +76,15 @@ class WarmProcess(Runner[Secrets]):
         if self._process is None or self._pipe.closed:
             context = multiprocessing.get_context("spawn")
             self._pipe, workers_end = context.Pipe()
-            process = context.Process(target=_serve, args=(workers_end, self.gpus, self._workers))
-            process.start()
-            self._process = process
+            process = context.Process(target=_serve, args=(workers_end, self.gpus, self._workers, os.getpid()))
+            # The worker inherits the mask, so Ctrl-C cannot break into its imports. Starting the tracker clears it.
+            resource_tracker.ensure_running()
+            earlier_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                process.start()
+                self._process = process
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, earlier_mask)
             workers_end.close()
 
     def kill(self) -> None:
@@ -86,7 +96,7 @@ class WarmProcess(Runner[Secrets]):
         """End the worker, and wait until it has freed its memory and its GPUs."""
         if self._process:
             self._pipe.close()
-            self._process.join(SECONDS_TO_STOP)
+            self._process.join(_SECONDS_TO_UNLOAD)
             self._process.kill()
             self._process.join()
 
@@ -104,8 +114,9 @@ class WarmProcess(Runner[Secrets]):
         return f"Its process ended with status {status}{hint}."
 
 
-def _serve(pipe: Connection, gpus: list[str], workers: int) -> None:
+def _serve(pipe: Connection, gpus: list[str], workers: int, launcher: int) -> None:
     """Perform the jobs that come through the pipe until it closes. This is the worker's main function."""
+    guard = guard_for_life(launcher)
     _configure_process(gpus, workers)
 
     def access_for(model: ModelSpec) -> Access:
@@ -118,6 +129,7 @@ def _serve(pipe: Connection, gpus: list[str], workers: int) -> None:
     plan: Plan | None = None
     with (
         contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt),
+        guard.enforcing([signal.SIGTERM]),
         BackendPool(access_for, shards_at_once=workers) as backends,
     ):
         while True:
@@ -136,7 +148,15 @@ def _serve(pipe: Connection, gpus: list[str], workers: int) -> None:
 
 def _failure(error: Exception) -> Exit:
     """Only the error's text is sent, since not every exception can be pickled."""
+    if isinstance(error, StoreError):
+        return Exit(StoreError(str(error), retryable=error.retryable), raised_by_job=True)
     return Exit(CompassError(describe_error(error)), raised_by_job=True)
+
+
+def _interrupt_once(*_: object) -> None:
+    """A SIGTERM to the whole group arrives twice: directly, and from the launcher."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def _configure_process(gpus: list[str], workers: int) -> None:
@@ -148,6 +168,7 @@ def _configure_process(gpus: list[str], workers: int) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     # Ctrl-C reaches every process. Only the launcher acts on it, so that no worker is interrupted twice.
     signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+    signal.signal(signal.SIGTERM, _interrupt_once)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("airflow_compass").setLevel(logging.INFO)

@@ -17,10 +17,12 @@ from typing import TYPE_CHECKING
 from airflow_compass.errors import CompassError, InputError, StoreError, UnavailableError
 from airflow_compass.filesystems import use_store_options
 from airflow_compass.redaction import describe_error, redact
+from airflow_compass.runners.guard import guard_for_life
 from airflow_compass.version import __version__
 
 if TYPE_CHECKING:
     from airflow_compass.runners.secrets import WorkerSecrets
+    from airflow_compass.store import Location
 
 # The exit statuses.
 RETRY = 1
@@ -74,6 +76,7 @@ def _perform_and_sign(expected_version: str, job_url: str, channel: str) -> None
         raise _unreadable_job(job_url, channel, error) from None
     try:
         _require_version(expected_version, channel)
+        _stop_when_abandoned(job_file)
         if channel == "sealed":
             secrets = unseal(job_file)
             _apply_secrets(secrets)
@@ -84,6 +87,20 @@ def _perform_and_sign(expected_version: str, job_url: str, channel: str) -> None
             receipts.sign(try_id, error)
         raise
     receipts.sign(try_id)
+
+
+def _stop_when_abandoned(job_file: "Location") -> None:
+    from airflow_compass.runners.lease import Lease
+
+    def stop() -> None:
+        log.error("The job's launcher is gone, and no other has come for it.")
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    lease = Lease(job_file)
+    # The job may have waited in a queue since long after its launcher died.
+    if lease.is_abandoned():
+        stop()
+    lease.watch(stop)
 
 
 def _perform(job_json: bytes, secrets: "WorkerSecrets") -> None:
@@ -119,6 +136,8 @@ def _read_line_and_watch_stdin() -> str:
             pass
         os.kill(os.getpid(), signal.SIGTERM)
 
+    # Outside a container, nothing else may be there to end an engine's processes with this one.
+    guard_for_life()
     threading.Thread(target=stop_when_closed, name="compass-stdin-watch", daemon=True).start()
     return line
 

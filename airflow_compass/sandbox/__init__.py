@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+import time
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -39,14 +41,16 @@ _START_NODES = '"$0" "$1" program 3>&- 4>&- & exec "$0" "$1" tests 5>&-'
 # The supervisor enforces the limits. These only catch a supervisor that is stuck.
 _SUPERVISOR_SECONDS = 120
 _SUPERVISOR_CLOCK_FACTOR = 30
+_POLL_SECONDS = 0.2
 
 
-def run_program(program: Program, limits: Limits) -> str | None:
+def run_program(program: Program, limits: Limits, stop: threading.Event | None = None) -> str | None:
     """Run a program and its tests in the sandbox, in separate processes that share an empty folder.
 
     Args:
         program: The code, with its tests.
         limits: What it may use.
+        stop: Lets another thread end the program. That counts as a failure of the sandbox.
 
     Returns:
         None if its tests ran and passed. Otherwise why not, such as an error or "It timed out."
@@ -59,7 +63,7 @@ def run_program(program: Program, limits: Limits) -> str | None:
     kind = sandbox_kind()
     try:
         with tempfile.TemporaryDirectory(prefix="compass-", ignore_cleanup_errors=True) as folder:
-            supervisor = _run_supervisor(program, limits, kind=kind, folder=folder)
+            supervisor = _run_supervisor(program, limits, kind=kind, folder=folder, stop=stop)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise UnavailableError(f"The sandbox ({kind}) failed: {error}") from None
     if supervisor.returncode:
@@ -107,7 +111,9 @@ def sandbox_kind() -> str:
     )
 
 
-def _run_supervisor(program: Program, limits: Limits, *, kind: str, folder: str) -> subprocess.CompletedProcess[str]:
+def _run_supervisor(
+    program: Program, limits: Limits, *, kind: str, folder: str, stop: threading.Event | None
+) -> subprocess.CompletedProcess[str]:
     interpreter = _interpreter(program.language)
     _compile_harness()
     command, files = _command_and_files(program, interpreter)
@@ -126,16 +132,34 @@ def _run_supervisor(program: Program, limits: Limits, *, kind: str, folder: str)
     command = [_interpreter("python"), "-I", "-S", "-c", _START.format(folder=str(_HERE), module="supervisor")]
     if kind == "bubblewrap":
         command = [*_bubblewrap_command(readable, folder), *command]
-    return subprocess.run(
-        command,
-        input=json.dumps(settings),
-        cwd=folder,
-        env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
-        capture_output=True,
-        text=True,
-        timeout=_SUPERVISOR_SECONDS + _SUPERVISOR_CLOCK_FACTOR * limits.seconds,
-        check=False,
-    )
+    with tempfile.TemporaryFile("w+") as settings_file:
+        json.dump(settings, settings_file)
+        settings_file.seek(0)
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+            stdin=settings_file,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    with process:
+        output, errors = _await_verdict(process, _SUPERVISOR_SECONDS + _SUPERVISOR_CLOCK_FACTOR * limits.seconds, stop)
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+
+def _await_verdict(supervisor: subprocess.Popen[str], seconds: float, stop: threading.Event | None) -> tuple[str, str]:
+    """Return the supervisor's output and errors. If this raises, closing its pipes makes it end the program."""
+    deadline = time.monotonic() + seconds
+    while not (stop and stop.is_set()):
+        try:
+            return supervisor.communicate(timeout=_POLL_SECONDS)
+        except subprocess.TimeoutExpired:
+            if time.monotonic() > deadline:
+                supervisor.kill()
+                raise subprocess.TimeoutExpired(supervisor.args, seconds) from None
+    raise UnavailableError("The program was stopped.")
 
 
 def _command_and_files(program: Program, interpreter: str) -> tuple[list[str], dict[str, bytes]]:

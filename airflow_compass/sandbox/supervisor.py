@@ -126,6 +126,8 @@ class Supervisor:
                 return _WROTE_TOO_MUCH
             if time.monotonic() - last_check >= interval:
                 last_check = time.monotonic()
+                if _is_caller_gone():
+                    sys.exit(1)
                 if exceeded_limit := self._exceeded_limit(last_check - started):
                     return exceeded_limit
 
@@ -333,6 +335,13 @@ def _await_start(channel: socket.socket) -> int | None:
     if error := message.removeprefix(_READY) + channel.recv(1000):
         sys.exit(f"the program could not be started: {error.decode()}")
     return listeners[0] if listeners else None
+
+
+def _is_caller_gone() -> bool:
+    """Whether the pipe for the verdict has lost its reader, as when the scoring process was killed."""
+    poll = select.poll()
+    poll.register(sys.stdout, select.POLLOUT)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
 
 
 def _process_group(pid: int) -> int | None:

@@ -2,9 +2,11 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import repeat
 from typing import get_args
 
 from pydantic import Field
@@ -92,13 +94,18 @@ class CodeScorer(BatchScorer):
         except CompassError as error:
             return dict.fromkeys(programs, Score(error=str(error)))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+        stop = threading.Event()
         with ThreadPoolExecutor(min(cores, _MOST_AT_ONCE)) as pool:
-            return dict(zip(programs, pool.map(self._run, programs), strict=True))
+            try:
+                return dict(zip(programs, pool.map(self._run, programs, repeat(stop)), strict=True))
+            finally:
+                # After an interrupt, the pool would wait for each running program's time limit.
+                stop.set()
 
-    def _run(self, program: Program) -> Score:
+    def _run(self, program: Program, stop: threading.Event) -> Score:
         limits = Limits(seconds=self.settings.timeout, memory=self.settings.memory_mb * 2**20)
         try:
-            problem = run_program(program, limits)
+            problem = run_program(program, limits, stop)
         except BrokenTestsError as error:
             return Score(error=f"{BROKEN_TESTS}{error}.")
         except CompassError as error:

@@ -16,6 +16,7 @@ from airflow_compass.operators.kubernetes import endings, manifest
 from airflow_compass.operators.kubernetes.heartbeat_monitor import monitor_heartbeat
 from airflow_compass.operators.kubernetes.pod_operator import PodLaunch, StagePod
 from airflow_compass.runners.jobs import Job
+from airflow_compass.runners.lease import Lease
 from airflow_compass.runners.receipts import Receipts
 from airflow_compass.runners.remote_job import WORKER_MODULE, RemoteJob
 from airflow_compass.runners.runner import Exit, Runner
@@ -40,6 +41,7 @@ class _PodHandle:
     job: Job
     operator: Any
     receipts: Receipts
+    lease: Lease
     event: dict[str, Any] | None = None
     """The trigger's event, if the pod is rejoined after a deferral."""
 
@@ -82,16 +84,18 @@ class Pods(Runner[_PodHandle]):
         event, self._event = self._event, None
         if event is None:
             remote.store()
-            return _PodHandle(remote.job, self._build_operator(remote, remote.job.file.name), remote.receipts)
+            operator = self._build_operator(remote, remote.job.file.name)
+            return _PodHandle(remote.job, operator, remote.receipts, Lease(remote.job.file))
         # A Connection that was edited during the deferral changes this job, but not the one that the pod has.
         pods_job_file = remote.job.file.parent / event[_EVENT_KEY]["job"]
         operator = self._build_operator(remote, pods_job_file.name)
         operator.launch.is_created = True
-        return _PodHandle(remote.job, operator, Receipts(pods_job_file), event)
+        return _PodHandle(remote.job, operator, Receipts(pods_job_file), Lease(pods_job_file), event)
 
     def wait(self, handle: _PodHandle) -> Exit:
         operator, operator_error = handle.operator, None
-        with self._monitor_heartbeat(handle) as has_frozen:
+        lease = handle.lease.held(expects_retry=self.expects_retry, deferrals=self.deferrals)
+        with lease, self._monitor_heartbeat(handle) as has_frozen:
             # A deferral and Airflow's timeout pass through, since they are no `Exception`.
             try:
                 if handle.event is None:
