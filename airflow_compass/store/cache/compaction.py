@@ -51,14 +51,15 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
     format1_files = _uncovered_files(folder, listing, opened)
     if len(segments) < 2 and not journals and not format1_files:
         return
+    sources: list[Format1File | Segment] = [*format1_files, *segments]
 
     def entries() -> Iterator[Entry]:
-        for source in (*format1_files, *segments):
+        for source in sources:
             yield from source.entries()
         for name in journals:
             yield from read_journal(folder / name, listing.journals[name]).entries()
 
-    is_large = sum(source.size for source in (*format1_files, *segments)) >= _CLAIMED_FROM_BYTES
+    is_large = sum(source.size for source in sources) >= _CLAIMED_FROM_BYTES
     if is_large and claims.take([_MERGE_KEY]):
         return
     try:
