@@ -7,8 +7,15 @@ import pytest
 import yaml
 
 from airflow_compass import CompassError
+from airflow_compass.hooks import access_for
 from airflow_compass.runners.dlc import Dlc
 from airflow_compass.runners.dlc_settings import read_settings
+from airflow_compass.runners.jobs import Job, perform
+from airflow_compass.runners.lease import Lease
+from airflow_compass.runners.secrets import Secrets
+from airflow_compass.runners.worker import TERMINATED
+from airflow_compass.spec import load_spec
+from airflow_compass.store import WorkDir
 from tests.clusters.conftest import KEY
 from tests.support.dlc import ACCESS_KEY, Fault
 from tests.support.project import files_holding, wait_until
@@ -78,6 +85,32 @@ def test_an_interrupt_stops_the_jobs(project, dlc, on_dlc, start, fake_llm, sign
     process.send_signal(signal_number)
     assert (process.wait(60), dlc.stopped, len(dlc.requests)) == (130, {0, 1}, 2)
     assert not list(project.work_dir.rglob("*.seal"))
+
+
+def test_a_killed_command_has_its_jobs_stopped(project, dlc, on_dlc, start, fake_llm):
+    flags = on_dlc(pre_cmd="exec sleep 600")
+    process = start(*flags, "--max-num-workers", 2, models=[fake_llm().model()], datasets=[project.sums()])
+    wait_until(lambda: len(dlc.running()) == 2)
+    process.kill()
+    # The guard shares the command's output, which therefore ends when the guard is done.
+    output, _ = process.communicate(timeout=120)
+    assert (dlc.stopped, list(project.work_dir.rglob("*.seal"))) == ({0, 1}, []), output
+
+
+def test_a_job_stops_by_itself_once_its_launcher_is_gone(project, dlc, fake_llm, monkeypatch):
+    server = fake_llm("--latency", 0.1, "--sigma", 0)
+    run = WorkDir(str(project.work_dir)).new_run()
+    spec = load_spec(project.spec(models=[server.model(concurrency=1)], datasets=[project.sums(1000)]))
+    perform(Job(stage="plan", run=str(run.location), spec=spec), access_for)
+    monkeypatch.setattr("airflow_compass.runners.lease.RENEWAL_SECONDS", 0.05)
+    monkeypatch.setattr("airflow_compass.runners.lease.SECONDS_FOR_A_RETRY", 2)
+
+    job = Job(stage="infer", run=str(run.location), shard=run.plan().shards[0].id)
+    remote = Dlc(dlc.settings()).start(job, Secrets(access_for)).remote
+    with Lease(remote.job.file).held(expects_retry=True):
+        wait_until(lambda: server.stats["completions"] > 2)
+    assert dlc.processes[0].wait(60) == TERMINATED
+    assert (dlc.stopped, "launcher is gone" in (project.folder / "dlc0.log").read_text()) == (set(), True)
 
 
 def test_a_job_whose_creation_was_not_confirmed_is_rejoined(dlc, infer):

@@ -66,6 +66,9 @@ def test_no_job_outlives_the_command(project, slurm, start, scripted, signal_num
     model = server.model(resources={"gpus": 2})
     process = start(*ON_SLURM, "--max-num-workers", 2, models=[model], datasets=[project.sums(4)])
     wait_until(lambda: any(call.body["messages"] for call in server.calls) and slurm.queue("--states=PENDING"))
+    [waiting] = slurm.queue("--states=PENDING")
+    # Otherwise it would start once the other has ended, and then find out by itself.
+    slurm.call("scontrol", "hold", waiting)
     process.send_signal(signal_number)
     process.wait(60)
     assert process.returncode == (130 if signal_number == signal.SIGINT else -signal_number)

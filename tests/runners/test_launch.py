@@ -2,11 +2,12 @@
 
 import pytest
 
-from airflow_compass.errors import InputError, UnavailableError
+from airflow_compass.errors import InputError, StoreError, UnavailableError
 from airflow_compass.hooks import access_for
 from airflow_compass.runners.jobs import Job, perform
 from airflow_compass.runners.launch import Cancellation, run_job
 from airflow_compass.runners.runner import Exit, Runner
+from airflow_compass.runners.scheduling import ClusterScheduler
 from airflow_compass.runners.secrets import Secrets
 from airflow_compass.spec import load_spec
 from airflow_compass.store import WorkDir
@@ -99,6 +100,13 @@ def test_scoring_a_shard_without_replies_keeps_the_cause_of_their_lack(infer):
     with pytest.raises(InputError):
         run_job(runner, infer.model_copy(update={"stage": "eval"}), SECRETS)
     assert problem(infer) == "The key was refused."
+
+
+def test_an_error_of_the_store_is_not_relaunched_and_no_other_shard_starts(infer):
+    runner = ScriptedRunner(Exit(StoreError("The store is down."), raised_by_job=True), max_relaunches=2)
+    with pytest.raises(StoreError, match="is down"):
+        ClusterScheduler(runner, workers=1)([[infer]] * 3, SECRETS, None)
+    assert (runner.calls, problem(infer)) == (["start", "clean_up"], "The store is down.")
 
 
 def test_an_interrupt_cancels_the_launch_and_is_recorded(infer):

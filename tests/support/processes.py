@@ -8,7 +8,7 @@ import psutil
 from tests.support.project import wait_until
 
 ENGINE = """
-import ctypes, multiprocessing, os, subprocess, time
+import ctypes, multiprocessing, os, subprocess, sys, time
 from pathlib import Path
 
 from airflow_compass.backends import Backend, BackendTraits
@@ -22,7 +22,10 @@ class Engine(Backend):
     def answer(self, planned, requests, meter=None):
         fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
         fork.start()
-        detached = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        # It takes a title, as vLLM's processes do.
+        code = "import setproctitle, time; setproctitle.setproctitle('Core'); print(flush=True); time.sleep(600)"
+        detached = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, start_new_session=True)
+        detached.stdout.readline()
         with Path(self.spec.model).open("a") as file:
             print(os.getpid(), fork.pid, detached.pid, file=file)
         # Native code that holds the interpreter's lock and sleeps through signals.
