@@ -14,8 +14,6 @@ Item = TypeVar("Item")
 
 # A local engine takes a whole shard at once, and its replies come in bursts.
 _LOCAL_WINDOW = 4096
-_WINDOWS_PER_BLOCK = 8
-_SMALLEST_BLOCK_LIMIT = 256
 
 
 class ModelCache:
@@ -78,8 +76,7 @@ class ModelCache:
         """Return the items as work that is shared with other runs, or None if no reply is kept."""
         if self._cache is None:
             return None
-        largest_block = max(_WINDOWS_PER_BLOCK * self._window, _SMALLEST_BLOCK_LIMIT)
-        return SharedWork(items, key_of, self._cache, self._window, largest_block)
+        return SharedWork(items, key_of, self._cache, self._window)
 
     def is_keeping_up(self) -> bool:
         """Whether the store takes the replies as they come, so that more may be bought."""

@@ -16,8 +16,10 @@ log = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 _BLOCK_SECONDS = 2.0
+"""A block holds about this much work, so that a slow writer keeps little from the others."""
 _SECONDS_PER_OTHER_WRITER = 1.0
 """A claim costs a request or two for each other writer, so among many writers the blocks last longer."""
+_WINDOWS_ON_AN_OBJECT_STORE = 8
 _FIRST_PAUSE_SECONDS = 0.1
 LONGEST_WAIT_SECONDS = 1800.0
 """A writer that is alive, but finishes nothing of what we wait for in this time, is waited for no longer."""
@@ -32,21 +34,13 @@ class SharedWork(Iterator[tuple[str, Item]], Generic[Item]):
         items: The work, in its order.
         key_of: Returns what stands for an item in each run that has it.
         cache: A cache that is inside its `saving` block.
-        first_block: The size of the first block. Later ones hold a few seconds of work.
-        largest_block: Bounds the items that are in memory before they are needed.
+        window: How many items are worked on at once. It is the size of the first block.
     """
 
-    def __init__(
-        self,
-        items: Iterable[Item],
-        key_of: Callable[[Item], str],
-        cache: ReplyCache,
-        first_block: int,
-        largest_block: int,
-    ) -> None:
+    def __init__(self, items: Iterable[Item], key_of: Callable[[Item], str], cache: ReplyCache, window: int) -> None:
         self._unseen = ((key_of(item), item) for item in items)
         self._cache = cache
-        self._block_size, self._largest_block = first_block, largest_block
+        self._block_size = self._window = window
         self._claimed: deque[tuple[str, Item]] = deque()
         self._postponed: list[tuple[str, Item]] = []
         self._claimed_at: float | None = None
@@ -110,6 +104,12 @@ class SharedWork(Iterator[tuple[str, Item]], Generic[Item]):
             self._block_size = max(1, min(fitting, self._largest_block))
             self._claimed_at = None
         return self._block_size
+
+    @property
+    def _largest_block(self) -> int:
+        """A block waits in memory, so it is larger than the window only where a claim is costly."""
+        windows = 1 if self._cache.folder.is_local else _WINDOWS_ON_AN_OBJECT_STORE
+        return self._window * max(windows, len(self._cache.claims.other_writers))
 
     def _block_seconds(self) -> float:
         return max(_BLOCK_SECONDS, _SECONDS_PER_OTHER_WRITER * len(self._cache.claims.other_writers))

@@ -147,7 +147,7 @@ class Location:
                 position += len(chunk)
                 yield chunk
 
-    def write(self, content: bytes) -> None:
+    def write(self, content: bytes, *, durable: bool = True) -> None:
         """Replace the file, so that a reader sees all of the old content or all of the new."""
         if not self.is_local:
             self._change(lambda: self.fs.pipe_file(self.path, content, **self._time_limit(len(content))))
@@ -158,8 +158,9 @@ class Location:
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 with draft.open("wb") as file:
                     file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
+                    if durable:
+                        file.flush()
+                        os.fsync(file.fileno())
                 draft.replace(self.path)
 
         self._change(write_whole, writes=bool(content))

@@ -34,7 +34,7 @@ def bucket(s3):
     return Location.of(f"s3://evals/{uuid.uuid4().hex}")
 
 
-def test_the_cache_is_a_few_segments_and_losing_one_only_causes_misses(project, bucket, fake_llm):
+def test_the_cache_is_one_segment_and_losing_it_only_causes_misses(project, bucket, fake_llm):
     server = fake_llm()
     spec = {
         "models": [server.model()],
@@ -43,9 +43,10 @@ def test_the_cache_is_a_few_segments_and_losing_one_only_causes_misses(project, 
     }
     assert project.run(**spec).status == 0
     segments = sorted(bucket.fs.find(f"{bucket.path}/.cache"), key=bucket.fs.size)
-    assert len(segments) == 2
+    assert len(segments) == 1
+    assert (project.run(**spec).status, server.stats["completions"]) == (0, 530)
     bucket.fs.rm(segments[0])
-    assert (project.run(**spec).status, server.stats["completions"]) == (0, 560)
+    assert (project.run(**spec).status, server.stats["completions"]) == (0, 1060)
 
 
 def test_a_kill_loses_only_seconds_with_credentials_from_the_environment(project, bucket, fake_llm, s3):

@@ -183,7 +183,7 @@ def test_a_finished_run_opens_without_the_cache_and_damage_only_causes_misses(pr
     paid_replies(project.sums())
     before = project.samples()
     for segment in (project.work_dir / ".cache").rglob("*.gz"):
-        segment.write_bytes(segment.read_bytes()[:-20])
+        segment.write_bytes(segment.read_bytes()[:100])
     assert project.samples() == before
     assert paid_replies(project.sums()) == 10
 

@@ -153,7 +153,7 @@ def test_a_missing_temporary_folder_is_no_cache_miss(tmp_path, monkeypatch, remo
     cache = ReplyCache(Location.of(f"memory:/{tmp_path}" if remote else tmp_path), "fingerprint")
     with cache.saving("m") as save:
         save("d", "key", Reply(text="paid for"))
-    monkeypatch.setattr(disk_collections, "_BYTES_IN_MEMORY", 2**19 if remote else 1)
+    monkeypatch.setattr(disk_collections, "_BYTES_IN_MEMORY", 1)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
     with pytest.raises(UnavailableError, match=r"gone: No such file.*set TMPDIR"):
         cache.get("key")

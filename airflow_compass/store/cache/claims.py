@@ -78,7 +78,7 @@ class Claims:
             with self._keys_lock:
                 keys = list(self._keys)
             content = json.dumps({"format": CACHE_FORMAT, "renewed": time.time(), "keys": keys})
-            (self._folder / f"{self._writer}{_SUFFIX}").write(content.encode())
+            (self._folder / f"{self._writer}{_SUFFIX}").write(content.encode(), durable=False)
             if self._renewer is None:
                 self._renewer = threading.Thread(target=self._renew, name="compass-claims", daemon=True)
                 self._renewer.start()
