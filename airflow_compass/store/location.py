@@ -116,7 +116,10 @@ class Location:
             walk = os.walk(self.path, onerror=_raise_unless_absent)
             return [f"{folder}/{name}" for folder, _, names in walk for name in names]
 
-        paths = self._ask(local_paths if self.is_local else lambda: self.fs.find(self.path))
+        try:
+            paths = self._ask(local_paths if self.is_local else lambda: self.fs.find(self.path))
+        except FileNotFoundError:
+            return []
         return sorted(path.removeprefix(f"{self.path}/") for path in paths if path.rstrip("/") != self.path)
 
     def read(self) -> bytes:

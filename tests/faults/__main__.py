@@ -30,9 +30,11 @@ def main():
     with contextlib.ExitStack() as stack:
         settings = {}
         if not arguments.s3:
+            from tests.faults.store_proxy import wait_for_overwrites
             from tests.support.cluster import s3_server
 
             settings = stack.enter_context(s3_server(stack.enter_context(tempfile.TemporaryDirectory())))
+            wait_for_overwrites(settings)
         command = [*PRIVATE_MOUNTS, sys.executable, "-m", "tests.faults", *sys.argv[1:], "--in-namespace"]
         return subprocess.run(command, env=os.environ | settings, check=False).returncode
 

@@ -4,13 +4,14 @@ import pytest
 
 from airflow_compass.store import outages
 from tests.faults.disks import private_disk
-from tests.faults.store_proxy import StoreProxy
+from tests.faults.store_proxy import StoreProxy, wait_for_overwrites
 from tests.support.cluster import s3_server
 
 
 @pytest.fixture(scope="package")
 def s3(tmp_path_factory):
     with s3_server(tmp_path_factory.mktemp("s3")) as settings:
+        wait_for_overwrites(settings)
         yield settings
 
 

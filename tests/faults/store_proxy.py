@@ -7,6 +7,8 @@ import struct
 import threading
 from urllib.parse import urlsplit
 
+from tests.support.cluster import s3_options
+
 _REQUEST_LINE = re.compile(rb"(?:GET|PUT|POST|HEAD|DELETE) \S+ HTTP/1\.1\r\n")
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
@@ -18,6 +20,14 @@ def refusal(status, code):
 
 
 OUTAGES = {"reset": "reset", "hang": "hang", "503": refusal(503, "ServiceUnavailable")}
+
+
+def wait_for_overwrites(settings):
+    """For its first seconds the server stalls a write to an object that exists, which would pass for a hang."""
+    import s3fs
+
+    for _ in range(2):
+        s3fs.S3FileSystem(**s3_options(settings)).pipe_file("evals/overwritten", b"x")
 
 
 class StoreProxy:

@@ -11,6 +11,8 @@ from airflow_compass.errors import InputError, StoreError
 from airflow_compass.store import Location, outages, packs
 from tests.faults.store_proxy import OUTAGES, refusal
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = "COMPASS_STORE_PATIENCE"
 
 

@@ -10,6 +10,8 @@ import pytest
 from scripts.local_airflow import ROOT
 from tests.faults.paid_model import PaidModel
 
+pytestmark = pytest.mark.slow
+
 QUESTIONS, CONCURRENCY = 30, 4
 
 
