@@ -55,10 +55,10 @@ def amounts_of(reply: Reply | Judgment) -> dict[str, int]:
     """Return what one reply adds to the sums. Counts that it lacks, as in an older cache, are estimated."""
     prompt_tokens, reply_tokens = token_count(reply.prompt_tokens), token_count(reply.reply_tokens)
     is_estimated = bool(reply.estimated)
-    if prompt_tokens is None:
+    text = reply.reasoning if isinstance(reply, Judgment) else written_text(reply)
+    if prompt_tokens is None or (text and not prompt_tokens and not reply_tokens):
         prompt_tokens, is_estimated = _usual_prompt_tokens(reply), True
-    if reply_tokens is None:
-        text = reply.reasoning if isinstance(reply, Judgment) else written_text(reply)
+    if not reply_tokens:
         reply_tokens = usual_tokens(text)
         # A local model that scores options writes nothing, and has no count for it.
         is_estimated = is_estimated or bool(text)

@@ -14,6 +14,7 @@ from airflow_compass.store.packs import DamagedError
 from airflow_compass.store.run_folder import RunFolder
 
 _SHARE_CLAIMED_AHEAD = 0.02
+_MOST_OF_THE_REST = 0.1
 _RENEWAL_SECONDS = 30
 # A try that has settled no request for this long is taken to have been killed.
 _SILENT_SECONDS = 600
@@ -80,7 +81,8 @@ class Ledger:
         if needed > free:
             return False
         before = self._claimed
-        self._write(min(needed + _SHARE_CLAIMED_AHEAD * self.limit, free))
+        # However many shards start at once, what they claim ahead must leave some for the next.
+        self._write(needed + min(_SHARE_CLAIMED_AHEAD * self.limit, _MOST_OF_THE_REST * (free - needed)))
         # Another try may have claimed meanwhile.
         free = self.limit - self._claimed_by_others()
         if self._claimed > free:

@@ -7,7 +7,8 @@ import shutil
 import pytest
 
 from airflow_compass.errors import StoreError
-from airflow_compass.store import Location
+from airflow_compass.store import Location, RunFolder
+from airflow_compass.store.ledger import Ledger
 from tests.support.servers import Response, completion, error
 from tests.support.thinkers import thinker
 
@@ -252,3 +253,8 @@ def test_replies_in_flight_are_kept_when_the_ledger_cannot_be_written(project, b
     assert 16 < len(server.calls) < 100
     result = project.run("-r", **spec)
     assert (result.status, len(server.calls), totals(result, "replies")) == (0, 100, (100,))
+
+
+def test_what_many_shards_claim_ahead_leaves_money_for_the_last(tmp_path):
+    run = RunFolder(Location.of(tmp_path))
+    assert all(Ledger(run, limit=1000).reserve(0.1) for _ in range(80))

@@ -27,6 +27,8 @@ SMALLEST_WINDOW = 256
 _LARGEST_PROMPT_SHORTFALL = 32
 # Some count words.
 _LARGEST_SHORTFALL = 2
+# A gateway may itself put tags around the reasoning.
+_UNCOUNTED_MARKERS = 4
 # A gateway may add a system prompt or documents, and a server's own tools add all that they read.
 _MOST_ADDED_TOKENS = 2**18
 _MOST_TOKENS_FROM_TOOLS = 2**24
@@ -198,7 +200,7 @@ def _believed_reply_tokens(request: Request, limit: int, reply: Reply, text: str
         count += reasoning_tokens
     if count > limit and count > 2 * max(limit, byte_length(text)) + reasoning_tokens + _SPARE_REPLY_TOKENS:
         return None
-    generous = count * _LARGEST_SHORTFALL
+    generous = count * _LARGEST_SHORTFALL + _UNCOUNTED_MARKERS
     if generous * MOST_CHARACTERS_PER_TOKEN < len(text) and generous < fewest_tokens(text):
         return None
     return count
