@@ -1,10 +1,13 @@
 """Posting JSON as OpenAI's SDK would, at half the cost in CPU time."""
 
+import json
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import httpx2
     from openai import AsyncOpenAI
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
 
 
 class DirectPosts:
@@ -32,14 +35,18 @@ class DirectPosts:
         if path not in self._templates:
             self._templates[path] = self._template(path)
         template = self._templates[path]
+        content = _encode(body).encode()
+        # Given as `json` or `content`, the body would have all headers searched and copied several times.
         request = httpx2.Request(
             "POST",
             template.url,
             headers=template.headers,
             cookies=self._http_client.cookies,
-            json=body,
+            stream=httpx2.ByteStream(content),
             extensions=template.extensions,
         )
+        request.headers["Content-Length"] = str(len(content))
+        request.read()
         response = await self._http_client.send(request)
         return response.raise_for_status().json()
 
