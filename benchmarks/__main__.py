@@ -5,7 +5,7 @@ import shutil
 import sys
 from functools import partial
 
-from benchmarks import api_model, local_model, overhead, reading
+from benchmarks import api_model, cache, local_model, overhead, reading
 from benchmarks.measuring import HOME, THREADS
 
 BENCHMARKS = {
@@ -13,6 +13,8 @@ BENCHMARKS = {
     "api": api_model.beside_peers,
     "api-strain": api_model.under_strain,
     "api-512": api_model.at_512,
+    "cache-requests": cache.store_requests,
+    "cache-disk": cache.disk_space,
     "start-up": overhead.start_up,
     "growth": overhead.growth,
     "reading": reading.looping_replies,

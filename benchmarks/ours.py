@@ -14,10 +14,10 @@ def write_jsonl(path: Path, rows: list[dict[str, Any]]) -> Path:
     return path
 
 
-def run_compass(folder: Path, *, status: int = 0, **spec: Any) -> Usage:
+def run_compass(folder: Path, *, status: int = 0, variables: dict[str, str] | None = None, **spec: Any) -> Usage:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "spec.json").write_text(json.dumps({"work_dir": "work", **spec}))
-    return measure([*COMPASS, "run", "spec.json"], folder, status=status)
+    return measure([*COMPASS, "run", "spec.json"], folder, status=status, **(variables or {}))
 
 
 def samples_in(folder: Path) -> list[dict[str, Any]]:

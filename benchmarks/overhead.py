@@ -6,11 +6,12 @@ from pathlib import Path
 
 from airflow_compass.backends.prompts import as_text
 from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.cache import ModelCache
 from airflow_compass.records import Access, Option, Reply
 from airflow_compass.results.reader import RunReader
 from airflow_compass.spec import load_spec
 from airflow_compass.stages.plan import plan_run
-from airflow_compass.store import ReplyCache, WorkDir
+from airflow_compass.store import WorkDir
 from benchmarks.measuring import COMPASS, Usage, measure, model_folder
 from benchmarks.ours import run_compass, write_jsonl
 
@@ -60,7 +61,8 @@ def _fill_cache(folder: Path) -> None:
     (folder / "spec.json").write_text(json.dumps(spec))
     run = WorkDir(folder / "work").new_run()
     plan = plan_run(load_spec(folder / "spec.json"), run, BackendPool(lambda _: Access()))
-    with ReplyCache(run.cache_root(None), plan.models["model"].fingerprint).saving("model") as save:
+    cache = ModelCache(run, plan, plan.models["model"])
+    with cache.saving():
         for _, request in RunReader(run, plan).requests(plan.shards[0]):
             options = [Option(text=f" {letter}", logprob=-request.seed / 1e9, tokens=1) for letter in "ABCD"]
-            save("mmlu", request.key, Reply(prompt=as_text(request), options=options))
+            cache.save(request, Reply(prompt=as_text(request), options=options))
