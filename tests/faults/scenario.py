@@ -61,7 +61,7 @@ class Scenario:
         draw = self._random
         on_s3 = draw.random() < 0.4
         # Each worker imports the package anew, which costs more than all the rest of a seed.
-        self._workers = 2 if draw.random() < 0.1 else 1
+        self._workers = 2 if draw.random() < 0.08 else 1
         with self._set_up(on_s3, shards=draw.randint(self._workers, 3), has_budget=draw.random() < 0.4):
             model = self._model
             model.odd_text, model.odd_usage = draw.choice([0, 0.3]), draw.choice([0, 0.3, 1])
