@@ -13,6 +13,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -22,6 +24,7 @@ from typing import Any
 SECONDS_TO_STOP = 10
 """How long a process that heeds a stop signal may take to save its replies and cancel its jobs."""
 
+_WATCH_SECONDS = 0.75
 _MARK_PREFIX = "COMPASS_GUARD_"
 _PROGRAM = (sys.executable, "-P", str(Path(__file__).with_name("guard_process.py")))
 # Until there is a message or the owner dies, a shell waits in Python's place. Most guards are never needed.
@@ -127,7 +130,17 @@ def guard_for_life(launcher: int | None = None) -> Guard:
     global _lifelong_guard
     if _lifelong_guard is None:
         _lifelong_guard = Guard(launcher)
+        if launcher:
+            threading.Thread(target=_die_after, args=[launcher], name="compass-launcher-watch", daemon=True).start()
     return _lifelong_guard
+
+
+def _die_after(launcher: int) -> None:
+    """This is for a guard that was killed too, as by `pkill`. A guard that lives comes first, and does more."""
+    while os.getppid() == launcher:
+        time.sleep(_WATCH_SECONDS)
+    time.sleep(_WATCH_SECONDS)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 @contextlib.contextmanager

@@ -6,11 +6,13 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import psutil
 import pytest
 
 from scripts.local_airflow import LocalAirflow
 from tests.support.airflow import AirflowApi
-from tests.support.project import files_holding
+from tests.support.processes import family, wait_until_gone
+from tests.support.project import files_holding, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.airflow]
 
@@ -147,3 +149,22 @@ def test_the_connection_forms_are_offered_and_tested(api, fake_llm):
     keys = {"connection_id": "trial", "conn_type": "compass_openai", "host": fake_llm("--api-key", KEY).url}
     assert api.call("POST", "/connections/test", **keys, password=KEY)["status"] is True
     assert "key was refused" in api.call("POST", "/connections/test", **keys, password="other")["message"]
+
+
+def test_a_shard_stops_at_sigterm_and_with_its_supervisor(api, project, fake_llm):
+    """This comes last, since the executor does not get the slot of a killed supervisor back."""
+    servers = {name: fake_llm("--latency", 1, "--sigma", 0) for name in ("terminated", "orphaned")}
+    models = [server.model(name, concurrency=1) for name, server in servers.items()]
+    run = api.start("evaluation", spec=str(project.spec(models=models, datasets=[project.sums(900)])))
+    wait_until(lambda: all(server.stats["completions"] for server in servers.values()), seconds=300)
+    tasks = {task["map_index"]: task for task in run.tasks().values() if task["task_id"].endswith("infer")}
+    terminated, orphaned = (psutil.Process(tasks[index]["pid"]) for index in (0, 1))
+    processes = family(terminated) + family(orphaned)
+
+    terminated.terminate()
+    orphaned.parent().kill()
+    wait_until_gone(processes)
+    shard = ("infer", "terminated / sums / 1 of 1")
+    wait_until(lambda: run.states().get(shard) == "failed", pause=0.5)
+    assert "The task was told to stop" in run.log(shard)
+    assert all(server.stats["requests"] < 900 for server in servers.values())

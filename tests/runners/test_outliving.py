@@ -38,17 +38,20 @@ def python(engines):
 
 
 def test_after_kill_9_no_worker_goes_on_buying_and_only_what_was_in_flight_is_bought_again(project, python, fake_llm):
-    server = fake_llm("--latency", 0.05, "--sigma", 0)
-    datasets = [project.sums(150), project.sums(150, "other")]
+    server = fake_llm("--latency", 0.2, "--sigma", 0)
+    datasets = [project.sums(100), project.sums(100, "other")]
     spec = project.spec(models=[server.model(concurrency=2)], datasets=datasets)
     command = python(*COMPASS_RUN, spec, "--max-num-workers", 2)
-    wait_until(lambda: server.stats["completions"] > 20, pause=0.01)
+    wait_until(lambda: server.stats["completions"] > 8, pause=0.01)
     processes = family(command)
+    # The engines' tests have guards. Here they are killed too, as they would be by a kill of all that has our name.
+    for guard in [process for process in processes if "guard_process" in " ".join(process.cmdline())]:
+        guard.kill()
     command.kill()
     wait_until_gone(processes)
-    assert server.stats["requests"] < 300
+    assert server.stats["requests"] < 200
 
-    assert project.run(models=[server.model(concurrency=32)], datasets=datasets).status == 0
+    assert project.run(models=[server.model(concurrency=64)], datasets=datasets).status == 0
     assert server.stats["repeats"] <= 4
 
 
