@@ -1,24 +1,21 @@
 """Opens a file on disk or at a URL, gzipped or not, once it is known not to be too large."""
 
 import contextlib
-import gzip
 import io
 import shutil
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 from isal import igzip, isal_zlib
 
 from airflow_compass import limits
-from airflow_compass.errors import CompassError, InputError, UnavailableError, no_such_file
+from airflow_compass.errors import InputError, StoreError, no_such_file
 from airflow_compass.redaction import redact
 from airflow_compass.store import Location
 from airflow_compass.store.scratch import scratch_file
 from airflow_compass.text import decode
 
-_PERMANENT_ERRORS = (PermissionError, gzip.BadGzipFile, EOFError, zlib.error, isal_zlib.error)
 _CHUNK_BYTES = 2**20
 _BYTES_IN_MEMORY = 2**24
 
@@ -34,14 +31,12 @@ def open_bytes(url: str) -> Iterator[IO[bytes]]:
                 content = _unpacked(content, url, stack)
         except FileNotFoundError:
             raise no_such_file("The dataset's file", url) from None
-        except (CompassError, MemoryError):
-            raise
-        except Exception as error:
-            # Each object store's client has error classes of its own.
-            message = redact(f"Cannot read {url}: {error}")
-            if location.is_local or isinstance(error, _PERMANENT_ERRORS):  # type: ignore[arg-type]
-                raise InputError(message) from None
-            raise UnavailableError(message) from None
+        except StoreError as error:
+            if error.retryable:
+                raise
+            raise InputError(redact(f"Cannot read {url}: {error.cause}")) from None
+        except (OSError, EOFError, zlib.error, isal_zlib.error) as error:  # type: ignore[misc]
+            raise InputError(redact(f"Cannot read {url}: {error}")) from None
         yield content
 
 
@@ -60,17 +55,13 @@ def _open(location: Location, url: str, stack: contextlib.ExitStack) -> IO[bytes
         raise limits.too_large(url, limits.MAX_FILE_BYTES)
     if size <= _BYTES_IN_MEMORY:
         return io.BytesIO(location.read())
-    path = Path(location.path)
-    if not location.is_local:
-        path = stack.enter_context(scratch_file())
-        location.fs.get_file(location.path, str(path))
-    return stack.enter_context(path.open("rb"))
+    return stack.enter_context(location.open())
 
 
 def _unpacked(packed: IO[bytes], url: str, stack: contextlib.ExitStack) -> IO[bytes]:
     # It is measured before any is kept, so a small file that unpacks without end takes neither memory nor disk.
     size = 0
-    with igzip.open(packed) as unpacked:
+    with igzip.open(packed) as unpacked:  # type: ignore[no-untyped-call]
         while chunk := unpacked.read(_CHUNK_BYTES):
             size += len(chunk)
             if size > limits.MAX_FILE_BYTES:
@@ -79,7 +70,7 @@ def _unpacked(packed: IO[bytes], url: str, stack: contextlib.ExitStack) -> IO[by
     content: IO[bytes] = io.BytesIO()
     if size > _BYTES_IN_MEMORY:
         content = stack.enter_context(stack.enter_context(scratch_file()).open("w+b"))
-    with igzip.open(packed) as unpacked:
+    with igzip.open(packed) as unpacked:  # type: ignore[no-untyped-call]
         shutil.copyfileobj(unpacked, content, _CHUNK_BYTES)
     content.seek(0)
     return content
