@@ -44,6 +44,7 @@ def totals(result, *keys):
 
 
 def assert_true_bill(result, server):
+    assert server.billed
     assert totals(result, "replies", "cost") == (len(server.billed), sum(server.billed))
 
 
@@ -163,9 +164,11 @@ def test_the_receipts_make_up_for_a_bill_that_is_behind_or_damaged(project, bill
     spec = {"models": [server.model(prices=PRICES)], "datasets": under_two_scorers(project)}
     write = Location.write
 
-    def write_as_if_killed(file, content):
+    def write_as_if_killed(file, content, **options):
+        if b'"is_open": true' in content and is_damaged:
+            content = content.replace(b"api", b"apy")
         if b'"is_open": false' not in content:
-            write(file, content.replace(b"model", b"modem") if is_damaged and b"is_open" in content else content)
+            write(file, content, **options)
 
     monkeypatch.setattr(Location, "write", write_as_if_killed)
     result = project.run(**spec)
@@ -241,10 +244,10 @@ def test_replies_in_flight_are_kept_when_the_ledger_cannot_be_written(project, b
     spec = {"models": [model], "datasets": [project.sums(100)], "max_cost": 1000}
     write, claims = Location.write, itertools.count()
 
-    def fail_after_six_claims(file, content):
+    def fail_after_six_claims(file, content, **options):
         if file.parent.name == "spending" and next(claims) >= 6:
             raise StoreError("The store is down.")
-        write(file, content)
+        write(file, content, **options)
 
     with monkeypatch.context() as patch:
         patch.setattr(Location, "write", fail_after_six_claims)
