@@ -19,13 +19,9 @@ class BackendPool:
     Args:
         access_for: Returns a model's address and credentials.
         capacity: Settings that change no reply, such as `concurrency`, by model name. They override the plan's.
-        shards_at_once: The most shards that share a rate limit. Without it, all may run together.
     """
 
-    def __init__(
-        self, access_for: AccessFor, capacity: Mapping[str, Any] | None = None, shards_at_once: int | None = None
-    ) -> None:
-        self.shards_at_once = shards_at_once
+    def __init__(self, access_for: AccessFor, capacity: Mapping[str, Any] | None = None) -> None:
         self.failed_models: dict[str, CompassError] = {}
         """Models that failed as a whole, which their next shards need not find out again."""
         self._access_for = access_for

@@ -16,7 +16,7 @@ class PoolWithStoredModels(BackendPool):
     """A pool that opens no backend for the `stored` models, and describes each as its earlier plan did."""
 
     def __init__(self, access_for: AccessFor, stored: Mapping[str, PlannedModel]) -> None:
-        super().__init__(access_for, shards_at_once=1)
+        super().__init__(access_for)
         self._stored = stored
 
     def will_ask(self, spec: ModelSpec) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.records import PlannedScorer
 from airflow_compass.spec import DatasetSpec, Generation, Method
+from airflow_compass.store.images import ImageContents
 from airflow_compass.store.samples import Samples
 
 
@@ -37,7 +38,7 @@ class Dataset:
     notices: list[str]
     subsets: Sequence[str] = ()
     rotations: int = 0
-    images: dict[str, bytes] = field(default_factory=dict)
+    images: ImageContents = field(default_factory=dict)
     min_tokens: int = 0
     unused_columns: Sequence[str] = ()
 

@@ -133,6 +133,8 @@ def _usage(prices: Prices | None, replies: Sequence[Reply | Judgment]) -> dict[s
         values = [getattr(reply, field) for reply in replies if getattr(reply, field) is not None]
         if values:
             usage[key] = sum(values)
+    if any(reply.estimated for reply in replies):
+        usage["estimated"] = True
     if prices and "prompt_tokens" in usage:
         usage["cost"] = prices.cost(usage["prompt_tokens"], usage.get("reply_tokens", 0))
     return usage

@@ -36,7 +36,7 @@ class WarmProcess(Runner[Secrets]):
 
     Args:
         gpus: The GPUs that the worker may see.
-        workers: How many workers run at once. They share the cores and each model's rate limit.
+        workers: How many workers run at once. They share the cores.
     """
 
     _pipe: Connection
@@ -130,7 +130,7 @@ def _serve(pipe: Connection, gpus: list[str], workers: int, launcher: int) -> No
     with (
         contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt),
         guard.enforcing([signal.SIGTERM]),
-        BackendPool(access_for, shards_at_once=workers) as backends,
+        BackendPool(access_for) as backends,
     ):
         while True:
             job = Job.model_validate_json(pipe.recv())
