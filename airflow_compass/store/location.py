@@ -68,7 +68,7 @@ class Location:
 
     def info(self) -> dict[str, Any]:
         """Return fsspec's description of the file or folder, with its `type` and `size`."""
-        return self._ask(lambda: self.fs.info(self.path, **self._time_limit()))
+        return dict(self._ask(lambda: self.fs.info(self.path, **self._time_limit())))
 
     def size(self) -> int:
         return int(self.info()["size"])

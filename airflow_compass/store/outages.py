@@ -131,9 +131,13 @@ class _Wait:
         store = _store_of(self._url)
         # A request that hung has been waiting already. A long transfer that broke off has not.
         hung_seconds = min(now - try_started, request_seconds())
+        has_hung = hung_seconds > _LONGEST_PAUSE_SECONDS
         if _is_impatient.get():
+            if has_hung:
+                with _lock:
+                    _outages.setdefault(store, _Outage(now - hung_seconds)).hangs_until = now + hung_seconds
             # A connection that was kept open may have been closed, which is worth a second try at once.
-            if self._pauses or _is_local(self._url) or hung_seconds > _LONGEST_PAUSE_SECONDS:
+            if self._pauses or has_hung or _is_local(self._url):
                 raise StoreError(_explain(self._url, failure, cause, waited=0))
             self._pauses += 1
             return
@@ -144,7 +148,7 @@ class _Wait:
                 self._outage.waiting_operations += 1
             outage = self._outage
             outage.stops_writes |= self._writes or failure == "full"
-            outage.hangs_until = now + hung_seconds if hung_seconds > _LONGEST_PAUSE_SECONDS else 0.0
+            outage.hangs_until = now + hung_seconds if has_hung else 0.0
             allowed = self._allowed_seconds(store)
             left = self._since + allowed - now
             if left <= 0 and not outage.verdict:
@@ -152,7 +156,7 @@ class _Wait:
             if outage.verdict:
                 raise StoreError(outage.verdict)
             # One quick failure is no news.
-            if (self._pauses or outage.hangs_until) and not outage.is_announced:
+            if (self._pauses or has_hung) and not outage.is_announced:
                 outage.is_announced = True
                 place = redact(self._url)
                 log.warning("The store is %s (%s: %s). Waiting up to %.0f s for it.", failure, place, cause, allowed)

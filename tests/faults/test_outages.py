@@ -9,6 +9,7 @@ import pytest
 
 from airflow_compass.errors import InputError, StoreError
 from airflow_compass.store import Location, outages, packs
+from airflow_compass.store.failures import classify
 from tests.faults.store_proxy import OUTAGES, refusal
 
 pytestmark = pytest.mark.slow
@@ -44,6 +45,10 @@ def file(bucket, monkeypatch):
     file = Location.of(bucket) / "file"
     file.write(b"old")
     return file
+
+
+def sdk_error(**attributes):
+    return type("HttpError", (Exception,), attributes)("No.")
 
 
 def warnings(caplog):
@@ -144,6 +149,29 @@ def test_a_refusal_is_final(bucket, proxy, monkeypatch, mistake, name):
         OPERATIONS[name](Location.of(bucket) / "file")
     assert not caught.value.retryable
     assert proxy.requests <= 2
+
+
+def test_what_a_run_can_do_without_does_not_wait(file, proxy, caplog):
+    proxy.mode, before = OUTAGES["503"], proxy.requests
+    with outages.impatient(), pytest.raises(StoreError, match="is down"):
+        file.write(b"new")
+    assert (proxy.requests - before, warnings(caplog)) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("error", "failure"),
+    [
+        (sdk_error(code=503), "down"),
+        (sdk_error(code=401), "refused"),
+        (OSError("Forbidden: b/evals/o"), "refused"),
+        (sdk_error(status_code=500), "down"),
+        (sdk_error(status_code=403), "refused"),
+        (sdk_error(), "down"),
+        (FileNotFoundError(2, "No such container"), "refused"),
+    ],
+)
+def test_errors_in_the_shapes_of_gcsfs_and_adlfs_are_told_apart(error, failure):
+    assert classify(error, is_local=False) == failure
 
 
 @pytest.mark.parametrize("text", ["2m", "-1", "nan"])
