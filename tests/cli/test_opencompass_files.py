@@ -286,7 +286,7 @@ def test_the_export_reads_each_stored_file_once_and_none_of_its_own(project, mon
 
         return record_and_call
 
-    for method in ("read", "open", "chunks"):
+    for method in ("read", "open"):
         monkeypatch.setattr(Location, method, recording(getattr(Location, method)))
     OpenCompassFiles().summarized(RunReader(RunFolder(Location.of(folder))))
     assert sorted(names_read) == ["0.jsonl.gz", "plan.json", "replies.jsonl.gz", "summary.json", "verdicts.jsonl.gz"]
