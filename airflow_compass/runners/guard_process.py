@@ -11,6 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import psutil
 
@@ -75,7 +76,7 @@ class Watch:
                 self._deadline = min(self._deadline, time.monotonic() + _SECONDS_TO_HEED)
         return bool(ready)
 
-    def _note(self, message: object) -> None:
+    def _note(self, message: list[Any]) -> None:
         match message:
             case ["fork", pid]:
                 self._forks = [fork for fork in self._forks if fork.is_running()]
