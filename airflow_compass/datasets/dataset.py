@@ -38,7 +38,7 @@ class Dataset:
     notices: list[str]
     subsets: Sequence[str] = ()
     rotations: int = 0
-    images: ImageContents = field(default_factory=dict)
+    images: ImageContents = field(default_factory=dict[str, bytes])
     min_tokens: int = 0
     unused_columns: Sequence[str] = ()
 

@@ -61,7 +61,8 @@ class DirectPosts:
             if isinstance(value, str):
                 headers[name] = value
         url = client.base_url.copy_with(raw_path=client.base_url.raw_path + path.lstrip("/").encode())
-        if client.default_query:
-            url = url.copy_merge_params(client.qs.stringify(client.default_query))
+        query: dict[str, Any] = client.default_query
+        if query:
+            url = url.copy_merge_params(client.qs.stringify(query))
         timeouts = httpx2.Timeout(client.timeout).as_dict()
         return httpx2.Request("GET", url, headers=headers, extensions={"timeout": timeouts})
