@@ -35,6 +35,7 @@ _READY = b"+"
 _VERDICT, _TESTS_END, _PROGRAM_END = 3, 4, 5
 _FIRST_FREE_DESCRIPTOR = 10
 _CHECK_INTERVAL = 0.1
+_LOOKS_AT_MEMORY = 3
 # Each process is held to the limit on memory by itself, but several can pass it between two checks.
 _CROWDED_CHECK_INTERVAL = 0.01
 _USUAL_PROCESSES = 2
@@ -157,7 +158,9 @@ class Supervisor:
             return _TIMED_OUT
         self._process_count = max(self._process_count, len(usage.processes))
         memory = self._settings["memory"]
-        if usage.resident_bytes > memory and usage.proportional_bytes() > memory:
+        # Forks that end during a look have their shared pages counted several times, so more looks must agree.
+        looks = (_GroupUsage(self._pid).proportional_bytes() for _ in range(_LOOKS_AT_MEMORY))
+        if usage.resident_bytes > memory and all(used > memory for used in looks):
             return "It used too much memory."
         if self._printed_bytes + _stored_bytes() > self._settings["output"]:
             return _WROTE_TOO_MUCH
