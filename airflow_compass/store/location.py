@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import io
 import os
 import posixpath
 import shutil
@@ -17,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from airflow_compass.errors import StoreError
 from airflow_compass.filesystems import open_filesystem, request_seconds
+from airflow_compass.store.drafts import draft_of, opened_for_writing
 from airflow_compass.store.outages import impatient, patiently, refusal
 from airflow_compass.store.scratch import no_scratch, scratch_file
 
@@ -157,7 +157,7 @@ class Location:
             return
 
         def write_whole() -> None:
-            with _draft_of(Path(self.path)) as draft:
+            with draft_of(Path(self.path)) as draft:
                 draft.parent.mkdir(parents=True, exist_ok=True)
                 with draft.open("wb") as file:
                     file.write(content)
@@ -173,13 +173,13 @@ class Location:
         """Replace the file piece by piece, for content too large to hold. Nothing shows before the end."""
         if not self.is_local:
             with scratch_file() as copy:
-                with _opened_for_writing(copy, _on_scratch) as file:
+                with opened_for_writing(copy, _on_scratch) as file:
                     yield file
                 limit = self._time_limit(copy.stat().st_size)
                 self._change(lambda: self.fs.put_file(str(copy), self.path, **limit))
             return
-        with _draft_of(Path(self.path)) as draft:
-            with _opened_for_writing(draft, lambda step: self._change(step, writes=False)) as file:
+        with draft_of(Path(self.path)) as draft:
+            with opened_for_writing(draft, lambda step: self._change(step, writes=False)) as file:
                 yield file
                 file.flush()
                 size = file.tell()
@@ -291,47 +291,6 @@ class Location:
         except FileExistsError:
             return False
         return True
-
-
-_Guard = Callable[[Callable[[], Any]], Any]
-"""Carries out a step on a local file, and deals with its failure."""
-
-
-class _GuardedFile(io.FileIO):
-    """A new file whose writes go through a guard. One that fails has written nothing, so it can be repeated."""
-
-    def __init__(self, path: Path, guard: _Guard) -> None:
-        self._guard = guard
-        path.parent.mkdir(parents=True, exist_ok=True)
-        super().__init__(path, "w")
-
-    def write(self, content: Any) -> int:
-        return cast(int, self._guard(lambda: io.FileIO.write(self, content)))
-
-
-@contextlib.contextmanager
-def _draft_of(target: Path) -> Iterator[Path]:
-    """Yield a hidden path beside the target. Its file is deleted if the block fails."""
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        yield draft
-    except BaseException:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        raise
-
-
-@contextlib.contextmanager
-def _opened_for_writing(path: Path, guard: _Guard) -> Iterator[IO[bytes]]:
-    raw = guard(lambda: _GuardedFile(path, guard))
-    file = io.BufferedWriter(raw)
-    try:
-        yield file
-        file.close()
-    finally:
-        # After a failure, what is left in the buffer is dropped.
-        with contextlib.suppress(OSError):
-            raw.close()
 
 
 def _on_scratch(step: Callable[[], Result]) -> Result:

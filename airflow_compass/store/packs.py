@@ -26,6 +26,7 @@ SUFFIX = ".jsonl.gz"
 _GZIP = 16 + zlib.MAX_WBITS
 # Small, since prompts that share their examples unpack to a hundred times as much.
 _CHUNK = 2**14
+_PEEK_BYTES = 2**18
 _CHECKSUM = re.compile(rb',\n  "checksum": "([0-9a-f]{8})"\n}\n')
 _CHECKSUM_BYTES = len(',\n  "checksum": "00000000"\n}\n')
 
@@ -52,6 +53,10 @@ class Pack:
 
     def _inflated(self) -> Iterator[bytes]:
         return _inflate(self._scratch[position] for position in self._chunks)
+
+
+def _inflated(self) -> Iterator[bytes]:
+    return _inflate(self._scratch[position] for position in self._chunks)
 
 
 def stream_pack(location: Location) -> tuple[dict[str, Any], Iterator[bytes]]:
@@ -103,10 +108,17 @@ def write_pack(location: Location, header: Mapping[str, Any], lines: Iterable[by
         file.write(deflater.flush())
 
 
-def read_header(location: Location) -> dict[str, Any]:
-    """Return a pack's header. The rest is read only to check it."""
+def peek_header(location: Location, size: int) -> dict[str, Any]:
+    """Return the header of a pack of this size without fetching the rest, and so without checking it."""
+
+    def chunks() -> Iterator[bytes]:
+        for start in range(0, size, _PEEK_BYTES):
+            fetched = io.BytesIO(location.read_range(start, min(start + _PEEK_BYTES, size)))
+            while chunk := fetched.read(_CHUNK):
+                yield chunk
+
     with decoding(location):
-        return _checked_header(location, _inflate(location.chunks(_CHUNK)))
+        return parse_versioned(location, next(_split_lines(_inflate(chunks())), b""))
 
 
 def _checked_header(location: Location, texts: Iterator[bytes]) -> dict[str, Any]:

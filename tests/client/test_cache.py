@@ -262,6 +262,13 @@ def test_files_of_format_1_stay_as_they_are_and_are_opened_only_once(store_reque
     assert pruning.holdings(open_cache(root))[Owner("model", "dataset")].replies == 201
 
 
+def test_no_changed_byte_of_a_pack_of_format_1_gives_another_reply(tmp_path):
+    root, keys = Location.of(tmp_path), ["first", "second"]
+    fill_as_format1(root, keys)
+    [pack] = files(root)
+    assert {len(found(open_cache(root), keys)) for _ in each_change(pack)} == {0, 2}
+
+
 @pytest.mark.parametrize("is_indexed", [False, True])
 def test_pruning_a_cache_of_format_1_spares_what_another_model_has_used(root, is_indexed, monkeypatch):
     fill_as_format1(root, ["shared", "own"])

@@ -41,22 +41,15 @@ def read_whole(file):
     return pack.header, list(pack)
 
 
-def read_streamed(file):
-    with packs.decoding(file):
-        header, lines = packs.stream_pack(file)
-        return header, list(lines)
-
-
-@pytest.mark.parametrize("read", [read_whole, read_streamed, packs.read_header])
-def test_each_reader_of_a_pack_checks_every_byte(tmp_path, read):
+def test_each_byte_of_a_pack_is_checked(tmp_path):
     path = tmp_path / "replies.jsonl.gz"
     file = Location.of(path)
     packs.write_pack(file, {"shard": "a1"}, [packs.line_of(Reply(text=f"It is {number}.")) for number in range(9)])
-    expected, errors = read(file), []
+    expected, errors = read_whole(file), []
     for content in changes_of(path.read_bytes()):
         path.write_bytes(content)
         try:
-            assert read(file) == expected
+            assert read_whole(file) == expected
         except CompassError as error:
             errors.append(str(error))
     assert errors

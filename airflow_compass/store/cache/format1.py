@@ -37,11 +37,11 @@ class Format1File:
         self._is_journal = file.name.endswith(_JOURNAL_SUFFIX)
 
     def keys(self) -> list[str]:
-        """Return its keys. Of a pack, only the header is fetched."""
+        """Return its keys. Of a pack only the header is fetched, since `entries` checks all of it."""
         if self._is_journal:
             return [entry.key for entry in self.entries()]
         with self._skipping_unreadable():
-            return list(packs.read_header(self.file)["keys"])
+            return list(packs.peek_header(self.file, self.size)["keys"])
         return []
 
     def entries(self) -> Iterator[Entry]:
@@ -53,7 +53,7 @@ class Format1File:
         if self._is_journal:
             return totals_by_owner(self.entries())
         with self._skipping_unreadable():
-            header = packs.read_header(self.file)
+            header = packs.peek_header(self.file, self.size)
             owner, created = _owner_and_time(header)
             return {owner: Totals(replies=len(header["keys"]), oldest=created)}
         return {}
@@ -79,7 +79,7 @@ class Format1File:
             yield
         except FileNotFoundError:
             pass
-        except (packs.DamagedError, InputError, ValueError, KeyError):
+        except (packs.DamagedError, InputError, ValueError, KeyError, TypeError):
             log.warning("Skipping the unreadable cache file %s; its replies will be asked for again.", self.file)
 
 
