@@ -97,7 +97,7 @@ def test_weights_that_change_after_plan_fail_the_shard(project, local_model, mom
             monkeypatch.setattr(loading, "load_model", overwrite_then_load)
         with pytest.raises(ModelError, match=r"changed since plan fingerprinted it \(weights\)"):
             infer_shard(run, plan, plan.shards[0], backends)
-    assert not (project.work_dir / ".cache/replies").exists()
+    assert list(project.work_dir.glob(".cache/replies/*/*")) == []
 
 
 def test_loaded_weights_survive_a_write_to_their_file(project, local_model):
