@@ -6,13 +6,14 @@ from typing import TypeVar
 
 from airflow_compass.client.shared_work import SharedWork
 from airflow_compass.records import PlanHeader, PlannedModel, Reply, Request
+from airflow_compass.spec import ModelSpec
 from airflow_compass.store import ReplyCache, RunFolder
 from airflow_compass.store.cache import Owner
 from airflow_compass.store.prompt_recipes import compact_for_request, restore_for_request
 
 Item = TypeVar("Item")
 
-# A local engine takes a whole shard at once, and its replies come in bursts.
+# A local engine takes a whole shard at once.
 _LOCAL_WINDOW = 4096
 
 
@@ -20,8 +21,7 @@ class ModelCache:
     """One model's cached replies. For a model whose replies are never reused, it is empty and stays so."""
 
     def __init__(self, run: RunFolder, plan: PlanHeader, model: PlannedModel) -> None:
-        self._model_name, self._is_local = model.spec.name, model.loads_weights
-        self._window = _LOCAL_WINDOW if model.loads_weights else model.spec.concurrency
+        self._model_name, self._is_local, self._bills = model.spec.name, model.loads_weights, model.traits.bills
         self._cache: ReplyCache | None = None
         if model.reuse != "never":
             self._cache = ReplyCache(run.reply_root(model, plan.cache_dir), model.fingerprint)
@@ -59,28 +59,35 @@ class ModelCache:
             self._cache.tidy()
 
     @contextlib.contextmanager
-    def saving(self, concurrency: int | None = None) -> Iterator[None]:
-        """Let `save` store replies. `concurrency` is the model's, where it is not the one that was planned."""
+    def saving(self) -> Iterator[None]:
+        """Let `save` store replies."""
         if self._cache is None:
             yield
             return
-        if concurrency and not self._is_local:
-            self._window = concurrency
-        with self._cache.saving(self._model_name, most_unsaved=self._window) as self._save:
+        with self._cache.saving(self._model_name) as self._save:
             yield
         self._cache.tidy()
 
     # Inside `saving`
 
-    def share(self, items: Iterable[Item], key_of: Callable[[Item], str]) -> SharedWork[Item] | None:
+    def share(self, items: Iterable[Item], key_of: Callable[[Item], str], spec: ModelSpec) -> SharedWork[Item] | None:
         """Return the items as work that is shared with other runs, or None if no reply is kept."""
         if self._cache is None:
             return None
-        return SharedWork(items, key_of, self._cache, self._window)
+        window = _LOCAL_WINDOW if self._is_local else min(spec.concurrency, spec.max_in_flight or spec.concurrency)
+        # Under a rate limit, a whole window may be minutes of work.
+        first_block = 1 if spec.requests_per_minute or spec.tokens_per_minute else window
+        return SharedWork(items, key_of, self._cache, window, first_block)
 
     def is_keeping_up(self) -> bool:
-        """Whether the store takes the replies as they come, so that more may be bought."""
-        return self._cache is None or self._cache.writer().is_keeping_up()
+        """Whether the store takes the replies as they come, so that more may be asked.
+
+        A reply that was billed keeps its slot until the store has it, so this may wait for an upload.
+        """
+        if self._cache is None:
+            return True
+        writer = self._cache.writer()
+        return writer.catch_up() if self._bills else not writer.is_lagging()
 
     def wait_until_ready(self) -> None:
         """Return once the store has each reply so far, and has shown that it takes a write.

@@ -179,8 +179,9 @@ class ModelClient:
                 cache is working on is left for later, when its replies are cached.
         """
         spec = backends.with_capacity(self._model.spec)
-        with self.cache.saving(spec.concurrency):
-            self._start(episodes, on_result, key_of)
+        with self.cache.saving():
+            shared_work = self.cache.share(episodes, lambda labelled: key_of(labelled[1]), spec) if key_of else None
+            self._start(episodes, on_result, shared_work)
             self._should_pause, self._hold_back = should_pause, hold_back
             try:
                 with Watchdog(self._run, self._shard, spec.stall_timeout, on_stall):
@@ -255,7 +256,7 @@ class ModelClient:
         self,
         episodes: Iterable[tuple[Label, Episode[Value]]],
         on_result: Callable[[Label, Value], None],
-        key_of: Callable[[Any], str] | None = None,
+        shared_work: SharedWork[tuple[Label, Episode[Value]]] | None = None,
     ) -> None:
         async def task(label: Label, episode: Episode[Value]) -> None:
             on_result(label, await episode.run(self))
@@ -267,7 +268,6 @@ class ModelClient:
 
         self._on_miss = None
         self._should_pause = self._hold_back = _never
-        shared_work = self.cache.share(episodes, lambda labelled: key_of(labelled[1])) if key_of else None
         self._shared_work = shared_work
         # Unlike a generator, starmap has more after it has run dry, if its source has.
         tasks = itertools.starmap(claimed_task, shared_work) if shared_work else itertools.starmap(task, episodes)

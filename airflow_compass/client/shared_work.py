@@ -34,29 +34,37 @@ class SharedWork(Iterator[tuple[str, Item]], Generic[Item]):
         items: The work, in its order.
         key_of: Returns what stands for an item in each run that has it.
         cache: A cache that is inside its `saving` block.
-        window: How many items are worked on at once. It is the size of the first block.
+        window: How many items are worked on at once.
+        first_block: The size of the first block.
     """
 
-    def __init__(self, items: Iterable[Item], key_of: Callable[[Item], str], cache: ReplyCache, window: int) -> None:
+    def __init__(
+        self, items: Iterable[Item], key_of: Callable[[Item], str], cache: ReplyCache, window: int, first_block: int
+    ) -> None:
         self._unseen = ((key_of(item), item) for item in items)
         self._cache = cache
-        self._block_size = self._window = window
+        self._window, self._block_size = window, first_block
         self._claimed: deque[tuple[str, Item]] = deque()
         self._postponed: list[tuple[str, Item]] = []
         self._claimed_at: float | None = None
         self._is_sharing = True
-        self._has_announced_wait = False
+        self._has_announced_wait = self._has_met_another = self._has_started_one = self._has_finished_one = False
 
     def __next__(self) -> tuple[str, Item]:
+        # A model that needs room to reason is asked twice until its first reply shows so. One run's window is enough.
+        if self._has_met_another and self._has_started_one and not self._has_finished_one and self._is_sharing:
+            raise StopIteration
         while not self._claimed:
             block = self._next_block()
             if not block:
                 raise StopIteration
             self._claim(block)
+        self._has_started_one = True
         return self._claimed.popleft()
 
     def finish(self, key: str) -> None:
         """Give up an item's claim, as soon as its replies are stored."""
+        self._has_finished_one = True
         if self._is_sharing:
             self._cache.writer().release_claim(key)
 
@@ -124,6 +132,7 @@ class SharedWork(Iterator[tuple[str, Item]], Generic[Item]):
         except BaseException:
             self._postponed += block
             raise
+        self._has_met_another |= bool(taken)
         self._postponed += [(key, item) for key, item in block if key in taken]
         self._claimed.extend((key, item) for key, item in block if key not in taken)
         if self._claimed:

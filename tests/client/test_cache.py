@@ -262,6 +262,14 @@ def test_files_of_format_1_stay_as_they_are_and_are_opened_only_once(store_reque
     assert pruning.holdings(open_cache(root))[Owner("model", "dataset")].replies == 201
 
 
+def test_a_journal_of_format_1_that_grows_after_it_was_indexed_is_read_again(root):
+    fill_as_format1(root, ["first"], as_journal=True)
+    [journal] = files(root)
+    fill(root, ["new"])
+    journal.write(journal.read() + b"second %s\n" % packs.line_of(Reply(text="reply to second")))
+    assert found(open_cache(root), ["first", "second"]) == ["first", "second"]
+
+
 def test_no_changed_byte_of_a_pack_of_format_1_gives_another_reply(tmp_path):
     root, keys = Location.of(tmp_path), ["first", "second"]
     fill_as_format1(root, keys)
@@ -322,6 +330,31 @@ def test_only_the_journal_of_a_dead_writer_is_merged(root):
     assert found(open_cache(root), ["alive", "dead", "new"]) == ["alive", "dead", "new"]
 
 
+def test_a_writer_that_was_taken_for_dead_starts_its_journal_again(root, monkeypatch):
+    cache = open_cache(root)
+    with cache.saving("model") as save:
+        save("dataset", "before", Reply(text="reply to before"))
+        cache.writer().wait_until_saved()
+        with monkeypatch.context() as suspended:
+            suspended.setattr(claims, "LAPSE_SECONDS", -1)
+            fill(root, ["another's"])
+        assert [file.name for file in files(root) if "journal" in file.name] == []
+        save("dataset", "after", Reply(text="reply to after"))
+        cache.writer().wait_until_saved()
+        assert found(open_cache(root), ["before", "after"]) == ["before", "after"]
+
+
+def test_pruning_spares_what_a_running_shard_has_used(root):
+    fill(root, ["used", "unused"])
+    cache = open_cache(root)
+    with cache.saving("other"):
+        cache.claim(["used"])
+        assert cache.get("used", Owner("other", "dataset"))
+        cache.writer().wait_until_saved()
+        pruning.Pruning(open_cache(root), pruning.Selection(model="model"), dry_run=False).run()
+    assert found(open_cache(root), ["used", "unused"]) == ["used"]
+
+
 def test_replies_that_the_store_refused_wait_on_disk_for_the_next_try(monkeypatch, spool_dir, caplog):
     root, keys = Location.of(f"memory://{uuid.uuid4().hex}"), keys_of(5)
 
@@ -330,13 +363,13 @@ def test_replies_that_the_store_refused_wait_on_disk_for_the_next_try(monkeypatc
 
     def buy_while_the_store_fails(outage):
         cache = open_cache(root)
-        with cache.saving("model", most_unsaved=2) as save:
+        with cache.saving("model") as save:
             cache.claim(keys)
             for name in ("pipe_file", "put_file", "rm_file"):
                 outage.setattr(MemoryFileSystem, name, refuse)
             for key in keys:
                 save("dataset", key, Reply(text=f"reply to {key}"))
-            assert not cache.writer().is_keeping_up()
+            assert not cache.writer().catch_up()
 
     with monkeypatch.context() as outage, pytest.raises(Exception, match="Access Denied"):
         buy_while_the_store_fails(outage)

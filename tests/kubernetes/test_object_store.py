@@ -49,14 +49,16 @@ def test_the_cache_is_one_segment_and_losing_it_only_causes_misses(project, buck
     assert (project.run(**spec).status, server.stats["completions"]) == (0, 1060)
 
 
-def test_a_kill_loses_only_seconds_with_credentials_from_the_environment(project, bucket, fake_llm, s3):
+def test_a_kill_loses_only_what_is_in_flight_with_credentials_from_the_environment(project, bucket, fake_llm, s3):
     server = fake_llm("--latency", 0.1, "--sigma", 0)
     spec = project.spec(models=[server.model(concurrency=4)], datasets=[project.sums(400)], work_dir=str(bucket))
-    with subprocess.Popen([sys.executable, "-m", "airflow_compass", "run", spec], env=os.environ | s3) as process:
+    # As in a pod, whose spool the next try does not have.
+    pod = s3 | {"XDG_CACHE_HOME": str(project.folder / "pod")}
+    with subprocess.Popen([sys.executable, "-m", "airflow_compass", "run", spec], env=os.environ | pod) as process:
         wait_until(lambda: server.stats["completions"] > 320)
         process.send_signal(signal.SIGKILL)
     assert project.compass("run", spec).status == 0
-    assert server.stats["repeats"] <= 4 * 40
+    assert server.stats["repeats"] <= 4
 
 
 def test_runs_that_start_together_get_folders_of_their_own(bucket):

@@ -79,6 +79,9 @@ class InstantCalls:
             call.charges.append(Charge.of(outcome))
         self._ended.append((call, outcome))
 
+    def has_ended_call(self):
+        return bool(self._ended)
+
     def next_ended(self, timeout):
         if self._ended:
             return self._ended.pop(0)

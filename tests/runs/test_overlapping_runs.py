@@ -17,6 +17,7 @@ from airflow_compass.store.cache import claims
 from tests.support.processes import family, wait_until_gone
 from tests.support.project import wait_until
 from tests.support.servers import completion
+from tests.support.thinkers import thinker
 
 
 class GatedSums:
@@ -56,6 +57,10 @@ def times_asked(server):
     return Counter(json.dumps(call.body["messages"]) for call in server.calls)
 
 
+def writers(project):
+    return len(list(project.folder.glob("cache/claims/*/*.json")))
+
+
 def summaries(project):
     return [json.loads(path.read_text()) for path in sorted(project.folder.glob("run*/*/summary/summary.json"))]
 
@@ -68,7 +73,7 @@ def test_three_runs_at_once_pay_for_each_prompt_once_however_they_are_cut(projec
         start_run(models=[server.model("baseline", concurrency=4)], datasets=[dataset], sharding={"max_samples": 50}),
         start_run(models=[server.model("prod", concurrency=4)], datasets=[dataset | {"limit": 90}]),
     ]
-    wait_until(lambda: len(server.calls) == 12)
+    wait_until(lambda: writers(project) == 3 and len(server.calls) >= 3)
     sums.gate.set()
     assert [run.wait(120) for run in runs] == [0, 0, 0]
     assert list(times_asked(server).values()) == [1] * 120
@@ -94,14 +99,26 @@ def test_two_runs_share_each_turn_of_a_conversation_and_the_judges_verdicts(proj
         "datasets": [{"name": "chats", "path": project.jsonl("chats.jsonl", rows).name, "scorer": scorer}],
     }
     runs = [start_run(**spec), start_run(**spec)]
-    wait_until(lambda: len(model_server.calls) == 6)
+    wait_until(lambda: writers(project) == 2 and len(model_server.calls) >= 2)
     sums.gate.set()
-    wait_until(lambda: len(judge_server.calls) == 6)
+    wait_until(lambda: writers(project) == 2 and len(judge_server.calls) >= 2)
     judging.set()
     assert [run.wait(120) for run in runs] == [0, 0]
     assert list(times_asked(model_server).values()) == [1] * 60
     assert set(times_asked(judge_server).values()) == {1}
     assert [summary["rows"][0]["score"] for summary in summaries(project)] == [100, 100]
+
+
+def test_only_one_of_three_runs_spends_a_window_to_learn_that_the_model_needs_room(project, scripted, start_run):
+    gate, think = threading.Event(), thinker("field", thoughts=1000)
+    server = scripted(lambda call: gate.wait(120) and think(call))
+    spec = {"models": [server.model(concurrency=16)], "datasets": [project.sums(60)]}
+    runs = [start_run(**spec) for _ in range(3)]
+    wait_until(lambda: writers(project) == 3 and len(server.calls) >= 3)
+    gate.set()
+    assert [run.wait(120) for run in runs] == [0, 0, 0]
+    assert [summary["rows"][0]["score"] for summary in summaries(project)] == [100, 100, 100]
+    assert len(server.calls) <= 1.2 * (60 + 16)
 
 
 def test_a_run_takes_over_the_work_of_one_that_is_killed(project, scripted, start_run):
@@ -111,7 +128,7 @@ def test_a_run_takes_over_the_work_of_one_that_is_killed(project, scripted, star
     killed = start_run(**spec)
     wait_until(lambda: len(server.calls) == 4)
     survivor = start_run(**spec)
-    wait_until(lambda: len(server.calls) == 8)
+    wait_until(lambda: len(server.calls) == 5)
     processes = family(psutil.Process(killed.pid))
     killed.kill()
     wait_until_gone(processes)

@@ -54,6 +54,12 @@ class ConcurrentCalls(Generic[Argument, Result]):
         argument, task = self._delivered.popleft()
         return argument, task.result()
 
+    def has_ended_call(self) -> bool:
+        """Whether `next_ended` has a result ready."""
+        while not self._deliveries.empty():
+            self._delivered.extend(self._deliveries.get())
+        return bool(self._delivered)
+
     def __enter__(self) -> Self:
         return self
 

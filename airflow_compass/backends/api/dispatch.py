@@ -97,12 +97,15 @@ class Dispatcher:
                 # The ledger or the shared limits could not be read or written.
                 self._halt(error)
                 continue
-            if finished := self._calls.next_ended(timeout=min(seconds_to_wait, 1.0)):
+            finished = self._calls.next_ended(timeout=min(seconds_to_wait, 1.0))
+            # All that have ended come before any new request, so that one upload saves them all.
+            while finished:
                 pending, outcome = finished
                 self._in_flight -= 1
                 self._meter.release()
                 if reply := self._settle(pending, outcome):
                     yield pending.asked, reply
+                finished = self._calls.next_ended(timeout=0) if self._calls.has_ended_call() else None
         if self._fatal_error:
             raise self._fatal_error
 

@@ -48,7 +48,7 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
     with ThreadPoolExecutor(_WORKERS) as pool:
         opened = list(pool.map(lambda name: Segment(folder / name, listing.segments[name]), to_open))
     segments = _within_limits([segment for segment in opened if segment.file.name in names])
-    format1_files = _uncovered_files(folder, listing, opened)
+    format1_files = _uncovered_files(listing, opened)
     if len(segments) < 2 and not journals and not format1_files:
         return
     sources: list[Format1File | Segment] = [*format1_files, *segments]
@@ -63,8 +63,10 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
     if is_large and claims.take([_MERGE_KEY]):
         return
     try:
-        covers = {name for segment in segments for name in segment.covers if name in listing.format1}
-        write_segment(folder, entries(), covers | {source.file.name for source in format1_files})
+        covers = _covered_by(segments) & {file.version for file in listing.format1}
+        write_segment(folder, entries(), covers | {file.version for file in format1_files})
+        dead_writers = set(map(writer_of, journals))
+        journals += [name for name in listing.earlier_uploads if writer_of(name) in dead_writers]
         merged = [*(segment.file for segment in segments), *(folder / name for name in journals)]
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(Location.withdraw_file, merged))
@@ -103,12 +105,18 @@ def _entry_count(segment: Segment) -> int:
     return sum(totals.replies + totals.uses for totals in segment.totals.values())
 
 
-def _uncovered_files(folder: Location, listing: Listing, segments: list[Segment]) -> list[Format1File]:
-    covered = {name for segment in segments for name in segment.covers}
-    files, total_bytes = [], 0
-    for name in sorted(listing.format1.keys() - covered)[:_MOST_FORMAT1_FILES]:
-        if total_bytes > _MOST_BYTES:
+def _covered_by(segments: list[Segment]) -> set[str]:
+    return {version for segment in segments for version in segment.covers}
+
+
+def _uncovered_files(listing: Listing, segments: list[Segment]) -> list[Format1File]:
+    covered = _covered_by(segments)
+    files: list[Format1File] = []
+    total_bytes = 0
+    for file in listing.format1:
+        if total_bytes > _MOST_BYTES or len(files) == _MOST_FORMAT1_FILES:
             break
-        files.append(Format1File(folder / name, listing.format1[name]))
-        total_bytes += listing.format1[name]
+        if file.version not in covered:
+            files.append(file)
+            total_bytes += file.size
     return files

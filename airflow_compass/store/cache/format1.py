@@ -34,6 +34,8 @@ class Format1File:
 
     def __init__(self, file: Location, size: int) -> None:
         self.file, self.size = file, size
+        self.version = f"{file.name} {size}"
+        """What a segment says that it covers. A journal may have grown since."""
         self._is_journal = file.name.endswith(_JOURNAL_SUFFIX)
 
     def keys(self) -> list[str]:
@@ -103,8 +105,8 @@ class Format1Index:
 
     def add(self, files: Iterable[Format1File]) -> None:
         """Index those of the files that are new."""
-        known = {file.file.name for file in self.files}
-        new_files = [file for file in files if file.file.name not in known]
+        known = {file.version for file in self.files}
+        new_files = [file for file in files if file.version not in known]
         if not new_files:
             return
         with ThreadPoolExecutor(_READERS) as pool:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
 from airflow_compass.store.cache.entries import Entry
-from airflow_compass.store.cache.format1 import Format1File, Format1Index
+from airflow_compass.store.cache.format1 import Format1Index
 from airflow_compass.store.cache.journals import JournalReader, journal_name, writer_of
 from airflow_compass.store.cache.listing import Listing
 from airflow_compass.store.cache.segments import Segment, key_code
@@ -58,10 +58,8 @@ class CacheIndex:
                 missed_writers = self._follow_journals(listing, pool, missed_writers)
             if has_all_segments and not missed_writers:
                 break
-        covered = {name for segment in self._segments.values() for name in segment.covers}
-        self._format1.add(
-            Format1File(self._folder / name, size) for name, size in listing.format1.items() if name not in covered
-        )
+        covered = {version for segment in self._segments.values() for version in segment.covers}
+        self._format1.add(file for file in listing.format1 if file.version not in covered)
 
     def _find_in_segments(self, key: str) -> list[Entry]:
         code = key_code(key)
@@ -91,8 +89,7 @@ class CacheIndex:
 
     def _follow_journals(self, listing: Listing, pool: ThreadPoolExecutor, writers: Collection[str] | None) -> set[str]:
         """Read on in the journals of these writers, or of all. Returns the writers of those that were gone."""
-        by_size = sorted(listing.journals, key=listing.journals.__getitem__)
-        latest = {journal_name(name): name for name in by_size if writer_of(name) != self.own_writer}
+        latest = {journal_name(name): name for name in listing.journals if writer_of(name) != self.own_writer}
         self._journals = {
             journal: self._journals.get(journal) or JournalReader(self._folder / name)
             for journal, name in latest.items()

@@ -1,11 +1,17 @@
 """A journal: the entries that a writer has not yet sealed into a segment, one line each."""
 
+import contextlib
 import json
 import logging
 import os
+import queue
+import threading
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from airflow_compass.errors import StoreError
 from airflow_compass.store.cache.entries import (
     CACHE_FORMAT,
     JOURNAL_SUFFIX,
@@ -17,11 +23,13 @@ from airflow_compass.store.cache.entries import (
 )
 from airflow_compass.store.cache.ranges import read_part
 from airflow_compass.store.location import Location
-from airflow_compass.store.outages import patiently
+from airflow_compass.store.outages import impatient, patiently
 
 log = logging.getLogger(__name__)
 
 _HEADER = json.dumps({"format": CACHE_FORMAT}).encode() + b"\n"
+_REMOVAL_DELAY_SECONDS = 1.0
+_REMOVERS = 8
 
 
 def writer_of(file_name: str) -> str:
@@ -95,8 +103,19 @@ class AppendedJournal(Journal):
         self.close()
         self._file.withdraw_file()
 
+    def _is_taken_away(self, descriptor: int) -> bool:
+        """Whether another has merged the file, as happens to a process that was suspended for a while."""
+        try:
+            status = os.fstat(descriptor)
+        except OSError:
+            return True
+        return not status.st_nlink or status.st_size < self._stored_bytes
+
     def _append(self) -> None:
-        if self._descriptor is None:
+        if self._descriptor is None or self._is_taken_away(self._descriptor):
+            with contextlib.suppress(OSError):
+                self.close()
+            self._stored_lines = self._stored_bytes = 0
             Path(self._folder.path).mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(self._file.path, os.O_WRONLY | os.O_CREAT, 0o666)
         lines = self.lines[self._stored_lines :]
@@ -109,14 +128,46 @@ class AppendedJournal(Journal):
         self._stored_bytes += written
 
 
+class DelayedRemover:
+    """Removes files on a thread, each after a moment in which a reader who has just listed it can still fetch it."""
+
+    def __init__(self) -> None:
+        self._files: queue.SimpleQueue[tuple[float, Location] | None] = queue.SimpleQueue()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._remove_until_closed, name="compass-remover", daemon=True)
+        self._thread.start()
+
+    def remove(self, file: Location) -> None:
+        self._files.put((time.monotonic() + _REMOVAL_DELAY_SECONDS, file))
+
+    def close(self) -> None:
+        """Remove what is left now."""
+        self._closing.set()
+        self._files.put(None)
+        self._thread.join()
+
+    def _remove_until_closed(self) -> None:
+        with ThreadPoolExecutor(_REMOVERS) as pool:
+            for due, file in iter(self._files.get, None):
+                self._closing.wait(due - time.monotonic())
+                pool.submit(_try_to_remove, file)
+
+
+def _try_to_remove(file: Location) -> None:
+    # What stays is merged later, as the journal of a writer that is gone.
+    with contextlib.suppress(StoreError), impatient():
+        file.withdraw_file()
+
+
 class UploadedJournal(Journal):
     """An object cannot be appended to, so the whole journal is uploaded again, and the last upload is removed.
 
     Each upload has a name of its own, since Google Cloud Storage allows one write a second to a name.
     """
 
-    def __init__(self, folder: Location, name: str) -> None:
+    def __init__(self, folder: Location, name: str, remover: DelayedRemover) -> None:
         super().__init__(folder, name)
+        self._remover = remover
         self._uploads = 0
         self._file: Location | None = None
 
@@ -129,7 +180,7 @@ class UploadedJournal(Journal):
 
     def remove(self) -> None:
         if self._file:
-            self._file.withdraw_file()
+            self._remover.remove(self._file)
 
 
 class JournalReader:

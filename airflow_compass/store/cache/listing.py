@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 
 from airflow_compass.store.cache.entries import JOURNAL_SUFFIX, SEGMENT_SUFFIX
-from airflow_compass.store.cache.format1 import is_format1
+from airflow_compass.store.cache.format1 import Format1File, is_format1
+from airflow_compass.store.cache.journals import journal_name
 from airflow_compass.store.location import Location
 
 
@@ -13,21 +14,27 @@ class Listing:
 
     segments: dict[str, int] = field(default_factory=dict)
     journals: dict[str, int] = field(default_factory=dict)
-    format1: dict[str, int] = field(default_factory=dict)
+    """The latest upload of each."""
+    earlier_uploads: list[str] = field(default_factory=list)
+    format1: list[Format1File] = field(default_factory=list)
 
     @classmethod
     def of(cls, folder: Location) -> "Listing":
         listing = cls()
-        for name, size in folder.sizes().items():
+        latest_uploads: dict[str, str] = {}
+        for name, size in sorted(folder.sizes().items(), key=lambda file: -file[1]):
             # Where we may not delete a file, we empty it.
             if not size:
                 continue
             if name.endswith(SEGMENT_SUFFIX):
                 listing.segments[name] = size
             elif name.endswith(JOURNAL_SUFFIX):
-                listing.journals[name] = size
+                if latest_uploads.setdefault(journal_name(name), name) == name:
+                    listing.journals[name] = size
+                else:
+                    listing.earlier_uploads.append(name)
             elif is_format1(name):
-                listing.format1[name] = size
+                listing.format1.append(Format1File(folder / name, size))
         return listing
 
     @property

@@ -111,6 +111,9 @@ class Pruning:
         if self._dry_run:
             self.deleted.clear()
         self._other_owners = dict(self._uses_by_other_owners(files))
+        for name in Listing.of(self._cache.folder).earlier_uploads:
+            if writer_of(name) not in claims.other_writers:
+                self._delete(self._cache.folder / name)
         # Files of format 1 come first, so that none is left to bring back what its copy has lost.
         for file in sorted(files, key=lambda file: file not in covered):
             totals = files[file]
@@ -189,11 +192,10 @@ def _open_files(cache: ReplyCache) -> tuple[dict[CacheFile, dict[Owner, Totals]]
         with contextlib.suppress(FileNotFoundError), ThreadPoolExecutor(_READERS) as pool:
             segments = list(pool.map(Segment, map(folder.__truediv__, listing.segments), listing.segments.values()))
             journals = pool.map(read_journal, map(folder.__truediv__, listing.journals), listing.journals.values())
-            format1_files = [Format1File(folder / name, size) for name, size in listing.format1.items()]
-            files: list[CacheFile] = [*segments, *journals, *format1_files]
-            covered_names = {name for segment in segments for name in segment.covers}
+            files: list[CacheFile] = [*segments, *journals, *listing.format1]
+            covered = {version for segment in segments for version in segment.covers}
             totals = dict(zip(files, pool.map(lambda file: file.totals, files), strict=True))
-            return totals, {file for file in format1_files if file.file.name in covered_names}
+            return totals, {file for file in listing.format1 if file.version in covered}
 
 
 def _share_of_size(file: CacheFile, totals: dict[Owner, Totals], part: Totals) -> float:

@@ -62,7 +62,7 @@ class ReplyCache:
 
         Args:
             key: The request's key.
-            owner: Who wants it. If that is a new owner, `tidy` stores so.
+            owner: Who wants it. A new owner is stored at once while replies are being saved, and else by `tidy`.
         """
         if not self._has_looked:
             self.refresh()
@@ -73,7 +73,7 @@ class ReplyCache:
         for entry in sorted(entries, key=lambda entry: (entry.created, entry.reply)):
             if reply := _reply_of(entry):
                 if owner and all(other.owner != owner for other in entries):
-                    self._new_uses.append(Entry(key, owner, self._created).line())
+                    self._add_use(key, owner)
                 return reply
         return None
 
@@ -86,14 +86,13 @@ class ReplyCache:
     # Writing
 
     @contextlib.contextmanager
-    def saving(self, model: str, most_unsaved: int = 1000) -> Iterator[Callable[[str, str, Reply], None]]:
+    def saving(self, model: str) -> Iterator[Callable[[str, str, Reply], None]]:
         """Yield `save(dataset, key, reply)`, which stores each key once.
 
         Once `writer` has been called, it neither waits for the store nor fails.
 
         Args:
             model: With the dataset's name, the owner of the replies.
-            most_unsaved: How many replies may wait for an object store, before `writer` says that it lags.
 
         Raises:
             StoreError: At the end, if any reply could not be stored.
@@ -107,7 +106,7 @@ class ReplyCache:
             self.writer().add(Entry(key, owner, self._created, packs.line_of(reply)))
             self._saved[key] = owner
 
-        session = self._session = _Session(self, most_unsaved)
+        session = self._session = _Session(self)
         self._index.own_writer = session.writer_id
         try:
             yield save
@@ -148,7 +147,14 @@ class ReplyCache:
     def note_use(self, key: str, owner: Owner) -> None:
         """Note that a reply which was saved here has been of use to this owner."""
         if self._saved.get(key, owner) != owner:
-            self._new_uses.append(Entry(key, owner, self._created).line())
+            self._add_use(key, owner)
+
+    def _add_use(self, key: str, owner: Owner) -> None:
+        use = Entry(key, owner, self._created)
+        if self._session and self._session.writer:
+            self._session.writer.add(use)
+        else:
+            self._new_uses.append(use.line())
 
     def check_writable(self) -> None:
         """Raise a `StoreError` unless the cache takes a write now."""
@@ -187,16 +193,16 @@ class ReplyCache:
 class _Session:
     """What one `saving` block has open. It touches the store only once a writer is needed."""
 
-    def __init__(self, cache: ReplyCache, most_unsaved: int) -> None:
+    def __init__(self, cache: ReplyCache) -> None:
         self.writer_id = uuid.uuid4().hex
         self.claims = Claims(cache.claims_folder, self.writer_id)
         self.writer: CacheWriter | None = None
-        self._folder, self._most_unsaved = cache.folder, most_unsaved
+        self._folder = cache.folder
         self._merging: threading.Thread | None = None
 
     def open_writer(self) -> CacheWriter:
         if self.writer is None:
-            self.writer = CacheWriter(self._folder, self.writer_id, self.claims, self._most_unsaved, self._on_sealed)
+            self.writer = CacheWriter(self._folder, self.writer_id, self.claims, self._on_sealed)
         return self.writer
 
     def close(self, most_seconds: float | None = None) -> None:

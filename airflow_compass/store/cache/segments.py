@@ -66,7 +66,7 @@ def write_segment(folder: Location, entries: Iterable[Entry], covers: Iterable[s
     Args:
         folder: A model's folder in the cache.
         entries: What to store.
-        covers: The files of format 1 whose entries are all among these.
+        covers: The `version` of each file of format 1 whose entries are all among these.
         name: The start of the file's name, which must be new.
     """
     with (folder / f"{name or uuid.uuid4().hex}{SEGMENT_SUFFIX}").writing(durable=True) as file:

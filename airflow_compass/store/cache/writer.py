@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from airflow_compass.activity import activity
 from airflow_compass.store.cache.claims import Claims
 from airflow_compass.store.cache.entries import Entry, parse_line
-from airflow_compass.store.cache.journals import AppendedJournal, Journal, UploadedJournal
+from airflow_compass.store.cache.journals import AppendedJournal, DelayedRemover, Journal, UploadedJournal
 from airflow_compass.store.cache.segments import write_segment
 from airflow_compass.store.cache.spool import Spool
 from airflow_compass.store.location import Location
@@ -37,24 +37,21 @@ class CacheWriter:
     """Writes entries to a journal, and seals each full journal into a segment.
 
     `add` never waits and never fails. A line that the store does not have when it returns is in the spool, and a thread
-    stores it as soon as it can. Meanwhile `is_keeping_up` says whether more replies may be bought.
+    stores it as soon as it can. Meanwhile `catch_up` and `is_lagging` say whether more replies may be bought.
 
     Args:
         folder: A model's folder in the cache.
         writer: An id that no other writer has.
         claims: The writer's claims.
-        most_unsaved: How many replies may wait for an upload.
         on_sealed: Called, on the writer's thread, with the count of journals that have been sealed.
 
     Raises:
         StoreError: If the cache takes no write.
     """
 
-    def __init__(
-        self, folder: Location, writer: str, claims: Claims, most_unsaved: int, on_sealed: Callable[[int], None]
-    ) -> None:
+    def __init__(self, folder: Location, writer: str, claims: Claims, on_sealed: Callable[[int], None]) -> None:
         self._folder, self._writer, self._claims, self._on_sealed = folder, writer, claims, on_sealed
-        self._most_unsaved = 1 if folder.is_local else most_unsaved
+        self._remover = None if folder.is_local else DelayedRemover()
         self._journal_bytes = _APPENDED_BYTES if folder.is_local else _UPLOADED_BYTES
         self._journal_count = self._sealed_count = 0
         self._journal = self._new_journal()
@@ -69,8 +66,8 @@ class CacheWriter:
             claims.publish()
             self._journal.flush()
         except BaseException:
-            self._journal.close()
             self._spool.close(keep=False)
+            self._close_files()
             raise
         self._thread = threading.Thread(target=self._store_until_closed, name="compass-cache", daemon=True)
         self._thread.start()
@@ -82,8 +79,6 @@ class CacheWriter:
             if self._unsaved or not self._journal.flush_at_once():
                 self._spool.add(line)
                 self._unsaved.append(_UnsavedLine(line, time.monotonic()))
-                if 2 * len(self._unsaved) >= self._most_unsaved:
-                    self._hurry()
             if self._journal.size >= self._journal_bytes:
                 self._full_journals.append(self._journal)
                 self._journal = self._new_journal()
@@ -97,14 +92,20 @@ class CacheWriter:
             else:
                 self._claims.release(key)
 
-    def is_keeping_up(self) -> bool:
-        """Whether the store takes the replies about as fast as they come. It may wait for an upload to end."""
+    def catch_up(self) -> bool:
+        """Wait for the store to have all that was added, unless it is lagging. Returns whether it has."""
         with self._changed:
             if self._unsaved and not self._error:
+                self._hurry()
                 seconds_left = self._unsaved[0].added_at + LONGEST_LAG_SECONDS - time.monotonic()
-                has_room = self._changed.wait_for(lambda: len(self._unsaved) < self._most_unsaved, seconds_left)
-                return has_room and seconds_left > 0
-            return self._error is None
+                self._changed.wait_for(lambda: not self._unsaved or self._error, seconds_left)
+            return not self._unsaved and not self._error
+
+    def is_lagging(self) -> bool:
+        """Whether the store has failed, or has kept a reply waiting for too long."""
+        with self._changed:
+            waited = time.monotonic() - self._unsaved[0].added_at if self._unsaved else 0
+            return self._error is not None or waited > LONGEST_LAG_SECONDS
 
     def wait_until_saved(self) -> None:
         """Return when the store has all that was added. Raises `StoreError` if it does not come back in time."""
@@ -128,11 +129,14 @@ class CacheWriter:
                 if self._unsaved:
                     self._report_unsaved()
                 self._spool.close(keep=bool(self._unsaved))
-        if self._error:
-            for journal in (*self._full_journals, self._journal):
-                journal.close()
-            if self._unsaved:
-                raise self._error
+        if self._error and self._unsaved:
+            raise self._error
+
+    def _close_files(self) -> None:
+        for journal in (*self._full_journals, self._journal):
+            journal.close()
+        if self._remover:
+            self._remover.close()
 
     def _report_unsaved(self) -> None:
         count = len(self._unsaved)
@@ -143,8 +147,10 @@ class CacheWriter:
 
     def _new_journal(self) -> Journal:
         self._journal_count += 1
-        kind = AppendedJournal if self._folder.is_local else UploadedJournal
-        return kind(self._folder, f"{self._writer}.{self._journal_count}")
+        name = f"{self._writer}.{self._journal_count}"
+        if self._remover:
+            return UploadedJournal(self._folder, name, self._remover)
+        return AppendedJournal(self._folder, name)
 
     def _hurry(self) -> None:
         self._is_urgent = True
@@ -158,6 +164,10 @@ class CacheWriter:
             with self._changed:
                 self._error = error
                 self._changed.notify_all()
+        if self._error:
+            with self._changed:
+                self._changed.wait_for(lambda: self._is_closing)
+        self._close_files()
 
     def _store_once(self) -> bool:
         """Wait for work, and bring the store up to date. Returns False once the writer is closed."""
