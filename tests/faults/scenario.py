@@ -51,6 +51,8 @@ class Scenario:
         self._damaged_files = []
         self._commands = 0
         self._workers = 1
+        # As in pods, no try has the spool of another. It is slow, since a dead try's claims must lapse.
+        self._has_pods = seed % 5 == 4
 
     def play_clean(self):
         with self._set_up(on_s3=False):
@@ -107,6 +109,8 @@ class Scenario:
             self._work_dir = spec["work_dir"]
             (self._folder / "spec.yaml").write_text(yaml.safe_dump(spec))
             kept = "the cache" if "cache_dir" in spec else "all"
+            if self._has_pods:
+                self.story.append("each try on a machine of its own")
             self.story.append(f"{kept} on {self._store}, {shards} shards, {self._workers} workers, budget {has_budget}")
             yield
 
@@ -205,7 +209,7 @@ class Scenario:
         environment = {
             "KEY": f"key-{self._commands}",
             "COMPASS_STORE_PATIENCE": str(patience),
-            "XDG_CACHE_HOME": str(self._folder / "home"),
+            "XDG_CACHE_HOME": str(self._folder / (f"home-{self._commands}" if self._has_pods else "home")),
         }
         if self._proxy:
             environment |= self._s3 | {"AWS_ENDPOINT_URL": self._proxy.url}
