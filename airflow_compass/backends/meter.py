@@ -95,6 +95,7 @@ class Meter:
         share: This shard's part of the limits, if it shares them.
         budget: The run's money, if it has a `max_cost`.
         on_unused: Hears of each request that was paid for and gave no reply to hand over, with a `Charge`'s `reply`.
+        can_keep_more: Says whether the store would take another reply. It raises once the store has failed for good.
     """
 
     def __init__(
@@ -103,12 +104,14 @@ class Meter:
         share: Share | None = None,
         budget: Budget | None = None,
         on_unused: Callable[[Reply | None], object] = lambda reply: None,
+        can_keep_more: Callable[[], bool] = lambda: True,
     ) -> None:
         self.budget = budget
         self.has_estimated = False
         """Whether any reply came without counts that could be believed."""
         self._share = share
         self._on_unused = on_unused
+        self._can_keep_more = can_keep_more
         self._prices = spec.prices
         self._max_tokens_in_body = spec.max_tokens_in_body
         self._rate_share = 0.0
@@ -127,8 +130,8 @@ class Meter:
         return max(self._request_rate.free_at, self._token_rate.free_at)
 
     def acquire(self) -> bool:
-        """Take a slot for one attempt, or return False if the other shards have left none."""
-        return self._share is None or self._share.acquire()
+        """Take a slot for one attempt, or return False if the other shards have left none, or the store is down."""
+        return self._can_keep_more() and (self._share is None or self._share.acquire())
 
     def release(self) -> None:
         """Give back the slot of an attempt that has ended, or was not made."""

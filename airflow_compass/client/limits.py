@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from airflow_compass.backends.meter import Meter
+from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.usage import UsageCount
 from airflow_compass.records import PlanHeader
 from airflow_compass.spec import ModelSpec
@@ -13,7 +14,9 @@ from airflow_compass.store.server_share import ServerShare
 
 
 @contextlib.contextmanager
-def shard_meter(run: RunFolder, plan: PlanHeader, model: ModelSpec, usage: UsageCount) -> Iterator[Meter]:
+def shard_meter(
+    run: RunFolder, plan: PlanHeader, model: ModelSpec, usage: UsageCount, cache: ModelCache
+) -> Iterator[Meter]:
     """Yield the meter that a backend must keep to. What it spends is recorded as it goes."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(usage.billing())
@@ -22,4 +25,4 @@ def shard_meter(run: RunFolder, plan: PlanHeader, model: ModelSpec, usage: Usage
             ledger = stack.enter_context(Ledger(run, plan.max_cost))
         if model.max_in_flight or model.requests_per_minute or model.tokens_per_minute:
             share = stack.enter_context(ServerShare(run, model))
-        yield Meter(model, share, ledger, usage.add_unused)
+        yield Meter(model, share, ledger, usage.add_unused, cache.is_keeping_up)

@@ -286,7 +286,7 @@ class ModelClient:
             raise backends.failed_models[self._model.spec.name]
         backend = self.connect(backends)
         requests = _Requests(self._next_request)
-        with shard_meter(self._run, self._plan, backend.spec, self._usage_count) as meter:
+        with shard_meter(self._run, self._plan, backend.spec, self._usage_count, self.cache) as meter:
             # A backend returns when it runs out of requests, but a reply or a call may lead to more.
             while self._wait_for_a_request():
                 self.cache.wait_until_ready()

@@ -2,9 +2,11 @@
 
 import contextlib
 import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -12,6 +14,8 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["tests.faults.preloaded"])
 
 _LONGEST_SECONDS = 120
+# Starting a process collects the status of all others. Of two threads that read one status, the second gets 255.
+_status_lock = threading.Lock()
 
 
 class Command:
@@ -20,7 +24,8 @@ class Command:
     def __init__(self, arguments, environment, log):
         self._log = log
         self._process = _forks.Process(target=_run, args=(list(map(str, arguments)), environment, log))
-        self._process.start()
+        with _status_lock:
+            self._process.start()
         self.killed_at = None
 
     @property
@@ -35,14 +40,15 @@ class Command:
     def wait(self):
         """Return the exit status, once all the processes of the command's session have ended."""
         deadline = time.monotonic() + _LONGEST_SECONDS
-        self._process.join(_LONGEST_SECONDS)
+        multiprocessing.connection.wait([self._process.sentinel], _LONGEST_SECONDS)
         while (left := _processes_in_session(self._process.pid)) and time.monotonic() < deadline:
             time.sleep(0.05)
         for process in left:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)
         assert not left, f"The command, or a process that it started, did not end within {_LONGEST_SECONDS} s."
-        return self._process.exitcode
+        with _status_lock:
+            return self._process.exitcode
 
 
 def _run(arguments, environment, log):

@@ -110,11 +110,13 @@ class FixedShare:
         pass
 
 
-def send_times(clock, *, requests, faults=(), rate_share=1.0, **model_keys):
+def send_times(clock, *, requests, faults=(), rate_share=1.0, can_keep_more=lambda: True, **model_keys):
     """Dispatch a number of requests, and return the second at which each attempt was sent."""
     calls = InstantCalls(clock, faults)
     model = ModelSpec(name="m", backend="b", model="m", **model_keys)
-    dispatcher = dispatch.Dispatcher(calls, "m", model, Meter(model, FixedShare(rate_share)))
+    dispatcher = dispatch.Dispatcher(
+        calls, "m", model, Meter(model, FixedShare(rate_share), can_keep_more=can_keep_more)
+    )
     messages, decoding = [{"role": "user", "content": "q"}], Decoding(max_tokens=500)
     names = [SampleName("d", None, index, 0) for index in range(requests)]
     list(dispatcher.run([Request(name, Preamble(), messages, decoding=decoding) for name in names]))
@@ -152,3 +154,9 @@ def test_retry_after_is_read_in_milliseconds_and_ignored_if_it_is_nonsense(heade
 def test_retry_after_may_be_a_date():
     in_ten_minutes = time.strftime("%a, %d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + 600))
     assert 500 < error_from_response(429, "", {"retry-after": in_ten_minutes}).retry_after <= 600
+
+
+def test_not_even_a_retry_is_sent_while_the_store_is_down(clock):
+    fault = ApiError(ErrorKind.TRANSIENT, "Try again.")
+    first, retry = send_times(clock, requests=1, faults=[fault], can_keep_more=lambda: not 0 < clock.elapsed < 30)
+    assert (first, round(retry)) == (0, 30)

@@ -93,13 +93,19 @@ class CacheWriter:
                 self._claims.release(key)
 
     def catch_up(self) -> bool:
-        """Wait for the store to have all that was added, unless it is lagging. Returns whether it has."""
+        """Wait for the store to have all that was added, unless it is lagging. Returns whether it has.
+
+        Raises:
+            StoreError: If the store has refused, or has not come back in time.
+        """
         with self._changed:
             if self._unsaved and not self._error:
                 self._hurry()
                 seconds_left = self._unsaved[0].added_at + LONGEST_LAG_SECONDS - time.monotonic()
                 self._changed.wait_for(lambda: not self._unsaved or self._error, seconds_left)
-            return not self._unsaved and not self._error
+            if self._error:
+                raise self._error
+            return not self._unsaved
 
     def is_lagging(self) -> bool:
         """Whether the store has failed, or has kept a reply waiting for too long."""
