@@ -55,16 +55,6 @@ class Pack:
         return _inflate(self._scratch[position] for position in self._chunks)
 
 
-def _inflated(self) -> Iterator[bytes]:
-    return _inflate(self._scratch[position] for position in self._chunks)
-
-
-def stream_pack(location: Location) -> tuple[dict[str, Any], Iterator[bytes]]:
-    """Return a pack's header and its lines, in one pass. Use it inside `decoding`, and trust no line before the end."""
-    lines = _split_lines(_inflate(location.chunks(_CHUNK)))
-    return parse_versioned(location, next(lines, b"")), lines
-
-
 def _inflate(chunks: Iterable[bytes]) -> Iterator[bytes]:
     inflater = isal_zlib.decompressobj(_GZIP)
     for chunk in chunks:
