@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from airflow_compass.errors import InputError, missing_extra
@@ -52,6 +53,11 @@ def use_store_options(options: StoreOptions) -> None:
     """
     _options.clear()
     _options.update(options)
+
+
+def user_cache_dir() -> Path:
+    """Return this package's folder in the user's cache on this machine."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "airflow-compass"
 
 
 def open_filesystem(url: str, *, fail_fast: bool = False) -> tuple[Any, str]:

@@ -74,7 +74,7 @@ class ModelCache:
         """Return the items as work that is shared with other runs, or None if no reply is kept."""
         if self._cache is None:
             return None
-        window = _LOCAL_WINDOW if self._is_local else min(spec.concurrency, spec.max_in_flight or spec.concurrency)
+        window = _LOCAL_WINDOW if self._is_local else spec.shard_concurrency
         # Under a rate limit, a whole window may be minutes of work.
         first_block = 1 if spec.requests_per_minute or spec.tokens_per_minute else window
         return SharedWork(items, key_of, self._cache, window, first_block)

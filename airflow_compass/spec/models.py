@@ -126,6 +126,11 @@ class ModelSpec(Section):
         return body if isinstance(body, dict) else {}
 
     @property
+    def shard_concurrency(self) -> int:
+        """The most requests that one shard can have in flight."""
+        return min(self.concurrency, self.max_in_flight or self.concurrency)
+
+    @property
     def max_tokens_in_body(self) -> int | None:
         """The token limit that `extra_body` sets, which then takes the place of `generation.max_tokens`."""
         limits = map(self.extra_body.get, ("max_tokens", "max_completion_tokens", "max_output_tokens"))

@@ -43,7 +43,11 @@ class Pack:
         self._scratch = DiskList() if scratch is None else scratch
         self._chunks = [self._scratch.append(chunk) for chunk in location.chunks(_CHUNK)]
         with decoding(location):
-            self.header = _checked_header(location, self._inflated())
+            texts = self._inflated()
+            first_line = next(_split_lines(texts), b"")
+            # Only the checksum at the end tells whether any of it can be trusted.
+            collections.deque(texts, maxlen=0)
+            self.header = parse_versioned(location, first_line)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -109,13 +113,6 @@ def peek_header(location: Location, size: int) -> dict[str, Any]:
 
     with decoding(location):
         return parse_versioned(location, next(_split_lines(_inflate(chunks())), b""))
-
-
-def _checked_header(location: Location, texts: Iterator[bytes]) -> dict[str, Any]:
-    first_line = next(_split_lines(texts), b"")
-    # Only the checksum at the end tells whether any of it can be trusted.
-    collections.deque(texts, maxlen=0)
-    return parse_versioned(location, first_line)
 
 
 def document_of(record: Record) -> bytes:

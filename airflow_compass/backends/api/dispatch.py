@@ -62,7 +62,7 @@ class Dispatcher:
         self._label = label
         self._meter = meter
         self._retries = spec.retries
-        self._window = ConcurrencyWindow(min(spec.concurrency, spec.max_in_flight or spec.concurrency))
+        self._window = ConcurrencyWindow(spec.shard_concurrency)
         self._server_limits = ServerLimits()
         self._in_flight = 0
         self._paused_until = 0.0

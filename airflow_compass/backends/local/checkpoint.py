@@ -15,6 +15,7 @@ from typing import IO, Any, ClassVar, Self
 from airflow_compass.backends.base import FileHasher
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
+from airflow_compass.filesystems import user_cache_dir
 
 TEMPLATE_FOLDER = "additional_chat_templates"
 _WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
@@ -114,8 +115,7 @@ def shard_indexes(file_names: Iterable[str]) -> list[str]:
 
 def download_dir() -> Path:
     """Return the folder for copies of checkpoints on object storage."""
-    cache_home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("COMPASS_MODEL_DIR") or cache_home / "airflow-compass/models").expanduser()
+    return Path(os.environ.get("COMPASS_MODEL_DIR") or user_cache_dir() / "models").expanduser()
 
 
 def is_fingerprinted(file_name: str, *, with_weights: bool) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, UnavailableError
+from airflow_compass.filesystems import user_cache_dir
 
 log = logging.getLogger(__name__)
 
@@ -20,8 +21,7 @@ _ATTEMPTS = 3
 
 def data_dir() -> Path:
     """Return the folder that keeps the catalog's files: COMPASS_DATA_DIR, or else one in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    return Path(os.environ.get("COMPASS_DATA_DIR") or cache / "airflow-compass/data").expanduser()
+    return Path(os.environ.get("COMPASS_DATA_DIR") or user_cache_dir() / "data").expanduser()
 
 
 def fetch(url: str, target: Path, sha256: str | None) -> Path:

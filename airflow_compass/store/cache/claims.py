@@ -32,6 +32,7 @@ class Claims:
     """One writer's claims, and what it last saw of the others'. Its file also tells that the writer is alive.
 
     Attributes:
+        writer: Its id.
         other_writers: The ids of those that were alive at the last look.
         others_keys: What they had claimed.
     """
@@ -39,7 +40,7 @@ class Claims:
     def __init__(self, folder: Location, writer: str) -> None:
         self.other_writers: set[str] = set()
         self.others_keys: set[str] = set()
-        self._folder, self._writer = folder, writer
+        self._folder, self.writer = folder, writer
         self._keys: Counter[str] = Counter()
         self._keys_lock, self._file_lock = threading.Lock(), threading.Lock()
         self._first_seen: dict[str, tuple[float, float]] = {}
@@ -78,7 +79,7 @@ class Claims:
             with self._keys_lock:
                 keys = list(self._keys)
             content = json.dumps({"format": CACHE_FORMAT, "renewed": time.time(), "keys": keys})
-            (self._folder / f"{self._writer}{_SUFFIX}").write(content.encode(), durable=False)
+            (self._folder / f"{self.writer}{_SUFFIX}").write(content.encode(), durable=False)
             if self._renewer is None:
                 self._renewer = threading.Thread(target=self._renew, name="compass-claims", daemon=True)
                 self._renewer.start()
@@ -86,7 +87,7 @@ class Claims:
     def look(self) -> None:
         """Read the others' claims, and remove those that have lapsed."""
         files = [name for name, size in self._folder.sizes().items() if size and name.endswith(_SUFFIX)]
-        writers = [name.removesuffix(_SUFFIX) for name in files if name != f"{self._writer}{_SUFFIX}"]
+        writers = [name.removesuffix(_SUFFIX) for name in files if name != f"{self.writer}{_SUFFIX}"]
         with ThreadPoolExecutor(_READERS) as pool:
             claims = dict(zip(writers, pool.map(self._claims_of, writers), strict=True))
         self.other_writers = {writer for writer, keys in claims.items() if keys is not None}
@@ -98,7 +99,7 @@ class Claims:
             self._renewer.join()
             # They lapse by themselves.
             with contextlib.suppress(StoreError), impatient():
-                withdraw_claims(self._folder, self._writer)
+                withdraw_claims(self._folder, self.writer)
 
     def _claims_of(self, writer: str) -> list[str] | None:
         try:

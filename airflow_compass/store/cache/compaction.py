@@ -13,7 +13,7 @@ from airflow_compass.store.cache.entries import Entry
 from airflow_compass.store.cache.format1 import Format1File
 from airflow_compass.store.cache.journals import read_journal, writer_of
 from airflow_compass.store.cache.listing import Listing
-from airflow_compass.store.cache.segments import Segment, write_segment
+from airflow_compass.store.cache.segments import Segment, covered_by, write_segment
 from airflow_compass.store.location import Location
 
 _SMALL_BYTES = 2**18
@@ -30,7 +30,7 @@ _MERGE_KEY = "merge"
 _WORKERS = 16
 
 
-def compact(folder: Location, claims: Claims, writer: str) -> None:
+def compact(folder: Location, claims: Claims) -> None:
     """Merge the smaller segments, the journals of dead writers, and a copy of the files of format 1.
 
     The files of format 1 stay, since an earlier release may share the cache.
@@ -39,7 +39,7 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
         FileNotFoundError: If another merge has taken one of the files. Nothing is changed then.
     """
     listing = Listing.of(folder)
-    journals = _dead_journals(listing, claims, writer)
+    journals = _dead_journals(listing, claims)
     names = _names_to_merge(listing.segments)
     if len(names) < 2 and not journals and not listing.format1:
         return
@@ -63,7 +63,7 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
     if is_large and claims.take([_MERGE_KEY]):
         return
     try:
-        covers = _covered_by(segments) & {file.version for file in listing.format1}
+        covers = covered_by(segments) & {file.version for file in listing.format1}
         write_segment(folder, entries(), covers | {file.version for file in format1_files})
         dead_writers = set(map(writer_of, journals))
         journals += [name for name in listing.earlier_uploads if writer_of(name) in dead_writers]
@@ -75,8 +75,8 @@ def compact(folder: Location, claims: Claims, writer: str) -> None:
             claims.release(_MERGE_KEY)
 
 
-def _dead_journals(listing: Listing, claims: Claims, writer: str) -> list[str]:
-    journals = [name for name in listing.journals if writer_of(name) != writer]
+def _dead_journals(listing: Listing, claims: Claims) -> list[str]:
+    journals = [name for name in listing.journals if writer_of(name) != claims.writer]
     if journals:
         claims.look()
     return [name for name in journals if writer_of(name) not in claims.other_writers]
@@ -105,12 +105,8 @@ def _entry_count(segment: Segment) -> int:
     return sum(totals.replies + totals.uses for totals in segment.totals.values())
 
 
-def _covered_by(segments: list[Segment]) -> set[str]:
-    return {version for segment in segments for version in segment.covers}
-
-
 def _uncovered_files(listing: Listing, segments: list[Segment]) -> list[Format1File]:
-    covered = _covered_by(segments)
+    covered = covered_by(segments)
     files: list[Format1File] = []
     total_bytes = 0
     for file in listing.format1:

@@ -7,7 +7,7 @@ from airflow_compass.store.cache.entries import Entry
 from airflow_compass.store.cache.format1 import Format1Index
 from airflow_compass.store.cache.journals import JournalReader, journal_name, writer_of
 from airflow_compass.store.cache.listing import Listing
-from airflow_compass.store.cache.segments import Segment, key_code
+from airflow_compass.store.cache.segments import Segment, covered_by, key_code
 from airflow_compass.store.location import Location
 
 _READERS = 16
@@ -58,7 +58,7 @@ class CacheIndex:
                 missed_writers = self._follow_journals(listing, pool, missed_writers)
             if has_all_segments and not missed_writers:
                 break
-        covered = {version for segment in self._segments.values() for version in segment.covers}
+        covered = covered_by(self._segments.values())
         self._format1.add(file for file in listing.format1 if file.version not in covered)
 
     def _find_in_segments(self, key: str) -> list[Entry]:

@@ -15,7 +15,7 @@ from airflow_compass.store.cache.format1 import Format1File
 from airflow_compass.store.cache.journals import JournalReader, read_journal, writer_of
 from airflow_compass.store.cache.listing import Listing
 from airflow_compass.store.cache.reply_cache import ReplyCache
-from airflow_compass.store.cache.segments import Segment, write_segment
+from airflow_compass.store.cache.segments import Segment, covered_by, write_segment
 from airflow_compass.store.location import Location
 
 CacheFile = Segment | JournalReader | Format1File
@@ -193,7 +193,7 @@ def _open_files(cache: ReplyCache) -> tuple[dict[CacheFile, dict[Owner, Totals]]
             segments = list(pool.map(Segment, map(folder.__truediv__, listing.segments), listing.segments.values()))
             journals = pool.map(read_journal, map(folder.__truediv__, listing.journals), listing.journals.values())
             files: list[CacheFile] = [*segments, *journals, *listing.format1]
-            covered = {version for segment in segments for version in segment.covers}
+            covered = covered_by(segments)
             totals = dict(zip(files, pool.map(lambda file: file.totals, files), strict=True))
             return totals, {file for file in listing.format1 if file.version in covered}
 

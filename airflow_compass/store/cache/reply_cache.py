@@ -107,7 +107,7 @@ class ReplyCache:
             self._saved[key] = owner
 
         session = self._session = _Session(self)
-        self._index.own_writer = session.writer_id
+        self._index.own_writer = session.claims.writer
         try:
             yield save
         except BaseException as error:
@@ -185,24 +185,22 @@ class ReplyCache:
             self._compact()
 
     def _compact(self) -> None:
-        writer_id = uuid.uuid4().hex
-        with contextlib.closing(Claims(self.claims_folder, writer_id)) as claims:
-            _try_to_compact(self.folder, claims, writer_id)
+        with contextlib.closing(Claims(self.claims_folder, uuid.uuid4().hex)) as claims:
+            _try_to_compact(self.folder, claims)
 
 
 class _Session:
     """What one `saving` block has open. It touches the store only once a writer is needed."""
 
     def __init__(self, cache: ReplyCache) -> None:
-        self.writer_id = uuid.uuid4().hex
-        self.claims = Claims(cache.claims_folder, self.writer_id)
+        self.claims = Claims(cache.claims_folder, uuid.uuid4().hex)
         self.writer: CacheWriter | None = None
         self._folder = cache.folder
         self._merging: threading.Thread | None = None
 
     def open_writer(self) -> CacheWriter:
         if self.writer is None:
-            self.writer = CacheWriter(self._folder, self.writer_id, self.claims, self._on_sealed)
+            self.writer = CacheWriter(self._folder, self.claims, self._on_sealed)
         return self.writer
 
     def close(self, most_seconds: float | None = None) -> None:
@@ -214,15 +212,15 @@ class _Session:
 
     def _on_sealed(self, count: int) -> None:
         if count % _JOURNALS_BETWEEN_MERGES == 0 and not (self._merging and self._merging.is_alive()):
-            arguments = (self._folder, self.claims, self.writer_id)
+            arguments = (self._folder, self.claims)
             self._merging = threading.Thread(target=_try_to_compact, args=arguments, name="compass-merge", daemon=True)
             self._merging.start()
 
 
-def _try_to_compact(folder: Location, claims: Claims, writer_id: str) -> None:
+def _try_to_compact(folder: Location, claims: Claims) -> None:
     # It only saves time, and the next shard to end tries again.
     with contextlib.suppress(StoreError, UnavailableError, FileNotFoundError), impatient():
-        compact(folder, claims, writer_id)
+        compact(folder, claims)
 
 
 def _reply_of(entry: Entry) -> Reply | None:

@@ -233,3 +233,8 @@ class Segment:
         self.has_damaged_index = True
         self._first_codes = []
         self.totals = totals_by_owner(self.entries())
+
+
+def covered_by(segments: Iterable[Segment]) -> set[str]:
+    """Return the `version` of each file of format 1 that any of these segments has a copy of."""
+    return {version for segment in segments for version in segment.covers}

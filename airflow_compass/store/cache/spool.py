@@ -6,13 +6,13 @@ the next reader of that cache on this machine stores what is in it.
 
 import contextlib
 import fcntl
-import os
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from airflow_compass.digest import digest
+from airflow_compass.filesystems import user_cache_dir
 from airflow_compass.store.location import Location
 
 _KEPT_SECONDS = 30 * 86_400
@@ -20,7 +20,7 @@ _KEPT_SECONDS = 30 * 86_400
 
 def spool_dir() -> Path:
     """Return the folder of this user's spool files."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "airflow-compass/spool"
+    return user_cache_dir() / "spool"
 
 
 class Spool:

@@ -41,16 +41,15 @@ class CacheWriter:
 
     Args:
         folder: A model's folder in the cache.
-        writer: An id that no other writer has.
-        claims: The writer's claims.
+        claims: The writer's claims, which hold its id.
         on_sealed: Called, on the writer's thread, with the count of journals that have been sealed.
 
     Raises:
         StoreError: If the cache takes no write.
     """
 
-    def __init__(self, folder: Location, writer: str, claims: Claims, on_sealed: Callable[[int], None]) -> None:
-        self._folder, self._writer, self._claims, self._on_sealed = folder, writer, claims, on_sealed
+    def __init__(self, folder: Location, claims: Claims, on_sealed: Callable[[int], None]) -> None:
+        self._folder, self._claims, self._on_sealed = folder, claims, on_sealed
         self._remover = None if folder.is_local else DelayedRemover()
         self._journal_bytes = _APPENDED_BYTES if folder.is_local else _UPLOADED_BYTES
         self._journal_count = self._sealed_count = 0
@@ -60,7 +59,7 @@ class CacheWriter:
         self._changed = threading.Condition()
         self._is_urgent = self._is_closing = False
         self._error: Exception | None = None
-        self._spool = Spool(folder, writer)
+        self._spool = Spool(folder, claims.writer)
         try:
             # The claims come first: a journal without them passes for that of a dead writer.
             claims.publish()
@@ -153,7 +152,7 @@ class CacheWriter:
 
     def _new_journal(self) -> Journal:
         self._journal_count += 1
-        name = f"{self._writer}.{self._journal_count}"
+        name = f"{self._claims.writer}.{self._journal_count}"
         if self._remover:
             return UploadedJournal(self._folder, name, self._remover)
         return AppendedJournal(self._folder, name)
