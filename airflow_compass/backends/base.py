@@ -151,7 +151,7 @@ class Backend(ABC):
         Args:
             ingredients: Everything that can change a reply, as JSON values. They are stored, so they must hold no
                 secret. The backend's name and `VERSION`, and the model's `add`, are added here.
-            **fields: Further fields of `PlannedModel`. `methods` and `sees_images` default to the traits.
+            **fields: Further fields of `PlannedModel`. The traits give `methods`, `sees_images` and `calls_tools`.
         """
         identity: dict[str, Any] = {"backend": self.spec.backend, "backend_version": self.VERSION}
         if self.spec.add:
@@ -161,6 +161,7 @@ class Backend(ABC):
             "source": self.spec.model,
             "methods": list(self.traits.methods),
             "sees_images": self.traits.images,
+            "calls_tools": self.traits.tools,
         }
         is_served_chat = self.traits.remote and ingredients.get("chat") is True
         if self.spec.reasoning_markers and not is_served_chat:

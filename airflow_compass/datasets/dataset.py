@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from airflow_compass.datasets.entry import Entry
-from airflow_compass.records import PlannedScorer
+from airflow_compass.records import PlannedEnvironment, PlannedScorer
 from airflow_compass.spec import DatasetSpec, Generation, Method
 from airflow_compass.store.images import ImageContents
 from airflow_compass.store.samples import Samples
@@ -27,6 +27,7 @@ class Dataset:
         images: The images of the samples, by name.
         min_tokens: The fewest tokens that a bridge's tool lets a local model write.
         unused_columns: The columns of a user's file that neither reach the model nor hold the reference.
+        environment: What plays the samples with the model, if they take steps.
     """
 
     spec: DatasetSpec
@@ -41,6 +42,7 @@ class Dataset:
     images: ImageContents = field(default_factory=dict[str, bytes])
     min_tokens: int = 0
     unused_columns: Sequence[str] = ()
+    environment: PlannedEnvironment | None = None
 
     @property
     def subset_max_tokens(self) -> dict[str, int]:

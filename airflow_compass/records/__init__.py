@@ -4,10 +4,11 @@ from airflow_compass.records.access import Access
 from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.records.caveats import Caveat
 from airflow_compass.records.datasets import PlannedDataset, PlannedSubset
+from airflow_compass.records.environments import PlannedEnvironment
 from airflow_compass.records.messages import IMAGE_MARK, Message, Preamble, characters, media_type
 from airflow_compass.records.models import PlannedModel
 from airflow_compass.records.plan import Plan, PlanHeader, SampleRange, Shard
-from airflow_compass.records.requests import Decoding, Option, Reply, Request
+from airflow_compass.records.requests import Decoding, EpisodeResult, Option, Reply, Request
 from airflow_compass.records.samples import LETTERS, Rotation, Sample, SampleName, Wording
 from airflow_compass.records.scorers import PlannedScorer
 from airflow_compass.records.scores import (
@@ -20,6 +21,7 @@ from airflow_compass.records.scores import (
     Usage,
     Verdict,
 )
+from airflow_compass.records.tools import Tool, ToolCall
 
 __all__ = [
     "FORMAT",
@@ -29,12 +31,14 @@ __all__ = [
     "CascadeStatistics",
     "Caveat",
     "Decoding",
+    "EpisodeResult",
     "Judgment",
     "Message",
     "Option",
     "Plan",
     "PlanHeader",
     "PlannedDataset",
+    "PlannedEnvironment",
     "PlannedModel",
     "PlannedScorer",
     "PlannedSubset",
@@ -51,6 +55,8 @@ __all__ = [
     "ShardProblem",
     "Status",
     "Summary",
+    "Tool",
+    "ToolCall",
     "Usage",
     "Verdict",
     "Wording",

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import SerializerFunctionWrapHandler, field_serializer, model_validator
 
 from airflow_compass.records.base import Record
+from airflow_compass.records.environments import PlannedEnvironment
 from airflow_compass.records.older_plans import with_implied_declarations
 from airflow_compass.records.scorers import Metric, PlannedScorer
 from airflow_compass.spec import Method
@@ -54,6 +55,15 @@ class PlannedDataset(Record):
     """Whether higher is better, for each metric that the spec gives a direction."""
     unused_columns: list[str] = []
     """The columns of a user's file that neither reach the model nor hold the reference."""
+    has_tools: bool = False
+    """Whether the model is offered tools, by the samples or by the environment."""
+    environment: PlannedEnvironment | None = None
+
+    @property
+    def questions(self) -> tuple[object, ...]:
+        """All of the dataset that decides a model's replies."""
+        environment = self.environment.identity if self.environment else None
+        return self.content, self.method, self.repeats, environment
 
     @property
     def samples(self) -> int:

@@ -1,12 +1,13 @@
 """Chat messages, and the preamble that comes before a question."""
 
 from functools import cached_property
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from airflow_compass.digest import digest
 from airflow_compass.records.base import Record
+from airflow_compass.records.tools import ToolCall
 
 IMAGE_MARK = "\ufffc"
 
@@ -18,6 +19,18 @@ class Message(TypedDict):
     content: str
     images: NotRequired[list[str]]
     """One for each `IMAGE_MARK` in the content. An image is named by its SHA-256 and its type, as in 9f2c….png."""
+    tool_calls: NotRequired[list[ToolCall]]
+    """The calls in an assistant's message. A message with the role "tool" follows for each."""
+    reasoning: NotRequired[str]
+    """What the assistant wrote before its calls. Many models want it back while they work with tools."""
+    vendor_parts: NotRequired[list[dict[str, Any]]]
+    """The `Reply.vendor_parts` of an assistant's message."""
+    tool_call_id: NotRequired[str]
+    """In a tool's result: the call that it answers."""
+    name: NotRequired[str]
+    """In a tool's result: the tool's name."""
+    is_error: NotRequired[bool]
+    """In a tool's result: the content says why the call failed."""
 
 
 def media_type(image: str) -> str:

@@ -48,6 +48,8 @@ class PlannedModel(Record):
     """Whether the reply counts against the window. It does not for an encoder-decoder."""
     sees_images: bool = False
     """Whether it can be shown images."""
+    calls_tools: bool = False
+    """Whether it can be offered tools."""
     always_samples: bool = False
     """Whether it samples even when it is given no temperature, so that repeats differ."""
     reasons: bool = False

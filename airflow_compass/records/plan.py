@@ -86,6 +86,8 @@ class PlanHeader(Record):
     """With its generation settings filled in."""
     judge_reasoning_room: int = 0
     """The tokens that the judge may take beyond its `max_tokens` if it reasons."""
+    user: PlannedModel | None = None
+    """The simulated user, with its generation settings filled in."""
     rescorings: list[Rescoring] = []
 
     @property

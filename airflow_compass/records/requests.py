@@ -1,9 +1,10 @@
 """What a model is asked, and what it replies."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -11,6 +12,7 @@ from airflow_compass.digest import digest
 from airflow_compass.records.base import Record
 from airflow_compass.records.messages import Message, Preamble, characters
 from airflow_compass.records.samples import SampleName
+from airflow_compass.records.tools import Tool, ToolCall
 from airflow_compass.spec import Generation, Method, ModelSpec
 
 
@@ -103,11 +105,15 @@ class Request:
     same_as: int | None = None
     """Under circular evaluation, the earlier repeat that this one equals, where a question has few options."""
     turn: int = 1
-    """The turn of the conversation, for recorded replies. It does not enter the key."""
+    """The turn of the conversation or the step of the episode, for recorded replies. It does not enter the key."""
     schema: dict[str, Any] | None = None
     """A JSON schema for the reply, for a backend that can enforce one. The prompt must work without it."""
     read_image: Callable[[str], bytes] = field(default=lambda name: b"", repr=False)
     """Returns the content of one of `images`."""
+    tools: list[Tool] = field(default_factory=list)
+    """What the model may call."""
+    tool_choice: str = "auto"
+    """`auto`, `none`, `required`, or the name of the one tool that must be called."""
 
     @property
     def images(self) -> list[str]:
@@ -147,7 +153,18 @@ class Request:
             return digest(*prompt, self.continuations, *self.contexts)
         # A greedy reply does not depend on the seed.
         seed = self.run_seed if self.decoding.temperature else None
-        return digest(*prompt, self.decoding.digest, seed)
+        key = digest(*prompt, self.decoding.digest, seed)
+        calls = [message["tool_calls"] for message in self.question if "tool_calls" in message]
+        if not self.tools and not calls:
+            return key
+        # A digest sorts keys, but the model reads parameters and arguments in their order.
+        arguments = [call["arguments"] for message_calls in calls for call in message_calls]
+        schemas = [tool["parameters"] for tool in self.tools]
+        return digest(key, self.tools, self.tool_choice, json.dumps([schemas, arguments]))
+
+    def call_id(self, position: int) -> str:
+        """Return an id for a call in the reply that came without one: nine letters and digits, as Mistral demands."""
+        return digest(self.key, position)[:9]
 
     @property
     def length(self) -> int:
@@ -244,7 +261,13 @@ class Reply(Record):
     retryable: bool = True
     """For a failure, whether another try could succeed."""
     earlier: list["Reply"] = Field(default_factory=list)
-    """In a conversation, the replies to the turns before this one."""
+    """In a conversation or an environment, the replies to the turns or steps before this one."""
+    tool_calls: list[ToolCall] = Field(default_factory=list)
+    """The calls that the model made, malformed ones too. `text` holds none of them."""
+    vendor_parts: list[dict[str, Any]] = Field(default_factory=list)
+    """What the backend's API wants back with the results of the calls, such as signed reasoning. Only it reads them."""
+    episode: "EpisodeResult | None" = None
+    """On the last reply of a sample that was played in an environment."""
 
     @property
     def turns(self) -> list["Reply"]:
@@ -274,7 +297,9 @@ class Reply(Record):
         if self.reasoning_tokens or (self.reasoning or "").strip():
             return True
         # The limit was used up with nothing to show for it, or with only the marker that opens the reasoning.
-        return self.cut_off and not self.text and (self.raw is None or self.reasoning is not None)
+        return (
+            self.cut_off and not self.text and not self.tool_calls and (self.raw is None or self.reasoning is not None)
+        )
 
     @property
     def has_content(self) -> bool:
@@ -284,9 +309,39 @@ class Reply(Record):
         return self._is_answer or any(turn._is_answer for turn in self.earlier)
 
     def as_message(self) -> Message:
-        """Return it as a message of the history: without its reasoning, and never empty, which some APIs refuse."""
-        return Message(role="assistant", content=self.text if self.text.strip() else "(no reply)")
+        """Return it as a message of the history: never empty, which APIs refuse, and with reasoning only for calls."""
+        if not self.tool_calls:
+            return Message(role="assistant", content=self.text if self.text.strip() else "(no reply)")
+        message = Message(role="assistant", content=self.text, tool_calls=self.tool_calls)
+        if self.reasoning:
+            message["reasoning"] = self.reasoning
+        if self.vendor_parts:
+            message["vendor_parts"] = self.vendor_parts
+        return message
 
     @property
     def _is_answer(self) -> bool:
-        return not self.refused and bool(self.options or self.text.strip())
+        return not self.refused and bool(self.options or self.tool_calls or self.text.strip())
+
+
+Ending = Literal["finished", "max_steps", "window"]
+"""Why an episode ended: by itself, at the limit of its steps, or because its history outgrew the model's window."""
+
+
+class EpisodeResult(Record):
+    """What came of one sample in an environment."""
+
+    messages: list[Message]
+    """The whole exchange, from the system message to the last reply or result."""
+    ending: Ending = "finished"
+    scores: dict[str, float] = Field(default_factory=dict)
+    """The environment's own verdict, each from 0 to 1, the primary one first. Empty if it leaves that to a scorer."""
+    graded: bool = False
+    """Whether the primary score is a degree. Otherwise it is 1 for right or 0 for wrong."""
+    note: str | None = None
+    """Why it is wrong, if the environment says."""
+    user_replies: list[Reply] = Field(default_factory=list)
+    """The simulated user's replies, for their usage."""
+
+
+Reply.model_rebuild()

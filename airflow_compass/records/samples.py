@@ -7,6 +7,7 @@ from pydantic import Field
 from airflow_compass.records.base import Record
 from airflow_compass.records.messages import Message, Preamble
 from airflow_compass.records.models import PlannedModel
+from airflow_compass.records.tools import Tool
 
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -52,6 +53,8 @@ class Sample(Record):
     """In a conversation, what follows each reply but the last. The reference then lists one for each turn."""
     wordings: dict[str, Wording] = Field(default_factory=dict)
     """What a "chat" model or an "api" is asked, where that is not what a base model is."""
+    tools: list[Tool] = Field(default_factory=list)
+    """What the model may call. An environment may offer others."""
 
     def worded_for(self, model: PlannedModel) -> "Sample":
         """Return the sample in the wording for this kind of model, if it has one."""

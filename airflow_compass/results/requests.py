@@ -56,6 +56,7 @@ class RequestBuilder:
             contexts=sample.contexts,
             same_as=name.repeat % (len(sample.rotations) + 1) if self._dataset.circular else None,
             read_image=self._read_image,
+            tools=sample.tools,
         )
         return with_added_text(request, self._added)
 

@@ -32,6 +32,7 @@ BUILT_IN = {
     "execution": "airflow_compass.scoring.execution:ExecutionScorer",
     "longbench": "airflow_compass.scoring.longbench:LongBenchScorer",
     "bridge": "airflow_compass.bridges.scorer:BridgeScorer",
+    "environment": "airflow_compass.scoring.environment:EnvironmentScorer",
     "judge": "airflow_compass.scoring.judging.grading:JudgeScorer",
     "pairwise": "airflow_compass.scoring.judging.pairwise:PairwiseScorer",
     "cascade": "airflow_compass.scoring.cascade:CascadeScorer",

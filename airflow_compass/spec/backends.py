@@ -42,6 +42,8 @@ class BackendTraits(BaseModel):
     """The methods that it offers. `PlannedModel.methods` says which of them one model has."""
     images: bool = False
     """It can pass images on. `PlannedModel.sees_images` says whether one model reads them."""
+    tools: bool = False
+    """It can pass tools, calls and results on. `PlannedModel.calls_tools` says whether one model takes them."""
     reports_greedy: bool = False
     """With a likelihood, it says whether the continuation is the one that greedy decoding would give."""
     model_is: Literal["name", "path", "path_or_name"] = "name"
@@ -70,6 +72,7 @@ def _local_traits(connection_type: str, *, images: bool = True, reports_greedy: 
         loads_weights=True,
         methods=ALL_METHODS,
         images=images,
+        tools=True,
         reports_greedy=reports_greedy,
         model_is="path_or_name",
         connection_type=connection_type,
@@ -84,6 +87,7 @@ def _api_traits(
         remote=True,
         bills=True,
         images=True,
+        tools=True,
         connection_type=connection_type,
         key_variables=key_variables,
         url_variable=url_variable,
@@ -96,7 +100,7 @@ _ANTHROPIC = _api_traits("compass_anthropic", url_variable="ANTHROPIC_BASE_URL",
 _GEMINI = _api_traits(
     "compass_gemini", url_variable="GOOGLE_GEMINI_BASE_URL", key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY")
 )
-_RECORDED = BackendTraits(replays=True, images=True, model_is="path", connection_type=None)
+_RECORDED = BackendTraits(replays=True, images=True, tools=True, model_is="path", connection_type=None)
 
 BUILT_IN_BACKENDS = {
     "transformers": BuiltInBackend("transformers.backend:TransformersBackend", _TRANSFORMERS),

@@ -69,6 +69,10 @@ class DatasetSpec(Section):
     """A column that the likelihood methods score after each option, where the options are openings of one text."""
     scorer: Text | dict[str, dict[str, JsonValue] | list[JsonValue] | None] | None = None
     """A scorer's name, such as choice or math; one with settings; or file.py:function or module:function."""
+    environment: Text | None = None
+    """A class with @tool methods and a score, as file.py:Class or module:Class. It is made anew for each sample."""
+    max_steps: int | None = Field(None, ge=1)
+    """The most replies that the model gives in one episode."""
     reader: Reader = "rules"
     """With judge, the spec's judge extracts the answer of each reply that the scorer's rules find unclear."""
     metrics: dict[Text, MetricSpec] = {}

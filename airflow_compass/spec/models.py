@@ -149,3 +149,10 @@ class JudgeSpec(ModelSpec):
 
     name: Name = "judge"
     """What logs and the Variable compass_capacity call the judge."""
+
+
+class UserSpec(ModelSpec):
+    """The model that plays the user in agent tasks."""
+
+    name: Name = "user"
+    """What logs and the Variable compass_capacity call the simulated user."""

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from airflow_compass.spec.base import Name, Section, Text, require_known
 from airflow_compass.spec.datasets import DatasetSpec, Group
 from airflow_compass.spec.gates import GateSpec, QualitySpec, check_gate_names
-from airflow_compass.spec.models import JudgeSpec, ModelSpec, Sharding
+from airflow_compass.spec.models import JudgeSpec, ModelSpec, Sharding, UserSpec
 from airflow_compass.spec.numbers import check_dataset, check_model, check_outputs, check_sharding
 from airflow_compass.spec.outputs import Outputs
 from airflow_compass.spec.suites import with_suites_expanded
@@ -48,6 +48,8 @@ class Spec(Section):
     """The datasets to evaluate them on. A name alone stands for a dataset or a suite of the catalog."""
     judge: JudgeSpec | None = None
     """The model that grades replies, for the scorers that need one."""
+    user: UserSpec | None = None
+    """The model that plays the user, for the agent tasks that need one."""
     max_cost: float | None = Field(None, ge=0)
     """The most that the run may spend on APIs, over all its tries, in the currency of the models' prices."""
     sharding: Sharding | None = None

@@ -42,6 +42,7 @@ class Samples(Sequence[Sample]):
         self.drawn: dict[str | None, list[int]] = {}
         """The indexes of each subset whose samples are not simply its first ones."""
         self.characters = self.most_rotations = self.most_turns = 0
+        self.has_tools = False
         for name, group in itertools.groupby(read_ahead(samples), key=lambda sample: sample.subset):
             content = hashlib.sha256()
             indexes = []
@@ -89,4 +90,5 @@ class Samples(Sequence[Sample]):
         self.characters += sample.preamble.length + characters(sample.question)
         self.most_rotations = max(self.most_rotations, len(sample.rotations) + 1)
         self.most_turns = max(self.most_turns, len(sample.later_turns) + 1)
+        self.has_tools |= bool(sample.tools)
         return line

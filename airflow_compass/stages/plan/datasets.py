@@ -108,6 +108,8 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
         k=sorted(set(dataset.spec.k or ())),
         circular=bool(dataset.rotations),
         has_images=bool(dataset.images),
+        has_tools=dataset.samples.has_tools or dataset.environment is not None,
+        environment=dataset.environment,
         judged=scorer.uses_judge,
         baseline=scorer.baseline,
         directions=declared_directions(dataset, metrics),
@@ -122,10 +124,11 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
 
 def _plan_subsets(dataset: Dataset) -> list[PlannedSubset]:
     subsets = []
+    environment = dataset.environment.identity if dataset.environment else ()
     for name, count, content in dataset.samples.subsets:
         if dataset.scorer.traits.per_subset:
             # A subset's protocol must not depend on which others were chosen.
-            protocol = digest(content, dataset.method, dataset.scorer.settings["scorers"][name])
+            protocol = digest(content, dataset.method, dataset.scorer.settings["scorers"][name], *environment)
         else:
             protocol = digest(content, *_scoring_identity(dataset))
         drawn = dataset.samples.drawn.get(name)
@@ -138,7 +141,8 @@ def _scoring_identity(dataset: Dataset) -> tuple[object, ...]:
     scorer = dataset.scorer
     # A function's settings are limits, which can fail a sample but change no score.
     settings = {} if scorer.is_users else scorer.settings
-    return dataset.method, scorer.name.rpartition(":")[2], settings, scorer.version
+    environment = dataset.environment.identity if dataset.environment else ()
+    return dataset.method, scorer.name.rpartition(":")[2], settings, scorer.version, *environment
 
 
 def _known_metrics(dataset: Dataset, spec: Spec) -> list[str]:

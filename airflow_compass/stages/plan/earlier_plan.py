@@ -21,7 +21,7 @@ from airflow_compass.store.packs import DamagedError
 
 def asked(model: PlannedModel, dataset: PlannedDataset, decoding: Decoding, seed: int) -> tuple[object, ...]:
     """Return all that decides one model's replies to one dataset, but for its room to reason."""
-    questions = (dataset.name, dataset.content, dataset.method, dataset.repeats)
+    questions = (dataset.name, dataset.questions)
     return model.spec.name, model.fingerprint, seed, questions, decoding.reply_settings(model.spec)
 
 

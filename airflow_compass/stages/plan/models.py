@@ -45,6 +45,7 @@ class ModelPlanner:
         if self._spec.max_cost is not None and backend.traits.bills and not spec.prices:
             raise InputError(f"Model {spec.name!r}: max_cost needs its prices, such as {{input: 0.5, output: 2}}.")
         model = backend.resolve()
+        _require_tool_calling(model, datasets)
         self._notices += backend.check_work({dataset.planned.name: dataset.planned for dataset in datasets})
         self._check_ids(backend, datasets)
         cache = ReplyCache(self._run.reply_root(model, self._spec.cache_dir), model.fingerprint)
@@ -77,6 +78,15 @@ class ModelPlanner:
         for dataset in datasets:
             samples = self._reader.stored_samples(dataset.planned.content, 0, dataset.planned.samples)
             backend.check_ids(dataset.planned.name, sample_ids(dataset.source.spec, samples))
+
+
+def _require_tool_calling(model: PlannedModel, datasets: Sequence[StoredDataset]) -> None:
+    needing = [dataset.planned.name for dataset in datasets if dataset.planned.has_tools]
+    if needing and not model.calls_tools:
+        raise InputError(
+            f"Model {model.spec.name!r} cannot be offered tools, which the dataset {needing[0]!r} needs. Use a chat "
+            "model whose template or API takes tools, or list the model's other datasets under its key 'datasets'."
+        )
 
 
 def with_shared_ranks(models: Mapping[str, PlannedModel]) -> dict[str, PlannedModel]:

@@ -182,7 +182,7 @@ def _work_settings(plan: Plan) -> list[Any]:
         plan.name,
         plan.seed,
         {name: model.fingerprint for name, model in plan.models.items()},
-        {name: (dataset.content, dataset.method, dataset.repeats) for name, dataset in plan.datasets.items()},
+        {name: dataset.questions for name, dataset in plan.datasets.items()},
         {
             (shard.model, piece.dataset): piece.decoding.reply_settings(plan.models[shard.model].spec)
             for shard in plan.shards
