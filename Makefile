@@ -37,7 +37,7 @@ ui: install-demo
 	@$(BIN)/python scripts/local_airflow.py ui --port $(PORT)
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 quick: install
 	$(BIN)/python -m pytest --numprocesses 2 -m 'not slow' $(ARGS)

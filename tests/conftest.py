@@ -18,6 +18,11 @@ for variable in ("OPENAI_API_KEY", "OPENAI_BASE_URL"):
     os.environ.pop(variable, None)
 
 
+def pytest_collection_modifyitems(items):
+    """Start with the pods' tests. They take more than half of the time, and would otherwise end on one core."""
+    items.sort(key=lambda item: item.path.name != "test_pods.py")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """In CI everything is installed, so a skipped test is a failure."""

@@ -5,6 +5,7 @@ import sys
 
 from airflow_compass.cli.exit_status import GATE_FAILED, INCOMPLETE
 from airflow_compass.errors import IncompleteError
+from airflow_compass.report.episodes import episodes_table
 from airflow_compass.report.loads import loads_table
 from airflow_compass.report.table import score_table
 from airflow_compass.report.usage import has_api_usage, usage_table
@@ -45,6 +46,8 @@ def _outcome_text(run: RunReader) -> str:
         # The scores can still be shown. `print_outcome` then names the file.
         decision = None
     paragraphs = [score_table(summary)]
+    if summary.episodes:
+        paragraphs.append(episodes_table(summary.episodes))
     if has_api_usage(summary.usage):
         paragraphs.append(usage_table(summary.usage))
     if loads := loads_table(summary.usage):

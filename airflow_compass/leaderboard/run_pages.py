@@ -42,6 +42,9 @@ def overview_page(site: Site, run: str = "", page: int = 1) -> str:
     findings = _unless_damaged(lambda: metadata.findings(plan), lost_files) if plan else None
     scores = fetch_page(partial(site.queries.totals, run), page, _SCORES_PER_PAGE)
     caveat_lines = _unless_damaged(lambda: _caveat_lines(reader, scores.rows), lost_files)
+    episodes = None
+    if plan and scores.rows and any(dataset.environment for dataset in plan.datasets.values()):
+        episodes = _unless_damaged(lambda: reader.summary.episodes, lost_files)
     return site.render(
         "run",
         indexed_run.board,
@@ -52,6 +55,7 @@ def overview_page(site: Site, run: str = "", page: int = 1) -> str:
         findings=findings or [],
         scores=scores,
         caveat_lines=caveat_lines or [],
+        episodes=episodes or [],
         flips_url=partial(_flips_url, site, run),
         lost_files=lost_files,
     )

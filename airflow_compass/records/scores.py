@@ -1,11 +1,13 @@
 """Verdicts on replies, and the summary that totals them."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.records.caveats import Caveat, implied_caveats
+from airflow_compass.records.requests import Ending
 from airflow_compass.records.samples import SampleName
 from airflow_compass.spec import Method
 
@@ -33,6 +35,24 @@ class Judgment(Record):
     served_model: str | None = None
     """The model that the judge's server says gave the verdict."""
     system_fingerprint: str | None = None
+
+
+def is_success(status: Status, scores: Mapping[str, float]) -> bool:
+    """Whether a reply counts as right among its repeats. A reward that is a product of floats may fall just short."""
+    return status == "correct" or (status == "scored" and next(iter(scores.values())) >= 1 - 1e-6)
+
+
+class EpisodeCounts(Record):
+    """What the evaluated model did and used in one episode."""
+
+    ending: Ending = "finished"
+    steps: int
+    tool_calls: int = 0
+    tool_errors: int = 0
+    """The calls whose result is an error, malformed ones among them."""
+    prompt_tokens: int | None = None
+    """Summed over the steps, each of which reads the history again. None unless each step has a count."""
+    reply_tokens: int | None = None
 
 
 class Verdict(Record):
@@ -63,6 +83,7 @@ class Verdict(Record):
     system_fingerprints: tuple[str, ...] = ()
     temperature_refused: bool = False
     """Whether the server refused a temperature of 0, so that the model sampled at its own."""
+    episode: EpisodeCounts | None = None
 
     @property
     def primary(self) -> float:
@@ -200,6 +221,21 @@ class CascadeStatistics(Record):
     judge_calls_saved: int
 
 
+class EpisodeStatistics(Record):
+    """One model's episodes on one dataset, cached or not. Failed ones are left out."""
+
+    model: str
+    dataset: str
+    episodes: int
+    mean_steps: float
+    mean_tool_calls: float
+    mean_tool_errors: float
+    mean_prompt_tokens: float | None
+    mean_reply_tokens: float | None
+    out_of_steps: int
+    out_of_window: int
+
+
 class Summary(Record):
     """A run's scores, usage and problems, as `summary.json` holds them."""
 
@@ -211,6 +247,7 @@ class Summary(Record):
     rows: list[ScoreRow]
     usage: list[Usage] = []
     cascades: list[CascadeStatistics] = []
+    episodes: list[EpisodeStatistics] = []
     incomplete_shards: list[ShardProblem]
     notices: list[str]
 

@@ -9,6 +9,7 @@ from airflow_compass import fields
 from airflow_compass.errors import StoreError
 from airflow_compass.records import IMAGE_MARK, media_type
 from airflow_compass.records.decisions import Comparison
+from airflow_compass.report.episodes import EPISODES_HEADER, EPISODES_NOTE, episode_cells
 from airflow_compass.report.wording import (
     comparison_caveat_lines,
     gate_heading,
@@ -44,6 +45,7 @@ def template_environment(*packages: str) -> "Environment":
     functions = (
         axis_limit,
         comparison_caveat_lines,
+        episode_cells,
         gate_heading,
         interval_text,
         marked_score,
@@ -54,6 +56,7 @@ def template_environment(*packages: str) -> "Environment":
         setting_lines,
     )
     environment.globals.update({function.__name__: function for function in functions})
+    environment.globals.update(episodes_header=EPISODES_HEADER, episodes_note=EPISODES_NOTE)
     environment.filters.update(as_text=as_text, image_url=image_url)
     return environment
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from airflow_compass.records import PlannedDataset, ScoreRow, Status, Verdict
 from airflow_compass.records.scorers import Metric
+from airflow_compass.records.scores import is_success
 from airflow_compass.scoring.pooled import pooled_value
 from airflow_compass.stats.repeats import estimators
 
@@ -52,9 +53,8 @@ def earned(answers: Answers, row: ScoreRow, dataset: PlannedDataset, *, if_faile
     metric = row.metric
     if metric not in scorer_metrics:
         if estimator := estimators(row.repeats, dataset.k).get(metric):
-            right_statuses = ("correct", "failed") if if_failed else ("correct",)
             return {
-                question: estimator(row.repeats, sum(verdict.status in right_statuses for verdict in verdicts))
+                question: estimator(row.repeats, _successes(verdicts, if_failed))
                 for question, verdicts in answers.items()
             }
         # What is left is avg@n, which is another name for the primary metric.
@@ -89,6 +89,12 @@ def _jackknife(metric: Metric, counts: Mapping[Question, Sequence[float]]) -> di
         score_without[question] = pooled_value(metric, rest) if others else 0.0
     score, centre = pooled_value(metric, totals), fmean(score_without.values())
     return {question: (score + others * (centre - value)) / 100 for question, value in score_without.items()}
+
+
+def _successes(verdicts: Sequence[Outcome], if_failed: int) -> int:
+    return sum(
+        if_failed if verdict.status == "failed" else is_success(verdict.status, verdict.scores) for verdict in verdicts
+    )
 
 
 def _all_verdicts(answers: Answers) -> Iterator[Outcome]:

@@ -1,4 +1,4 @@
-"""Metrics over a question's repeats: pass@k (Chen et al. 2021) and G-Pass@k (Liu et al. 2024)."""
+"""Metrics over repeats: pass@k (Chen et al. 2021), G-Pass@k (Liu et al. 2024), pass^k (Yao et al. 2024)."""
 
 from array import array
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ Estimator = Callable[[int, int], float]
 """Takes a question's number of replies and its number of right ones, and returns a value from 0 to 1."""
 
 _DEFAULT_KS = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100)
+_DEFAULT_PASS_HAT_KS = (1, 2, 3, 4, 8, 16, 32, 64)
 _G_PASS_THRESHOLDS = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -22,7 +23,13 @@ def estimators(repeats: int, ks: Sequence[int]) -> dict[str, Estimator]:
             for threshold in _G_PASS_THRESHOLDS:
                 by_name[f"G-Pass@{k}_{threshold}"] = partial(_g_pass, k, threshold)
             by_name[f"mG-Pass@{k}"] = partial(_mean_g_pass, k)
-    return by_name
+    return by_name | pass_hat_estimators(repeats, ks)
+
+
+def pass_hat_estimators(repeats: int, ks: Sequence[int]) -> dict[str, Estimator]:
+    """Return the estimators of pass^k alone, which is the chance that all of k replies are right."""
+    ks = ks or [*(k for k in _DEFAULT_PASS_HAT_KS if k < repeats), repeats]
+    return {f"pass^{k}": partial(_g_pass, k, 1.0) for k in ks}
 
 
 def _g_pass(k: int, threshold: float, replies: int, right: int) -> float:

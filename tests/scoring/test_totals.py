@@ -34,7 +34,7 @@ def test_the_estimators_equal_counting_every_draw(outcomes):
     draws = [sum(draw) for draw in itertools.combinations(outcomes, 4)]
     at_least = [sum(right >= wanted for right in draws) / len(draws) for wanted in range(5)]
     estimates = [estimate(len(outcomes), sum(outcomes)) for estimate in estimators(len(outcomes), [4]).values()]
-    assert estimates == pytest.approx([at_least[1], *at_least[1:], (at_least[3] + at_least[4]) / 2])
+    assert estimates == pytest.approx([at_least[1], *at_least[1:], (at_least[3] + at_least[4]) / 2, at_least[4]])
 
 
 def test_repeats_give_avg_pass_and_g_pass(project):

@@ -10,6 +10,7 @@ from airflow_compass.errors import StoreError
 from airflow_compass.read_ahead import read_ahead
 from airflow_compass.records import Access, Plan, Reply, SampleName, SampleRange, Shard, Status, Verdict
 from airflow_compass.redaction import describe_error, redact
+from airflow_compass.results.episodes import count_episode
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import group_by_question, require_tolerable, shard_names
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
@@ -175,6 +176,7 @@ def _verdicts(scorer: Scorer, attempts: Iterable[tuple[SampleName, Attempt]]) ->
             steps=score.steps,
             served_models=tuple(sorted({turn.served_model for turn in turns if turn.served_model})),
             temperature_refused="temperature" in (reply.refused_fields or ()),
+            episode=count_episode(reply),
             system_fingerprints=tuple(sorted({turn.system_fingerprint for turn in turns if turn.system_fingerprint})),
         )
 

@@ -37,9 +37,15 @@ def bending_causes(
         advice = unclear_advice(side.run_for(dataset).plan.datasets[dataset].scorer.reader)
         yield f"on {dataset}, {row.unclear} of the {role}'s {replies} {describe_flaw('unclear', shares)}, so {advice}"
 
+    # The limit of steps is part of the protocol, and so the same for both. A window is not.
+    out_of_window = sum(caveat.replies for caveat in row.caveats if caveat.kind == "out_of_window")
+    if out_of_window > allowed_flaws(shares.cut_off, replies):
+        yield f"on {dataset}, {out_of_window} of the {role}'s {replies} episodes outgrew its window"
+
     most_empty = allowed_flaws(shares.empty, replies)
-    # An empty reply is unanswered, except in a conversation. So for most scores, the replies need no reading.
-    if row.unanswered > most_empty or side.run.plan.datasets[dataset].scorer.turns > 1:
+    # An empty reply is unanswered, except in a conversation or an episode. So most replies need no reading.
+    planned = side.run.plan.datasets[dataset]
+    if row.unanswered > most_empty or planned.scorer.turns > 1 or planned.environment:
         empty = _count_empty_replies(side, dataset, subset)
         if empty > most_empty:
             yield f"on {dataset}, {empty} of the {role}'s {replies} {describe_flaw('empty', shares)}"

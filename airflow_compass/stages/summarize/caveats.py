@@ -33,6 +33,20 @@ class CaveatRules:
             yield failed_caveat(coverage.failed, replies)
         if coverage.shortened:
             yield shortened_caveat(coverage.shortened, replies)
+        if out_of_steps := tally.episodes.endings["max_steps"]:
+            yield Caveat(
+                kind="out_of_steps",
+                replies=out_of_steps,
+                message=f"{out_of_steps} of {replies} episodes reached their limit of steps, and were scored as they "
+                "stood. Read them with compass samples. If the model was getting on, raise the dataset's max_steps.",
+            )
+        if out_of_window := tally.episodes.endings["window"]:
+            yield Caveat(
+                kind="out_of_window",
+                replies=out_of_window,
+                message=f"{out_of_window} of {replies} episodes outgrew the model's window, and were scored as they "
+                "stood. Give the model a larger window, or have the tools return less.",
+            )
         if judge_found_no_winner and tally.judged:
             yield Caveat(
                 kind=NO_WINNER,

@@ -86,6 +86,7 @@ class _RunTotals:
             incomplete_shards=[*self._withheld_problems(withheld), *self._incomplete_shards(problems)],
             usage=usage,
             cascades=self._cascade_statistics(withheld),
+            episodes=[episodes for totals in self._totals.values() if (episodes := totals.episode_statistics())],
             notices=[*plan.notices, *map(_sampling_notice, sorted(self._models_that_sampled)), *self._usage.notices],
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 from airflow_compass.digest import digest
 from airflow_compass.records import Caveat, Decoding, PlanHeader, ScoreRow
 from airflow_compass.records.caveats import one_of_each_kind
+from airflow_compass.records.scores import EpisodeStatistics
 from airflow_compass.results.caveats import group_caveats
 from airflow_compass.scoring.function import DEFAULT_METRIC
 from airflow_compass.scoring.metrics import higher_is_better
@@ -14,7 +15,7 @@ from airflow_compass.stages.summarize.caveats import CaveatRules, unclear_caveat
 from airflow_compass.stages.summarize.tally import Coverage, Measure, ScoreEstimate, Tally
 from airflow_compass.stats.intervals import reach_of_mean
 from airflow_compass.stats.judge_agreement import OrderCounts
-from airflow_compass.stats.repeats import estimators
+from airflow_compass.stats.repeats import estimators, pass_hat_estimators
 
 _NO_SCORE = dict.fromkeys(field.name for field in fields(ScoreEstimate) if field.name != "flagged")
 
@@ -89,6 +90,11 @@ class PairTotals:
                     **figures,
                 )
 
+    def episode_statistics(self) -> EpisodeStatistics | None:
+        """Return the steps and tokens of its episodes, if it has any."""
+        episodes = self._total.episodes
+        return episodes.statistics(self.model.spec.name, self.dataset.name) if episodes.count else None
+
     def _tally(self, subset: str | None) -> Tally:
         return self._subsets[subset] if subset else self._total
 
@@ -118,9 +124,14 @@ class PairTotals:
         if dataset.repeats == 1 or dataset.circular or not dataset.metric(names[0]).bounded:
             return measures
         measures[f"avg@{dataset.repeats}"] = names[0]
+        from_repeats = {}
         if not self._total.graded:
-            for name, estimator in estimators(dataset.repeats, dataset.k).items():
-                measures.setdefault(name, estimator)
+            from_repeats = estimators(dataset.repeats, dataset.k)
+        elif dataset.environment or (dataset.scorer.is_users and not self._total.has_partial_credit):
+            # A reward is often a float. As in tau-bench, only full marks are a success.
+            from_repeats = pass_hat_estimators(dataset.repeats, dataset.k)
+        for name, estimator in from_repeats.items():
+            measures.setdefault(name, estimator)
         return measures
 
     def _figures(self, tally: Tally, measure: Measure) -> dict[str, Any]:

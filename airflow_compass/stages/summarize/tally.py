@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from airflow_compass.records import PlannedDataset, Verdict
+from airflow_compass.records.scores import is_success
 from airflow_compass.scoring.pooled import pooled_value
+from airflow_compass.stages.summarize.episodes import EpisodeTally
 from airflow_compass.stages.summarize.unclear_replies import UnclearReplies
 from airflow_compass.stats import Mean
 from airflow_compass.stats.jackknife import Sums
@@ -112,6 +114,9 @@ class Tally:
         """The number of replies that a judge was asked about."""
         self.graded = False
         """Whether any reply got a degree, and not just right or wrong."""
+        self.has_partial_credit = False
+        """Whether any such degree is neither 0 nor full marks."""
+        self.episodes = EpisodeTally()
         self._means: dict[str, _Means] = {}
         # Questions without any value, by their number of failures. They also count in metrics that turn up later.
         self._valueless: Counter[int] = Counter()
@@ -139,6 +144,12 @@ class Tally:
                 self._unanswered += 1
             elif status == "scored":
                 self.graded = True
+                if is_success(status, verdict.scores):
+                    right += 1
+                elif verdict.primary:
+                    self.has_partial_credit = True
+            if verdict.episode and status != "failed":
+                self.episodes.add(verdict.episode)
             if verdict.unclear:
                 unclear += 1
             if verdict.cut_off:
