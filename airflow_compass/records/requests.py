@@ -260,6 +260,8 @@ class Reply(Record):
     """Set on a failure of ours, which is never scored or cached."""
     retryable: bool = True
     """For a failure, whether another try could succeed."""
+    too_long: bool = False
+    """For a failure, whether it is that the prompt and the answer's token limit do not fit the model's window."""
     earlier: list["Reply"] = Field(default_factory=list)
     """In a conversation or an environment, the replies to the turns or steps before this one."""
     tool_calls: list[ToolCall] = Field(default_factory=list)
