@@ -19,6 +19,8 @@ _MAIN_SCRIPT = Path(__file__).with_name("inside") / "main.py"
 _INSTALL_ADVICE = {
     "opencompass": "Install it in an environment of its own, as docs/bridges.md shows,",
     "lm_eval": "Install it with pip install 'airflow-compass[lm-eval]', or in an environment of its own,",
+    "inspect": "Install it in an environment of its own, as docs/inspect.md shows,",
+    "bfcl": "Install it in an environment of its own, as docs/bfcl.md shows,",
 }
 _OUTPUT_TAIL_CHARACTERS = 2000
 
@@ -30,14 +32,14 @@ def call_tool(tool: str, action: str, **arguments: Any) -> dict[str, Any]:
         InputError: The tool is not installed, refused the task, or failed.
         UnavailableError: The tool's process died, or it could not reach the network.
     """
-    python = _find_python(tool)
+    python = find_python(tool)
     with tempfile.TemporaryDirectory() as folder:
         request_file, response_file = Path(folder, "request.json"), Path(folder, "response.json")
         request_file.write_text(json.dumps({"tool": tool, "action": action, "arguments": arguments}))
         try:
             process = subprocess.run(
                 [python, _MAIN_SCRIPT, request_file, response_file],
-                env=_environment(python),
+                env=tool_variables(python),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -64,16 +66,18 @@ def _python_variable(tool: str) -> str:
     return f"COMPASS_{tool.upper()}_PYTHON"
 
 
-def _find_python(tool: str) -> str:
+def find_python(tool: str, module: str | None = None) -> str:
+    """Return the interpreter that has a tool. `module` is its import name, where that is not `tool`."""
     variable = _python_variable(tool)
     if path := os.environ.get(variable):
         return str(Path(path).expanduser())
-    if find_spec(tool) is None:
+    if find_spec(module or tool) is None:
         raise InputError(f"{tool} is not installed. {_INSTALL_ADVICE[tool]} and set {variable} to that one's python.")
     return sys.executable
 
 
-def _environment(python: str) -> dict[str, str]:
+def tool_variables(python: str) -> dict[str, str]:
+    """Return the environment variables for a tool's process."""
     # In some tasks the order of a set decides the order of the options.
     environment = os.environ | {"PYTHONHASHSEED": "0"}
     if python != sys.executable:
