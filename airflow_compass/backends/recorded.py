@@ -7,9 +7,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from airflow_compass import limits
 from airflow_compass.backends.base import Answers, Backend
@@ -19,11 +19,14 @@ from airflow_compass.backends.reasoning import split_reply, tool_call_error
 from airflow_compass.backends.served_text import unasked_tags
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
-from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName
+from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName, ToolCall
+from airflow_compass.records.tool_shapes import read_call
 from airflow_compass.spec import validate
 from airflow_compass.spec.backends import traits_of
 
 _CHUNK_BYTES = 2**20
+_UNRECORDED_TEXT = "[The reply calls no tool. Its text was not recorded.]"
+"""Stands for the text of a line that has only `tool_calls: []`. An empty text would count as no answer."""
 
 
 class _RecordedLine(BaseModel, coerce_numbers_to_str=True):
@@ -33,7 +36,22 @@ class _RecordedLine(BaseModel, coerce_numbers_to_str=True):
     repeat: int = Field(0, ge=0)
     turn: int = Field(1, ge=1)
     id: str | None = None
-    response: str
+    response: str | None = None
+    tool_calls: list[Any] | None = None
+
+    @field_validator("tool_calls", mode="before")
+    @classmethod
+    def _require_calls(cls, value: Any) -> Any:
+        calls = [value] if isinstance(value, dict) else value
+        for call in calls if isinstance(calls, list) else ():
+            read_call(call)
+        return calls
+
+    @model_validator(mode="after")
+    def _require_reply(self) -> Self:
+        if self.response is None and self.tool_calls is None:
+            raise ValueError("'response' is missing. Give the reply's text as 'response', or its calls as 'tool_calls'")
+        return self
 
 
 @dataclass
@@ -95,12 +113,17 @@ class RecordedBackend(Backend):
             missing = f"this sample's turn {request.turn}" if request.turn > 1 else "this sample"
             return Reply(prompt=prompt, error=f"{self.spec.model} has no line for {missing}.", retryable=False)
         start, stop = span
-        raw = str(json.loads(self._content[start:stop])["response"])
+        line = json.loads(self._content[start:stop])
+        raw = "" if line.get("response") is None else str(line["response"])
         split = split_reply(raw, markers=self.spec.reasoning_markers or unasked_tags(raw, request))
-        if split.tool_call:
-            return Reply(prompt=prompt, raw=raw, error=tool_call_error(split.tool_call), retryable=False)
+        text, calls = split.answer, _stated_calls(line, request)
+        if not request.tools and (calls or split.tool_call):
+            error = tool_call_error(split.tool_call or ", ".join(call["name"] for call in calls))
+            return Reply(prompt=prompt, raw=raw, error=error, retryable=False)
+        if request.tools and not calls and line.get("response") is None:
+            return Reply(prompt=prompt, text=_UNRECORDED_TEXT)
         return Reply(
-            prompt=prompt, text=split.answer, reasoning=split.reasoning, raw=None if raw == split.answer else raw
+            prompt=prompt, text=text, reasoning=split.reasoning, raw=None if raw == text else raw, tool_calls=calls
         )
 
     @cached_property
@@ -155,6 +178,12 @@ class RecordedBackend(Backend):
                     raise InputError(f"{where}: not valid JSON ({error}). Write one UTF-8 object a line.") from None
                 yield where, (start, stop), data
             start = stop
+
+
+def _stated_calls(line: dict[str, Any], request: Request) -> list[ToolCall]:
+    items = line.get("tool_calls") or []
+    items = items if isinstance(items, list) else [items]
+    return [read_call(item, request.call_id(position)) for position, item in enumerate(items)]
 
 
 def _check_size(content: IO[bytes], file: str) -> None:

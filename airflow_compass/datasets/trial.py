@@ -72,8 +72,8 @@ def sample_label(sample: Sample) -> str:
 def right_attempt(scorer: Scorer, sample: Sample, method: Method) -> Attempt | None:
     """Return an attempt that should get full marks, or None if the sample has none."""
     if method == "gen":
-        text = scorer.right_reply(sample)
-        return Attempt(sample, Reply(text=text)) if text else None
+        text, calls = scorer.right_reply(sample), scorer.right_calls(sample)
+        return Attempt(sample, Reply(text=text or "", tool_calls=calls)) if text or calls else None
     if sample.reference is None:
         return None
     right_position = LETTERS.index(sample.reference) if sample.choices else 0

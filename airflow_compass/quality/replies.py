@@ -35,7 +35,7 @@ def flaws_of(reply: Reply, verdict: Verdict) -> ReplyFlaws:
 
 
 def is_empty(reply: Reply) -> bool:
-    return not reply.options and not reply.text.strip()
+    return not reply.options and not reply.tool_calls and not reply.text.strip()
 
 
 def ends_in_a_loop(text: str) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
-from airflow_compass.records import Judgment, Message, PlannedScorer, Reply, Sample, SampleName
+from airflow_compass.records import Judgment, Message, PlannedScorer, Reply, Sample, SampleName, ToolCall
 from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.answers.answer import Answer
 from airflow_compass.spec import Method, Section
@@ -187,6 +187,10 @@ class Scorer(ABC):
     def right_reply(self, sample: Sample) -> str | None:
         """Return a reply that should earn full marks, or None if there is none. It is used to test a dataset."""
         return str(references(sample)[0])
+
+    def right_calls(self, sample: Sample) -> list[ToolCall]:
+        """Return the calls that go with `right_reply`, for a scorer that reads calls."""
+        return []
 
     def answer_form(self, sample: Sample) -> str | None:
         """Describe the answer that it wants, such as "a number", without giving the reference away.

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records import PlannedScorer, Sample, ToolCall
 from airflow_compass.records.scorers import Metric, ScorerTraits
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
 from airflow_compass.scoring.registry import open_scorer
@@ -44,6 +44,9 @@ class BySubsetScorer(BatchScorer):
 
     def right_reply(self, sample: Sample) -> str | None:
         return self._scorers[sample.subset].right_reply(sample)
+
+    def right_calls(self, sample: Sample) -> list[ToolCall]:
+        return self._scorers[sample.subset].right_calls(sample)
 
     def answer_form(self, sample: Sample) -> str | None:
         return self._scorers[sample.subset].answer_form(sample)

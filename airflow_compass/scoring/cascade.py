@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from airflow_compass.errors import InputError
-from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records import PlannedScorer, Sample, ToolCall
 from airflow_compass.records.scorers import ScorerTraits
 from airflow_compass.scoring.base import Attempt, BatchScorer, Score, Scorer
 from airflow_compass.scoring.registry import open_scorer, plan_scorer
@@ -69,6 +69,9 @@ class CascadeScorer(BatchScorer):
 
     def right_reply(self, sample: Sample) -> str | None:
         return self._steps[0].right_reply(sample)
+
+    def right_calls(self, sample: Sample) -> list[ToolCall]:
+        return self._steps[0].right_calls(sample)
 
     def answer_form(self, sample: Sample) -> str | None:
         forms = dict.fromkeys(filter(None, (step.answer_form(sample) for step in self._steps)))
