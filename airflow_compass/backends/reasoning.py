@@ -15,6 +15,7 @@ from airflow_compass.backends.reply_markers import (
     MarkerPair,
     any_of,
 )
+from airflow_compass.records import ToolCall
 from airflow_compass.spec.models import ReasoningMarkers
 
 _NOTHING = re.compile(any_of([]))
@@ -43,6 +44,8 @@ class SplitReply(NamedTuple):
     """Whether the format's own marker ended the answer, so that nothing after it belongs to the reply."""
     tool_call: str | None = None
     """The reply from its first call of a tool on. Such a reply must not be scored by its `answer`."""
+    calls: tuple[ToolCall, ...] = ()
+    """The calls that `split_calls` has read. Neither `answer` nor `tool_call` holds them."""
 
 
 def opening_pair(prompt: str, markers: ReasoningMarkers | None = None) -> MarkerPair | None:
@@ -107,10 +110,18 @@ def join_reasoning(*parts: str | None) -> str | None:
 
 
 def tool_call_error(call: str) -> str:
-    """Return why a reply that calls a tool fails."""
+    """Return why a reply fails that calls a tool, where the request has none."""
     return (
-        f"The reply is a tool call ({call.strip()[:80]!r}), and tool calls cannot be scored yet. "
-        "Offer the model no tools."
+        f"The reply is a tool call ({call.strip()[:80]!r}), but the dataset offers no tools. "
+        "Give the tools in the dataset, and not in the model's options, its template or its server."
+    )
+
+
+def unknown_format_error(call: str) -> str:
+    """Return why a reply fails that calls a tool of the request in a format that we cannot read."""
+    return (
+        f"The reply is a tool call in a format that we cannot read ({call.strip()[:80]!r}). "
+        "Turn on the server's own parser, such as vLLM's --tool-call-parser."
     )
 
 

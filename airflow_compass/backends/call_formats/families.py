@@ -1,0 +1,158 @@
+"""The formats in which families of models write their calls."""
+
+import re
+from collections.abc import Sequence
+
+from airflow_compass.backends.call_formats.base import Call, CallFormat
+from airflow_compass.backends.call_formats.json_calls import (
+    arguments_after,
+    read_keyed_by_name,
+    read_value,
+    read_values,
+)
+from airflow_compass.backends.call_formats.literal_calls import read_gemma, read_python
+from airflow_compass.backends.call_formats.xml_calls import NAMESPACE, read_function, read_glm, read_invoke
+from airflow_compass.backends.reply_markers import any_of
+from airflow_compass.digest import digest
+from airflow_compass.records import Tool, ToolCall
+
+_NAME = r"([^\s<>\[\]{}]+)"
+_read_named_mistral_call = arguments_after(rf"\s*{_NAME}\s*(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?")
+
+
+def _read_mistral(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
+    """Read a list of calls, or one name and its arguments, as tokenizers write them from version 11 on."""
+    is_json = text[position : position + 16].lstrip().startswith(("[", "{"))
+    return read_value(text, position, tools) if is_json else _read_named_mistral_call(text, position, tools)
+
+
+def _mistral_id(call: ToolCall, number: int) -> str:
+    return call["id"] if re.fullmatch(r"[a-zA-Z0-9]{9}", call["id"]) else digest(call["id"])[:9]
+
+
+def _kimi_id(call: ToolCall, number: int) -> str:
+    """The id is all that Kimi's templates show of a call's name."""
+    return f"functions.{call['name']}:{number}"
+
+
+def _in_section(section: str, call: str) -> str:
+    """Return the pattern that opens a call, or the section around several calls along with its first."""
+    return rf"{section}(?:\s*{call})?|{call}"
+
+
+HERMES = CallFormat("hermes", r"<(?:longcat_)?tool_call>", read_value, r"</(?:longcat_)?tool_call>")
+FUNCTION_TAGS = CallFormat(
+    "function_tags",
+    # Qwen3-Coder often leaves out the outer tag.
+    r"<(?:seed:)?tool_call>|(?<![<:]tool_call>)(?<![<:]tool_call>\n)(?=<function=[^<>\s]+>\s*(?:<|\Z))",
+    read_function,
+    r"</(?:seed:)?tool_call>",
+)
+GLM = CallFormat("glm", "<tool_call>", read_glm, "</tool_call>", turn_ends=("<|observation|>",))
+MISTRAL = CallFormat("mistral", r"\[TOOL_CALLS\]", _read_mistral, history_id=_mistral_id)
+INVOKE_TAGS = CallFormat(
+    "invoke_tags",
+    # DeepSeek from V3.2 on, MiniMax M2, and Muse Glimmer, whose calls are messages of their own.
+    _in_section(
+        r"(?:(?:<\|start\|>assistant)? to=[^\s<]+<\|message\|>\s*)?"
+        r"<(?:｜DSML｜ ?\w*calls|minimax:tool_call|atem:function_calls)>",
+        r"<(?:｜DSML｜ ?|atem:)?invoke name=",
+    ),
+    read_invoke,
+    rf"</{NAMESPACE}invoke>(?:\s*</{NAMESPACE}\w*calls?>(?:<\|eom\|>)?)?",
+)
+_OTHER_MARKED_FORMATS = (
+    MISTRAL,
+    INVOKE_TAGS,
+    CallFormat(
+        "harmony",
+        r"(?:<\|start\|> ?assistant)?(?:<\|channel\|> ?\w+)? ?to=(?!(?:self|user|assistant)\b)"
+        r"(?=[^\s<]+(?: ?\w* ?<\|(?:channel|constrain|message)\|>)|(?<=\w to=)functions\.[\w.-]* ?\w*\Z)",
+        arguments_after(rf"(?:functions\.)?{_NAME}(?: ?<\|channel\|> ?\w+)? ?(?:<\|constrain\|> ?)?\w* ?<\|message\|>"),
+        r"(?=<\|call\|>)|<\|end\|>",
+        turn_ends=("<|call|>",),
+    ),
+    CallFormat(
+        "deepseek",
+        _in_section("<｜tool[▁_]calls[▁_]begin｜>", "<｜tool[▁_]call[▁_]begin｜>"),
+        arguments_after(rf"(?:function<｜tool▁sep｜>(?=\S+\s*```))?{_NAME}(?:<｜tool▁sep｜>|\s*```json)"),
+        r"(?:```\s*)?<｜tool[▁_]call[▁_]end｜>(?:\s*<｜tool[▁_]calls[▁_]end｜>)?",
+    ),
+    CallFormat(
+        "kimi",
+        _in_section(r"<\|tool_calls_section_begin\|>", r"<\|tool_call_begin\|>"),
+        arguments_after(r"\s*(?:functions\.)?([^\s<]+):\d+\s*<\|tool_call_argument_begin\|>"),
+        r"<\|tool_call_end\|>(?:\s*<\|tool_calls_section_end\|>)?",
+        history_id=_kimi_id,
+    ),
+    CallFormat(
+        "gemma",
+        any_of(["<|tool_call>", "<start_function_call>"]),
+        read_gemma,
+        any_of(["<tool_call|>", "<end_function_call>"]),
+        turn_ends=("<|tool_response>", "<start_function_response>"),
+    ),
+    CallFormat(
+        "python_tags",
+        # LFM, Llama 4 and OLMo 3.
+        any_of(["<|tool_call_start|>", "<|python_start|>", "<function_calls>"]),
+        read_python,
+        any_of(["<|tool_call_end|>", "<|python_end|>", "</function_calls>"]),
+        turn_ends=("<|eom|>",),
+    ),
+    CallFormat(
+        "json_tags",
+        # Command, Granite 3 and Phi-4, Hunyuan and Jamba, Nemotron, InternLM, and GigaChat.
+        any_of(["<|START_ACTION|>", "<|tool_call|>", "<tool_calls>", "<TOOLCALL>", "<|function_call|>"])
+        + r"|<\|action_start\|> ?<\|plugin\|>",
+        read_values,
+        any_of(["<|END_ACTION|>", "<|/tool_call|>", "</tool_calls>", "</TOOLCALL>", "<|action_end|>"])
+        + r"|(?=<\|(?:end|end_of_text|message_sep)\|>)",
+    ),
+    CallFormat(
+        "inkling",
+        r"(?:<\|message_model\|>|\A)[\w.-]*<\|content_invoke_tool_json\|>",
+        read_value,
+        r"<\|end_message\|>",
+    ),
+    CallFormat("apertus", r"<\|tools_prefix\|>", read_keyed_by_name, r"<\|tools_suffix\|>", ("<|tools_suffix|>",)),
+    CallFormat(
+        "functionary",
+        r"<function=(?=[^<>\s]+>\s*\{)",
+        arguments_after(rf"{_NAME}>"),
+        "</function>",
+        turn_ends=("<|eom_id|>",),
+    ),
+)
+
+_PYTHON_TAG = r"<\|python_tag\|>"
+_JSON_CALL = r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"\n]*",\s*"(?:parameters|arguments)"'
+_PYTHON_CALLS = r"\[\s*[\w.-]+\(\s*(?:[\w.-]+\s*=|\))"
+# Any model may write such text as its answer, so these count only for a model whose chat template writes calls so.
+_BARE_FORMATS = (
+    CallFormat(
+        "llama_json", rf"{_PYTHON_TAG}|(?<!{_PYTHON_TAG})(?={_JSON_CALL})", read_values, turn_ends=("<|eom_id|>",)
+    ),
+    CallFormat(
+        "pythonic",
+        rf"{_PYTHON_TAG}|<\|python_start\|>|(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
+        read_python,
+        r"<\|python_end\|>|(?=<\|eo[tm](?:_id)?\|>)",
+        turn_ends=("<|eom_id|>", "<|eom|>"),
+    ),
+    CallFormat("functools", r"functools(?=\[)", read_value),
+    CallFormat("command_r", r"Action:\s*```json", read_value, "```"),
+)
+
+FORMATS = {each.name: each for each in (HERMES, FUNCTION_TAGS, GLM, *_OTHER_MARKED_FORMATS, *_BARE_FORMATS)}
+"""Each format by its name, which a plan stores."""
+
+MARKED_FORMATS = (
+    # Three formats open with <tool_call>, so what follows it must tell them apart.
+    CallFormat(GLM.name, r"<tool_call>(?=\s*[\w.-]+\s*(?:<arg_key>|</tool_call>))", GLM.read, GLM.end),
+    CallFormat(HERMES.name, rf"{HERMES.start}(?!\s*<function)", HERMES.read, HERMES.end),
+    FUNCTION_TAGS,
+    *_OTHER_MARKED_FORMATS,
+    CallFormat("llama_json", _PYTHON_TAG, read_values),
+)
+"""The formats to look for where the model's own is unknown: those whose markers no ordinary answer holds."""
