@@ -8,7 +8,12 @@ from collections.abc import Iterator
 class _Activity:
     def __init__(self) -> None:
         self._last = time.monotonic()
-        self.is_loading = False
+        self._loads: list[None] = []
+        """An item for each open `loading` block. Unlike a count, a list is safe to change from several threads."""
+
+    @property
+    def is_loading(self) -> bool:
+        return bool(self._loads)
 
     def beat(self, *_: object) -> None:
         """Note a sign of life. It takes any arguments, so that it can serve as a library's callback."""
@@ -22,13 +27,12 @@ class _Activity:
     @contextlib.contextmanager
     def loading(self) -> Iterator[None]:
         """Count no silence inside the block. Hashing, downloading and loading give no sign, and may take hours."""
-        was_loading = self.is_loading
-        self.is_loading = True
+        self._loads.append(None)
         try:
             yield
         finally:
             self.beat()
-            self.is_loading = was_loading
+            self._loads.pop()
 
 
 activity = _Activity()

@@ -1,5 +1,6 @@
 """Opening the backends of a run's models."""
 
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -29,6 +30,7 @@ class BackendPool:
         self._access_for = access_for
         self._capacity = capacity or {}
         self._open_by_kind: dict[str, Backend] = {}
+        self._lock = threading.Lock()
 
     def will_ask(self, spec: ModelSpec) -> bool:
         """False for a model whose stored replies are only scored."""
@@ -38,19 +40,25 @@ class BackendPool:
         """Return the model with this pool's capacity settings."""
         return with_capacity(spec, self._capacity.get(spec.name))
 
-    def open(self, spec: ModelSpec, cache_root: Location) -> Backend:
-        """Return the model's backend, and close the earlier one of its kind."""
+    def open(self, spec: ModelSpec, cache_root: Location, *, is_second: bool = False) -> Backend:
+        """Return the model's backend, and close the earlier one of its kind.
+
+        With `is_second`, it is asked beside another model, so it takes no place but that of a local model.
+        """
         spec = self.with_capacity(spec)
-        for backend in self._open_by_kind.values():
-            if backend.spec == spec:
-                return backend
-        backend = self._new_backend(spec, cache_root)
-        kind = "local" if backend.traits.loads_weights else "other"
-        if earlier := self._open_by_kind.pop(kind, None):
-            backend.take_over(earlier)
-            earlier.close()
-        self._open_by_kind[kind] = backend
-        return backend
+        with self._lock:
+            for backend in self._open_by_kind.values():
+                if backend.spec == spec:
+                    return backend
+            backend = self._new_backend(spec, cache_root)
+            kind = f"second {spec.name}" if is_second else "other"
+            if backend.traits.loads_weights:
+                kind = "local"
+            if earlier := self._open_by_kind.pop(kind, None):
+                backend.take_over(earlier)
+                earlier.close()
+            self._open_by_kind[kind] = backend
+            return backend
 
     def close(self) -> None:
         while self._open_by_kind:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
 from airflow_compass.client.shared_work import SharedWork
+from airflow_compass.digest import digest
 from airflow_compass.records import PlanHeader, PlannedModel, Reply, Request
 from airflow_compass.spec import ModelSpec
 from airflow_compass.store import ReplyCache, RunFolder
@@ -48,6 +49,25 @@ class ModelCache:
         if self._save:
             self._save(request.name.dataset, request.key, compact_for_request(reply, request))
 
+    def is_too_long(self, request: Request) -> bool:
+        """Whether `note_too_long` was told so, in any run."""
+        return self._cache is not None and self._cache.get(_too_long_key(request), self._owner(request)) is not None
+
+    def note_too_long(self, request: Request) -> None:
+        """Store that a request does not fit the model's window, where that is a result and no failure."""
+        if self._save:
+            self._save(request.name.dataset, _too_long_key(request), Reply(too_long=True))
+
+    @property
+    def refreshes(self) -> int:
+        """How often the replies of other runs have been taken in."""
+        return self._cache.refreshes if self._cache else 0
+
+    def refresh(self) -> None:
+        """Take in the replies that other runs have stored since the last look."""
+        if self._cache:
+            self._cache.refresh()
+
     def note_use(self, request: Request) -> None:
         """Note that a reply which was saved here has served this request too, so that pruning spares it."""
         if self._cache:
@@ -65,7 +85,10 @@ class ModelCache:
             yield
             return
         with self._cache.saving(self._model_name) as self._save:
-            yield
+            try:
+                yield
+            finally:
+                self._save = None
         self._cache.tidy()
 
     # Inside `saving`
@@ -100,3 +123,7 @@ class ModelCache:
 
     def _owner(self, request: Request) -> Owner:
         return Owner(self._model_name, request.name.dataset)
+
+
+def _too_long_key(request: Request) -> str:
+    return digest(request.key, "too long")

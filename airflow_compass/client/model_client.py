@@ -1,11 +1,11 @@
-"""Asking a model or a judge: cache, deduplication, budget, rate share and watchdog."""
+"""Asking a model, a judge or a simulated user: cache, deduplication, budget, rate share and watchdog."""
 
 import contextlib
 import functools
 import itertools
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 from airflow_compass.activity import activity
@@ -14,7 +14,8 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.limits import shard_meter
 from airflow_compass.client.reasoning_room import ReasoningRoom
-from airflow_compass.client.scheduler import Pending, Scheduler
+from airflow_compass.client.request_queue import RequestQueue
+from airflow_compass.client.scheduler import Scheduler
 from airflow_compass.client.served_model import ServedModel
 from airflow_compass.client.shared_work import SharedWork
 from airflow_compass.client.usage import UsageCount
@@ -45,7 +46,7 @@ def _never(*_: object) -> bool:
 class Episode(Protocol[Result_co]):
     """One sample's exchange with a model: a question, a conversation, a judge's verdict.
 
-    It is written as if it were alone, and awaits nothing but `client.ask` and `client.call`.
+    It is written as if it were alone, and awaits nothing but `client.ask`, `client.call` and `client.wait`.
 
     Example:
         ```python
@@ -66,7 +67,7 @@ class Episode(Protocol[Result_co]):
 
 
 class ModelClient:
-    """One shard's access to one model, be it the evaluated model or the judge.
+    """One shard's access to one model, be it the evaluated model, the judge or the simulated user.
 
     `run` takes many episodes forward at once, and each of them calls `ask`. A request reaches the backend only if the
     cache lacks it and no equal request has been sent. Episodes are started as the backend asks for more work, and
@@ -98,13 +99,11 @@ class ModelClient:
         """Sums over the distinct replies that `ask` has returned."""
         self._cache_hits: set[Hashable] = set()
         self._received: DiskDict[Hashable] = DiskDict()
-        self._awaited: dict[Hashable, Pending[Reply]] = {}
-        self._unsent: deque[Request] = deque()
         self._backend: Backend | None = None
-        self._scheduler = Scheduler(())
+        self._queue = RequestQueue(Scheduler(()), _never, _never)
+        self._finishes_open_episodes = False
         self._shared_work: SharedWork[Any] | None = None
         self._on_miss: Callable[[Request], Reply] | None = None
-        self._should_pause: Callable[[], bool] = _never
         self._hold_back: Callable[[Request, Reply], bool] = _never
         self._served_model = ServedModel(model)
 
@@ -124,13 +123,18 @@ class ModelClient:
 
     async def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         """Run slow work, such as a tool, on another thread. The other episodes go on meanwhile."""
-        return await self._scheduler.call(functools.partial(function, *arguments))
+        return await self._queue.scheduler.call(functools.partial(function, *arguments))
+
+    async def wait(self, future: Future[Value]) -> Value:
+        """Return the result of a future that another thread completes. Unlike `call`, the wait can be a stall."""
+        return await self._queue.scheduler.wait(future)
 
     def replay(
         self,
         episodes: Iterable[tuple[Label, Episode[Value]]],
         on_result: Callable[[Label, Value], None],
         on_miss: Callable[[Request], Reply] = lambda request: NOT_CACHED,
+        max_open: int | None = None,
     ) -> None:
         """Run episodes against the cache alone. It opens no backend and spends nothing.
 
@@ -138,17 +142,19 @@ class ModelClient:
             episodes: Each with a label of the caller's choice.
             on_result: Called with the label and the result of each episode as it ends.
             on_miss: Gives the reply to a request that the cache lacks.
+            max_open: The most episodes that are under way at once.
         """
-        self._start(episodes, on_result)
+        self._start(episodes, on_result, max_open=max_open)
         self._on_miss = on_miss
-        self._wait_for_a_request()
+        with contextlib.closing(self._queue):
+            self._queue.wait_for_a_request()
 
     def connect(self, backends: BackendPool) -> Backend:
         """Open the backend, and check that the model is still the one that was planned. `run` does so if need be."""
         if self._backend is None:
             started = time.monotonic()
             with activity.loading():
-                backend = backends.open(self._model.spec, self._run.cache_root(self._plan.cache_dir))
+                backend = self._open_backend(backends)
                 backend.confirm(self._model)
             if self._model.loads_weights:
                 # On a new machine this fetches and hashes the weights, while the GPU waits.
@@ -166,6 +172,8 @@ class ModelClient:
         should_pause: Callable[[], bool] = _never,
         hold_back: Callable[[Request, Reply], bool] = _never,
         key_of: Callable[[Any], str] | None = None,
+        max_open: int | None = None,
+        least_stall_timeout: float = 0,
     ) -> None:
         """Run episodes, asking the backend for what the cache lacks.
 
@@ -180,29 +188,19 @@ class ModelClient:
             should_pause: Once it is true, no more episodes are started, and the call returns early. A server's open
                 requests are waited for. Those of a local engine, which holds the whole shard, are dropped.
             hold_back: Says of a new reply that it is not to be cached, or not by the client.
-            key_of: Returns the key of an episode's first request. With it, an episode that another run on the same
+            key_of: Returns what stands for an episode in any run. With it, an episode that another run on the same
                 cache is working on is left for later, when its replies are cached.
+            max_open: The most episodes that are under way at once, for those that are costly to start. A pause drops
+                none of them, and none is started once the model has failed.
+            least_stall_timeout: The `stall_timeout` of another model that the episodes wait for.
         """
         spec = backends.with_capacity(self._model.spec)
         with self.cache.saving():
             shared_work = self.cache.share(episodes, lambda labelled: key_of(labelled[1]), spec) if key_of else None
-            self._start(episodes, on_result, shared_work)
-            self._should_pause, self._hold_back = should_pause, hold_back
-            try:
-                with Watchdog(self._run, self._shard, spec.stall_timeout, on_stall):
-                    self._ask_backend(backends)
-            except Exception as error:
-                if isinstance(error, CompassError):
-                    backends.failed_models[spec.name] = error
-                failed = Reply(error=describe_error(error))
-                # What broke the first episode may break the others, and must not hide the first error.
-                with contextlib.suppress(Exception):
-                    self._fail_the_rest(failed)
-                raise
-            finally:
-                # The pool may close it for another model before the next run.
-                self._backend = None
-            self._fail_the_rest(_NO_REPLY)
+            self._start(episodes, on_result, shared_work, should_pause=should_pause, max_open=max_open)
+            self._hold_back = hold_back
+            stall_timeout = max(spec.stall_timeout, least_stall_timeout)
+            self._work(backends, Watchdog(self._run, self._shard, stall_timeout, on_stall))
 
     async def _reply_with_needed_room(self, request: Request, use_cache: bool) -> Reply:
         room = self.room
@@ -228,11 +226,7 @@ class ModelClient:
             return reply
         if self._on_miss:
             return self._on_miss(request)
-        identity = self.cache.identity(request)
-        if identity not in self._awaited:
-            self._awaited[identity] = Pending()
-            self._unsent.append(request)
-        reply = await self._awaited[identity]
+        reply = await self._queue.add(self.cache.identity(request), request)
         if use_cache and reply.error is None and not self._hold_back(request, reply):
             self.cache.save(request, reply)
         return self.room.read(request, reply)
@@ -262,6 +256,9 @@ class ModelClient:
         episodes: Iterable[tuple[Label, Episode[Value]]],
         on_result: Callable[[Label, Value], None],
         shared_work: SharedWork[tuple[Label, Episode[Value]]] | None = None,
+        *,
+        should_pause: Callable[[], bool] = _never,
+        max_open: int | None = None,
     ) -> None:
         async def task(label: Label, episode: Episode[Value]) -> None:
             on_result(label, await episode.run(self))
@@ -272,32 +269,55 @@ class ModelClient:
                 shared_work.finish(key)
 
         self._on_miss = None
-        self._should_pause = self._hold_back = _never
+        self._hold_back = _never
+        self._finishes_open_episodes = max_open is not None
         self._shared_work = shared_work
         # Unlike a generator, starmap has more after it has run dry, if its source has.
         tasks = itertools.starmap(claimed_task, shared_work) if shared_work else itertools.starmap(task, episodes)
-        self._scheduler = Scheduler(tasks)
+        self._queue = RequestQueue(Scheduler(tasks, max_open), should_pause, self._may_send)
+
+    def _open_backend(self, backends: BackendPool) -> Backend:
+        return backends.open(self._model.spec, self._run.cache_root(self._plan.cache_dir))
+
+    def _work(self, backends: BackendPool, watchdog: contextlib.AbstractContextManager[object]) -> None:
+        """Take the episodes that `_start` was given to their ends."""
+        with contextlib.closing(self._queue):
+            try:
+                with watchdog:
+                    self._ask_backend(backends)
+            except Exception as error:
+                self._fail_as_a_whole(error, backends)
+                raise
+            finally:
+                # The pool may close it for another model before the next run.
+                self._backend = None
+            self._end_episodes(_NO_REPLY)
 
     def _ask_backend(self, backends: BackendPool) -> None:
         while True:
-            if self._wait_for_a_request():
+            if self._queue.wait_for_a_request():
                 self._send_requests(backends)
             # The shard holds no part of the run's limits while it waits, since the one it waits for may need them.
-            if self._should_pause() or not (self._shared_work and self._shared_work.wait()):
+            if self._queue.should_pause() or not (self._shared_work and self._shared_work.wait()):
                 return
 
     def _send_requests(self, backends: BackendPool) -> None:
         if self._model.spec.name in backends.failed_models:
             raise backends.failed_models[self._model.spec.name]
         backend = self.connect(backends)
-        requests = _Requests(self._next_request)
         with shard_meter(self._run, self._plan, backend.spec, self._usage_count, self.cache) as meter:
-            # A backend returns when it runs out of requests, but a reply or a call may lead to more.
-            while self._wait_for_a_request():
+            # A backend may return when it runs out of requests, but a reply or a call may lead to more.
+            while self._queue.wait_for_a_request():
                 self.cache.wait_until_ready()
-                with contextlib.closing(backend.answer(self._model, requests, meter)) as answers:
+                if self._model.loads_weights:
+                    self._queue.gather()
+                with contextlib.closing(backend.answer(self._model, self._queue, meter)) as answers:
                     self._receive_all(answers)
         self._served_model.require_unchanged()
+
+    def _may_send(self) -> bool:
+        self._served_model.require_unchanged()
+        return self.cache.is_keeping_up()
 
     def _receive_all(self, answers: Iterable[tuple[Request, Reply]]) -> None:
         """Take a backend's replies. A local engine is left early if the requests that it holds are no longer wanted."""
@@ -308,80 +328,44 @@ class ModelClient:
             # It holds all its requests already, and computes only while its replies are taken.
             if is_local and not self.cache.is_keeping_up():
                 self.cache.wait_until_ready()
-            if is_local and self._should_pause():
-                self._drop_episodes()
+            if is_local and not self._finishes_open_episodes and self._queue.should_pause():
+                self._queue.close()
+                self._shared_work = None
                 return
             if is_local and self.room.is_expected and not asked_with_room:
-                self._withdraw_requests()
+                # The episodes that wait ask anew, now that the model is known to need room.
+                self._queue.resolve_all(_WITHDRAWN)
                 return
-
-    def _drop_episodes(self) -> None:
-        self._unsent.clear()
-        self._awaited.clear()
-        self._scheduler = Scheduler(())
-        self._shared_work = None
-
-    def _withdraw_requests(self) -> None:
-        """Have the episodes that wait ask anew, now that the model is known to need room."""
-        awaited, self._awaited = self._awaited, {}
-        self._unsent.clear()
-        for pending in awaited.values():
-            self._scheduler.resolve(pending, _WITHDRAWN)
-
-    def _has_request(self) -> bool:
-        """Take episodes forward until one has a request to send, or none can go on."""
-        self._scheduler.resume()
-        while not self._unsent and not self._should_pause() and self._scheduler.start_next():
-            activity.beat()
-        return bool(self._unsent)
-
-    def _wait_for_a_request(self) -> bool:
-        while not self._has_request():
-            if not self._scheduler.wait_for_a_call():
-                return False
-            activity.beat()
-        return True
-
-    def _next_request(self) -> Request | None:
-        self._served_model.require_unchanged()
-        if not self.cache.is_keeping_up():
-            return None
-        # Episodes under way come before new ones, so a next turn is sent while the server still has its history cached.
-        return self._unsent.popleft() if self._has_request() else None
 
     def _receive(self, request: Request, reply: Reply) -> None:
         identity = self.cache.identity(request)
         reply = self._served_model.checked(self._usage_count.add_new(storable(reply)))
+        if not request.keeps_prompt:
+            reply = reply.model_copy(update={"prompt": ""})
         # First, so that the reply still reaches the cache if the temporary disk turns out to be full.
-        self._scheduler.resolve(self._awaited.pop(identity), reply)
+        self._queue.resolve(identity, reply)
         self._received[identity] = line_of(compact_for_request(reply, request))
         self.room.learn_from(request, reply)
         # The episodes save the reply now, before the backend can give its slot to another request.
-        self._scheduler.resume()
+        self._queue.scheduler.resume()
 
     def _count(self, identity: Hashable, reply: Reply) -> None:
         if identity not in self._cache_hits:
             self._usage_count.add_cached(reply)
 
-    def _fail_the_rest(self, failed: Reply) -> None:
+    def _fail_as_a_whole(self, error: Exception, backends: BackendPool) -> None:
+        if isinstance(error, CompassError):
+            backends.failed_models[self._model.spec.name] = error
+        if self._finishes_open_episodes:
+            self._queue.scheduler.start_no_more()
+        # What broke the first episode may break the others, and must not hide the first error.
+        with contextlib.suppress(Exception):
+            self._end_episodes(Reply(error=describe_error(error)))
+
+    def _end_episodes(self, failed: Reply) -> None:
         """End the episodes that are left, with this reply to each request that the cache lacks."""
         self._on_miss = lambda request: failed
         if self._shared_work:
             self._shared_work.stop_sharing()
-        self._unsent.clear()
-        while self._awaited:
-            self._scheduler.resolve(self._awaited.popitem()[1], failed)
-        self._wait_for_a_request()
-
-
-class _Requests(Iterator[Request]):
-    """An iterator that may have more after it has run dry."""
-
-    def __init__(self, next_request: Callable[[], Request | None]) -> None:
-        self._next_request = next_request
-
-    def __next__(self) -> Request:
-        request = self._next_request()
-        if request is None:
-            raise StopIteration
-        return request
+        self._queue.resolve_all(failed)
+        self._queue.wait_for_a_request()

@@ -22,10 +22,10 @@ class PoolWithStoredModels(BackendPool):
     def will_ask(self, spec: ModelSpec) -> bool:
         return spec.name not in self._stored
 
-    def open(self, spec: ModelSpec, cache_root: Location) -> Backend:
+    def open(self, spec: ModelSpec, cache_root: Location, *, is_second: bool = False) -> Backend:
         if spec.name in self._stored:
             return _StoredModelBackend(spec, self._stored[spec.name])
-        return super().open(spec, cache_root)
+        return super().open(spec, cache_root, is_second=is_second)
 
 
 class _StoredModelBackend(Backend):

@@ -54,12 +54,25 @@ class Exchange(Protocol):
     ) -> Reply:
         """Like `ask_model`, for the simulated user. In `messages`, its own words have the role "assistant"."""
 
+    async def ask_judge(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Tool] = (),
+        *,
+        tool_choice: str = "auto",
+        generation: Generation | None = None,
+    ) -> Reply:
+        """Like `ask_model`, for the spec's judge."""
+
     async def call(self, function: Callable[..., Value], *arguments: Any) -> Value:
         """Run blocking work on another thread, while the other episodes go on."""
 
 
 class Environment(ABC):
     """Plays the samples of one dataset. Making it is cheap: a process or a server starts when `play` first needs it."""
+
+    max_open: int | None = None
+    """The most episodes that may be under way at once, for an environment in which each holds a process or a server."""
 
     def __init__(self, planned: PlannedEnvironment) -> None:
         self.planned = planned

@@ -4,6 +4,7 @@ from airflow_compass.errors import InputError
 from airflow_compass.records.base import FORMAT, Record
 from airflow_compass.records.datasets import PlannedDataset
 from airflow_compass.records.decisions import ModelInRun
+from airflow_compass.records.environments import Role
 from airflow_compass.records.models import PlannedModel
 from airflow_compass.records.requests import Decoding
 from airflow_compass.spec import GateSpec
@@ -88,6 +89,8 @@ class PlanHeader(Record):
     """The tokens that the judge may take beyond its `max_tokens` if it reasons."""
     user: PlannedModel | None = None
     """The simulated user, with its generation settings filled in."""
+    user_reasoning_room: int = 0
+    """The same for the simulated user."""
     rescorings: list[Rescoring] = []
 
     @property
@@ -106,6 +109,27 @@ class PlanHeader(Record):
     def is_judged(self, shard: Shard) -> bool:
         """Whether scoring the shard calls the judge."""
         return bool(self.judged_datasets(shard))
+
+    def has_episodes(self, shard: Shard) -> bool:
+        """Whether an environment plays any of the shard's datasets."""
+        return any(self.datasets[piece.dataset].environment for piece in shard.pieces)
+
+    def supporting_model(self, role: Role) -> PlannedModel:
+        """Return the model that an environment of the plan asks in this role."""
+        model = self.user if role == "user" else self.judge
+        assert model
+        return model
+
+    def supporting_models(self, shard: Shard) -> list[PlannedModel]:
+        """Return the models that the shard's inference asks beside its own."""
+        environments = filter(None, (self.datasets[piece.dataset].environment for piece in shard.pieces))
+        roles = dict.fromkeys(role for environment in environments for role in environment.roles)
+        return [self.supporting_model(role) for role in roles]
+
+    @property
+    def all_models(self) -> list[PlannedModel]:
+        """The evaluated models, the judge and the simulated user."""
+        return [*self.models.values(), *filter(None, (self.judge, self.user))]
 
     def compares(self, shard: Shard) -> bool:
         """Whether scoring the shard needs another shard's replies."""

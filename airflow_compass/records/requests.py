@@ -67,6 +67,11 @@ class Decoding(Record):
         """Return these settings with some changed. `model_copy` would keep the old `digest`."""
         return Decoding(**self.model_dump() | fields)
 
+    def overridden_by(self, generation: Generation) -> "Decoding":
+        """Return these settings with those that `generation` sets, and with the stop texts of both."""
+        stop = list(dict.fromkeys([*self.stop, *generation.stop]))
+        return self.changed(**generation.model_dump(exclude_none=True) | {"stop": stop})
+
     def with_room(self) -> "Decoding":
         """Return the settings with the room to reason added to `max_tokens`."""
         return self._with_room
@@ -114,6 +119,10 @@ class Request:
     """What the model may call."""
     tool_choice: str = "auto"
     """`auto`, `none`, `required`, or the name of the one tool that must be called."""
+    draw: int = 0
+    """How often its episode has asked the same before. Each draw gets a reply of its own."""
+    keeps_prompt: bool = True
+    """Whether its reply is stored with the prompt. An episode's later steps would each repeat the whole history."""
 
     @property
     def images(self) -> list[str]:
@@ -154,6 +163,8 @@ class Request:
         # A greedy reply does not depend on the seed.
         seed = self.run_seed if self.decoding.temperature else None
         key = digest(*prompt, self.decoding.digest, seed)
+        if self.draw:
+            key = digest(key, "draw", self.draw)
         calls = [message["tool_calls"] for message in self.question if "tool_calls" in message]
         if not self.tools and not calls:
             return key
@@ -344,6 +355,8 @@ class EpisodeResult(Record):
     """Why it is wrong, if the environment says."""
     user_replies: list[Reply] = Field(default_factory=list)
     """The simulated user's replies, for their usage."""
+    judge_replies: list[Reply] = Field(default_factory=list)
+    """The same for the judge, where the environment asks it."""
 
 
 Reply.model_rebuild()

@@ -120,7 +120,7 @@ def _stages(run: PlannedRun, group: list[Shard], mode: Mode) -> list[Stage]:
         return ["infer", *sorted({scoring_stage(plan, shard) for shard in group})]
     stages: set[Stage] = set()
     for shard in group:
-        if infer_from_cache(folder, plan, shard) or RunReader(folder, plan).inference(shard):
+        if infer_from_cache(folder, plan, shard, play_episodes=True) or RunReader(folder, plan).inference(shard):
             stages.add(scoring_stage(plan, shard))
         else:
             problem = "It has no replies to these prompts and settings. Leave out --mode to get them."

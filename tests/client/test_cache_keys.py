@@ -20,6 +20,7 @@ NAME = SampleName("sums", "easy", 3, 0)
 SAMPLED = Request(NAME, Preamble(), [user("What is 1 + 1?")], decoding=Decoding(temperature=0.7))
 GREEDY = replace(SAMPLED, decoding=Decoding())
 LIKELIHOOD = replace(GREEDY, method="loglikelihood", continuations=[" 2", " 3"])
+ADD = {"name": "add", "parameters": {"type": "object"}}
 
 # By field: a request that uses it, and another value.
 REQUEST_CHANGES = {
@@ -33,9 +34,12 @@ REQUEST_CHANGES = {
     "run_seed": (SAMPLED, 1),
     "same_as": (GREEDY, 1),
     "schema": (GREEDY, {"type": "object"}),
+    "tools": (GREEDY, [ADD]),
+    "tool_choice": (replace(GREEDY, tools=[ADD]), "required"),
+    "draw": (GREEDY, 1),
 }
 # These tell the backend where to find things. The history and the images' digests are part of `question`.
-NEVER_SENT = {"turn": 2, "read_image": lambda name: b"image"}
+NEVER_SENT = {"turn": 2, "read_image": lambda name: b"image", "keeps_prompt": False}
 
 PREAMBLE_CHANGES = {
     "system": [{"role": "system", "content": "Add."}],

@@ -54,6 +54,10 @@ class ConcurrentCalls(Generic[Argument, Result]):
         argument, task = self._delivered.popleft()
         return argument, task.result()
 
+    def wake(self) -> None:
+        """End the wait of `next_ended`, or its next one. Any thread may call this."""
+        self._deliveries.put([])
+
     def has_ended_call(self) -> bool:
         """Whether `next_ended` has a result ready."""
         while not self._deliveries.empty():

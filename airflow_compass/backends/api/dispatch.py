@@ -1,5 +1,6 @@
 """Keeping a window of requests in flight, and retrying those that fail. The SDKs' own retries are off."""
 
+import contextlib
 import heapq
 import itertools
 import logging
@@ -16,6 +17,7 @@ from airflow_compass.backends.api.room import ServerLimits, shrink_room, with_li
 from airflow_compass.backends.api.window import ConcurrencyWindow
 from airflow_compass.backends.base import Answers
 from airflow_compass.backends.meter import Charge, Meter
+from airflow_compass.backends.request_feed import RequestFeed
 from airflow_compass.errors import CompassError, ModelError, UnavailableError
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
@@ -32,6 +34,7 @@ _MOST_TIMES_THROTTLED = 20
 _MOST_ERRORS_LOGGED = 5
 _BUDGET_POLL_SECONDS = 2.0
 _SLOT_POLL_SECONDS = 0.05
+_IDLE_SECONDS_WITH_MONEY = 1.0
 
 
 @dataclass
@@ -68,6 +71,8 @@ class Dispatcher:
         self._paused_until = 0.0
 
         self._requests: Iterator[Request] = iter(())
+        self._feed: RequestFeed | None = None
+        self._holds_money_until = math.inf
         self._next_request: Request | None = None
         # A heap, by the time at which each is due and then by arrival.
         self._retry_queue: list[tuple[float, int, PendingRequest]] = []
@@ -85,13 +90,17 @@ class Dispatcher:
     def run(self, requests: Iterable[Request]) -> Answers:
         """Yield each request with its final reply."""
         self._requests = iter(requests)
-        while self._in_flight or self._retry_queue or self._peek():
+        self._feed = requests if isinstance(requests, RequestFeed) else None
+        with self._feed.waking(self._calls.wake) if self._feed else contextlib.nullcontext():
+            yield from self._answers()
+
+    def _answers(self) -> Answers:
+        while (is_busy := bool(self._in_flight or self._retry_queue or self._peek())) or self._expects_more():
             # What is in flight is paid for, so even a fatal error waits for it.
             if self._is_halted and not self._in_flight:
                 raise self._fatal_error or UnavailableError(self._outage)
-            # Each request has a time limit of its own, so waiting for one is no stall.
-            activity.beat()
             try:
+                self._note_work(is_busy=is_busy)
                 seconds_to_wait = self._fill_window()
             except CompassError as error:
                 # The ledger or the shared limits could not be read or written.
@@ -106,6 +115,7 @@ class Dispatcher:
                 if reply := self._settle(pending, outcome):
                     yield pending.asked, reply
                 finished = self._calls.next_ended(timeout=0) if self._calls.has_ended_call() else None
+            self._advance_feed()
         if self._fatal_error:
             raise self._fatal_error
 
@@ -116,6 +126,33 @@ class Dispatcher:
     def _halt(self, error: Exception) -> None:
         if self._fatal_error is None:
             self._fatal_error = error
+
+    def _expects_more(self) -> bool:
+        """Whether a tool may yet lead to a request, for which the connections stay open."""
+        return self._feed is not None and not self._is_halted and self._feed.expects_more
+
+    def _advance_feed(self) -> None:
+        """Let episodes go on from one tool to the next, even while the window is full."""
+        if self._feed and not self._is_halted:
+            try:
+                self._feed.advance()
+            except Exception as error:
+                self._halt(error)
+
+    def _note_work(self, *, is_busy: bool) -> None:
+        now = time.monotonic()
+        if is_busy:
+            # Each request has a time limit of its own, so waiting for one is no stall.
+            activity.beat()
+            self._holds_money_until = now + _IDLE_SECONDS_WITH_MONEY
+            return
+        if not self._failures_since_success:
+            # A server that is asked nothing is not silent.
+            self._last_success = now
+        if self._meter.budget and now > self._holds_money_until:
+            # The model that we wait for may itself be waiting for money.
+            self._meter.budget.yield_to_others()
+            self._holds_money_until = math.inf
 
     def _peek(self) -> Request | None:
         """Return the next request that has had no attempt, without taking it."""

@@ -47,19 +47,24 @@ def infer_shard(
         if model.unavailable:
             raise ModelError(model.unavailable)
         client = _open_client(run, plan, shard)
-        replies = ShardReplies(reader, shard, client)
+        replies = ShardReplies(reader, plan, shard, client)
         with activity.loading():
             replies.load_cached()
             client.cache.tidy()
         heartbeat.total, heartbeat.done = replies.total, replies.cached
-        log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
+        if plan.has_episodes(shard):
+            log.info("%s: playing its episodes. The steps that are cached are not asked again.", shard.label)
+        else:
+            log.info("%s: %d of %d replies are cached.", shard.label, replies.cached, replies.total)
 
         stops = SharedStops(run, plan, shard)
         if not replies.is_complete:
             for dataset, reason in stops.of_other_shards().items():
                 replies.adopt_stop(dataset, reason)
         if not replies.is_complete:
-            client.connect(backends)
+            # Only playing them tells whether episodes need the model.
+            if not plan.has_episodes(shard):
+                client.connect(backends)
             _ask_model(replies, backends, open_progress(shard.label, replies.total, replies.cached), heartbeat)
             RunMetadata(run).write_reasoning_habits(model, client.room.habits)
             if model.loads_weights:
@@ -71,16 +76,23 @@ def infer_shard(
         _require_all_datasets(plan, shard, replies.stop_reasons, failures)
 
 
-def infer_from_cache(run: RunFolder, plan: Plan, shard: Shard) -> bool:
-    """Complete the shard if that needs no model. Returns whether it is complete."""
+def infer_from_cache(run: RunFolder, plan: Plan, shard: Shard, *, play_episodes: bool = False) -> bool:
+    """Complete the shard if that needs no model. Returns whether it is complete.
+
+    Episodes run their tools, which belong where the shard's own job runs. So they are left to it, but for a caller
+    that will start no such job and sets `play_episodes`.
+    """
     reader = RunReader(run, plan)
     if reader.is_inferred(shard):
         return True
+    if plan.has_episodes(shard) and not play_episodes:
+        return False
     client = _open_client(run, plan, shard)
     if client.cache.is_empty():
         return False
-    replies = ShardReplies(reader, shard, client)
+    replies = ShardReplies(reader, plan, shard, client)
     replies.load_cached()
+    replies.replay_episodes()
     if not replies.is_complete or replies.stop_reasons:
         return False
     log.info("%s: all %d replies are cached.", shard.label, replies.total)
@@ -94,7 +106,7 @@ def store_cached_replies(run: RunFolder, plan: Plan, shard: Shard, cause: str) -
     client = _open_client(run, plan, shard)
     if len(shard.pieces) == 1 or client.cache.is_empty():
         return
-    replies = ShardReplies(RunReader(run, plan), shard, client)
+    replies = ShardReplies(RunReader(run, plan), plan, shard, client)
     replies.load_cached()
     if replies.cached:
         replies.store(cause)

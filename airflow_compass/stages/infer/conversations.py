@@ -22,6 +22,11 @@ class Conversation:
         return self.opening.name.dataset
 
     @property
+    def key(self) -> str:
+        """What stands for it in each run that has it."""
+        return self.opening.key
+
+    @property
     def turns(self) -> int:
         return len(self.later_turns) + 1
 

@@ -32,6 +32,7 @@ class EarlyChecks:
 
     def __init__(self, plan: PlanHeader, shard: Shard, room: ReasoningRoom) -> None:
         self._model, self._room = plan.models[shard.model], room
+        self._played = {name for name, dataset in plan.datasets.items() if dataset.environment}
         self._looks = first_looks(plan, shard)
         self._unclear: set[int] = set()
         """Where a reply may be reasoning that never reached its closing marker."""
@@ -133,6 +134,9 @@ class EarlyChecks:
     def hold_back(self, request: Request, reply: Reply) -> bool:
         """Keep a reply from the cache while its fault may be the machine's, since mending that changes no key."""
         look = self._looks.get(request.name.dataset)
+        # The look judges an episode by its first step, on which all later keys depend.
+        if request.turn > 1 and request.name.dataset in self._played:
+            return False
         if not (look and look.is_open and look.may_be_machines_fault(reply)):
             return False
         self._held_back.append((request, reply))

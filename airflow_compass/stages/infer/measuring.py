@@ -41,7 +41,9 @@ class ShardMeasurement:
         loads, timings, lengths = [], [], {}
         if usage.get("loads"):
             loads.append(Load(seconds=usage["load_microseconds"] / 1e6 / usage["loads"]))
-        if usage.get("inference_microseconds") and self._samples.total() >= _FEWEST_TIMED_SAMPLES and not stopped:
+        # Plan cannot count an episode's prompts, and the engine may have waited for its tools.
+        is_typical = not stopped and not self._plan.has_episodes(self._shard)
+        if usage.get("inference_microseconds") and self._samples.total() >= _FEWEST_TIMED_SAMPLES and is_typical:
             timing = Timing(
                 prompt_tokens=round(self._prompt_tokens),
                 reply_tokens=self._reply_tokens.total(),

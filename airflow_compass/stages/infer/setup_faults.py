@@ -8,6 +8,7 @@ from airflow_compass.quality.replies import ends_in_a_loop
 from airflow_compass.records import PlanHeader, Reply, SampleRange
 from airflow_compass.scoring import Attempt, Score, Scorer, open_scorer
 from airflow_compass.stages.infer.conversations import Conversation
+from airflow_compass.stages.infer.episodes import PlayedSample
 
 Kind = Literal["failed", "reasoning_cut_off", "answer_cut_off", "stop", "only_reasoning", "empty", "undecoded"]
 
@@ -44,8 +45,11 @@ class FaultFinder:
         """Return why the reply to a conversation's first turn holds no answer, if the cause lies in the set-up."""
         if reply.error is not None:
             return None if reply.retryable or self._expects_failures else SetupFault("failed", reply.error)
-        if reply.refused:
+        # An episode may end before the model is asked.
+        if reply.refused or (reply.episode and reply.run is None):
             return None
+        if reply.tool_calls:
+            return self._fault_in_calls(conversation, reply)
         if reply.text.strip():
             return self._fault_in_answer(conversation, reply)
         if reply.cut_off:
@@ -99,7 +103,6 @@ class FaultFinder:
         return SetupFault("empty", "They are empty. Check the server's chat template and end tokens, and the key chat.")
 
     def _fault_in_answer(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
-        decoding = conversation.opening.decoding
         if self._model.traits.remote and reply.text.startswith(_GEMMA_CHANNEL_NAME):
             return SetupFault(
                 "undecoded",
@@ -108,17 +111,27 @@ class FaultFinder:
             )
         if self._model.traits.remote and (tokens := undecoded_tokens(reply.text)):
             score = self._quick_score(conversation, reply)
-            if score and not score.primary:
+            if (score and not score.primary) or isinstance(conversation, PlayedSample):
                 return SetupFault(
                     "undecoded",
                     f"They hold the model's own tokens, such as {tokens!r}. Check the server's tokenizer and "
                     "reasoning parser, or name the model's markers, as in reasoning: {start: ..., end: ...}.",
                 )
+        if not self._is_cut_off_by_default(conversation, reply):
+            return None
+        return self._answer_cut_off(conversation) if self._loses_answer_if_cut_off(conversation, reply) else None
+
+    def _fault_in_calls(self, conversation: Conversation, reply: Reply) -> SetupFault | None:
+        if "malformed" in reply.tool_calls[-1] and self._is_cut_off_by_default(conversation, reply):
+            return self._answer_cut_off(conversation)
+        return None
+
+    def _is_cut_off_by_default(self, conversation: Conversation, reply: Reply) -> bool:
         # A base model never ends by itself, and a limit of the user's only earns a caveat.
-        if not reply.cut_off or decoding.is_users_limit or self._model.spec.chat is False:
-            return None
-        if not self._loses_answer_if_cut_off(conversation, reply):
-            return None
+        return reply.cut_off and not conversation.opening.decoding.is_users_limit and self._model.spec.chat is not False
+
+    def _answer_cut_off(self, conversation: Conversation) -> SetupFault:
+        decoding = conversation.opening.decoding
         return SetupFault(
             "answer_cut_off",
             f"They are cut off at the default limit of {decoding.max_tokens} tokens, though the model ends by itself "
@@ -127,6 +140,8 @@ class FaultFinder:
 
     def _loses_answer_if_cut_off(self, conversation: Conversation, reply: Reply) -> bool:
         """Whether the scorer finds no answer in this reply or, if it is too slow to ask, needs the whole of one."""
+        if isinstance(conversation, PlayedSample):
+            return True
         if score := self._quick_score(conversation, reply):
             return not score.values
         is_graded = self._dataset.judged and (self._dataset.scorer.reader == "rules" or self._scorer.uses_judge)
@@ -134,6 +149,8 @@ class FaultFinder:
 
     def _quick_score(self, conversation: Conversation, reply: Reply) -> Score | None:
         if not self._dataset.scorer.traits.quick or conversation.later_turns or conversation.sample is None:
+            return None
+        if isinstance(conversation, PlayedSample):
             return None
         return self._scorer.score(Attempt(conversation.sample, reply))
 

@@ -1,16 +1,17 @@
 """Gathering a shard's replies, first from the cache and then from the model."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 
 from airflow_compass.client.backend_pool import BackendPool
-from airflow_compass.client.model_client import ModelClient
-from airflow_compass.records import Reply, Request, SampleName, Shard
+from airflow_compass.client.model_client import NOT_CACHED, ModelClient
+from airflow_compass.records import Plan, Reply, Request, SampleName, Shard
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import shard_names
 from airflow_compass.stages.infer.conversations import Conversation, shard_conversations
 from airflow_compass.stages.infer.early_checks import EarlyChecks, TrialError
+from airflow_compass.stages.infer.episodes import PlayedSample, Playground, open_playground
 from airflow_compass.stages.infer.measuring import ShardMeasurement
 from airflow_compass.stages.problems import never_reached
 from airflow_compass.store.disk_collections import DiskDict
@@ -26,22 +27,23 @@ RunEpisodes = Callable[[Episodes, Callable[[Numbered, list[Reply]], None]], None
 class ShardReplies:
     """The replies that a shard has so far. They wait on disk, by their position in the shard.
 
-    `total` and `cached` count turns.
+    `total` and `cached` count turns. An episode in an environment counts as one, since its steps are not known ahead.
+    Its tools run at each play, so it is played only by `ask_model` and `replay_episodes`.
     """
 
-    def __init__(self, run: RunReader, shard: Shard, client: ModelClient) -> None:
-        self._run, self._shard, self._client = run, shard, client
-        self._checks = EarlyChecks(run.plan, shard, client.room)
-        self._added = run.plan.models[shard.model].spec.add
-        self._is_local = run.plan.models[shard.model].loads_weights
-        self._count = run.plan.requests_in(shard)
+    def __init__(self, run: RunReader, plan: Plan, shard: Shard, client: ModelClient) -> None:
+        self._run, self._plan, self._shard, self._client = run, plan, shard, client
+        self._checks = EarlyChecks(plan, shard, client.room)
+        self._added = plan.models[shard.model].spec.add
+        self._is_local = plan.models[shard.model].loads_weights
+        self._count = plan.requests_in(shard)
         self._lines: DiskDict[int] = DiskDict()
         self._failures: dict[int, Reply] = {}
         self._counted_turns = [0] * self._count
         """How many of each conversation's turns have been reported as done."""
         self._unasked_error = "The backend gave no reply."
         self.total = 0
-        self.measurement = ShardMeasurement(run.plan, shard)
+        self.measurement = ShardMeasurement(plan, shard)
 
     @property
     def cached(self) -> int:
@@ -66,11 +68,11 @@ class ShardReplies:
         self._checks.adopt_stop(dataset, reason)
 
     def load_cached(self) -> None:
-        """Take what the cache holds, so that only the missing replies are requested."""
-        has_conversations = any(self._run.plan.datasets[piece.dataset].scorer.turns > 1 for piece in self._shard.pieces)
+        """Take what the cache holds for questions and conversations, so that only the missing replies are requested."""
+        # The plan tells the total but for later turns, so no sample need be read.
+        self.total = self._count
+        has_conversations = any(self._plan.datasets[piece.dataset].scorer.turns > 1 for piece in self._shard.pieces)
         if not has_conversations and self._client.cache.is_empty():
-            # The plan tells the total, so no sample need be read.
-            self.total = self._count
             return
 
         def note(numbered: Numbered, replies: list[Reply]) -> None:
@@ -80,7 +82,7 @@ class ShardReplies:
 
         def counted() -> Episodes:
             for numbered, conversation in self._unfinished():
-                self.total += conversation.turns
+                self.total += conversation.turns - 1
                 yield numbered, conversation
 
         replay = self._client.replay
@@ -90,6 +92,18 @@ class ShardReplies:
             while positions := self._reopen_reasoning(replay):
                 replay(self._unfinished(positions), note)
             self._checks.settle_looks(partial(_ask_all, replay))
+
+    def replay_episodes(self) -> None:
+        """Play the episodes against the cache. One that lacks a step is left without a reply."""
+
+        def note(numbered: Numbered, replies: list[Reply]) -> None:
+            if not (replies[-1].error or "").endswith(str(NOT_CACHED.error)):
+                self._keep(numbered, replies)
+
+        def replay(playground: Playground, episodes: Episodes) -> None:
+            self._client.replay(episodes, note, max_open=playground.max_open)
+
+        self._play_unfinished(None, replay)
 
     def ask_model(
         self, backends: BackendPool, on_progress: Callable[[int], None], on_stall: Callable[[], None]
@@ -101,7 +115,7 @@ class ShardReplies:
             backends=backends,
             on_stall=on_stall,
             hold_back=checks.hold_back,
-            key_of=lambda conversation: conversation.opening.key,
+            key_of=lambda conversation: conversation.key,
         )
 
         def note(numbered: Numbered, replies: list[Reply]) -> None:
@@ -112,19 +126,35 @@ class ShardReplies:
                 cache.save(request, reply)
             # A reply that stands for a failure of the whole model names no run, and is no progress.
             received = sum(reply.run is not None for reply in replies)
+            if replies[-1].episode:
+                received = 1 if replies[-1].error is None else 0
             if (new_turns := received - self._counted_turns[numbered[0]]) > 0:
                 self._counted_turns[numbered[0]] = received
                 on_progress(new_turns)
+
+        def ask_unfinished(only: Collection[int] | None, should_pause: Callable[[], bool]) -> None:
+            ask(self._unfinished(only), note, should_pause=should_pause)
+
+            def play(playground: Playground, episodes: Episodes) -> None:
+                ask(
+                    episodes,
+                    note,
+                    should_pause=lambda: playground.has_failed or should_pause(),
+                    max_open=playground.max_open,
+                    least_stall_timeout=playground.stall_timeout,
+                )
+
+            self._play_unfinished(backends, play, only)
 
         try:
             while not self.is_complete:
                 # A local engine would idle over a look's few requests, so they go along with the other datasets'.
                 if self._is_local:
                     checks.set_doubtful_datasets_aside()
-                ask(self._unfinished(), note, should_pause=checks.should_pause)
+                ask_unfinished(None, checks.should_pause)
                 self._reopen_reasoning(ask)
                 if not self._is_local and (positions := checks.positions_to_look_at()):
-                    ask(self._unfinished(positions), note)
+                    ask_unfinished(positions, lambda: False)
                 checks.settle_looks(partial(_ask_all, ask))
         except TrialError as error:
             self._unasked_error = str(error)
@@ -137,7 +167,7 @@ class ShardReplies:
         """Write the shard's reply file, and return the failures. `ended_by` is the error that cut the work short."""
         unasked_error = self._unasked_error
         if ended_by:
-            unasked_error = never_reached(self._run.plan, ended_by)
+            unasked_error = never_reached(self._plan, ended_by)
             # The client has given that error to each request that was left.
             for position, failure in list(self._failures.items()):
                 if failure.error == ended_by != unasked_error:
@@ -155,14 +185,35 @@ class ShardReplies:
             len(self._failures),
             self._client.usage,
         )
-        names = enumerate(shard_names(self._run.plan, self._shard)) if self._failures else ()
+        names = enumerate(shard_names(self._plan, self._shard)) if self._failures else ()
         return [(name, self._failures[position]) for position, name in names if position in self._failures]
 
-    def _unfinished(self, only: Collection[int] | None = None) -> Iterator[tuple[Numbered, Conversation]]:
+    def _unfinished(self, only: Collection[int] | None = None, played_in: str | None = None) -> Episodes:
+        """Yield what is left of the episodes of the dataset `played_in`, or else of all that has no environment."""
+        datasets = [self._plan.datasets[piece.dataset] for piece in self._shard.pieces]
+        if played_in is None and all(dataset.environment and not dataset.environment.subsets for dataset in datasets):
+            return
         for position, conversation in enumerate(shard_conversations(self._run, self._shard)):
-            is_wanted = only is None or position in only
-            if is_wanted and position not in self._lines and self._checks.may_ask(conversation.dataset, position):
+            name = conversation.opening.name
+            environment = self._plan.datasets[name.dataset].environment
+            is_played = environment is not None and environment.plays(name.subset)
+            is_wanted = name.dataset == played_in and is_played if played_in else not is_played
+            is_wanted &= only is None or position in only
+            if is_wanted and position not in self._lines and self._checks.may_ask(name.dataset, position):
                 yield (position, conversation), conversation
+
+    def _play_unfinished(
+        self,
+        backends: BackendPool | None,
+        play: Callable[[Playground, Episodes], None],
+        only: Collection[int] | None = None,
+    ) -> None:
+        """Open each dataset's environment in turn, and have `play` run the episodes that are left of it."""
+        for piece in self._shard.pieces:
+            if planned := self._plan.datasets[piece.dataset].environment:
+                folder = self._run.folder
+                with open_playground(folder, self._plan, self._shard, planned, self._client, backends) as playground:
+                    play(playground, _played(self._unfinished(only, piece.dataset), playground))
 
     def _reopen_reasoning(self, run_episodes: RunEpisodes) -> set[int]:
         """Drop the replies that turn out to be reasoning that was cut off, and return their positions."""
@@ -186,6 +237,12 @@ class ShardReplies:
             self._failures.pop(position, None)
         else:
             self._failures[position] = Reply(error=reply.error, retryable=reply.retryable)
+
+
+def _played(conversations: Episodes, playground: Playground) -> Episodes:
+    for (position, _), conversation in conversations:
+        episode = PlayedSample(conversation, playground)
+        yield (position, episode), episode
 
 
 def _ask_all(run_episodes: RunEpisodes, requests: Sequence[Request]) -> list[Reply]:

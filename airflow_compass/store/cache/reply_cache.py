@@ -36,13 +36,14 @@ class ReplyCache:
     Attributes:
         folder: Where its replies lie.
         claims_folder: Where its writers say what they are working on.
+        refreshes: How often it has taken stock of the store's files.
     """
 
     def __init__(self, root: Location, fingerprint: str) -> None:
         self.folder = root / "replies" / fingerprint
         self.claims_folder = root / "claims" / fingerprint
         self._index = CacheIndex(self.folder)
-        self._has_looked = False
+        self.refreshes = 0
         self._created = int(time.time())
         self._saved: dict[str, Owner] = {}
         self._new_uses = DiskList()
@@ -52,7 +53,7 @@ class ReplyCache:
 
     def is_empty(self) -> bool:
         """Whether it has no files. After a lookup, that is as of the last look at the store."""
-        if self._has_looked:
+        if self.refreshes:
             return self._index.is_empty
         self.recover()
         return Listing.of(self.folder).is_empty
@@ -64,7 +65,7 @@ class ReplyCache:
             key: The request's key.
             owner: Who wants it. A new owner is stored at once while replies are being saved, and else by `tidy`.
         """
-        if not self._has_looked:
+        if not self.refreshes:
             self.refresh()
         entries = self._index.find(key)
         if not entries:
@@ -81,7 +82,7 @@ class ReplyCache:
         """Take in the replies that others have stored since the last look."""
         self.recover()
         self._index.refresh()
-        self._has_looked = True
+        self.refreshes += 1
 
     # Writing
 
@@ -135,7 +136,7 @@ class ReplyCache:
         contested = self._session.claims.take(keys)
         # Only now: a reply is stored before its claim is given up, so each key is either claimed or found.
         self._index.refresh()
-        self._has_looked = True
+        self.refreshes += 1
         return contested
 
     @property
