@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.errors import InputError
+from airflow_compass.records import PlannedEnvironment
 from airflow_compass.spec import DatasetSpec, Generation, Method
 
 RowLoader = Callable[[str], Sequence[Row]]
@@ -44,6 +45,11 @@ class Entry:
         sample_subsets: The subsets that were checked, if not all were.
         sample_rows: Returns real rows for checking the entry where its source is out of reach. No run uses them.
         faulty: For each sample whose own reference fails, the reason. A key is "subset #index" or "#index".
+        sample_fields: Returns the fields of a row's `Sample`, where rows hold whole messages and tools. No prompt is
+            then built, and of `settings` only the scorer counts. The next three arguments need it.
+        default_subsets: The subsets that run where a spec names none. Default: all.
+        refused_subsets: For each of the benchmark's parts that cannot be run here, the reason.
+        environment: Returns what plays those of the chosen subsets that take several steps, or None if none does.
 
     Example:
         ```python
@@ -87,6 +93,10 @@ class Entry:
     sample_subsets: Sequence[str] = ()
     sample_rows: RowLoader | None = None
     faulty: Mapping[str, str] = field(default_factory=dict)
+    sample_fields: Callable[[Row], dict[str, Any]] | None = None
+    default_subsets: Sequence[str] = ()
+    refused_subsets: Mapping[str, str] = field(default_factory=dict)
+    environment: Callable[[DatasetSpec, Sequence[str]], PlannedEnvironment | None] | None = None
 
     def apply_settings(self, spec: DatasetSpec, subset: str | None = None) -> DatasetSpec:
         """Return the spec with the entry's settings for a subset in place of the keys that it leaves out."""

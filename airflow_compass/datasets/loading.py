@@ -13,6 +13,7 @@ from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.files.squad import flatten_squad
 from airflow_compass.datasets.opencompass_names import resolve_opencompass_name
 from airflow_compass.datasets.prompts.layout import expected_columns
+from airflow_compass.datasets.ready_samples import load_ready_samples
 from airflow_compass.datasets.rows import Columns, Row, Split
 from airflow_compass.datasets.samples import SampleBuilder
 from airflow_compass.datasets.selection import select_subsets
@@ -56,6 +57,8 @@ def load_dataset(spec: DatasetSpec, seed: int, entry: Entry | None = None) -> Da
             entry = registry.find(spec.from_ or spec.name, where)
     if entry and entry.departure:
         notices.append(f"{where}: {entry.departure}")
+    if entry and entry.sample_fields:
+        return load_ready_samples(spec, entry, notices, seed=seed)
 
     images = ImageLoader()
     parts = _catalog_parts(spec, entry) if entry else [(spec, read_splits(spec))]

@@ -8,6 +8,7 @@ from airflow_compass.scoring.registry import BUILT_IN, installed_version
 _BY_RULES = frozenset(
     {
         "arithmetic",
+        "bfcl",
         "bleu",
         "by_subset",
         "cascade",

@@ -31,6 +31,7 @@ BUILT_IN = {
     "code": "airflow_compass.scoring.code:CodeScorer",
     "execution": "airflow_compass.scoring.execution:ExecutionScorer",
     "longbench": "airflow_compass.scoring.longbench:LongBenchScorer",
+    "bfcl": "airflow_compass.scoring.bfcl:BfclScorer",
     "bridge": "airflow_compass.bridges.scorer:BridgeScorer",
     "environment": "airflow_compass.scoring.environment:EnvironmentScorer",
     "judge": "airflow_compass.scoring.judging.grading:JudgeScorer",
