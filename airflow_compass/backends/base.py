@@ -1,7 +1,7 @@
 """The base class of every backend. A backend knows nothing of scoring or of the cache."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,9 +9,10 @@ from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.reasoning import tool_call_error
 from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.backends.tokens import COUNT_FIELDS, token_count
+from airflow_compass.backends.tool_calls import with_unique_ids
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, ModelError
-from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request
+from airflow_compass.records import Access, PlannedDataset, PlannedModel, Reply, Request, ToolCall
 from airflow_compass.redaction import redact
 from airflow_compass.spec import ModelSpec, Section, validate
 from airflow_compass.spec.backends import BackendTraits
@@ -175,6 +176,7 @@ class Backend(ABC):
         text: str | None,
         reasoning: str | None = None,
         *,
+        tool_calls: Sequence[ToolCall] = (),
         cut_off: bool = False,
         starts_in_reasoning: bool = False,
         **fields: Any,
@@ -185,6 +187,8 @@ class Backend(ABC):
             request: What was asked.
             text: What the model wrote, with any reasoning tags.
             reasoning: Reasoning that the model's server reports separately.
+            tool_calls: Calls that the model's server reports separately, each from `read_call`. Without any, calls are
+                looked for in the text if the request has tools.
             cut_off: Whether generation ended at the token limit.
             starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
             **fields: Further fields of `Reply`, such as `prompt`, `prompt_tokens`, `finish_reason` and `refused`.
@@ -196,14 +200,19 @@ class Backend(ABC):
         split = split_served_text(
             raw, request, self.spec, reasoning_is_apart=bool(reasoning), starts_in_reasoning=starts_in_reasoning
         )
-        if split.tool_call:
-            return Reply(error=tool_call_error(split.tool_call), retryable=False, raw=raw, **fields)
+        unasked_call = None if request.tools else split.tool_call or ", ".join(call["name"] for call in tool_calls)
+        if unasked_call:
+            return Reply(error=tool_call_error(unasked_call), retryable=False, raw=raw, **fields)
+        calls = with_unique_ids(request, tool_calls)
+        # A stop ends the text alone, and the calls come after it.
+        is_stopped = split.stopped and not calls
         return Reply(
             text=split.answer,
             reasoning=reasoning or split.reasoning,
             reasoning_is_apart=bool(reasoning),
             raw=None if raw == split.answer else raw,
-            cut_off=cut_off and not split.stopped,
-            stopped_before_limit=cut_off and split.stopped,
+            tool_calls=calls,
+            cut_off=cut_off and not is_stopped,
+            stopped_before_limit=cut_off and is_stopped,
             **fields,
         )

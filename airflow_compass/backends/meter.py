@@ -1,10 +1,11 @@
 """Whether the next request may be sent now, and whether there is money for it."""
 
+import json
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from airflow_compass.backends.prompts import as_messages
+from airflow_compass.backends.prompts import as_messages, tool_text
 from airflow_compass.backends.tokens import byte_length
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
@@ -14,6 +15,8 @@ _CHARACTERS_PER_TOKEN = 4
 # More than most models take for an image. Each vendor counts in its own way.
 _MOST_TOKENS_PER_IMAGE = 5000
 TOKENS_AROUND_A_MESSAGE = 16
+# What a vendor or a chat template says about how to call tools. Anthropic's is among the longest, at some 700.
+_MOST_TOKENS_AROUND_TOOLS = 1000
 
 
 class Budget(Protocol):
@@ -204,7 +207,8 @@ def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tupl
     prompt_tokens = sum(byte_length(message["content"]) + TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
     if request.method == "gen":
         reply_tokens = max_tokens_in_body or request.decoding.max_tokens
-        return prompt_tokens + _MOST_TOKENS_PER_IMAGE * len(request.images), reply_tokens
+        prompt_tokens += _MOST_TOKENS_PER_IMAGE * len(request.images) + _most_tool_tokens(request)
+        return prompt_tokens, reply_tokens
     if request.contexts:
         bounds = [most_tokens(part) for part in request.apart()]
         return sum(prompt for prompt, _ in bounds), sum(reply for _, reply in bounds)
@@ -213,8 +217,18 @@ def most_tokens(request: Request, max_tokens_in_body: int | None = None) -> tupl
     return texts * prompt_tokens + byte_length("".join(request.continuations)), texts
 
 
+def _most_tool_tokens(request: Request) -> int:
+    tokens = byte_length(tool_text(request)) + (_MOST_TOKENS_AROUND_TOOLS if request.tools else 0)
+    for message in request.question:
+        tokens += TOKENS_AROUND_A_MESSAGE * len(message.get("tool_calls", ()))
+        if "vendor_parts" in message:
+            # Reasoning that goes back is billed again. It is not known to be longer than its encrypted form.
+            tokens += len(json.dumps(message["vendor_parts"]))
+    return tokens
+
+
 def _expected_tokens(request: Request) -> int:
-    prompt_tokens = request.length // _CHARACTERS_PER_TOKEN + 1
+    prompt_tokens = (request.length + len(tool_text(request))) // _CHARACTERS_PER_TOKEN + 1
     if request.method == "gen":
         # Few replies use much of their room to reason, and `settle` counts what they do use.
         return prompt_tokens + request.decoding.least_max_tokens

@@ -1,8 +1,10 @@
 """A request as messages for a chat model, or as one text for a base model."""
 
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from airflow_compass.backends.tool_calls import calls_text
 from airflow_compass.records import IMAGE_MARK, Message, Request
 
 _BLANK_LINE = "\n\n"
@@ -52,6 +54,13 @@ def system_and_turns(request: Request) -> tuple[str, list[Message]]:
     messages = as_messages(request)
     system = _BLANK_LINE.join(message["content"] for message in messages if message["role"] == "system")
     return system, [message for message in messages if message["role"] != "system"]
+
+
+def tool_text(request: Request) -> str:
+    """Return about what tools add to a prompt, for estimates of tokens: their definitions, and the earlier calls."""
+    texts = [json.dumps(request.tools, ensure_ascii=False)] if request.tools else []
+    texts += [calls_text(message["tool_calls"]) for message in request.question if "tool_calls" in message]
+    return "\n".join(texts)
 
 
 def content_parts(message: Message) -> Iterator[ContentPart]:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from airflow_compass.backends.tool_calls import calls_text
 from airflow_compass.records import Reply
 
 # Some gateways do not count tokens, but divide the characters by four.
@@ -54,7 +55,11 @@ def usual_tokens(text: str) -> int:
 
 
 def written_text(reply: Reply) -> str:
-    """Return all that came of a reply: its reasoning, its answer and what followed a stop."""
+    """Return all that came of a reply: its reasoning, its answer, what followed a stop, and its calls."""
     if reply.raw is not None and not reply.reasoning_is_apart:
-        return reply.raw
-    return (reply.reasoning or "") + (reply.raw or reply.text) + (reply.refusal or "")
+        text = reply.raw
+    else:
+        text = (reply.reasoning or "") + (reply.raw or reply.text) + (reply.refusal or "")
+    # Calls that a server has parsed are not in `raw`.
+    is_in_raw = reply.raw is not None and all(call["name"] in reply.raw for call in reply.tool_calls)
+    return text if is_in_raw else text + calls_text(reply.tool_calls)

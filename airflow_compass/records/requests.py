@@ -260,7 +260,7 @@ class Reply(Record):
     system_fingerprint: str | None = None
     """The server's name for its own configuration."""
     refused_fields: list[str] | None = None
-    """Our default fields that the server refused: `temperature` was left out, and a token limit took its other name."""
+    """Our default fields that the server refused: a token limit took its other name, and any other was left out."""
     seconds: float | None = None
     """How long an API took over the attempt that succeeded."""
     run: str | None = None

@@ -184,7 +184,7 @@ def test_steps_on_the_way_to_an_answer_are_no_part_of_it(vendor, name, response)
 )
 def test_a_forced_tool_call_is_refused_before_any_request(vendor, name, extra_body):
     server, model = vendor(name, lambda call: ScriptedReply("4"), extra_body=extra_body)
-    with pytest.raises(InputError, match="tool calls cannot be scored"):
+    with pytest.raises(InputError, match="tools that no dataset offers"):
         ask(model)
     assert not server.calls
 

@@ -1,17 +1,21 @@
 """Anthropic's Messages API."""
 
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from airflow_compass.backends.api.anthropic_request import ANTHROPIC_API, anthropic_messages, anthropic_tools
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.endings import read_ending, unasked_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ApiError
-from airflow_compass.backends.api.image_parts import anthropic_messages
 from airflow_compass.backends.api.response_body import watch_response
+from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import count_at, note_usage
+from airflow_compass.backends.api.vendor_parts import vendor_parts
 from airflow_compass.backends.prompts import system_and_turns
-from airflow_compass.records import PlannedDataset, Reply, Request
+from airflow_compass.backends.tool_calls import as_malformed, calls_text, parse_arguments, read_call
+from airflow_compass.records import PlannedDataset, Reply, Request, ToolCall
 from airflow_compass.spec.backends import traits_of
 
 if TYPE_CHECKING:
@@ -23,6 +27,8 @@ _HIDDEN_REASONING = "(The server does not show this reasoning.)"
 _THOUGHTS = ("thinking", "redacted_thinking")
 # The server has run these itself, on its way to the answer. Their results' types end in _tool_result.
 _SERVER_STEPS = ("server_tool_use", "mcp_tool_use", "container_upload")
+_KNOWN_BLOCKS = ("text", "tool_use", *_THOUGHTS, *_SERVER_STEPS)
+_NAME_RULES = NameRules(call_id=re.compile(r"[a-zA-Z0-9_-]+"))
 
 
 class AnthropicOptions(ApiOptions):
@@ -45,8 +51,13 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
     def always_samples(self) -> bool:
         return True
 
+    @property
+    def name_rules(self) -> NameRules:
+        return _NAME_RULES
+
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        return [f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."]
+        notice = f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."
+        return [*super().check_work(datasets), notice]
 
     def connect(self) -> "AsyncAnthropic":
         from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, Timeout
@@ -75,11 +86,12 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         system, messages = system_and_turns(request)
         schema = self.schema_of(request)
         output_config = {"format": {"type": "json_schema", "schema": schema}} if schema else None
+        fields = {"system": system or None, "output_config": output_config, **anthropic_tools(request)}
         body: dict[str, Any] = {
             "model": self.spec.model,
             "messages": anthropic_messages(request, messages),
             "max_tokens": request.decoding.max_tokens,
-            "extra_body": self.with_extra_body({"system": system or None, "output_config": output_config}),
+            "extra_body": self.with_extra_body(fields),
         }
         if not self._streams(request):
             message = await client.messages.create(**body)
@@ -97,17 +109,20 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         counts = _read_usage(message.get("usage"))
         note_usage(counts, text)
-        if tools := [block.get("name") for block in blocks if block["type"] == "tool_use"]:
-            raise tool_call_error(tools)
-        ending = read_ending(message.get("stop_reason"), self.options.finish_reasons)
+        names = [block.get("name") for block in blocks if block["type"] == "tool_use"]
+        if names and not request.tools:
+            raise unasked_call_error(names)
+        ending = read_ending(message.get("stop_reason"), self.options.finish_reasons, has_tools=bool(request.tools))
         for block in blocks:
-            if block["type"] not in ("text", *_THOUGHTS, *_SERVER_STEPS) and not block["type"].endswith("_tool_result"):
+            if block["type"] not in _KNOWN_BLOCKS and not block["type"].endswith("_tool_result"):
                 raise unknown_part_error(block["type"])
         thoughts = [block.get("thinking") or _HIDDEN_REASONING for block in blocks if block["type"] in _THOUGHTS]
         return self.make_reply(
             request,
             text=text,
             reasoning="\n\n".join(thoughts),
+            tool_calls=_read_calls(request, blocks, is_broken_off=ending["cut_off"] or ending["refused"]),
+            vendor_parts=_blocks_to_return(blocks) if names else [],
             served_model=message.get("model") or None,
             **counts,
             **ending,
@@ -121,6 +136,35 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
         if not isinstance(error, APIStatusError):
             return None
         return self.http_error(error.status_code, str(error.body), error.response.headers)
+
+
+def _read_calls(request: Request, blocks: list[dict[str, Any]], *, is_broken_off: bool) -> list[ToolCall]:
+    calls = []
+    for block in blocks:
+        if block["type"] != "tool_use":
+            continue
+        call = read_call(request, block.get("name"), block.get("partial_json") or block.get("input"), block.get("id"))
+        if is_broken_off and block is blocks[-1] and "malformed" not in call:
+            # The server has made an object of the arguments that were finished.
+            call = as_malformed(call, calls_text([call]))
+        calls.append(call)
+    return calls
+
+
+def _blocks_to_return(blocks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the blocks in their order, with a place for each call. Text and calls alone need no such record."""
+    if all(block["type"] in ("text", "tool_use") for block in blocks):
+        return []
+    kept = []
+    for block in blocks:
+        if block["type"] == "tool_use":
+            kept.append({key: block[key] for key in ("type", "caller") if block.get(key)})
+        elif "partial_json" in block:
+            arguments = parse_arguments(block.pop("partial_json"))
+            kept.append(block | {"input": arguments or {}})
+        elif block["type"] != "text" or block["text"].strip():
+            kept.append(block)
+    return vendor_parts(ANTHROPIC_API, kept)
 
 
 async def _streamed_message(events: AsyncIterable[Any]) -> dict[str, Any]:
@@ -142,6 +186,10 @@ async def _streamed_message(events: AsyncIterable[Any]) -> dict[str, Any]:
                 pieces[index, "text"].append(text)
             case {"type": "content_block_delta", "index": index, "delta": {"thinking": text}}:
                 pieces[index, "thinking"].append(text)
+            case {"type": "content_block_delta", "index": index, "delta": {"signature": text}}:
+                pieces[index, "signature"].append(text)
+            case {"type": "content_block_delta", "index": index, "delta": {"partial_json": text}}:
+                pieces[index, "partial_json"].append(text)
             case {"type": "message_delta", "delta": delta} as fields:
                 message["stop_reason"] = delta.get("stop_reason")
                 if isinstance(fields.get("usage"), dict):

@@ -19,7 +19,8 @@ from airflow_compass.activity import activity
 from airflow_compass.backends.api.calls import ConcurrentCalls
 from airflow_compass.backends.api.cut_prompts import fail_if_cut
 from airflow_compass.backends.api.dispatch import Dispatcher, PendingRequest
-from airflow_compass.backends.api.endings import forces_tool_call
+from airflow_compass.backends.api.dropped_tools import ToolsCheck
+from airflow_compass.backends.api.endings import forces_tool_call, is_failed_call, is_tool_call
 from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_header_values, without_variables
 from airflow_compass.backends.api.errors import (
     ApiError,
@@ -33,13 +34,16 @@ from airflow_compass.backends.api.errors import (
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.refused_fields import RefusedFields
 from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_response_tokens
+from airflow_compass.backends.api.tool_names import NameRules, with_accepted_names, with_asked_names
 from airflow_compass.backends.api.usage import UsageCheck
+from airflow_compass.backends.api.vendor_parts import without_vendor_parts
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Charge, Meter
-from airflow_compass.backends.prompts import as_messages, as_text
+from airflow_compass.backends.prompts import as_messages, as_text, tool_text
+from airflow_compass.backends.tool_calls import unreadable_call, with_unique_ids
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
-from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
+from airflow_compass.records import Access, Message, PlannedDataset, PlannedModel, Preamble, Reply, Request
 from airflow_compass.redaction import looks_random, mask, redact
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.backends import BackendTraits
@@ -60,12 +64,14 @@ _CONNECT_LOCK = threading.Lock()
 class ApiOptions(BackendOptions):
     """The options that every API backend has."""
 
-    CAPACITY: ClassVar[set[str]] = {"timeout", "check_model", "stream"}
+    CAPACITY: ClassVar[set[str]] = {"timeout", "check_model", "check_tools", "stream"}
 
     timeout: float | None = Field(None, gt=0)
     """Seconds for one attempt. Default: 90, and one more for every five of max_tokens."""
     check_model: bool = True
     """Whether plan asks the server for its list of models."""
+    check_tools: bool = True
+    """Whether a server is tested for dropping the tools, if its counts of tokens suggest that it does."""
     structured_output: bool | None = None
     """Whether a judge is made to give its verdict as JSON. Default: only at the vendor's own service."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
@@ -113,6 +119,7 @@ class ApiBackend(Backend, Generic[Client]):
         self._trusts_environment = not named_url or self.hostname == urlsplit(self.VENDOR_URL).hostname
         self._refused_fields = RefusedFields(self.label, self._users_fields(), self._as_api_error)
         self._usage_check = UsageCheck(spec, is_chat=self.CHAT, sums_up_reasoning=self.SUMS_UP_REASONING)
+        self._tools_check = ToolsCheck()
 
     # What a subclass defines.
 
@@ -144,7 +151,12 @@ class ApiBackend(Backend, Generic[Client]):
 
     def prompt_of(self, request: Request) -> str | list[Message]:
         """Return the prompt as the server gets it, to be stored with the reply."""
-        return as_messages(request)
+        return without_vendor_parts(as_messages(request))
+
+    @property
+    def name_rules(self) -> NameRules:
+        """What the API accepts as a tool's name and a call's id. `ask` gets a request that keeps to them."""
+        return NameRules()
 
     @property
     def at_vendor(self) -> bool:
@@ -194,9 +206,20 @@ class ApiBackend(Backend, Generic[Client]):
 
         Do not send the request's stops to the server, which would cut reasoning short. They are applied here.
         """
-        return super().make_reply(
+        for field in ("tool_calls", "vendor_parts"):
+            if fields.get(field) and self._unmistakable_secrets:
+                fields[field] = self._mask_values(request, fields[field])
+        reply = super().make_reply(
             request, self._mask_secrets(request, text), self._mask_secrets(request, reasoning), **fields
         )
+        reason = reply.finish_reason
+        if not request.tools or any("malformed" in call for call in reply.tool_calls):
+            return reply
+        if is_failed_call(reason) or (is_tool_call(reason) and not reply.tool_calls):
+            # The server's parser has found a call, and has kept what it could not read to itself.
+            calls = with_unique_ids(request, [*reply.tool_calls, unreadable_call(f"({reason})")])
+            return reply.model_copy(update={"tool_calls": calls})
+        return reply
 
     def http_error(self, status: int, body: str, headers: Mapping[str, str]) -> ApiError:
         """Return the error to raise for an HTTP response. Its status and body decide whether it is retried."""
@@ -226,8 +249,8 @@ class ApiBackend(Backend, Generic[Client]):
     def resolve(self) -> PlannedModel:
         if forces_tool_call(self.options.extra_body):
             raise InputError(
-                f"{self.label}: options.extra_body makes every reply a tool call, and tool calls cannot be scored yet. "
-                "Remove the tools and the choice among them."
+                f"{self.label}: options.extra_body makes every reply a call of tools that no dataset offers. "
+                "Remove the tools and the choice among them, and give the tools in the dataset."
             )
         spec = self.spec
         ingredients = {
@@ -243,10 +266,18 @@ class ApiBackend(Backend, Generic[Client]):
             source=f"{spec.model} at {self.base_url}" if self.base_url else spec.model,
             reuse="always" if spec.revision else "within_run",
             always_samples=self.always_samples,
+            calls_tools=self._takes_tools,
         )
+
+    def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
+        for name, dataset in datasets.items():
+            if dataset.has_tools and (problem := self._why_no_tools()):
+                raise InputError(f"{self.label} cannot be offered the tools of the dataset {name!r}. {problem}")
+        return []
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         label = f"{self.label} ({planned.source})"
+        self._tools_check.start_session()
         with self._session() as (loop, client), ConcurrentCalls(loop, partial(self._attempt, client)) as calls:
             dispatcher = Dispatcher(calls, label, self.spec, meter or Meter(self.spec))
             for request, reply in dispatcher.run(requests):
@@ -279,6 +310,18 @@ class ApiBackend(Backend, Generic[Client]):
     def _users_fields(self) -> set[str]:
         """Return the fields of a request that the user has set, and that are never changed to please a server."""
         return set(self.options.extra_body)
+
+    @property
+    def _takes_tools(self) -> bool:
+        return self.traits.tools and self.CHAT and not self.options.one_message
+
+    def _why_no_tools(self) -> str | None:
+        """Return what keeps a request's tools from the model, with the fix."""
+        if not self._takes_tools:
+            return "It needs a backend that passes tools on, and neither chat: false nor the option one_message."
+        if field := next((field for field in ("tools", "functions") if field in self.options.extra_body), None):
+            return f"options.extra_body has {field!r}, which would take their place. Remove it."
+        return None
 
     def _server_refuses_name(self) -> bool:
         with self._session() as (loop, client):
@@ -317,17 +360,25 @@ class ApiBackend(Backend, Generic[Client]):
         if mask(text, self._unmistakable_secrets) == text:
             return text
         # What the prompt itself says is data, and may be the right answer.
-        prompt = as_text(request)
+        prompt = as_text(request) + tool_text(request)
         return mask(text, [secret for secret in self._unmistakable_secrets if secret not in prompt])
+
+    def _mask_values(self, request: Request, value: Any) -> Any:
+        """Mask each text in a JSON value."""
+        if isinstance(value, list):
+            return [self._mask_values(request, item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._mask_values(request, item) for key, item in value.items()}
+        return self._mask_secrets(request, value) if isinstance(value, str) else value
 
     @cached_property
     def _unmistakable_secrets(self) -> list[str]:
         return [secret for secret in (self.api_key or "", *self.access.credentials) if looks_random(secret)]
 
     def _as_sent(self, request: Request) -> Request:
-        """Apply the option `one_message`."""
+        """Apply the API's rules for names, or the option `one_message`."""
         if not self.options.one_message:
-            return request
+            return with_accepted_names(request, self.name_rules)
         message = Message(role="user", content=as_text(request))
         if request.images:
             message["images"] = request.images
@@ -350,15 +401,20 @@ class ApiBackend(Backend, Generic[Client]):
         started = time.monotonic()
         request = self._as_sent(pending.request)
         ask = partial(self._ask_within_limits, client, pending.charges)
+        if request.tools and (problem := self._why_no_tools()):
+            return ApiError(ErrorKind.FATAL, f"It cannot be offered tools. {problem}", unbilled=True)
         try:
             reply = await ask(request)
+            seconds = time.monotonic() - started
+            if request.tools and self.options.check_tools and not self.at_vendor:
+                await self._tools_check.confirm(request, reply, ask)
             if request.method == "gen":
                 reply = await fail_if_cut(request, reply, ask)
         except UnscorableError as error:
             return Reply(error=str(error), retryable=False)
         except ApiError as error:
             return error
-        return reply.model_copy(update={"seconds": round(time.monotonic() - started, 4)})
+        return with_asked_names(reply, pending.request, request).model_copy(update={"seconds": round(seconds, 4)})
 
     async def _ask_within_limits(self, client: Client, charges: list[Charge], request: Request) -> Reply:
         tokens = most_response_tokens(request, self.options.extra_body)

@@ -3,9 +3,18 @@
 from collections.abc import AsyncIterable, Collection
 from typing import Any
 
-from airflow_compass.backends.api.endings import is_tool_call, read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.chat_calls import ChatCalls
+from airflow_compass.backends.api.endings import (
+    is_failed_call,
+    is_tool_call,
+    read_ending,
+    unasked_call_error,
+    unknown_part_error,
+)
 from airflow_compass.backends.api.errors import ReportedError
 from airflow_compass.backends.api.usage import MOST_REASONING_TOKENS, count_at, note_usage
+from airflow_compass.backends.reasoning import may_close_reasoning
+from airflow_compass.records import Request
 
 # Mistral's citations hold no text.
 _PARTS_WITHOUT_TEXT = ("reference", "redacted_thinking")
@@ -26,26 +35,29 @@ class ChatReply:
         finish_reason: The vendor's word for the ending, so far.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_stream: bool) -> None:
         self.finish_reason: str | None = None
         self._texts: list[str] = []
         self._thoughts: list[str] = []
-        self._tool_names: list[str | None] = []
+        self._calls = ChatCalls(is_stream=is_stream)
+        self._content_parts: list[Any] | None = None
         self._refusals: list[str] = []
         self._unknown_parts: list[object] = []
         self._about: dict[str, Any] = {}
 
     @classmethod
     def of_completion(cls, completion: Any) -> "ChatReply":
-        reply = cls()
+        reply = cls(is_stream=False)
         reply._add_envelope(completion)
         choice = completion["choices"][0]
         reply._add_choice(choice, choice["message"])
+        if isinstance(content := choice["message"].get("content"), list):
+            reply._content_parts = content
         return reply
 
     @classmethod
     async def of_stream(cls, chunks: AsyncIterable[Any]) -> "ChatReply":
-        reply = cls()
+        reply = cls(is_stream=True)
         async for chunk in chunks:
             reply._add_envelope(chunk)
             for choice in chunk.get("choices") or ():
@@ -57,15 +69,19 @@ class ChatReply:
         """Drop counts of tokens that the server did not give."""
         self._about.pop("usage", None)
 
-    def fields(self, also_finished: Collection[str | None]) -> dict[str, Any]:
+    def fields(self, request: Request, also_finished: Collection[str | None]) -> dict[str, Any]:
         """Return the keyword arguments for `ApiBackend.make_reply`, or raise if the reply may not be scored."""
         counts = read_usage(self._about)
         note_usage(counts, "".join(self._thoughts + self._texts))
-        ending = {} if is_tool_call(self.finish_reason) else read_ending(self.finish_reason, also_finished)
+        if is_tool_call(self.finish_reason) and not request.tools:
+            raise unasked_call_error(self._calls.names)
+        ending = read_ending(self.finish_reason, also_finished, has_tools=bool(request.tools))
         if self._unknown_parts:
             raise unknown_part_error(self._unknown_parts[0])
-        if self._tool_names or not ending:
-            raise tool_call_error(self._tool_names)
+        if self._calls.names and not request.tools:
+            raise unasked_call_error(self._calls.names)
+        if self._calls.names:
+            ending |= self._call_fields(request, counts["reply_tokens"], cut_off=ending["cut_off"])
         ending["refused"] |= bool(self._refusals)
         return {
             "text": "".join(self._texts),
@@ -75,6 +91,23 @@ class ChatReply:
             **counts,
             **served_by(self._about),
         }
+
+    def _call_fields(self, request: Request, reply_tokens: int | None, *, cut_off: bool) -> dict[str, Any]:
+        # vLLM and transformers say "tool_calls" at the token limit too. Others do not count reasoning against it.
+        cut_off = cut_off or reply_tokens == request.decoding.max_tokens
+        return {
+            "tool_calls": self._calls.read(request, cut_off=cut_off),
+            "vendor_parts": self._calls.vendor_parts(self._content_with_reasoning()),
+            "cut_off": cut_off,
+        }
+
+    def _content_with_reasoning(self) -> object:
+        """Return the content as it came, if the reasoning stands in it. A server wants that back in the same place."""
+        parts = self._content_parts or []
+        if any(isinstance(part, dict) and part.get("type") in ("thinking", "reasoning") for part in parts):
+            return parts
+        text = "".join(self._texts)
+        return text if may_close_reasoning(text) else None
 
     def _add_envelope(self, completion: Any) -> None:
         raise_reported_error(completion)
@@ -91,10 +124,7 @@ class ChatReply:
         self._add_content(message.get("reasoning_content") or message.get("reasoning"), self._thoughts)
         if refusal := message.get("refusal"):
             self._refusals.append(refusal if isinstance(refusal, str) else "")
-        for call in message.get("tool_calls") or ():
-            self._tool_names.append((call.get("function") or call.get("custom") or {}).get("name"))
-        if call := message.get("function_call"):
-            self._tool_names.append(call.get("name"))
+        self._calls.add(message)
         for medium in _OTHER_MEDIA:
             if message.get(medium):
                 self._unknown_parts.append(medium)
@@ -113,7 +143,7 @@ class ChatReply:
                 case {"type": "refusal"}:
                     self._refusals.append(str(part.get("refusal") or ""))
                 case {"type": "tool_use" | "tool_call" | "function_call"}:
-                    self._tool_names.append(part.get("name"))
+                    self._calls.add_call(part)
                 case _ if part.get("type") not in _PARTS_WITHOUT_TEXT:
                     self._unknown_parts.append(part.get("type"))
 
@@ -126,7 +156,7 @@ def finish_reason_of(choice: Any) -> str | None:
         return None
     # LiteLLM calls every ending "stop" that it does not know, and several failures too.
     native = (choice.get("provider_specific_fields") or choice).get("native_finish_reason")
-    return str(native if native and reason == "stop" else reason)
+    return str(native if native and (reason == "stop" or is_failed_call(str(native))) else reason)
 
 
 def raise_reported_error(payload: Any) -> None:

@@ -287,7 +287,7 @@ class Dispatcher:
                     pending.is_limited_by_budget = False
                     self._retry_later(pending, 0)
                     return None
-                return Reply(error=str(error), retryable=False)
+                return Reply(error=str(error), retryable=False, too_long=error.too_long)
             case ErrorKind.FILTERED:
                 self._note_server_is_up()
                 return Reply(refused=True, prompt_tokens=0, reply_tokens=0)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from airflow_compass.backends.api.errors import ApiError, ErrorKind, UnscorableError
+from airflow_compass.backends.reasoning import tool_call_error
 
 # Gateways pass on their vendors' words, so one list serves all APIs. Case does not count.
 _FINISHED = {
@@ -45,25 +46,32 @@ _FILTERED = {
     "model_armor",
 }
 _TOOL_CALL = {"tool_calls", "function_call", "tool_use", "tool_call"}
+# Gemini's and Bedrock's. Gemini's OpenAI-style endpoint has other words in front.
+_FAILED_CALL = ("malformed_function_call", "unexpected_tool_call", "malformed_tool_use")
 _GOOD = _FINISHED | _AT_LIMIT | _FILTERED
 _LONGEST_NAME = 80
 _FORCING_TOOL_CHOICES = ("required", "any", "function", "custom", "tool")
 
 
-def read_ending(reason: str | None, also_finished: Collection[str | None] = ()) -> dict[str, Any]:
+def read_ending(
+    reason: str | None, also_finished: Collection[str | None] = (), *, has_tools: bool = False
+) -> dict[str, Any]:
     """Return the fields `finish_reason`, `cut_off` and `refused` of a reply that ended for this reason.
 
     Args:
         reason: The server's word.
         also_finished: Further words that the user vouches for.
+        has_tools: Whether the request offers tools.
 
     Raises:
-        ApiError: If the reply is not known to be whole, or ends in a tool call.
+        ApiError: If the reply is not known to be whole, or ends in a call although no tools were offered.
     """
     reason = reason or None
     word = (reason or "").lower()
+    if has_tools and (is_tool_call(reason) or is_failed_call(reason)):
+        return {"finish_reason": reason, "cut_off": False, "refused": False}
     if is_tool_call(reason):
-        raise tool_call_error([])
+        raise unasked_call_error([])
     if word in _GOOD or reason in also_finished:
         return {"finish_reason": reason, "cut_off": word in _AT_LIMIT, "refused": word in _FILTERED}
     if reason is None:
@@ -78,19 +86,19 @@ def is_tool_call(reason: str | None) -> bool:
     return (reason or "").lower() in _TOOL_CALL
 
 
+def is_failed_call(reason: str | None) -> bool:
+    """Return whether a finish reason says that the model wrote a call which the server could not use."""
+    return (reason or "").lower().endswith(_FAILED_CALL)
+
+
 def is_finished(reason: str | None) -> bool:
     """Return whether a finish reason says that the model, or a stop, ended the reply."""
     return (reason or "").lower() in _FINISHED
 
 
-def tool_call_error(names: Iterable[str | None]) -> UnscorableError:
-    """Return the error for a reply that calls these tools."""
-    named = ", ".join(_quote(name) for name in dict.fromkeys(names) if name)
-    call = f"a tool call ({named})" if named else "a tool call"
-    return UnscorableError(
-        f"The model replied with {call}, and tool calls cannot be scored yet. "
-        "Remove the tools from options.extra_body, or from the server's own settings."
-    )
+def unasked_call_error(names: Iterable[object]) -> UnscorableError:
+    """Return the error for a reply that calls these tools, of which the request offers none."""
+    return UnscorableError(tool_call_error(", ".join(str(name) for name in dict.fromkeys(names) if name) or "unnamed"))
 
 
 def unknown_part_error(part_type: object) -> UnscorableError:

@@ -43,10 +43,39 @@ _FILTERED = re.compile(
 )
 _TOKEN_LIMIT = r"max_?(?:completion_|output_?|new_)?tokens"
 _TOO_LARGE = re.compile(
-    r"context_length_exceeded|ContextWindowExceeded|(?:maximum|available|model's) context (?:length|size|window)"
-    r"|exceeds? (?:the )?context (?:limit|window|size)|context size has been exceeded|(?:prompt|input) is too long"
-    rf"|range of {_TOKEN_LIMIT}|{_TOKEN_LIMIT}.{{0,80}}?"
+    # llama.cpp says the first of a cache that all requests share.
+    rf"context size has been exceeded|range of {_TOKEN_LIMIT}|{_TOKEN_LIMIT}.{{0,80}}?"
     r"(?:too large|at most|less than|<=|above max|range|exceed|cannot be greater|maximum allowed|范围)",
+    re.I,
+)
+_PAST_THE_WINDOW = re.compile(
+    r"context_length_exceeded|ContextWindowExceeded|(?:maximum|available|model's) context (?:length|size|window)"
+    r"|exceeds? (?:the )?context (?:limit|window|size)|(?:prompt|input) is too long"
+    r"|longer than the maximum model length"  # vLLM
+    r"|input token count.{0,20} exceeds the maximum"  # Gemini
+    r"|`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)"  # TGI
+    r"|exceeded model token limit|Range of input length",  # Moonshot, DashScope
+    re.I,
+)
+_FAILED_CALL = re.compile(
+    r"tool_use_failed"  # Groq
+    r"|error parsing tool call"  # Ollama
+    r"|Failed to parse tool call arguments"  # llama.cpp
+    r"|Model produced invalid sequence as part of ToolUse"  # Bedrock
+    r"|MALFORMED_FUNCTION_CALL"  # gateways to Gemini
+)
+_FAILED_GENERATION = re.compile(r'"failed_generation":\s*("(?:[^"\\]|\\.)*")')
+_NO_TOOL_PARSER = re.compile(r"--enable-auto-tool-choice|--tool-call-parser")
+_NO_TOOLS = re.compile(
+    r"(?:not|n't) support (?:tool(?:s| use| call)|function.call)|No endpoints found that support tool"
+    r"|(?:\btools|tool use|(?:tool|function) calling)\W{1,3}(?:is|are) not (?:supported|enabled)"
+    r"|requires --jinja|not support parameters: \[[^\]]*\btools\b",
+    re.I,
+)
+_BAD_TOOL = re.compile(
+    r"invalid_function_parameters|Invalid schema for (?:function|tool)|Invalid JSON schema for tool"
+    r"|\btools(?:\.\d+|\[\d+\])?\.(?:function|custom|input_schema|parameters|description|function_?declarations)"
+    r"|Tool \d+ function has invalid|schema conversion failed",  # SGLang, llama.cpp
     re.I,
 )
 # OpenAI and Groq say so in a 429, for a request that is larger than a whole minute's allowance.
@@ -64,7 +93,7 @@ _REFUSAL_OF_A_FIELD = (
     ),
     re.compile(r"invalid\W{1,4}(?P<field>temperature)\b", re.I),
     re.compile(r"\b(?P<field>temperature)\W{0,4}(?:must|has to|should|may only|can only|参数非法)", re.I),
-    re.compile(r"\bparam\W+(?P<field>temperature)\b"),
+    re.compile(r"\bparam\W+(?P<field>temperature|include)\b"),
 )
 # What an error means if it comes without a status of its own, by the names that the vendors give it.
 _STATUS_BY_NAME = {
@@ -105,6 +134,7 @@ class ApiError(Exception):
 
     Attributes:
         refused_field: The field of the request that the server will not take, if it is one that has a default.
+        too_long: Whether the request does not fit the model's window.
     """
 
     def __init__(self, kind: ErrorKind, message: str, retry_after: float = 0.0, *, unbilled: bool = False) -> None:
@@ -113,17 +143,30 @@ class ApiError(Exception):
         self.retry_after = retry_after
         self.unbilled = unbilled
         self.refused_field: str | None = None
+        self.too_long = False
 
 
 class OutputLimitError(ApiError):
     """The server reports as an error that the reply reached its token limit. It counts as a reply that was cut off."""
 
 
-class UnscorableError(ApiError):
-    """The reply is whole, but of a kind that cannot be scored. Its sample fails without another attempt."""
+class FailedCallError(ApiError):
+    """The server reports as an error that it could not use the model's call. It counts as a malformed call.
 
-    def __init__(self, message: str) -> None:
+    Attributes:
+        written: What the model wrote, or else the server's message.
+    """
+
+    def __init__(self, message: str, written: str) -> None:
         super().__init__(ErrorKind.REJECTED, message)
+        self.written = written
+
+
+class UnscorableError(ApiError):
+    """The request can get no reply that could be scored. Its sample fails without another attempt."""
+
+    def __init__(self, message: str, *, unbilled: bool = False) -> None:
+        super().__init__(ErrorKind.REJECTED, message, unbilled=unbilled)
 
 
 class ReportedError(Exception):
@@ -169,6 +212,12 @@ def find_report(body: bytes | bytearray) -> Any:
 
 def _make_error(status: int, body: str, source: str, headers: Mapping[str, str]) -> ApiError:
     message = f"{source}: {' '.join(body.split())[:_LONGEST_MESSAGE]}"
+    # These come first, since they quote the model's text or a schema, in which any words may stand.
+    if _FAILED_CALL.search(body):
+        return FailedCallError(message, _failed_generation(body) or message)
+    if _BAD_TOOL.search(body):
+        advice = "The server refuses the definition of one of this sample's tools; change its schema."
+        return UnscorableError(f"{advice} {message}", unbilled=True)
     if _OUTPUT_LIMIT_REACHED.search(body):
         return OutputLimitError(ErrorKind.REJECTED, message)
     kind, advice = _classify(status, body)
@@ -178,16 +227,30 @@ def _make_error(status: int, body: str, source: str, headers: Mapping[str, str])
     error = ApiError(kind, message, retry_after, unbilled=True)
     if kind is ErrorKind.FATAL:
         error.refused_field = _refused_field(body)
+    error.too_long = kind is ErrorKind.REJECTED and bool(_PAST_THE_WINDOW.search(body))
     return error
+
+
+def _failed_generation(body: str) -> str | None:
+    match = _FAILED_GENERATION.search(body)
+    try:
+        return str(json.loads(match[1])) if match else None
+    except ValueError:
+        return None
 
 
 def _classify(status: int, body: str) -> tuple[ErrorKind, str | None]:
     """Return the kind of a response's error, with advice for a fatal one."""
     if status == HTTP_OVERLOADED:
         return ErrorKind.THROTTLED, None
+    if _NO_TOOL_PARSER.search(body):
+        return ErrorKind.FATAL, "Start vLLM with --enable-auto-tool-choice and this model's --tool-call-parser."
+    if _NO_TOOLS.search(body):
+        return ErrorKind.FATAL, "The server takes no tools for this model; turn them on there, or use another model."
     # A throttling 429 may advise a lower max_tokens, and so may a 402.
     is_about_allowance = status in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.PAYMENT_REQUIRED)
-    if _NEVER_FITS.search(body) or (not is_about_allowance and _TOO_LARGE.search(body)):
+    is_too_large = _TOO_LARGE.search(body) or _PAST_THE_WINDOW.search(body)
+    if _NEVER_FITS.search(body) or (is_too_large and not is_about_allowance):
         return ErrorKind.REJECTED, None
     if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _WORTH_ANOTHER_TRY:
         return ErrorKind.TRANSIENT, None

@@ -6,13 +6,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.base import ApiBackend, ApiOptions
-from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.endings import is_failed_call, read_ending, unasked_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ApiError
+from airflow_compass.backends.api.gemini_request import GEMINI_API, gemini_contents, gemini_tools
 from airflow_compass.backends.api.http_client import older_httpx_client, pooled_client
-from airflow_compass.backends.api.image_parts import gemini_parts
 from airflow_compass.backends.api.response_body import current_watch
+from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import note_usage
+from airflow_compass.backends.api.vendor_parts import vendor_parts
 from airflow_compass.backends.prompts import system_and_turns
+from airflow_compass.backends.tool_calls import read_call, unreadable_call
 from airflow_compass.records import Message, Reply, Request
 from airflow_compass.spec.backends import traits_of
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from google.genai.client import AsyncClient
 
 _OTHER_MEDIA = ("inline_data", "file_data", "audio_transcription")
+_NAME_RULES = NameRules(tool_name=re.compile(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}"))
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
 
 
@@ -37,6 +41,10 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
     VENDOR_URL = "https://generativelanguage.googleapis.com"
     traits = traits_of("gemini")
     options: GeminiOptions
+
+    @property
+    def name_rules(self) -> NameRules:
+        return _NAME_RULES
 
     def connect(self) -> "AsyncClient":
         from google.genai import Client, types
@@ -84,6 +92,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             "top_k": decoding.top_k,
             "seed": request.seed if decoding.temperature else None,
             "automatic_function_calling": {"disable": True},
+            **gemini_tools(request),
         }
         if schema := self.schema_of(request):
             config |= {"response_mime_type": "application/json", "response_json_schema": schema}
@@ -92,12 +101,9 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
     async def _send(
         self, client: "AsyncClient", request: Request, messages: list[Message], config: dict[str, Any]
     ) -> Reply:
-        contents = [
-            {"role": "model" if message["role"] == "assistant" else "user", "parts": gemini_parts(request, message)}
-            for message in messages
-        ]
+        contents = gemini_contents(request, messages)
         body: dict[str, Any] = {"model": self.spec.model, "contents": contents, "config": config}
-        current_watch().mends_counts = True
+        current_watch().mends_counts = not request.tools
         if self.options.stream:
             chunks = [chunk async for chunk in await client.models.generate_content_stream(**body)]
         else:
@@ -121,11 +127,17 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         if blocks := [chunk.prompt_feedback.block_reason for chunk in chunks if _is_blocked(chunk)]:
             ending = {"finish_reason": blocks[0].value, "refused": True}
         else:
-            ending = read_ending(reasons[0] if reasons else None, self.options.finish_reasons)
+            reason = reasons[0] if reasons else None
+            ending = read_ending(reason, self.options.finish_reasons, has_tools=bool(request.tools))
 
         parts = [part for candidate in candidates if candidate.content for part in candidate.content.parts or ()]
-        if tools := [part.function_call.name for part in parts if part.function_call]:
-            raise tool_call_error(tools)
+        made = [part.function_call for part in parts if part.function_call]
+        if made and not request.tools:
+            raise unasked_call_error(call.name for call in made)
+        calls = [read_call(request, call.name, call.args or {}, call.id) for call in made]
+        if is_failed_call(ending["finish_reason"]):
+            written = next((candidate.finish_message for candidate in candidates if candidate.finish_message), None)
+            calls.append(unreadable_call(written or f"({ending['finish_reason']})"))
         if media := [medium for part in parts for medium in _OTHER_MEDIA if getattr(part, medium, None)]:
             raise unknown_part_error(media[0])
 
@@ -133,6 +145,8 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
             request,
             text="".join(part.text or "" for part in parts if not part.thought),
             reasoning="".join(part.text or "" for part in parts if part.thought),
+            tool_calls=calls,
+            vendor_parts=vendor_parts(GEMINI_API, list(map(_part_to_return, parts))) if made else [],
             served_model=next((chunk.model_version for chunk in chunks if chunk.model_version), None),
             **ending,
             **counts,
@@ -148,6 +162,14 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         # Google says how long to wait in the body.
         delay = _RETRY_DELAY.search(body)
         return self.http_error(error.code, body, {"retry-after": delay[1]} if delay else {})
+
+
+def _part_to_return(part: Any) -> dict[str, Any]:
+    """Return a part as JSON, with its signature in base64. Of a call, only the place and the server's id are kept."""
+    kept: dict[str, Any] = part.model_dump(mode="json", exclude_none=True, exclude={"function_call"})
+    if part.function_call:
+        kept["function_call"] = {"id": part.function_call.id}
+    return kept
 
 
 def _is_blocked(chunk: Any) -> bool:

@@ -1,38 +1,40 @@
-"""Messages with images, in each API's own form."""
+"""The content of messages with images, in each API's own form."""
 
 import base64
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from airflow_compass.backends.prompts import content_parts
 from airflow_compass.records import Message, Request, media_type
 
+Content = str | list[dict[str, Any]]
 
-def chat_messages(request: Request, messages: Sequence[Message]) -> list[Any]:
-    """Return the messages for OpenAI's Chat Completions."""
+
+def chat_content(request: Request, message: Message) -> Content:
+    """Return a message's content for OpenAI's Chat Completions."""
 
     def image_part(mime_type: str, data: str) -> dict[str, Any]:
         return {"type": "image_url", "image_url": {"url": _data_url(mime_type, data)}}
 
-    return _inline_images(request, messages, "text", image_part)
+    return _content(request, message, "text", image_part)
 
 
-def responses_messages(request: Request, messages: Sequence[Message]) -> list[Any]:
-    """Return the messages for OpenAI's Responses API."""
+def responses_content(request: Request, message: Message) -> Content:
+    """Return a message's content for OpenAI's Responses API."""
 
     def image_part(mime_type: str, data: str) -> dict[str, Any]:
         return {"type": "input_image", "image_url": _data_url(mime_type, data), "detail": "auto"}
 
-    return _inline_images(request, messages, "input_text", image_part)
+    return _content(request, message, "input_text", image_part)
 
 
-def anthropic_messages(request: Request, messages: Sequence[Message]) -> list[Any]:
-    """Return the messages for Anthropic's API."""
+def anthropic_content(request: Request, message: Message) -> Content:
+    """Return a message's content for Anthropic's API."""
 
     def image_part(mime_type: str, data: str) -> dict[str, Any]:
         return {"type": "image", "source": {"type": "base64", "media_type": mime_type, "data": data}}
 
-    return _inline_images(request, messages, "text", image_part)
+    return _content(request, message, "text", image_part)
 
 
 def gemini_parts(request: Request, message: Message) -> list[dict[str, Any]]:
@@ -46,22 +48,20 @@ def gemini_parts(request: Request, message: Message) -> list[dict[str, Any]]:
     return parts
 
 
-def _inline_images(
-    request: Request, messages: Sequence[Message], text_type: str, image_part: Callable[[str, str], dict[str, Any]]
-) -> list[Any]:
-    """Turn the content of each message that has images into a list of parts. Other messages stay as they are."""
-
-    def with_parts(message: Message) -> dict[str, Any]:
-        parts = []
-        for part in content_parts(message):
-            if part.is_image:
-                data = base64.b64encode(request.read_image(part.value)).decode()
-                parts.append(image_part(media_type(part.value), data))
-            else:
-                parts.append({"type": text_type, "text": part.value})
-        return {"role": message["role"], "content": parts}
-
-    return [with_parts(message) if "images" in message else message for message in messages]
+def _content(
+    request: Request, message: Message, text_type: str, image_part: Callable[[str, str], dict[str, Any]]
+) -> Content:
+    """Return a list of parts if the message has images, and else its text."""
+    if "images" not in message:
+        return message["content"]
+    parts = []
+    for part in content_parts(message):
+        if part.is_image:
+            data = base64.b64encode(request.read_image(part.value)).decode()
+            parts.append(image_part(media_type(part.value), data))
+        else:
+            parts.append({"type": text_type, "text": part.value})
+    return parts
 
 
 def _data_url(mime_type: str, data: str) -> str:

@@ -1,10 +1,12 @@
 """LiteLLM: its gateway, which speaks Chat Completions, or its library in this process."""
 
 import contextlib
+import copy
+import json
 import os
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from http import HTTPStatus
 from importlib.metadata import version
 from types import ModuleType
@@ -14,16 +16,16 @@ from packaging.version import Version
 
 from airflow_compass.backends.api.base import ApiBackend
 from airflow_compass.backends.api.chat_format import ChatReply, response_format
+from airflow_compass.backends.api.chat_request import ChatRequests
 from airflow_compass.backends.api.endings import is_tool_call
 from airflow_compass.backends.api.environment import OPENAI_VARIABLES, VENDOR_VARIABLES
-from airflow_compass.backends.api.errors import ApiError
-from airflow_compass.backends.api.image_parts import chat_messages
+from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.openai_base import TemplateOptions
 from airflow_compass.backends.api.openai_chat import OpenAIChatBackend
 from airflow_compass.backends.api.response_body import current_watch, watch_every_httpx_client
+from airflow_compass.backends.api.tool_names import NameRules, rules_of_model
 from airflow_compass.backends.base import Backend
-from airflow_compass.backends.prompts import as_messages
 from airflow_compass.errors import InputError
 from airflow_compass.records import Access, Reply, Request
 from airflow_compass.spec import ModelSpec
@@ -43,6 +45,7 @@ _SPARE_CHUNKS = 1000
 _REPLY_COUNT = re.compile(
     rb'(?:completion|output|candidates|thoughts|generat|eval)\w*(?:tokens|count)"\s*:\s*[1-9]', re.I
 )
+_ARGUMENTS_START = re.compile(r'"(?:args|input|arguments)"\s*:\s*(?=\{)')
 _MODEL_FIELD = re.compile(rb'"(?:model|modelVersion)"\s*:\s*"([^"\\]+)"')
 
 
@@ -82,6 +85,14 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         provider = self.spec.model.rpartition("/")[0]
         return () if provider in ("", "openai", "openai/responses") else OPENAI_VARIABLES
 
+    @property
+    def name_rules(self) -> NameRules:
+        return rules_of_model(self.spec.model)
+
+    @cached_property
+    def _chat_requests(self) -> ChatRequests:
+        return ChatRequests()
+
     @contextlib.contextmanager
     def _session(self) -> Iterator[tuple[BackgroundLoop, ModuleType]]:
         # The library makes its clients at their first request, so the variables stay hidden to the end.
@@ -120,12 +131,13 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         return []
 
     async def ask(self, client: ModuleType, request: Request) -> Reply:
+        if request.tools:
+            self._require_tools(client)
         decoding = request.decoding
         # Without a key, the library would send a provider's from the environment to the server that the spec names.
         placeholder_key = "none" if self.base_url else None
         body = {
             "model": self.spec.model,
-            "messages": chat_messages(request, as_messages(request)),
             "response_format": response_format(self.schema_of(request)),
             "max_tokens": decoding.max_tokens,
             "temperature": decoding.temperature,
@@ -138,11 +150,28 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
             "stream_options": {"include_usage": True} if self.options.stream else None,
             "chat_template_kwargs": self.options.chat_template_kwargs or None,
         }
-        return await self._refused_fields.send(request, body, partial(self._send, client, request))
+        send = partial(self._refused_fields.send, request, send=partial(self._send, client, request))
+        return await self._chat_requests.send(request, body, send)
+
+    def _require_tools(self, client: ModuleType) -> None:
+        """Under `drop_params`, the library would leave the tools out in silence."""
+        extra_body: dict[str, Any] = self.options.extra_body
+        is_dropped = "tools" in (extra_body.get("additional_drop_params") or ())
+        if extra_body.get("drop_params") or client.drop_params:
+            model, provider, *_ = client.get_llm_provider(self.spec.model, api_base=self.base_url or None)
+            passed_on = client.get_supported_openai_params(model, provider) or []
+            is_dropped |= "tools" not in [*passed_on, *(extra_body.get("allowed_openai_params") or ())]
+        if is_dropped:
+            message = "LiteLLM would drop the tools. If the model takes them, list them in allowed_openai_params."
+            raise ApiError(ErrorKind.FATAL, message, unbilled=True)
 
     async def _send(self, client: ModuleType, request: Request, body: dict[str, Any]) -> Reply:
         watch = current_watch()
-        watch.keeps_whole_body = watch.mends_counts = True
+        watch.keeps_whole_body = True
+        watch.mends_counts = not request.tools
+        if request.tools:
+            # The library edits schemas and messages in place, and these belong to the sample.
+            body = copy.deepcopy(body)
         limits = {"max_retries": 0, "num_retries": 0, "timeout": self.time_limit(request) + 1}
         result = await client.acompletion(**self.with_extra_body(body), **limits, stream=self.options.stream)
         if self.options.stream:
@@ -150,13 +179,14 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
                 reply = await ChatReply.of_stream(_chunks_as_dicts(result))
         else:
             reply = ChatReply.of_completion(result.model_dump(warnings=False))
-        reply.finish_reason = _providers_finish_reason(watch.body, reply.finish_reason)
-        if watch.body and not _REPLY_COUNT.search(watch.body):
+        response = _without_arguments(watch.body) if request.tools else bytes(watch.body)
+        reply.finish_reason = _providers_finish_reason(response, reply.finish_reason)
+        if response and not _REPLY_COUNT.search(response):
             # The library counts the text itself where the provider gives no count, and so misses hidden reasoning.
             reply.forget_usage()
-        fields = reply.fields(self.options.finish_reasons)
+        fields = reply.fields(request, self.options.finish_reasons)
         # The library names the model that was asked for, in a stream and for some providers.
-        if named := _MODEL_FIELD.search(watch.body):
+        if named := _MODEL_FIELD.search(response):
             fields["served_model"] = named[1].decode()
         return self.make_reply(request, **fields)
 
@@ -171,7 +201,19 @@ class LiteLLMBackend(ApiBackend[ModuleType]):
         return self.http_error(status, f"{name}: {error} {getattr(error, 'body', None) or ''}", headers)
 
 
-def _providers_finish_reason(body: bytearray, librarys_reason: str | None) -> str | None:
+def _without_arguments(body: bytearray) -> bytes:
+    """Take the calls' arguments out of a response, where one that is named `model` would pass for the provider's."""
+    text = body.decode(errors="replace")
+    kept, position = [], 0
+    while start := _ARGUMENTS_START.search(text, position):
+        kept.append(text[position : start.end()])
+        position = start.end()
+        with contextlib.suppress(ValueError):
+            position = json.JSONDecoder().raw_decode(text, position)[1]
+    return "".join([*kept, text[position:]]).encode()
+
+
+def _providers_finish_reason(body: bytes, librarys_reason: str | None) -> str | None:
     """Return the finish reason in the response itself. The library makes "stop" of one that is missing or unknown."""
     for field in _ENDING_FIELDS:
         if found := field.findall(body):

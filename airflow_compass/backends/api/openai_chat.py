@@ -1,15 +1,16 @@
 """OpenAI's Chat Completions, and the many servers that speak it."""
 
+import re
 from contextlib import aclosing
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from airflow_compass.backends.api.chat_format import ChatReply, response_format
-from airflow_compass.backends.api.image_parts import chat_messages
+from airflow_compass.backends.api.chat_request import ChatRequests
 from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions, TemplateOptions
 from airflow_compass.backends.api.openai_completions import OpenAICompletionsBackend
+from airflow_compass.backends.api.tool_names import NameRules, rules_of_model
 from airflow_compass.backends.base import Backend
-from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Access, Reply, Request
 from airflow_compass.spec import ModelSpec
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 _PATH = "/chat/completions"
 _LIMIT_FIELDS = {"max_tokens", "max_completion_tokens"}
+_OPENAI_NAMES = NameRules(call_id=re.compile(r".{1,40}"))
 
 
 class OpenAIChatOptions(OpenAIOptions, TemplateOptions):
@@ -38,6 +40,14 @@ class OpenAIChatBackend(OpenAIBase):
     def variant(cls, spec: ModelSpec, access: Access) -> type[Backend]:
         return OpenAICompletionsBackend if spec.chat is False else cls
 
+    @property
+    def name_rules(self) -> NameRules:
+        return _OPENAI_NAMES if self.at_vendor else rules_of_model(self.spec.model)
+
+    @cached_property
+    def _chat_requests(self) -> ChatRequests:
+        return ChatRequests()
+
     async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "messages": []})
 
@@ -45,14 +55,14 @@ class OpenAIChatBackend(OpenAIBase):
         default_field = "max_completion_tokens" if self.at_vendor else "max_tokens"
         body: dict[str, Any] = {
             "model": self.spec.model,
-            "messages": chat_messages(request, as_messages(request)),
             "response_format": response_format(self.schema_of(request)),
             self.options.max_tokens_field or default_field: request.decoding.max_tokens,
             **self.sampling_fields(request.decoding),
             "seed": request.seed if request.decoding.temperature else None,
             "chat_template_kwargs": self.options.chat_template_kwargs or None,
         }
-        return await self._refused_fields.send(request, body, partial(self._send, client, request))
+        send = partial(self._refused_fields.send, request, send=partial(self._send, client, request))
+        return await self._chat_requests.send(request, body, send)
 
     async def _send(self, client: "AsyncOpenAI", request: Request, body: dict[str, Any]) -> Reply:
         if self.options.stream:
@@ -61,7 +71,7 @@ class OpenAIChatBackend(OpenAIBase):
                 reply = await ChatReply.of_stream(chunks)
         else:
             reply = ChatReply.of_completion(await self.post(client, _PATH, body))
-        return self.make_reply(request, **reply.fields(self.options.finish_reasons))
+        return self.make_reply(request, **reply.fields(request, self.options.finish_reasons))
 
     def _users_fields(self) -> set[str]:
         fields = super()._users_fields()

@@ -27,7 +27,7 @@ _NO_ECHO = "The server does not echo the prompt's log-probabilities, so it has n
 class OpenAICompletionsBackend(OpenAIBase):
     """A base model at an OpenAI-compatible server: the backend `openai` with `chat: false`."""
 
-    traits = OpenAIBase.traits.model_copy(update={"methods": ALL_METHODS, "images": False})
+    traits = OpenAIBase.traits.model_copy(update={"methods": ALL_METHODS, "images": False, "tools": False})
     CHAT = False
 
     def resolve(self) -> PlannedModel:

@@ -1,16 +1,19 @@
 """OpenAI's Responses API."""
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow_compass.backends.api.chat_format import raise_reported_error, served_by
-from airflow_compass.backends.api.endings import read_ending, tool_call_error, unknown_part_error
+from airflow_compass.backends.api.endings import read_ending, unasked_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ApiError, ErrorKind
-from airflow_compass.backends.api.image_parts import responses_messages
 from airflow_compass.backends.api.openai_base import OpenAIBase, OpenAIOptions, TemplateOptions
+from airflow_compass.backends.api.responses_request import items_to_return, responses_input, responses_tools
+from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.records import Reply, Request
+from airflow_compass.backends.tool_calls import read_call
+from airflow_compass.records import Reply, Request, ToolCall
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -33,6 +36,8 @@ _CALLS_FOR_US = (
     "apply_patch_call",
     "mcp_approval_request",
 )
+_NAME_RULES = NameRules(call_id=re.compile(r".{1,64}"))
+_ENCRYPTED_REASONING = "reasoning.encrypted_content"
 
 
 class OpenAIResponsesOptions(OpenAIOptions, TemplateOptions):
@@ -45,6 +50,10 @@ class OpenAIResponsesBackend(OpenAIBase):
     OPTIONS = OpenAIResponsesOptions
     options: OpenAIResponsesOptions
 
+    @property
+    def name_rules(self) -> NameRules:
+        return _NAME_RULES
+
     async def try_model_name(self, client: "AsyncOpenAI") -> None:
         await self.post(client, _PATH, {"model": self.spec.model, "input": []})
 
@@ -53,14 +62,24 @@ class OpenAIResponsesBackend(OpenAIBase):
         output_format = {"format": {"type": "json_schema", "name": "verdict", "strict": True, "schema": schema}}
         body = {
             "model": self.spec.model,
-            "input": responses_messages(request, as_messages(request)),
+            "input": responses_input(request, as_messages(request)),
             "text": output_format if schema else None,
             "max_output_tokens": request.decoding.max_tokens,
             **self.sampling_fields(request.decoding),
             "store": False,
             "chat_template_kwargs": self.options.chat_template_kwargs or None,
+            **responses_tools(request),
         }
+        if request.tools:
+            # Since nothing is stored, this is the only way for the reasoning to reach the next step.
+            body["include"] = [_ENCRYPTED_REASONING]
         return await self._refused_fields.send(request, body, partial(self._send, client, request))
+
+    def with_extra_body(self, body: dict[str, Any]) -> dict[str, Any]:
+        merged = super().with_extra_body(body)
+        if "include" in body and isinstance(merged.get("include"), list):
+            merged["include"] = list(dict.fromkeys([*merged["include"], *body["include"]]))
+        return merged
 
     async def _send(self, client: "AsyncOpenAI", request: Request, body: dict[str, Any]) -> Reply:
         if not self.options.stream:
@@ -86,6 +105,7 @@ class OpenAIResponsesBackend(OpenAIBase):
         texts: list[str] = []
         thoughts: list[str] = []
         refusals: list[str] = []
+        calls: list[ToolCall] = []
         items = response["output"]
         # A shell may be the server's, which then adds the call's output.
         answered = {item.get("call_id") for item in items if item["type"].endswith("_output")} - {None}
@@ -101,9 +121,13 @@ class OpenAIResponsesBackend(OpenAIBase):
                     thoughts.append(text)
                 else:
                     texts.append(text)
+            elif item["type"] == "function_call" and request.tools:
+                cut_off = item.get("status") == "incomplete" or (ending["cut_off"] and item is items[-1])
+                name, arguments = item.get("name"), item.get("arguments")
+                calls.append(read_call(request, name, arguments, item.get("call_id"), cut_off=cut_off))
             elif item["type"] in _CALLS_FOR_US:
                 if item.get("call_id") not in answered:
-                    raise tool_call_error([item.get("name") or item["type"]])
+                    raise unasked_call_error([item.get("name") or item["type"]])
             elif item["type"] not in _SERVER_STEPS:
                 raise unknown_part_error(item["type"])
 
@@ -112,6 +136,8 @@ class OpenAIResponsesBackend(OpenAIBase):
             text="".join(texts),
             reasoning="\n\n".join(thoughts),
             refusal="".join(refusals) or None,
+            tool_calls=calls,
+            vendor_parts=items_to_return(items) if calls else [],
             **counts,
             **ending,
             **served_by(response),

@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 _REPLACEMENTS: dict[str, str | None] = {
     "temperature": None,
+    "include": None,
     "max_tokens": "max_completion_tokens",
     "max_completion_tokens": "max_tokens",
 }
@@ -60,7 +61,7 @@ class RefusedFields:
         for field in sorted(refused - self._refused):
             if replacement := _REPLACEMENTS[field]:
                 log.info("%s: the server refuses %s, so it gets %s.", self._label, field, replacement)
-            else:
+            elif field == "temperature":
                 log.warning("%s: the server refuses a temperature of 0, so the model samples at its own.", self._label)
         self._refused |= refused
 

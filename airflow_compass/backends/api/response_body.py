@@ -39,7 +39,8 @@ class ResponseWatch:
 
     Attributes:
         body: The end of the latest response, if its status was a success. All of it under `keeps_whole_body`.
-        mends_counts: Set it for an SDK that discards a response over a count of tokens that is no number.
+        mends_counts: Set it for an SDK that discards a response over a count of tokens that is no number. It
+            would also change a call's argument of such a name, so it is not for requests with tools.
         overflow: Set once a response has passed the limit. The SDKs disguise the exception itself.
     """
 

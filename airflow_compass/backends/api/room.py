@@ -4,7 +4,8 @@ import re
 from dataclasses import astuple, dataclass, replace
 
 from airflow_compass.backends.meter import TOKENS_AROUND_A_MESSAGE
-from airflow_compass.backends.prompts import as_messages
+from airflow_compass.backends.prompts import as_messages, tool_text
+from airflow_compass.backends.tokens import byte_length
 from airflow_compass.records import Request
 
 _WINDOW = re.compile(
@@ -99,5 +100,6 @@ def _find_number(pattern: re.Pattern[str], message: str) -> int | None:
 
 def _estimate_prompt_tokens(request: Request) -> int:
     messages = as_messages(request)
-    text_tokens = sum(len(message["content"].encode()) for message in messages) // _BYTES_PER_TOKEN
+    texts = [tool_text(request), *(message["content"] + message.get("reasoning", "") for message in messages)]
+    text_tokens = sum(map(byte_length, texts)) // _BYTES_PER_TOKEN
     return text_tokens + TOKENS_AROUND_A_MESSAGE * len(messages) + _TOKENS_OF_A_TEMPLATE

@@ -6,9 +6,9 @@ from contextlib import aclosing
 from contextvars import ContextVar
 from typing import Any
 
-from airflow_compass.backends.api.errors import ApiError, ErrorKind, OutputLimitError
+from airflow_compass.backends.api.errors import ApiError, ErrorKind, FailedCallError, OutputLimitError
 from airflow_compass.backends.meter import Charge, most_tokens
-from airflow_compass.backends.prompts import as_messages, as_text
+from airflow_compass.backends.prompts import as_messages, as_text, tool_text
 from airflow_compass.backends.tokens import (
     MOST_CHARACTERS_PER_TOKEN,
     USUAL_BYTES_PER_TOKEN,
@@ -18,6 +18,7 @@ from airflow_compass.backends.tokens import (
     usual_tokens,
     written_text,
 )
+from airflow_compass.backends.tool_calls import unreadable_call, with_unique_ids
 from airflow_compass.records import Reply, Request
 from airflow_compass.spec import ModelSpec
 
@@ -94,8 +95,10 @@ class UsageCheck:
         except OutputLimitError:
             reply = Reply(cut_off=True, finish_reason="length")
         except ApiError as error:
-            charges += self._charges_of_failure(request, limit, error, noted)
-            raise
+            if not (isinstance(error, FailedCallError) and request.tools):
+                charges += self._charges_of_failure(request, limit, error, noted)
+                raise
+            reply = Reply(tool_calls=with_unique_ids(request, [unreadable_call(error.written)]))
         charge = self._charge(request, limit, reply)
         charges.append(charge)
         # A reply that took several requests holds the tokens of them all.
@@ -184,7 +187,7 @@ def _usual_prompt_tokens(request: Request) -> int:
     if request.method != "gen":
         return most_tokens(request)[0] // USUAL_BYTES_PER_TOKEN
     tokens = sum(usual_tokens(message["content"]) + _USUAL_TOKENS_AROUND_A_MESSAGE for message in as_messages(request))
-    return tokens + _USUAL_TOKENS_PER_IMAGE * len(request.images)
+    return tokens + usual_tokens(tool_text(request)) + _USUAL_TOKENS_PER_IMAGE * len(request.images)
 
 
 def _falls_short(tokens: int, request: Request) -> bool:
