@@ -42,7 +42,7 @@ class PreviewPool(BackendPool):
                 plan, _ = run.plan_header()
             except CompassError:
                 continue
-            for model in filter(None, [*plan.models.values(), plan.judge]):
+            for model in plan.all_models:
                 backend = model.spec.backend
                 versions[backend] = model.ingredients.get("versions", {}) | versions.get(backend, {})
         return versions

@@ -35,7 +35,8 @@ def count_usage(run_name: str, replies: Iterable[Reply]) -> dict[str, float]:
     """Add up the replies' usage, for the header of their file."""
     sums: Counter[str] = Counter()
     for reply in replies:
-        add_usage(sums, run_name, reply)
+        if reply.run or reply.episode is None:
+            add_usage(sums, run_name, reply)
     return dict(sums)
 
 
@@ -49,10 +50,10 @@ class RunUsage:
     def __init__(self, run: RunReader) -> None:
         self._run = run
         self.notices: list[str] = []
-        models = [*run.plan.models.values(), *filter(None, [run.plan.judge])]
-        self._models = {model.spec.name: model for model in models if model.reuse != "never"}
+        self._models = {model.spec.name: model for model in run.plan.all_models if model.reuse != "never"}
         self._prices = {name: model.spec.prices for name, model in self._models.items()}
         self._sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._served_in_episodes: defaultdict[str, Served] = defaultdict(Served)
         self._billed_receipts: dict[str, int] = {}
         """For each of the run's bills, the number of receipts that its sums cover."""
         self._are_bills_final = True
@@ -81,12 +82,18 @@ class RunUsage:
             self._add(judge.spec.name, judgment, judgment.receipt or f"{judgment.run} {judgment.key}")
 
     def totals(self, served: Mapping[str, Served], served_judge: Served) -> list[Usage]:
-        """Return the usage of each model that was asked, and of the judge, once its judgments have been added."""
+        """Return the usage of each model that was asked, once the judge's judgments have been added."""
         for shard in self._run.shards:
             if shard.model in self._models:
                 self._add_shard(shard)
+            if self._run.plan.supporting_models(shard):
+                self._add_supporting_replies(shard)
+        served = {**served, **self._served_in_episodes}
         if judge := self._run.plan.judge:
-            served = {**served, judge.spec.name: served_judge}
+            in_episodes = self._served_in_episodes[judge.spec.name]
+            served[judge.spec.name] = Served(
+                served_judge.models + in_episodes.models, served_judge.fingerprints + in_episodes.fingerprints
+            )
         local_models = {name for name, model in self._models.items() if model.loads_weights}
         return [
             _usage(name, prices, self._sums[name], served.get(name, Served()), is_local=name in local_models)
@@ -111,10 +118,26 @@ class RunUsage:
             for turn in (*reply.earlier, reply):
                 if turn.error is None and turn.receipt:
                     self._add(shard.model, turn, turn.receipt)
-                elif turn.error is None:
+                # An episode without a step has a stored reply that no model gave.
+                elif turn.error is None and turn.episode is None:
                     lacks_receipts = True
         if lacks_receipts:
             self._add_older_replies(shard)
+
+    def _add_supporting_replies(self, shard: Shard) -> None:
+        """Count what the simulated user and the judge have said in the shard's episodes."""
+        plan = self._run.plan
+        for _, stored in self._run.shard_replies(shard):
+            if stored.episode is None:
+                continue
+            for model, replies in (
+                (plan.user, stored.episode.user_replies),
+                (plan.judge, stored.episode.judge_replies),
+            ):
+                for reply in replies:
+                    if model and reply.receipt:
+                        self._add(model.spec.name, reply, reply.receipt)
+                        self._served_in_episodes[model.spec.name].add([reply.served_model], [reply.system_fingerprint])
 
     def _add_older_replies(self, shard: Shard) -> None:
         """Count the replies of an earlier release or of another tool, which only their requests tell apart."""
@@ -122,7 +145,7 @@ class RunUsage:
         try:
             for result in self._run.shard_samples(shard):
                 for number, turn in enumerate(result.reply.turns):
-                    if turn.error is None and not turn.receipt:
+                    if turn.error is None and not turn.receipt and turn.episode is None:
                         # Conversations that differ only in a later turn share the first request.
                         history = digest(result.request.key, result.sample.later_turns[:number])
                         self._add(shard.model, turn, f"{turn.run} {fingerprint} {history}")

@@ -38,7 +38,8 @@ def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
 def restore_inputs(spec: Spec, copies: dict[str, str], folder: Path) -> Spec:
     """Fetch the copies that `store_inputs` made into a folder, and return the spec with its paths leading there."""
     # Inference reads recorded replies later, in another process, so the plan must name their copy in the store.
-    reply_files = {model.model for model in (*spec.models, spec.judge) if model and traits_of(model.backend).replays}
+    models = [*spec.models, *spec.models_with_a_role.values()]
+    reply_files = {model.model for model in models if traits_of(model.backend).replays}
 
     def restore(path: str) -> str:
         if path not in copies:

@@ -132,10 +132,12 @@ class Job(Record):
         return self.stage not in ("eval", "compare", "judge") or bool(self.shards)
 
     def called_models(self) -> list[PlannedModel]:
-        """Return the models that the job calls, with its `capacity`: its shards' to infer, and the judge to score."""
+        """Return the models that the job calls, with its `capacity`: those that its shards ask, or the judge to score."""
         shards = self.shards
         if self.stage == "infer":
             models = [self.plan.models[name] for name in dict.fromkeys(shard.model for shard in shards)]
+            supporting = {model.spec.name: model for shard in shards for model in self.plan.supporting_models(shard)}
+            models += supporting.values()
         elif any(map(self._calls_the_judge, shards)) and self.plan.judge:
             models = [self.plan.judge]
         else:
@@ -147,14 +149,17 @@ class Job(Record):
 
     def called_model(self) -> ModelSpec | None:
         """Return the called model whose `resources` the job asks for: the largest, since its models take turns."""
-        specs = [model.spec for model in self.called_models()]
-        return max(specs, key=lambda spec: _size_of(spec.resources), default=None)
+        models = self.called_models()
+        if self.stage == "infer":
+            # A simulated user behind an API needs nothing of the job's machine.
+            models = [model for model in models if model.loads_weights or model.spec.name in self.plan.models]
+        return max((model.spec for model in models), key=lambda spec: _size_of(spec.resources), default=None)
 
     def models(self) -> list[ModelSpec]:
         """Return the models whose keys the job needs. `plan` needs them all."""
         if self.spec is None:
             return [model.spec for model in self.called_models()]
-        return [model for model in (*self.spec.models, self.spec.judge) if model is not None]
+        return [*self.spec.models, *self.spec.models_with_a_role.values()]
 
     def _calls_the_judge(self, shard: Shard) -> bool:
         return bool(set(self.plan.judged_datasets(shard)) & set(self.datasets_of(shard)))

@@ -159,8 +159,7 @@ def _queue_entry(jobs: GroupJobs) -> _QueuedShard:
     called = first.called_model()
     if called is None:
         return _QueuedShard(jobs, model=None, gpus=0)
-    model = first.plan.models[called.name] if first.stage == "infer" else first.plan.judge
-    assert model
+    model = next(model for model in first.plan.all_models if model.spec.name == called.name)
     gpus = called.resources.gpus
     name = model.spec.name if model.loads_weights or gpus else None
     return _QueuedShard(jobs, model=name, gpus=gpus, base=model.base.key if model.base else None)

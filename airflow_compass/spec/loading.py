@@ -103,7 +103,7 @@ def _resolve_paths(spec: Spec, folder: Path) -> Spec:
             "quality": spec.quality.anchored(resolve),
             "gates": [gate.anchored(resolve) for gate in spec.gates],
             "models": [_resolve_model_paths(model, folder) for model in spec.models],
-            "judge": _resolve_model_paths(spec.judge, folder) if spec.judge else None,
+            **{key: _resolve_model_paths(model, folder) for key, model in spec.models_with_a_role.items()},
             "datasets": [_resolve_dataset_paths(dataset, folder) for dataset in spec.datasets],
         }
     )
@@ -136,6 +136,13 @@ def _is_path(source: str | None, folder: Path) -> bool:
 
 def _resolve_dataset_paths(dataset: DatasetSpec, folder: Path) -> DatasetSpec:
     changes = {"scorer": _resolve_scorer_paths(dataset.scorer, folder)}
+    if dataset.environment:
+        changes["environment"] = _resolve_scorer_paths(dataset.environment, folder)
+    if dataset.mcp_servers:
+        changes["mcp_servers"] = {
+            name: server.model_copy(update={"cwd": _absolute(server.cwd or ".", folder)}) if server.command else server
+            for name, server in dataset.mcp_servers.items()
+        }
     if dataset.bridge:
         tool, target = dataset.bridge
         if target.endswith((".py", ".yaml")):

@@ -75,6 +75,11 @@ class Spec(Section):
     def _expand_suites(cls, data: Any) -> Any:
         return with_suites_expanded(data)
 
+    @property
+    def models_with_a_role(self) -> dict[str, ModelSpec]:
+        """The judge and the simulated user, by their keys, as far as the spec has them."""
+        return {key: model for key, model in {"judge": self.judge, "user": self.user}.items() if model}
+
     @field_validator("datasets", mode="before", json_schema_input_type=list[str | DatasetSpec])
     @classmethod
     def _expand_bare_names(cls, datasets: Any) -> Any:
@@ -88,8 +93,8 @@ class Spec(Section):
         check_outputs(self.outputs)
         for position, model in enumerate(self.models):
             check_model(f"models[{position}]", model)
-        if self.judge:
-            check_model("judge", self.judge)
+        for key, model in self.models_with_a_role.items():
+            check_model(key, model)
         for position, dataset in enumerate(self.datasets):
             check_dataset(f"datasets[{position}]", dataset)
         return self
@@ -100,8 +105,10 @@ class Spec(Section):
         model_names = [model.name for model in self.models]
         _require_unique("datasets", dataset_names)
         _require_unique("models", model_names)
-        if self.judge:
-            _check_judge(self.judge, model_names)
+        names_taken = list(model_names)
+        for key, model in self.models_with_a_role.items():
+            _check_role(key, model, names_taken)
+            names_taken.append(model.name)
         for position, model in enumerate(self.models):
             _require_datasets(f"models[{position}].datasets", model.datasets or (), dataset_names)
         for group, members in self.groups.items():
@@ -120,12 +127,12 @@ def _require_unique(section: str, names: Iterable[str]) -> None:
             raise ValueError(f"{count} {section} are named {name!r}. Give each a name of its own")
 
 
-def _check_judge(judge: JudgeSpec, model_names: list[str]) -> None:
-    if judge.name in model_names:
-        raise ValueError(f"judge: a model is named {judge.name!r} too. Give the judge a name of its own")
+def _check_role(role: str, model: ModelSpec, names_taken: list[str]) -> None:
+    if model.name in names_taken:
+        raise ValueError(f"{role}: a model is named {model.name!r} too. Give the {role} a name of its own")
     for key in ("sharding", "datasets", "optional"):
-        if getattr(judge, key):
-            raise ValueError(f"judge.{key}: this is for the evaluated models only. Remove it")
+        if getattr(model, key):
+            raise ValueError(f"{role}.{key}: this is for the evaluated models only. Remove it")
 
 
 def _require_datasets(place: str, names: Iterable[str], dataset_names: list[str]) -> None:

@@ -104,10 +104,11 @@ def move_to_engine(spec: Spec, engine: str) -> Spec:
         if baseline and baseline.in_this_run and baseline.model:
             baseline = baseline.model_copy(update={"model": new_names[baseline.model]})
         gates.append(gate.model_copy(update={"model": new_names[gate.model], "baseline": baseline}))
-    judge = None
-    if spec.judge:
-        judge = _move_model(spec.judge, engine).model_copy(update={"name": spec.judge.name})
-    return spec.model_copy(update={"models": models, "gates": gates, "judge": judge})
+    with_a_role = {
+        key: _move_model(model, engine).model_copy(update={"name": model.name})
+        for key, model in spec.models_with_a_role.items()
+    }
+    return spec.model_copy(update={"models": models, "gates": gates, **with_a_role})
 
 
 def _move_model(model: ModelSpec, engine: str) -> ModelSpec:

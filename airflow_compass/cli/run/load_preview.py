@@ -40,7 +40,7 @@ def load_preview(run: RunFolder, plan: Plan, forecasts: Sequence[Forecast]) -> l
 
 def _shards_with_work(plan: Plan, forecasts: Sequence[Forecast]) -> set[str]:
     """Return the ids of the local shards that lack a reply. The forecast says if any do, and the estimates which."""
-    uncached = {(row.model, row.dataset) for row in forecasts if row.cached < row.requests}
+    uncached = {(row.model, row.dataset) for row in forecasts if row.cached < row.requests or row.episodes}
     by_model: dict[str, list[Shard]] = {}
     for shard in plan.shards:
         if shard.expected and any((shard.model, piece.dataset) in uncached for piece in shard.pieces):

@@ -52,6 +52,7 @@ def dry_run(trial: RunFolder, plan: Plan, runs: WorkDir, reused: RunFolder | Non
     forecasts = forecast(trial, plan, reused)
     paragraphs = [
         _forecast_table(forecasts),
+        *_episodes_note(plan, forecasts),
         *_reasoning_note(forecasts),
         *load_preview(trial, plan, forecasts),
         *prompt_previews(trial, plan),
@@ -69,14 +70,34 @@ def _forecast_table(forecasts: Sequence[Forecast]) -> str:
         requests=sum(row.requests for row in forecasts),
         cached=sum(row.cached for row in forecasts),
         most_cost=sum(costs) if costs else None,
+        most_steps=sum(row.most_steps for row in forecasts),
     )
     return text_table(_FORECAST_HEADER, map(_forecast_cells, [*forecasts, total]), text_columns=2)
+
+
+def _episodes_note(plan: Plan, forecasts: Sequence[Forecast]) -> list[str]:
+    """Say what the table cannot know of the datasets that an environment plays."""
+    lines = []
+    for name, episodes in {row.dataset: row.episodes for row in forecasts if row.episodes}.items():
+        environment = plan.datasets[name].environment
+        assert environment
+        line = f"{name}: each model plays {episodes:,} episodes of up to {environment.max_steps:,} steps."
+        for role in environment.roles:
+            line += f" The {role} {plan.supporting_model(role).source} is asked besides."
+        lines.append(line)
+    if not lines:
+        return []
+    lines.append(
+        "A dry run plays no episode, so it cannot tell which steps are cached or how long their prompts grow. "
+        "To see what an episode takes, run a few with limit. To cap the cost, set max_cost."
+    )
+    return ["\n".join(lines)]
 
 
 def _reasoning_note(forecasts: Sequence[Forecast]) -> list[str]:
     """Say how much of the bound is room to reason for models that may never use it."""
     models = list(dict.fromkeys(row.model for row in forecasts if row.cost_of_surprise))
-    if not models:
+    if not models or any(row.episodes for row in forecasts):
         return []
     plain_cost = sum((row.most_cost or 0) - row.cost_of_surprise for row in forecasts)
     return [
@@ -86,6 +107,10 @@ def _reasoning_note(forecasts: Sequence[Forecast]) -> list[str]:
 
 
 def _forecast_cells(row: Forecast) -> tuple[str, ...]:
+    if row.most_steps:
+        most = row.requests + row.most_steps
+        cost = amount_text(None) if row.most_cost is None else "?"
+        return row.model, row.dataset, f"up to {most}", "?", f"up to {most - row.cached}", cost
     cached = f"{row.cached} ({100 * row.cached // row.requests}%)"
     return row.model, row.dataset, str(row.requests), cached, str(row.requests - row.cached), amount_text(row.most_cost)
 

@@ -29,6 +29,10 @@ def prompt_previews(trial: RunFolder, plan: Plan) -> list[str]:
             sample, request = next(run.requests(shard, name))
             lines = [f"A prompt of {name}:" if len(plan.datasets) > 1 else "A prompt:"]
             lines += _prompt_lines(sample, request, is_chat=plan.models[shard.model].takes_turns)
+            if sample.tools:
+                lines.append(f"Tools: {', '.join(tool['name'] for tool in sample.tools)}")
+            if dataset.environment and dataset.environment.plays(sample.subset):
+                lines.append("  [the episode goes on in its environment]")
             lines += _reference_lines(sample)
             lines.append(f"Scorer: {_scorer_text(dataset.scorer)}")
             if dataset.unused_columns:
@@ -49,7 +53,7 @@ def _prompt_lines(sample: Sample, request: Request, *, is_chat: bool) -> list[st
 
 
 def _reference_lines(sample: Sample) -> list[str]:
-    if not sample.later_turns or sample.reference is None:
+    if not sample.later_turns or not isinstance(sample.reference, list):
         return [f"Reference: {_reference_text(sample.reference)}"]
     return [f"Reference of turn {turn}: {_reference_text(item)}" for turn, item in enumerate(sample.reference, 1)]
 
@@ -89,7 +93,9 @@ def _shortened(text: str, length: int) -> str:
 
 
 def _message_lines(message: Message) -> str:
-    return f"  [{message['role']}]\n{_indented(message['content'])}"
+    calls = [f"calls {call['name']} {cell_text(call['arguments'])}" for call in message.get("tool_calls", ())]
+    text = "\n".join(filter(None, [message["content"], *calls]))
+    return f"  [{message['role']}]\n{_indented(text)}"
 
 
 def _indented(text: str) -> str:

@@ -182,6 +182,10 @@ class SampleExchange:
             self.failure = EpisodeError(f"The environment asks a {role}, for which it did not plan.", retryable=False)
             raise self.failure
         model, replies = self._supporting[role], self.supporting_replies[role]
+        if tools and not model.calls_tools:
+            problem = f"The environment offers tools to the {role}, which takes none. Name another model under {role}."
+            self.failure = EpisodeError(problem, retryable=False)
+            raise self.failure
         request = model.as_asked(self._request(messages, tools, tool_choice, len(replies) + 1), generation)
         try:
             reply = await self._client.wait(model.submit(self._told_apart(role, request)))

@@ -31,6 +31,10 @@ class Forecast:
     """None for a model without prices."""
     cost_of_surprise: float = 0.0
     """The part of `most_cost` that arises only if a model turns out to reason, which it is not yet known to do."""
+    episodes: int = 0
+    """The samples that an environment plays, with their repeats. No tool is run, so the fields above leave them out."""
+    most_steps: int = 0
+    """The most requests that those take together."""
 
 
 def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> list[Forecast]:
@@ -49,8 +53,12 @@ def forecast(run: RunFolder, plan: Plan, reused: RunFolder | None) -> list[Forec
             dataset = plan.datasets[piece.dataset]
             totals = Forecast(name, dataset.name, most_cost=0.0 if model.spec.prices else None)
             work = (dataset.name, _settings_digest(model, piece))
+            if environment := dataset.environment:
+                played = sum(subset.samples for subset in dataset.subsets if environment.plays(subset.name))
+                totals.episodes = played * dataset.repeats
+                totals.most_steps = totals.episodes * environment.max_steps
             if is_empty and not model.spec.prices and dataset.scorer.turns == 1:
-                totals.requests = dataset.samples * dataset.repeats
+                totals.requests = dataset.samples * dataset.repeats - totals.episodes
             elif is_empty and work in uncached:
                 totals = replace(uncached[work], model=name)
             else:
@@ -114,6 +122,8 @@ class _Rehearsal:
         """Yield each conversation with the number of repeats that it stands for if it is not cached."""
         dataset, added = self._dataset, self._model.spec.add
         for stored in self._reader.stored_samples(dataset.content, 0, dataset.samples):
+            if dataset.environment and dataset.environment.plays(stored.subset):
+                continue
             worded = stored.worded_for(self._model)
             self._misses = 0
             for repeat in range(dataset.repeats):

@@ -32,11 +32,11 @@ class SupportingModel:
 
     def __init__(self, run: RunFolder, plan: Plan, shard: Shard, role: Role, agents_cache: ModelCache) -> None:
         model = plan.supporting_model(role)
-        self.spec = model.spec
+        self.spec, self.calls_tools = model.spec, model.calls_tools
         self._role, self._title = role, _TITLES[role]
-        self._reasoning_room = plan.user_reasoning_room if role == "user" else plan.judge_reasoning_room
+        reasoning_room = plan.user_reasoning_room if role == "user" else plan.judge_reasoning_room
         self._client = BackgroundClient(run, plan, shard, model)
-        self._decoding = Decoding.of(model.spec.generation).changed(reasoning_room=self._reasoning_room)
+        self._decoding = Decoding.of(model.spec.generation).changed(reasoning_room=reasoning_room)
         self._agents_cache = agents_cache
         self._refreshes_seen = 0
 

@@ -19,13 +19,18 @@ from airflow_compass.stages.plan.generation import check_repeats, plan_work
 from airflow_compass.stages.plan.judge import (
     check_judge_sees_images,
     check_judging,
-    judge_reasoning_room,
     with_judge_in_protocol,
 )
-from airflow_compass.stages.plan.models import ModelPlanner, with_shared_ranks
+from airflow_compass.stages.plan.models import ModelPlanner, room_beyond_default, with_shared_ranks
 from airflow_compass.stages.plan.rescorings import with_rescorings
 from airflow_compass.stages.plan.sharding import cut_shards
 from airflow_compass.stages.plan.stored_replies import take_over_shards
+from airflow_compass.stages.plan.supporting_models import (
+    SupportingModels,
+    check_roles,
+    check_takes_turns,
+    with_supporting_models,
+)
 from airflow_compass.stages.plan.work import Work
 from airflow_compass.store import RunFolder
 from airflow_compass.version import __version__
@@ -56,11 +61,16 @@ def plan_run(
     loaded = store_datasets(spec, run)
     check_groups(spec, loaded)
     check_judging(spec, [dataset.planned for dataset in loaded.values()])
+    check_roles(spec, [dataset.planned for dataset in loaded.values()])
     notices = [notice for dataset in loaded.values() for notice in dataset.source.notices]
 
     planner = ModelPlanner(spec, run, backends, notices)
     judge = planner.plan_judge(list(loaded.values()))
     check_judge_sees_images(judge, [dataset.planned for dataset in loaded.values()])
+    user = planner.plan_user(list(loaded.values()))
+    supporting: SupportingModels = {"user": user, "judge": judge}
+    for dataset in loaded.values():
+        check_takes_turns(dataset.planned, supporting)
     models = {}
     work: list[Work] = []
     for model_spec in spec.models:
@@ -69,10 +79,11 @@ def plan_run(
         work += [plan_work(model, dataset, notices) for dataset in model_datasets]
     for item in work:
         if backends.will_ask(item.model.spec):
-            check_repeats(item, spec, notices)
+            check_repeats(item, spec, user, notices)
 
     models = with_shared_ranks(models)
     datasets = {name: with_judge_in_protocol(dataset.planned, judge, work) for name, dataset in loaded.items()}
+    datasets = {name: with_supporting_models(dataset, supporting) for name, dataset in datasets.items()}
     work = [replace(item, model=models[item.model.spec.name], dataset=datasets[item.dataset.name]) for item in work]
     check_gates(spec, datasets, {name: dataset.metrics for name, dataset in loaded.items()}, run)
 
@@ -85,7 +96,9 @@ def plan_run(
         cache_dir=spec.cache_dir,
         models=models,
         judge=judge,
-        judge_reasoning_room=judge_reasoning_room(spec, judge),
+        judge_reasoning_room=room_beyond_default(spec.judge, judge),
+        user=user,
+        user_reasoning_room=room_beyond_default(spec.user, user),
         datasets=datasets,
         shards=[],
         groups=spec.groups,

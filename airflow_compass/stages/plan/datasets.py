@@ -94,6 +94,8 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
 
     average = dataset.entry.average if dataset.entry else "samples"
     protocol = [content, *_scoring_identity(dataset)]
+    if dataset.environment:
+        protocol += dataset.environment.identity
     if average != "samples":
         protocol.append(average)
     planned = PlannedDataset(
@@ -124,13 +126,13 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
 
 def _plan_subsets(dataset: Dataset) -> list[PlannedSubset]:
     subsets = []
-    environment = dataset.environment.identity if dataset.environment else ()
     for name, count, content in dataset.samples.subsets:
+        environment = dataset.environment.identity if dataset.environment and dataset.environment.plays(name) else ()
         if dataset.scorer.traits.per_subset:
             # A subset's protocol must not depend on which others were chosen.
             protocol = digest(content, dataset.method, dataset.scorer.settings["scorers"][name], *environment)
         else:
-            protocol = digest(content, *_scoring_identity(dataset))
+            protocol = digest(content, *_scoring_identity(dataset), *environment)
         drawn = dataset.samples.drawn.get(name)
         subsets.append(PlannedSubset(name=name, samples=count, protocol=protocol, drawn=drawn))
     return subsets
@@ -141,14 +143,13 @@ def _scoring_identity(dataset: Dataset) -> tuple[object, ...]:
     scorer = dataset.scorer
     # A function's settings are limits, which can fail a sample but change no score.
     settings = {} if scorer.is_users else scorer.settings
-    environment = dataset.environment.identity if dataset.environment else ()
-    return dataset.method, scorer.name.rpartition(":")[2], settings, scorer.version, *environment
+    return dataset.method, scorer.name.rpartition(":")[2], settings, scorer.version
 
 
 def _known_metrics(dataset: Dataset, spec: Spec) -> list[str]:
     """Name the scorer's metrics. A user's scorer may cost money, so it is tried only where a direction needs them."""
     if not dataset.scorer.is_users:
-        return list(dataset.metrics or ())
+        return list(dataset.metrics or dataset.tried_metrics)
     is_compared = any(gate.baseline and dataset.spec.name in gated_datasets(gate, spec) for gate in spec.gates)
     if is_compared or dataset.spec.metrics:
         return tried_metrics(dataset)

@@ -5,9 +5,13 @@ from airflow_compass.errors import InputError
 from airflow_compass.records import Decoding, PlannedDataset, PlannedModel
 from airflow_compass.spec import Spec
 from airflow_compass.stages.plan.datasets import StoredDataset
+from airflow_compass.stages.plan.supporting_models import has_sampling_user
 from airflow_compass.stages.plan.work import Work
 
 _HIGHEST_TELLING_LIMIT = 2048
+# A call may hold a whole file. A step's limit gives way where the history needs the window.
+_STEP_TOKENS = 4096
+_CALL_TOKENS = 1024
 
 
 def plan_work(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -> Work:
@@ -20,7 +24,7 @@ def plan_work(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     return Work(model, dataset.planned, _decoding(model, dataset, notices), _own_limit(model, dataset))
 
 
-def check_repeats(work: Work, spec: Spec, notices: list[str]) -> None:
+def check_repeats(work: Work, spec: Spec, user: PlannedModel | None, notices: list[str]) -> None:
     """Raise if the same reply would be bought again and again, unless the user asked for that."""
     model, dataset = work.model, work.dataset
     if dataset.repeats == 1 or dataset.circular or model.reuse == "never":
@@ -28,7 +32,7 @@ def check_repeats(work: Work, spec: Spec, notices: list[str]) -> None:
     where = _where(model, dataset)
     if dataset.method != "gen":
         raise InputError(f"{where}: likelihoods are the same at each of its {dataset.repeats} repeats. Remove repeats.")
-    if work.decoding.temperature or model.always_samples:
+    if work.decoding.temperature or model.always_samples or has_sampling_user(dataset, user):
         return
     dataset_spec = next(candidate for candidate in spec.datasets if candidate.name == dataset.name)
     if model.spec.generation.overridden_by(dataset_spec.generation).temperature != 0:
@@ -64,6 +68,8 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     from_catalog = source.suggested_generation(chat=model.spec.chat is not False)
     from_spec = model.spec.generation.overridden_by(source.spec.generation)
     decoding = Decoding.of(from_catalog.overridden_by(from_spec))
+    if from_spec.max_tokens is None and from_catalog.max_tokens is None and dataset.planned.has_tools:
+        decoding = decoding.changed(max_tokens=_limit_with_tools(model, dataset.planned))
     if from_spec.max_tokens is None:
         decoding = decoding.changed(
             subset_max_tokens=source.subset_max_tokens,
@@ -88,10 +94,18 @@ def _decoding(model: PlannedModel, dataset: StoredDataset, notices: list[str]) -
     return decoding
 
 
+def _limit_with_tools(model: PlannedModel, dataset: PlannedDataset) -> int:
+    limit = _STEP_TOKENS if dataset.environment else _CALL_TOKENS
+    return min(limit, model.window // 4) if model.window else limit
+
+
 def _own_limit(model: PlannedModel, dataset: StoredDataset) -> int:
     """Return the limit that tells most of how long the dataset's answers are. A user's may be set high just in case."""
     from_catalog = dataset.source.suggested_generation(chat=model.spec.chat is not False).max_tokens
     from_user = dataset.source.spec.generation.max_tokens
+    if dataset.planned.environment:
+        # For all the steps of an episode together.
+        return _HIGHEST_TELLING_LIMIT
     if from_user is None:
         return from_catalog or Decoding().max_tokens
     return min(from_user, from_catalog or _HIGHEST_TELLING_LIMIT)

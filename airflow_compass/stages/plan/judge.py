@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from airflow_compass.client.reasoning_room import reasoning_room
 from airflow_compass.datasets import Dataset
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, abridged, suggest
@@ -12,12 +11,10 @@ from airflow_compass.records import Decoding, Plan, PlannedDataset, PlannedModel
 from airflow_compass.results.requests import CHARACTERS_PER_TOKEN
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.judge_reader import JudgeReader
-from airflow_compass.spec import Generation, ModelSpec, Spec
+from airflow_compass.spec import ModelSpec, Spec
 from airflow_compass.spec.backends import traits_of
 from airflow_compass.stages.plan.costs import inference_seconds, load_seconds
 from airflow_compass.stages.plan.work import Work
-
-_JUDGE_TOKENS = 2048
 
 # Rough and low guesses at one query, since too high a guess would cost loads.
 _TOKENS_BESIDE_THE_QUESTION = 500
@@ -82,20 +79,6 @@ def _require_recorded_replies(dataset: str, judged: Sequence[ModelSpec]) -> None
             f"{where}, but {judged[0].name!r} is asked anew. Give it the backend recorded, with the replies that "
             "were judged, as compass samples prints them."
         )
-
-
-def with_judge_defaults(judge: PlannedModel) -> PlannedModel:
-    """Fill in the judge's `max_tokens`. Most of a small window stays for the prompt."""
-    max_tokens = min(_JUDGE_TOKENS, judge.window // 4) if judge.window else _JUDGE_TOKENS
-    generation = Generation(max_tokens=max_tokens).overridden_by(judge.spec.generation)
-    return judge.model_copy(update={"spec": judge.spec.model_copy(update={"generation": generation})})
-
-
-def judge_reasoning_room(spec: Spec, judge: PlannedModel | None) -> int:
-    """Return the tokens that a judge may take for reasoning, beyond its limit. One that the user set is not raised."""
-    if judge is None or spec.judge is None or spec.judge.generation.max_tokens is not None:
-        return 0
-    return reasoning_room(judge)
 
 
 def check_judge_sees_images(judge: PlannedModel | None, datasets: Sequence[PlannedDataset]) -> None:

@@ -1,18 +1,21 @@
-"""Pinning a spec's models and its judge."""
+"""Pinning a spec's models, its judge and its simulated user."""
 
 from collections.abc import Mapping, Sequence
 
 from airflow_compass.backends import Backend
 from airflow_compass.client.backend_pool import BackendPool
+from airflow_compass.client.reasoning_room import reasoning_room
 from airflow_compass.datasets.loading import sample_ids
 from airflow_compass.errors import CompassError, InputError, StoreError
 from airflow_compass.records import PlannedModel
 from airflow_compass.records.models import SharedBase
 from airflow_compass.results.reader import RunReader
-from airflow_compass.spec import ModelSpec, Spec
+from airflow_compass.spec import Generation, ModelSpec, Spec
 from airflow_compass.stages.plan.datasets import StoredDataset
-from airflow_compass.stages.plan.judge import with_judge_defaults
+from airflow_compass.stages.plan.supporting_models import roles_in
 from airflow_compass.store import ReplyCache, RunFolder
+
+_JUDGE_AND_USER_TOKENS = 2048
 
 
 class ModelPlanner:
@@ -34,11 +37,23 @@ class ModelPlanner:
 
     def plan_judge(self, datasets: Sequence[StoredDataset]) -> PlannedModel | None:
         """Pin the spec's judge, or return None if no dataset needs one."""
-        if self._spec.judge is None or not any(dataset.planned.judged for dataset in datasets):
+        is_needed = any(dataset.planned.judged or "judge" in roles_in(dataset.planned) for dataset in datasets)
+        if self._spec.judge is None or not is_needed:
             return None
-        judge = with_judge_defaults(self._pin(self._spec.judge, []))
+        judge = _with_default_limit(self._pin(self._spec.judge, []))
         self._check_ids(self._open(self._spec.judge), datasets)
         return judge
+
+    def plan_user(self, datasets: Sequence[StoredDataset]) -> PlannedModel | None:
+        """Pin the spec's simulated user, or return None if no dataset needs one."""
+        needing = [dataset for dataset in datasets if "user" in roles_in(dataset.planned)]
+        if self._spec.user is None or not needing:
+            return None
+        user = _with_default_limit(self._pin(self._spec.user, []))
+        backend = self._open(self._spec.user)
+        self._notices += backend.check_work({dataset.planned.name: dataset.planned for dataset in needing})
+        self._check_ids(backend, needing)
+        return user
 
     def _pin(self, spec: ModelSpec, datasets: Sequence[StoredDataset]) -> PlannedModel:
         backend = self._open(spec)
@@ -78,6 +93,20 @@ class ModelPlanner:
         for dataset in datasets:
             samples = self._reader.stored_samples(dataset.planned.content, 0, dataset.planned.samples)
             backend.check_ids(dataset.planned.name, sample_ids(dataset.source.spec, samples))
+
+
+def room_beyond_default(spec: ModelSpec | None, model: PlannedModel | None) -> int:
+    """Return the tokens that a judge or a simulated user may take to reason. A limit in the spec is not raised."""
+    if model is None or spec is None or spec.generation.max_tokens is not None:
+        return 0
+    return reasoning_room(model)
+
+
+def _with_default_limit(model: PlannedModel) -> PlannedModel:
+    """Fill in the `max_tokens` of a judge or a simulated user. Most of a small window stays for the prompt."""
+    max_tokens = min(_JUDGE_AND_USER_TOKENS, model.window // 4) if model.window else _JUDGE_AND_USER_TOKENS
+    generation = Generation(max_tokens=max_tokens).overridden_by(model.spec.generation)
+    return model.model_copy(update={"spec": model.spec.model_copy(update={"generation": generation})})
 
 
 def _require_tool_calling(model: PlannedModel, datasets: Sequence[StoredDataset]) -> None:

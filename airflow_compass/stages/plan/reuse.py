@@ -75,7 +75,7 @@ def may_plan_again(run: RunFolder, spec: Spec) -> bool:
 
 def has_nothing_left(run: RunFolder, plan: Plan) -> bool:
     """Whether doing a decided run's work again could only give the same decision."""
-    if any(model.reuse == "within_run" for model in _models_and_judge(plan)):
+    if any(model.reuse == "within_run" for model in plan.all_models):
         return False
     try:
         if RunMetadata(run).standing_decision() is None:
@@ -225,7 +225,7 @@ def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision
     With `needs_revision`, those of models that have no revision are left behind.
     """
     usable_models = set()
-    for model in _models_and_judge(plan):
+    for model in plan.all_models:
         if model.reuse == "within_run":
             if needs_revision:
                 continue
@@ -234,8 +234,3 @@ def carry_over(earlier: RunFolder, run: RunFolder, plan: Plan, *, needs_revision
             cache.folder.copy_to(ReplyCache(run.reply_root(model, None), model.fingerprint).folder)
         usable_models.add(model.spec.name)
     take_over_shards(earlier, run, plan, usable_models)
-
-
-def _models_and_judge(plan: Plan) -> list[PlannedModel]:
-    models = list(plan.models.values())
-    return [*models, plan.judge] if plan.judge else models
