@@ -49,7 +49,11 @@ def first_version_sample(question, answers, category):
     for name, accepted in answers.get(question["id"], {}).items():
         if len(names) == 1:
             name = names[0]
-        calls.append({name if name in names else re.sub(r"_\d+$", "", name): accepted})
+        name = name if name in names else re.sub(r"_\d+$", "", name)
+        if name not in names:
+            # In one answer a parameter has slipped out among the calls, so that no reply has enough of them.
+            functions.append(functions[0] | {"name": name})
+        calls.append({name: accepted})
     values = {
         "id": question["id"],
         "category": "irrelevance" if category == "relevance" else category,
@@ -78,5 +82,22 @@ def test_gpt_4o_gets_the_published_verdict_on_each_question_of_the_first_version
         if not scorer.score(Attempt(first_version_sample(question, answers, category), reply)).primary:
             wrong.add(number)
 
-    assert wrong == {line["id"] for line in failures}
-    assert len(results) - len(wrong) == GPT_4O_RIGHT[category]
+    published = {line["id"] for line in failures}
+    assert len(results) - len(published) == GPT_4O_RIGHT[category]
+    # Where no function fits, it once calls "python" with a program in place of arguments. The authors see no call.
+    assert wrong == published | ({69} if category == "relevance" else set())
+
+
+def test_gpt_oss_gets_the_stored_verdict_on_each_multi_turn_episode(project, data_dir, bfcl_python):
+    results, wrong = gpt_oss_results(data_dir, "multi_turn_base")
+    lines = []
+    for sample in load_dataset(DatasetSpec(name="bfcl", subsets=["multi_turn_base"]), 0).samples:
+        steps = [step for turn in results[sample.id] for step in turn]
+        lines += [recorded_line(sample, step, number) for number, step in enumerate(steps, 1)]
+
+    run = run_recorded(project, lines, subsets=["multi_turn_base"])
+
+    assert run.status == 0, run.err
+    scored = project.samples()
+    assert {sample["id"] for sample in scored if sample["status"] != "correct"} == wrong
+    assert run.row()["score"] == pytest.approx(100 * 124 / 200)

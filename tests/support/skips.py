@@ -19,6 +19,7 @@ REQUIREMENTS = [
         'Put them into COMPASS_DATA_DIR, as "Benchmark files" in docs/development.md describes.',
     ),
     Requirement("from the Hub", "small models from the Hugging Face Hub", "Run the tests once with access to the Hub."),
+    Requirement("bfcl-eval", "the package of BFCL's authors", "Run bash .ci/setup/bfcl.sh"),
     Requirement("micromamba", "local Kubernetes and S3 servers", "On Linux, put micromamba on PATH."),
     Requirement("Slurm", "Slurm", "On Debian: sudo bash .ci/setup/slurm.sh"),
     Requirement("PostgreSQL", "PostgreSQL", "On Debian: sudo bash .ci/setup/leaderboard.sh"),

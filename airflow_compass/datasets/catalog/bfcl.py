@@ -1,12 +1,17 @@
 """BFCL, version 4: calling the right functions with the right arguments, in one turn or over several."""
 
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
+from airflow_compass.bridges.bfcl.environment import plan_environment
 from airflow_compass.datasets.catalog.helpers.bfcl_tools import as_tool
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
+from airflow_compass.records import PlannedEnvironment, Tool
 from airflow_compass.scoring.bfcl.arguments import Language
+from airflow_compass.spec import DatasetSpec
 
 SOURCE = GitHub("ShishirPatil/gorilla", "6ea57973c7a6097fd7c5915698c54c17c5b1b6c8")
 FOLDER = "berkeley-function-call-leaderboard/bfcl_eval/data"
@@ -25,6 +30,18 @@ SINGLE_TURN = (
     "live_irrelevance",
     "live_relevance",
 )
+MULTI_TURN = ("multi_turn_base", "multi_turn_miss_func", "multi_turn_miss_param", "multi_turn_long_context")
+_CLASS_FILES = {
+    "GorillaFileSystem": "gorilla_file_system",
+    "MathAPI": "math_api",
+    "MessageAPI": "message_api",
+    "TicketAPI": "ticket_api",
+    "TradingBot": "trading_bot",
+    "TravelAPI": "travel_booking",
+    "TwitterAPI": "posting_api",
+    "VehicleControlAPI": "vehicle_control",
+}
+_MORE_FUNCTIONS = "I have updated some more functions you can choose from. What about now?"
 _LANGUAGES: dict[str, Language] = {"simple_java": "java", "simple_javascript": "javascript"}
 _WITHOUT_ANSWERS = {"irrelevance": "no_call", "live_irrelevance": "no_call", "live_relevance": "any_call"}
 _REFUSED = {
@@ -51,6 +68,10 @@ def _rows(category: str) -> list[Row]:
 
 
 def _sample_fields(row: Row) -> dict[str, Any]:
+    return _multi_turn_fields(row) if row["category"] in MULTI_TURN else _single_turn_fields(row)
+
+
+def _single_turn_fields(row: Row) -> dict[str, Any]:
     language = _LANGUAGES.get(row["category"], "python")
     expects = _WITHOUT_ANSWERS.get(row["category"], "calls")
     calls = [
@@ -70,6 +91,35 @@ def _sample_fields(row: Row) -> dict[str, Any]:
     }
 
 
+def _multi_turn_fields(row: Row) -> dict[str, Any]:
+    tools = {tool["name"]: tool for class_name in row["involved_classes"] for tool in _class_tools(class_name)}
+    held_back = row.get("missed_function") or {}
+    later_turns = []
+    for number, messages in enumerate(row["question"][1:], 1):
+        added_tools = [tools.pop(name) for name in held_back.get(str(number), ()) if name in tools]
+        announcement = [{"role": "user", "content": _MORE_FUNCTIONS}]
+        later_turns.append({"messages": messages or announcement, "added_tools": added_tools})
+    task = {key: row[key] for key in ("id", "involved_classes", "initial_config")}
+    return {
+        "id": row["id"],
+        "question": row["question"][0],
+        "tools": list(tools.values()),
+        "reference": row["ground_truth"],
+        "row": {"expects": "episode", "task": task, "later_turns": later_turns},
+    }
+
+
+@cache
+def _class_tools(class_name: str) -> list[Tool]:
+    functions = SOURCE.rows(f"{FOLDER}/multi_turn_func_doc/{_CLASS_FILES[class_name]}.json")
+    return [as_tool(function.values, "python") for function in functions]
+
+
+def _environment(spec: DatasetSpec, categories: Sequence[str]) -> PlannedEnvironment | None:
+    multi_turn = [category for category in categories if category in MULTI_TURN]
+    return plan_environment(multi_turn, spec.max_steps) if multi_turn else None
+
+
 ENTRY = Entry(
     name="bfcl",
     title="Berkeley Function Calling Leaderboard v4",
@@ -78,12 +128,13 @@ ENTRY = Entry(
     citation="Patil et al. 2025",
     source=SOURCE,
     checked="complete",
-    size=3641,
-    subsets=SINGLE_TURN,
+    size=4441,
+    subsets=(*SINGLE_TURN, *MULTI_TURN),
     default_subsets=SINGLE_TURN,
     refused_subsets=_REFUSED,
     rows=_rows,
     sample_fields=_sample_fields,
+    environment=_environment,
     settings={"scorer": "bfcl"},
     # Where no function fits, a model may answer at length by itself.
     max_tokens=lambda category: 2048 if category.endswith("irrelevance") else 1024,
