@@ -28,7 +28,18 @@ _SCORES_PER_PAGE = 100
 _SHARDS_PER_PAGE = 100
 _SAMPLES_PER_PAGE = 25
 _MAX_DECISIONS = 20
-_SEARCHED_FIELDS = ("prompt", "response", "reasoning", "extracted", "reference", "id", "error", "subset")
+_SEARCHED_FIELDS = (
+    "prompt",
+    "response",
+    "reasoning",
+    "tool_calls",
+    "messages",
+    "extracted",
+    "reference",
+    "id",
+    "error",
+    "subset",
+)
 
 
 def overview_page(site: Site, run: str = "", page: int = 1) -> str:

@@ -1,7 +1,7 @@
 """The Jinja environment that a run's report and the leaderboard's pages share."""
 
 import base64
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from airflow_compass import fields
 from airflow_compass.errors import StoreError
 from airflow_compass.records import IMAGE_MARK, media_type
 from airflow_compass.records.decisions import Comparison
+from airflow_compass.records.tool_shapes import call_text
 from airflow_compass.report.episodes import EPISODES_HEADER, EPISODES_NOTE, episode_cells
 from airflow_compass.report.wording import (
     comparison_caveat_lines,
@@ -57,7 +58,7 @@ def template_environment(*packages: str) -> "Environment":
     )
     environment.globals.update({function.__name__: function for function in functions})
     environment.globals.update(episodes_header=EPISODES_HEADER, episodes_note=EPISODES_NOTE)
-    environment.filters.update(as_text=as_text, image_url=image_url)
+    environment.filters.update(as_text=as_text, call_text=call_text, image_url=image_url)
     return environment
 
 
@@ -87,9 +88,21 @@ def image_url(file: str) -> str | None:
 def as_text(value: Any) -> str:
     """Format a list of chat messages under their roles, and any other value as it would be written."""
     if isinstance(value, list) and value and all(map(_is_chat_message, value)):
-        text = "\n\n".join(f"[{message['role']}]\n{message['content']}" for message in value)
-        return text.replace(IMAGE_MARK, "[image]")
+        return "\n\n".join(map(_message_text, value)).replace(IMAGE_MARK, "[image]")
     return fields.as_text(value)
+
+
+def _message_text(message: Mapping[str, Any]) -> str:
+    calls = message.get("tool_calls")
+    # A reference may look like messages too, and then holds whatever the user wrote.
+    lines = [call_text(call) for call in calls if _is_call(call)] if isinstance(calls, list) else []
+    if message["content"] or not lines:
+        lines.insert(0, str(message["content"]))
+    return "\n".join([f"[{message['role']}]", *lines])
+
+
+def _is_call(value: Any) -> bool:
+    return isinstance(value, dict) and "name" in value and "arguments" in value
 
 
 def _is_chat_message(value: Any) -> bool:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from airflow_compass.errors import InputError, suggest
-from airflow_compass.records import Judgment, Reply, Request, Sample, SampleName, Shard, Verdict
+from airflow_compass.records import EpisodeResult, Judgment, Reply, Request, Sample, SampleName, Shard, Verdict
+from airflow_compass.records.tool_shapes import public_calls, public_messages, public_tools
+from airflow_compass.results.episodes import model_steps
 from airflow_compass.results.reader import OnLoss, RunReader
 from airflow_compass.spec.models import Prices
 from airflow_compass.store.packs import DamagedError
@@ -61,7 +63,13 @@ def _shard_lines(run: RunReader, shard: Shard, dataset: str, on_loss: OnLoss | N
         line = _line(shard.model, result.name, sample, reply, verdict)
         if images := _image_names(sample, result.request):
             line["images"] = [str(run.folder.images.file(name)) for name in images]
-        if sample.later_turns:
+        if sample.tools or reply.tool_calls:
+            line["tool_calls"] = public_calls(reply.tool_calls)
+        if sample.tools:
+            line["tools"] = public_tools(sample.tools)
+        if reply.episode:
+            line |= _episode(reply, reply.episode)
+        elif sample.later_turns:
             line["turns"] = _turns(sample, reply, verdict)
         if verdict.judgments:
             line["judge"] = [_judgment(judgment, judge_prices) for judgment in verdict.judgments]
@@ -110,6 +118,18 @@ def _line(model: str, name: SampleName, sample: Sample, reply: Reply, verdict: V
     return line | {key: value for key, value in where_present.items() if value}
 
 
+def _episode(reply: Reply, episode: EpisodeResult) -> dict[str, Any]:
+    steps = model_steps(reply)
+    fields = {
+        # Later steps store no prompt, since `messages` has all that they add to it.
+        "prompt": reply.turns[0].prompt or None,
+        "tool_calls": public_calls(call for step in steps for call in step.tool_calls),
+        "messages": public_messages(episode.messages),
+        "steps": len(steps),
+    }
+    return fields if reply.error is not None else fields | {"ending": episode.ending}
+
+
 def _measured(verdict: Verdict) -> dict[str, float]:
     """Return the sample's scores, less those of metrics to which it adds nothing."""
     return {name: value for name, value in verdict.scores.items() if any(verdict.counts.get(name, [1]))}
@@ -126,6 +146,7 @@ def _turns(sample: Sample, reply: Reply, verdict: Verdict) -> list[dict[str, Any
             "response": turn.text if turn.error is None else None,
             "score": scores.get(f"turn_{number}_{primary_metric}"),
         }
+        | ({"tool_calls": public_calls(turn.tool_calls)} if turn.tool_calls else {})
         for number, (messages, turn) in enumerate(exchanges, 1)
     ]
 

@@ -9,6 +9,7 @@ from airflow_compass.file_names import file_name
 from airflow_compass.opencompass.dialogues import TO_OPENCOMPASS_ROLE
 from airflow_compass.opencompass.prediction_files import LABEL_PREFIX
 from airflow_compass.records import LETTERS, Message, PlanHeader, Reply, Request, Sample
+from airflow_compass.records.tool_shapes import public_calls
 from airflow_compass.results.reader import SampleResult
 
 _MIN_RECORDS_PER_PART = 16
@@ -51,18 +52,22 @@ def generation_record(result: SampleResult, *, as_turns: bool, with_lengths: boo
 
     `as_turns` says that the model took messages, which are then shown without its chat template.
     """
-    if result.sample.later_turns:
+    reply = result.reply
+    if result.sample.later_turns and not reply.episode:
         record = _conversation_record(result, with_lengths=with_lengths)
     else:
         record = _single_turn_record(result, as_turns=as_turns, with_lengths=with_lengths)
-    if result.reply.error is not None:
-        record["error"] = result.reply.error
+    if calls := [call for turn in reply.turns for call in turn.tool_calls]:
+        record["tool_calls"] = public_calls(calls)
+    if reply.error is not None:
+        record["error"] = reply.error
     return record
 
 
 def _single_turn_record(result: SampleResult, *, as_turns: bool, with_lengths: bool) -> dict[str, Any]:
     sample, reply = result.sample, result.reply
-    prompt = reply.prompt
+    # Of an episode, only the first step stores its prompt.
+    prompt = reply.turns[0].prompt
     if as_turns and isinstance(prompt, str):
         prompt = as_messages(result.request, reply.dropped_examples)
     elif not as_turns and not isinstance(prompt, str):
