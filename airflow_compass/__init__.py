@@ -7,6 +7,7 @@ from airflow_compass.version import __version__
 
 if TYPE_CHECKING:
     from airflow_compass.api import run
+    from airflow_compass.environments.decorator import tool
     from airflow_compass.errors import CompassError
     from airflow_compass.leaderboard.frames import Leaderboard
     from airflow_compass.operators import DLCRunner, EvalTaskGroup, KubernetesRunner, SlurmRunner
@@ -22,6 +23,7 @@ __all__ = [
     "Spec",
     "__version__",
     "run",
+    "tool",
 ]
 
 # Each name is imported on first use, because Airflow imports this package while it is itself still being imported.
@@ -34,6 +36,7 @@ _MODULE_OF_NAME = {
     "SlurmRunner": "operators",
     "Spec": "spec",
     "run": "api",
+    "tool": "environments.decorator",
 }
 
 

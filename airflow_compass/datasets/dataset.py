@@ -28,6 +28,7 @@ class Dataset:
         min_tokens: The fewest tokens that a bridge's tool lets a local model write.
         unused_columns: The columns of a user's file that neither reach the model nor hold the reference.
         environment: What plays the samples with the model, if they take steps.
+        tried_metrics: The metrics that the `score` of a user's class gave when it was tried.
     """
 
     spec: DatasetSpec
@@ -43,6 +44,7 @@ class Dataset:
     min_tokens: int = 0
     unused_columns: Sequence[str] = ()
     environment: PlannedEnvironment | None = None
+    tried_metrics: Sequence[str] = ()
 
     @property
     def subset_max_tokens(self) -> dict[str, int]:

@@ -8,6 +8,7 @@ from airflow_compass.datasets import registry
 from airflow_compass.datasets.bridged import load_bridged_dataset
 from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.entry import Entry
+from airflow_compass.datasets.environments import load_environment_dataset
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.files.squad import flatten_squad
@@ -47,6 +48,8 @@ def load_dataset(spec: DatasetSpec, seed: int, entry: Entry | None = None) -> Da
         print(dataset.samples[0].question)
         ```
     """
+    if spec.has_own_environment:
+        return load_environment_dataset(spec, seed)
     where = f"Dataset {spec.name!r}"
     notices: list[str] = []
     if entry is None:

@@ -102,6 +102,13 @@ class PlannedScorer(Record):
         """Whether it is a user's function, written as `file.py:function` or `module:function`."""
         return ":" in self.name
 
+    @property
+    def has_users_metrics(self) -> bool:
+        """Whether a user's code gives its metrics, which are then not declared: a function, or a class's `score`."""
+        if self.name == "environment":
+            return bool(self.settings.get("from_class") or self.settings.get("lacks_directions"))
+        return self.is_users
+
     @model_serializer(mode="wrap")
     def _leave_out_default_reader(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """The reader enters a digest only where it is set, so that released protocols hold."""

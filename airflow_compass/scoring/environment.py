@@ -9,6 +9,10 @@ from airflow_compass.spec import Section
 class EnvironmentSettings(Section):
     metrics: list[str] = []  # noqa: RUF012
     """The names of the environment's metrics, where they are known before an episode has ended."""
+    from_class: bool = False
+    """Whether the scores are those of a user's class, and so may measure anything."""
+    lacks_directions: bool = False
+    """Whether only the spec can say of some metric that higher is better, as for a scorer of an Inspect task."""
 
 
 class EnvironmentScorer(Scorer):

@@ -11,17 +11,19 @@ from pydantic import Field
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.records import PlannedScorer, Reply
+from airflow_compass.records.tool_shapes import public_calls, public_messages
+from airflow_compass.scoring import function_worker
 from airflow_compass.scoring.base import WORDLESS_REFUSAL, Attempt, Score, Scorer
-from airflow_compass.scoring.function_process import FunctionProcess, ProcessEndedError
-from airflow_compass.scoring.function_worker import DEFAULT_METRIC
+from airflow_compass.scoring.function_process import (
+    LEAST_SECONDS_TO_LOAD,
+    FunctionProcess,
+    ProcessEndedError,
+    airflow_supervisor,
+)
 from airflow_compass.spec import Section, validate
+from airflow_compass.user_code import BROKEN_BY_FORK, DEFAULT_METRIC
 
 __all__ = ["DEFAULT_METRIC", "FunctionScorer", "plan_function"]
-
-# A module may download a model as it loads.
-_LEAST_SECONDS_TO_LOAD = 900
-# Their threads and their hold on a GPU do not survive a fork.
-_BROKEN_BY_FORK = ("torch", "jax", "tensorflow")
 
 # An installed module is imported once, however many shards and datasets it scores. With it are its files' times.
 _module_processes: dict[str, tuple[FunctionProcess, dict[str, int | None]]] = {}
@@ -43,7 +45,7 @@ def plan_function(target: str, settings: Any, where: str) -> PlannedScorer:
     location, _, function_name = target.rpartition(":")
     planned = PlannedScorer(name=target, settings=checked.model_dump(exclude_defaults=True), version="")
     if location.endswith(".py"):
-        source = _read_source(location, where)
+        source = read_source(location, f"{where}: the scorer")
         name = f"{Path(location).name}:{function_name}"
         planned = planned.model_copy(update={"name": name, "version": digest(source, function_name), "source": source})
     try:
@@ -65,8 +67,8 @@ class FunctionScorer(Scorer):
         super().__init__(planned)
         self._planned = planned
         self._function = self._load()
-        # Any other function would see an empty response, and could not tell that it is a refusal.
-        self.reads_refusals = self._function.takes_reply
+        # Any other function would see an empty response, and could not tell that it is a refusal or a call.
+        self.reads_refusals = self.reads_calls = self._function.takes_reply
 
     def score(self, attempt: Attempt) -> Score:
         name = self._planned.name
@@ -103,8 +105,8 @@ class _LoadedFunction:
         location, _, function_name = planned.name.rpartition(":")
         module = location if planned.source is None else None
         fork = _needs_this_process(module)
-        self.process = (None if fork else _running_process(module)) or FunctionProcess(fork=fork)
-        seconds = max(settings.timeout, _LEAST_SECONDS_TO_LOAD)
+        self.process = (None if fork else _running_process(module)) or FunctionProcess(function_worker, fork=fork)
+        seconds = max(settings.timeout, LEAST_SECONDS_TO_LOAD)
         try:
             self.process.follow_surroundings(seconds)
             files, self.takes_reply = self.process.request(
@@ -149,9 +151,8 @@ def _needs_this_process(module: str | None) -> bool:
     if module == "__main__":
         return True
     # Under dag.test() there is no socket but a thread, for which a fork would wait in vain.
-    task_runner = sys.modules.get("airflow.sdk.execution_time.task_runner")
-    in_airflow_task = hasattr(getattr(task_runner, "SUPERVISOR_COMMS", None), "socket")
-    return (in_airflow_task or module in sys.modules) and not any(name in sys.modules for name in _BROKEN_BY_FORK)
+    in_airflow_task = hasattr(airflow_supervisor(), "socket")
+    return (in_airflow_task or module in sys.modules) and not any(name in sys.modules for name in BROKEN_BY_FORK)
 
 
 def _for_users(reply: Reply) -> SimpleNamespace:
@@ -163,14 +164,17 @@ def _for_users(reply: Reply) -> SimpleNamespace:
         refusal=(reply.refusal or WORDLESS_REFUSAL) if reply.refused else None,
         cut_off=reply.cut_off,
         finish_reason=reply.finish_reason,
+        tool_calls=public_calls(reply.tool_calls),
+        messages=public_messages(reply.episode.messages) if reply.episode else None,
     )
 
 
-def _read_source(path: str, where: str) -> str:
+def read_source(path: str, what: str) -> str:
+    """Return the text of a user's Python file. Errors begin with `what`."""
     try:
         with tokenize.open(path) as file:
             return file.read()
     except FileNotFoundError:
-        raise no_such_file(f"{where}: the scorer", path) from None
+        raise no_such_file(what, path) from None
     except (OSError, SyntaxError, UnicodeError) as error:
-        raise InputError(f"{where}: cannot read the scorer {path}: {error}") from None
+        raise InputError(f"{what} {path} cannot be read: {error}") from None

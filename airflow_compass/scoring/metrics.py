@@ -45,7 +45,7 @@ def higher_is_better(dataset: PlannedDataset, metric: str, primary: str) -> bool
         return higher_is_better(dataset, primary, primary)
     if dataset.without_turn(metric) != metric:
         return higher_is_better(dataset, dataset.without_turn(metric), primary)
-    if dataset.scorer.is_users:
+    if dataset.scorer.has_users_metrics:
         return True if metric == DEFAULT_METRIC and not dataset.directions else None
     return dataset.metric(metric).higher_is_better
 

@@ -19,7 +19,7 @@ from airflow_compass.records import PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
-from airflow_compass.scoring.function_worker import as_share
+from airflow_compass.user_code import as_share
 
 
 def load(candidates: Sequence[EntryPoint]) -> tuple[type[Scorer], str]:
@@ -79,6 +79,7 @@ class PluginScorer(BatchScorer):
         except Exception as error:
             raise InputError(f"The scorer {self._name} does not start: {redact(describe_user_error(error))}") from None
         self.reads_row, self.needs_reference = plugin.reads_row, plugin.needs_reference
+        self.reads_calls = plugin.reads_calls
         self.declared_metrics = plugin.declared_metrics
         if not _are_metrics(self.declared_metrics) or plugin.metrics != self.metrics:
             raise InputError(

@@ -8,6 +8,7 @@ from airflow_compass.limits import MAX_REPEATS
 from airflow_compass.spec.base import BRIDGES, Generation, Method, Name, Section, Text, Texts
 
 Reader = Literal["rules", "judge"]
+VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")]
 
 
 class PromptMessage(Section):
@@ -23,12 +24,44 @@ class MetricSpec(Section):
     higher_is_better: bool
 
 
+class McpServer(Section):
+    """An MCP server: a command that speaks over stdio, or the URL of one that speaks streamable HTTP."""
+
+    command: Texts | None = Field(None, min_length=1)
+    """The program and its arguments. It is started anew for each episode."""
+    cwd: Text | None = None
+    """The folder in which the command runs. Default: the spec's."""
+    env: dict[Text, str] = {}
+    """Environment variables for the command. They are stored, so they must hold no secret."""
+    pass_env: list[VariableName] = []
+    """The names of environment variables that the command gets from the worker, such as those of its secrets."""
+    url: Text | None = None
+    api_key_env: VariableName | None = None
+    """The environment variable that holds the bearer token for the URL."""
+    tools: Texts | None = Field(None, min_length=1)
+    """The tools to offer. Default: all."""
+    prefix: str = ""
+    """Text that is put before each tool's name, to tell it from another server's."""
+
+    @model_validator(mode="after")
+    def _check_key_combinations(self) -> Self:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either 'command' or 'url'")
+        if self.url and not self.url.startswith(("http://", "https://")):
+            raise ValueError("the url must start with http:// or https://")
+        if self.url and (self.cwd or self.env or self.pass_env):
+            raise ValueError("'cwd', 'env' and 'pass_env' go with a command, not with a url")
+        if self.command and self.api_key_env:
+            raise ValueError("'api_key_env' goes with a url. Name a command's secrets in 'pass_env'")
+        return self
+
+
 class DatasetSpec(Section):
     """A dataset from the catalog, or a file of your own."""
 
     name: Name
     from_: Text | None = Field(None, alias="from")
-    """The catalog entry, opencompass:CONFIG or lm_eval:TASK. Default: the name."""
+    """The catalog entry, opencompass:CONFIG, lm_eval:TASK or inspect:TASK. Default: the name."""
     path: Text | None = None
     """Your own CSV, TSV, JSONL, JSON, Parquet or xlsx file."""
     encoding: Text | None = None
@@ -72,7 +105,17 @@ class DatasetSpec(Section):
     environment: Text | None = None
     """A class with @tool methods and a score, as file.py:Class or module:Class. It is made anew for each sample."""
     max_steps: int | None = Field(None, ge=1)
-    """The most replies that the model gives in one episode."""
+    """The most replies that the model gives in one episode. Default: 30."""
+    tool_timeout: float | None = Field(None, gt=0)
+    """Seconds for one call of a tool, and for making or scoring an environment. Default: 60."""
+    max_episodes: int | None = Field(None, ge=1)
+    """The most episodes that a shard has open at once. Default: 256, or 8 where each starts an MCP server."""
+    mcp_servers: dict[Name, McpServer] = {}
+    """By name, the MCP servers whose tools the model may call. Each episode has a session of its own."""
+    user_instructions: Text | None = None
+    """The column that tells the simulated user what it wants. The model never sees it. Default: user_instructions."""
+    task_args: dict[Text, JsonValue] | None = None
+    """The arguments of an Inspect task, as its -T gives them."""
     reader: Reader = "rules"
     """With judge, the spec's judge extracts the answer of each reply that the scorer's rules find unclear."""
     metrics: dict[Text, MetricSpec] = {}
@@ -103,6 +146,11 @@ class DatasetSpec(Section):
         return None
 
     @property
+    def has_own_environment(self) -> bool:
+        """Whether its samples are played with the tools of a user's class or of MCP servers."""
+        return bool(self.environment or self.mcp_servers)
+
+    @property
     def uses_likelihoods(self) -> bool:
         """Whether its method scores given texts, where the default method has the model generate one."""
         return self.method not in (None, "gen")
@@ -111,8 +159,19 @@ class DatasetSpec(Section):
     def _check_key_combinations(self) -> Self:
         if self.path and self.from_:
             raise ValueError("give 'from' (a catalog entry) or 'path' (your own file), not both")
+        is_inspect_task = self.bridge is not None and self.bridge[0] == "inspect"
+        if self.task_args is not None and not is_inspect_task:
+            raise ValueError("task_args is for a dataset named inspect:TASK. Remove it")
         if self.prompt and self.messages:
             raise ValueError("give 'prompt' or 'messages', not both")
+        if self.has_own_environment and not self.path:
+            raise ValueError("'environment' and 'mcp_servers' go with a file of your own. Give its 'path'")
+        if self.environment and not all(self.environment.rpartition(":")):
+            raise ValueError("write the environment as file.py:Class or module:Class")
+        if self.path and not self.has_own_environment:
+            for key in ("max_steps", "tool_timeout", "max_episodes", "user_instructions"):
+                if getattr(self, key) is not None:
+                    raise ValueError(f"{key!r} has no effect without an 'environment' or 'mcp_servers'")
         if self.k and max(self.k) > self.repeats:
             raise ValueError(f"k is {max(self.k)}, so repeats must be at least that, not {self.repeats}")
         return self

@@ -145,7 +145,7 @@ def _resolve_dataset_paths(dataset: DatasetSpec, folder: Path) -> DatasetSpec:
         }
     if dataset.bridge:
         tool, target = dataset.bridge
-        if target.endswith((".py", ".yaml")):
+        if target.endswith((".py", ".yaml")) or ".py@" in target:
             changes["from_"] = f"{tool}:{_absolute(target, folder)}"
     return _with_absolute(dataset, ["path", "examples"], folder).model_copy(update=changes)
 

@@ -105,7 +105,7 @@ def _flattering_causes(gate: GateSpec, candidate: Side, name: str) -> Iterator[s
     # A model that says nothing earns 0, which is the best score where lower is better. A user's scorer may measure
     # anything, but a ceiling is set on what should be low.
     lower_is_better = candidate.higher_is_better(name, gate.metric) is False
-    if lower_is_better or (gate.max_score is not None and dataset.scorer.is_users):
+    if lower_is_better or (gate.max_score is not None and dataset.scorer.has_users_metrics):
         yield from bending_causes(
             candidate, role="candidate", opponent=None, dataset=name, subset=gate.subset, shares=shares
         )
