@@ -3,7 +3,7 @@
 from airflow_compass.backends.base import Backend, BackendOptions
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.registry import open_backend, variables_of
-from airflow_compass.backends.tool_calls import read_call
+from airflow_compass.backends.tool_calls import make_call
 from airflow_compass.spec.backends import BackendTraits, traits_of
 
 __all__ = [
@@ -12,8 +12,8 @@ __all__ = [
     "BackendTraits",
     "as_messages",
     "as_text",
+    "make_call",
     "open_backend",
-    "read_call",
     "traits_of",
     "variables_of",
 ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from airflow_compass.backends.meter import Meter
-from airflow_compass.backends.reasoning import tool_call_error
+from airflow_compass.backends.reasoning import tool_call_error, unknown_format_error
 from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.backends.tokens import COUNT_FIELDS, token_count
 from airflow_compass.backends.tool_calls import with_unique_ids
@@ -187,7 +187,7 @@ class Backend(ABC):
             request: What was asked.
             text: What the model wrote, with any reasoning tags.
             reasoning: Reasoning that the model's server reports separately.
-            tool_calls: Calls that the model's server reports separately, each from `read_call`. Without any, calls are
+            tool_calls: Calls that the model's server reports separately, each from `make_call`. Without any, calls are
                 looked for in the text if the request has tools.
             cut_off: Whether generation ended at the token limit.
             starts_in_reasoning: Whether the prompt has already opened a reasoning tag.
@@ -198,12 +198,22 @@ class Backend(ABC):
                 fields[field] = token_count(fields[field])
         raw = text or ""
         split = split_served_text(
-            raw, request, self.spec, reasoning_is_apart=bool(reasoning), starts_in_reasoning=starts_in_reasoning
+            raw,
+            request,
+            self.spec,
+            reasoning_is_apart=bool(reasoning),
+            starts_in_reasoning=starts_in_reasoning,
+            cut_off=cut_off,
         )
-        unasked_call = None if request.tools else split.tool_call or ", ".join(call["name"] for call in tool_calls)
-        if unasked_call:
-            return Reply(error=tool_call_error(unasked_call), retryable=False, raw=raw, **fields)
-        calls = with_unique_ids(request, tool_calls)
+        if not request.tools and (split.tool_call or tool_calls):
+            error = tool_call_error(split.tool_call or ", ".join(call["name"] for call in tool_calls))
+            return Reply(error=error, retryable=False, raw=raw, **fields)
+        if split.tool_call:
+            return Reply(error=unknown_format_error(split.tool_call), retryable=False, raw=raw, **fields)
+        # A server that has parsed the calls may have left them in the text as well.
+        calls = with_unique_ids(request, tool_calls or split.calls)
+        if not calls:
+            fields.pop("vendor_parts", None)
         # A stop ends the text alone, and the calls come after it.
         is_stopped = split.stopped and not calls
         return Reply(

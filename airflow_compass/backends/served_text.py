@@ -2,6 +2,8 @@
 
 import re
 
+from airflow_compass.backends.call_formats import FORMATS, MARKED_FORMATS, CallFormat, split_calls
+from airflow_compass.backends.call_formats.json_calls import read_value
 from airflow_compass.backends.prompts import as_text
 from airflow_compass.backends.reasoning import SplitReply, split_reply
 from airflow_compass.backends.reply_markers import PLAIN_TOOL_CALL_STARTS, any_of
@@ -11,23 +13,63 @@ from airflow_compass.spec.models import ModelSpec, ReasoningMarkers
 _LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 _LEADING_TAG = re.compile(r"\s*<((?i:reasoning|thoughts?|scratchpad)|Think(?:ing)?|THINK(?:ING)?)>")
 _PLAIN_TOOL_CALL = re.compile(any_of(PLAIN_TOOL_CALL_STARTS))
+_WITH_BARE_FORMATS = (
+    *MARKED_FORMATS,
+    # What is left of Mistral's and Granite 3's calls once a server has dropped the special tokens.
+    CallFormat("json_list", r'\A\s*(?=\[\s*\{\s*"name")', read_value),
+    FORMATS["llama_json"],
+    FORMATS["pythonic"],
+)
 
 
 def split_served_text(
-    text: str, request: Request, model: ModelSpec, *, reasoning_is_apart: bool, starts_in_reasoning: bool = False
+    text: str,
+    request: Request,
+    model: ModelSpec,
+    *,
+    reasoning_is_apart: bool,
+    starts_in_reasoning: bool = False,
+    cut_off: bool = False,
 ) -> SplitReply:
-    """Split as `split_reply` does. With `reasoning_is_apart`, the text is what followed the reasoning."""
+    """Split as `split_reply` does, or as `split_calls` if the request has tools.
+
+    With `reasoning_is_apart`, the text is what followed the reasoning.
+    """
     markers = model.reasoning_markers or unasked_tags(text, request)
     if reasoning_is_apart:
         # Servers leave the blank line after the closing marker, where a stop would end the answer.
         text = _LEADING_BLANK_LINES.sub("", text)
         if markers and markers.end not in text:
             markers = None
+    if request.tools:
+        formats = _WITH_BARE_FORMATS if model.options.get("bare_calls") else MARKED_FORMATS
+        return split_calls(
+            text, request, formats, cut_off=cut_off, markers=markers, starts_in_reasoning=starts_in_reasoning
+        )
     split = split_reply(text, request.decoding.stop, markers=markers, starts_in_reasoning=starts_in_reasoning)
     # A server without a parser for them leaves the calls in the text.
     if "tools" in model.extra_body and (call := _PLAIN_TOOL_CALL.search(split.answer)):
         return split._replace(tool_call=split.answer[call.start() :])
     return split
+
+
+def looks_like_bare_call(answer: str, request: Request) -> bool:
+    """Return whether an answer calls one of the request's tools without the markers that would tell it from text."""
+    names = [tool["name"] for tool in request.tools if tool["name"] in answer]
+    if not names:
+        return False
+    name = f"(?:{any_of(names)})"
+    patterns = (
+        rf'\A[\s\[]*\{{\s*(?:"type":\s*"function",\s*)?"(?:tool_)?name":\s*"{name}",\s*"(?:parameters|arguments)"',
+        rf'\A[\s\[]*\{{\s*"arguments":.*"name":\s*"{name}"',
+        rf"\A\s*\[\s*{name}\(",
+        # The rest have lost their special tokens: Mistral's, Gemma's, gpt-oss's and Kimi's.
+        rf'\A\s*{name}\{{["}}]',
+        rf"call:{name}\{{",
+        rf"to=functions\.{name}",
+        rf"functions\.{name}:\d",
+    )
+    return any(re.search(pattern, answer, re.DOTALL) for pattern in patterns)
 
 
 def unasked_tags(text: str, request: Request) -> ReasoningMarkers | None:

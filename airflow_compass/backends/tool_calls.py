@@ -12,7 +12,7 @@ _NO_ARGUMENTS = ("", "null")
 _DEEPEST_NESTING = 100
 
 
-def read_call(
+def make_call(
     request: Request, name: object, arguments: object, call_id: object = None, *, cut_off: bool = False
 ) -> ToolCall:
     """Return a call for `Backend.make_reply`. It is `malformed` unless it has a name and an object of arguments.

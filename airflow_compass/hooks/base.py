@@ -11,7 +11,8 @@ from airflow_compass.client.reasoning_room import ReasoningRoom, reasoning_room
 from airflow_compass.errors import IncompleteError, InputError
 from airflow_compass.hooks.connections import read_connection
 from airflow_compass.provider import CONNECTION_TYPES
-from airflow_compass.records import Access, Decoding, Message, PlannedModel, Preamble, Reply, Request, SampleName
+from airflow_compass.records import Access, Decoding, Message, PlannedModel, Preamble, Reply, Request, SampleName, Tool
+from airflow_compass.records.tool_shapes import read_tool
 from airflow_compass.runners.guard import guarded
 from airflow_compass.spec import Generation, ModelSpec, validate
 
@@ -76,24 +77,62 @@ class ModelHook(BaseHook):
             return self.generate([prompts], model=model, **settings)[0]
         if any(isinstance(prompt, dict) for prompt in prompts):
             raise InputError("generate() takes a list of prompts. Put a list of messages inside another list.")
+        return [reply.text for reply in self._ask(prompts, [], model, settings)]
+
+    def chat(
+        self, messages: TextOrMessages, *, model: str, tools: Sequence[dict[str, Any]] = (), **settings: Any
+    ) -> Message:
+        """Ask the model for the next message of a conversation, in which it may call tools. Nothing is cached.
+
+        Example:
+            ```python
+            messages = [{"role": "user", "content": "Is it raining in Oslo?"}]
+            messages.append(hook.chat(messages, model="my-model", tools=[weather_tool]))
+            for call in messages[-1].get("tool_calls", []):
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": weather(**call["arguments"])})
+            ```
+
+        Args:
+            messages: The conversation so far, or one text. Earlier replies go in as this method has returned them.
+            model: The API's name for the model, or a Hub id or a folder.
+            tools: The functions that it may call, in OpenAI's shape.
+            **settings: As for `generate`.
+
+        Returns:
+            The assistant's message. Each of its `tool_calls`, if it has any, has an `id`, a `name` and `arguments`.
+
+        Raises:
+            CompassError: If a setting or a tool is wrong, or the request fails.
+        """
+        try:
+            offered = [read_tool(tool) for tool in tools]
+        except ValueError as error:
+            raise InputError(f"chat(): {error}.") from None
+        return self._ask([messages], offered, model, settings)[0].as_message()
+
+    def _ask(
+        self, prompts: Sequence[TextOrMessages], tools: list[Tool], model: str, settings: dict[str, Any]
+    ) -> list[Reply]:
         generation = {key: settings.pop(key) for key in Generation.model_fields if key in settings}
         if generation and "generation" in settings:
-            raise InputError(f"generate() got both generation and {', '.join(generation)}. Use one way or the other.")
+            raise InputError(f"The hook got both generation and {', '.join(generation)}. Use one way or the other.")
         settings.setdefault("generation", generation)
         backend = self._open_backend(model=model, **settings)
         # A local engine starts processes, which would keep the GPU if the calling program died.
         guard = contextlib.nullcontext() if backend.traits.remote else guarded()
         with guard, contextlib.closing(backend):
             planned = backend.resolve()
+            if tools and not planned.calls_tools:
+                raise InputError(f"{model} cannot be offered tools. Use a chat model whose template or API takes them.")
             decoding = Decoding.of(backend.spec.generation)
             if backend.spec.generation.max_tokens is None:
                 decoding = decoding.changed(reasoning_room=reasoning_room(planned))
-            requests = [_make_request(number, prompt, decoding) for number, prompt in enumerate(prompts)]
+            requests = [_make_request(number, prompt, tools, decoding) for number, prompt in enumerate(prompts)]
             replies = _answer_with_needed_room(backend, planned, requests)
         for request, reply in replies.items():
             if reply.error is not None:
                 raise IncompleteError(f"{request.name} failed: {reply.error}", retryable=reply.retryable)
-        return [replies[request].text for request in requests]
+        return [replies[request] for request in requests]
 
     def _parse_connection(self, connection: Any) -> Access:
         return Access(api_key=connection.password or None)
@@ -120,6 +159,6 @@ def _answer_with_needed_room(backend: Backend, model: PlannedModel, requests: li
     return replies
 
 
-def _make_request(number: int, prompt: TextOrMessages, decoding: Decoding) -> Request:
+def _make_request(number: int, prompt: TextOrMessages, tools: list[Tool], decoding: Decoding) -> Request:
     messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
-    return Request(SampleName("prompt", None, number, 0), Preamble(), messages, decoding=decoding)
+    return Request(SampleName("prompt", None, number, 0), Preamble(), messages, decoding=decoding, tools=tools)

@@ -14,7 +14,7 @@ from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.api.vendor_parts import vendor_parts
 from airflow_compass.backends.prompts import system_and_turns
-from airflow_compass.backends.tool_calls import as_malformed, calls_text, parse_arguments, read_call
+from airflow_compass.backends.tool_calls import as_malformed, calls_text, make_call, parse_arguments
 from airflow_compass.records import PlannedDataset, Reply, Request, ToolCall
 from airflow_compass.spec.backends import traits_of
 
@@ -143,7 +143,7 @@ def _read_calls(request: Request, blocks: list[dict[str, Any]], *, is_broken_off
     for block in blocks:
         if block["type"] != "tool_use":
             continue
-        call = read_call(request, block.get("name"), block.get("partial_json") or block.get("input"), block.get("id"))
+        call = make_call(request, block.get("name"), block.get("partial_json") or block.get("input"), block.get("id"))
         if is_broken_off and block is blocks[-1] and "malformed" not in call:
             # The server has made an object of the arguments that were finished.
             call = as_malformed(call, calls_text([call]))

@@ -40,6 +40,7 @@ from airflow_compass.backends.api.vendor_parts import without_vendor_parts
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Charge, Meter
 from airflow_compass.backends.prompts import as_messages, as_text, tool_text
+from airflow_compass.backends.served_text import looks_like_bare_call
 from airflow_compass.backends.tool_calls import unreadable_call, with_unique_ids
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
@@ -72,6 +73,8 @@ class ApiOptions(BackendOptions):
     """Whether plan asks the server for its list of models."""
     check_tools: bool = True
     """Whether a server is tested for dropping the tools, if its counts of tokens suggest that it does."""
+    bare_calls: bool | None = None
+    """Whether a call that stands in the text without any markers counts as one. By default its sample fails."""
     structured_output: bool | None = None
     """Whether a judge is made to give its verdict as JSON. Default: only at the vendor's own service."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
@@ -80,6 +83,13 @@ class ApiOptions(BackendOptions):
     """Send the text that a base model would get, as one user message."""
     finish_reasons: list[str | None] = Field(default_factory=list)
     """Further finish reasons with which this server ends a whole reply. A null stands for none at all."""
+
+    def fingerprinted(self) -> dict[str, Any]:
+        options = super().fingerprinted()
+        if not self.bare_calls:
+            # False only turns a failure into a reply, so the cached replies hold.
+            options.pop("bare_calls", None)
+        return options
 
 
 class ApiBackend(Backend, Generic[Client]):
@@ -212,14 +222,7 @@ class ApiBackend(Backend, Generic[Client]):
         reply = super().make_reply(
             request, self._mask_secrets(request, text), self._mask_secrets(request, reasoning), **fields
         )
-        reason = reply.finish_reason
-        if not request.tools or any("malformed" in call for call in reply.tool_calls):
-            return reply
-        if is_failed_call(reason) or (is_tool_call(reason) and not reply.tool_calls):
-            # The server's parser has found a call, and has kept what it could not read to itself.
-            calls = with_unique_ids(request, [*reply.tool_calls, unreadable_call(f"({reason})")])
-            return reply.model_copy(update={"tool_calls": calls})
-        return reply
+        return self._with_every_call(request, reply) if request.tools and reply.error is None else reply
 
     def http_error(self, status: int, body: str, headers: Mapping[str, str]) -> ApiError:
         """Return the error to raise for an HTTP response. Its status and body decide whether it is retried."""
@@ -322,6 +325,24 @@ class ApiBackend(Backend, Generic[Client]):
         if field := next((field for field in ("tools", "functions") if field in self.options.extra_body), None):
             return f"options.extra_body has {field!r}, which would take their place. Remove it."
         return None
+
+    def _with_every_call(self, request: Request, reply: Reply) -> Reply:
+        """See to it that no reply which tried to call a tool is taken for one that chose not to."""
+        may_lack_parser = not self.at_vendor and self.options.bare_calls is not False
+        if may_lack_parser and not reply.tool_calls and looks_like_bare_call(reply.text, request):
+            raise UnscorableError(
+                f"The reply's text looks like a tool call ({reply.text[:80]!r}). Turn on the server's parser for this "
+                "model's calls, or set options: {bare_calls: true} to read JSON and Python's syntax here. "
+                "If the parser is right and the model is at fault, set options: {bare_calls: false}."
+            )
+        reason = reply.finish_reason
+        if any("malformed" in call for call in reply.tool_calls):
+            return reply
+        if is_failed_call(reason) or (is_tool_call(reason) and not reply.tool_calls):
+            # The server's parser has found a call, and has kept what it could not read to itself.
+            calls = with_unique_ids(request, [*reply.tool_calls, unreadable_call(f"({reason})")])
+            return reply.model_copy(update={"tool_calls": calls})
+        return reply
 
     def _server_refuses_name(self) -> bool:
         with self._session() as (loop, client):

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_compass.backends.api.chat_request import CHAT_API
 from airflow_compass.backends.api.vendor_parts import vendor_parts
-from airflow_compass.backends.tool_calls import parse_arguments, read_call
+from airflow_compass.backends.tool_calls import make_call, parse_arguments
 from airflow_compass.records import Request, ToolCall
 
 _REASONING_TEXTS = ("reasoning_content", "reasoning")
@@ -84,7 +84,7 @@ class ChatCalls:
     def read(self, request: Request, *, cut_off: bool) -> list[ToolCall]:
         """Return the calls. With `cut_off`, the token limit may have ended the last one."""
         return [
-            read_call(request, call.name, "".join(call.arguments), call.id, cut_off=cut_off and call is self._calls[-1])
+            make_call(request, call.name, "".join(call.arguments), call.id, cut_off=cut_off and call is self._calls[-1])
             for call in self._calls
         ]
 

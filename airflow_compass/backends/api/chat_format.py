@@ -82,6 +82,9 @@ class ChatReply:
             raise unasked_call_error(self._calls.names)
         if self._calls.names:
             ending |= self._call_fields(request, counts["reply_tokens"], cut_off=ending["cut_off"])
+        elif request.tools:
+            # The text may hold calls.
+            ending["vendor_parts"] = self._calls.vendor_parts(None)
         ending["refused"] |= bool(self._refusals)
         return {
             "text": "".join(self._texts),

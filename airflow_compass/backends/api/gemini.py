@@ -15,7 +15,7 @@ from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import note_usage
 from airflow_compass.backends.api.vendor_parts import vendor_parts
 from airflow_compass.backends.prompts import system_and_turns
-from airflow_compass.backends.tool_calls import read_call, unreadable_call
+from airflow_compass.backends.tool_calls import make_call, unreadable_call
 from airflow_compass.records import Message, Reply, Request
 from airflow_compass.spec.backends import traits_of
 
@@ -134,7 +134,7 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         made = [part.function_call for part in parts if part.function_call]
         if made and not request.tools:
             raise unasked_call_error(call.name for call in made)
-        calls = [read_call(request, call.name, call.args or {}, call.id) for call in made]
+        calls = [make_call(request, call.name, call.args or {}, call.id) for call in made]
         if is_failed_call(ending["finish_reason"]):
             written = next((candidate.finish_message for candidate in candidates if candidate.finish_message), None)
             calls.append(unreadable_call(written or f"({ending['finish_reason']})"))

@@ -12,7 +12,7 @@ from airflow_compass.backends.api.responses_request import items_to_return, resp
 from airflow_compass.backends.api.tool_names import NameRules
 from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.backends.tool_calls import read_call
+from airflow_compass.backends.tool_calls import make_call
 from airflow_compass.records import Reply, Request, ToolCall
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class OpenAIResponsesBackend(OpenAIBase):
             elif item["type"] == "function_call" and request.tools:
                 cut_off = item.get("status") == "incomplete" or (ending["cut_off"] and item is items[-1])
                 name, arguments = item.get("name"), item.get("arguments")
-                calls.append(read_call(request, name, arguments, item.get("call_id"), cut_off=cut_off))
+                calls.append(make_call(request, name, arguments, item.get("call_id"), cut_off=cut_off))
             elif item["type"] in _CALLS_FOR_US:
                 if item.get("call_id") not in answered:
                     raise unasked_call_error([item.get("name") or item["type"]])
