@@ -4,8 +4,10 @@ A sample's result is the reply under the answer's own limit, unless that limit e
 reply with room. What the client has learned from other samples decides which of the two it asks for first.
 """
 
+from airflow_compass.backends.call_formats import FORMATS, split_calls
 from airflow_compass.backends.reasoning import SplitReply, tool_call_error
 from airflow_compass.backends.served_text import split_served_text
+from airflow_compass.backends.tokens import byte_length, written_text
 from airflow_compass.records import PlannedModel, Reply, Request
 from airflow_compass.records.models import ReasoningHabits
 
@@ -34,6 +36,7 @@ class ReasoningRoom:
 
     def __init__(self, model: PlannedModel, habits: ReasoningHabits | None = None) -> None:
         self._spec, self._is_served_chat = model.spec, model.is_served_chat
+        self._call_format = FORMATS.get(model.call_format or "")
         self._known = habits or ReasoningHabits()
         self._user_says_so = self._spec.reasoning not in ("auto", False) or _has_thinking_budget(model)
         self.is_expected = self._user_says_so or model.reasons or self._known.needs_room
@@ -67,17 +70,30 @@ class ReasoningRoom:
         return self._known.hides_cut_off_reasoning or self._reasoned_replies > self.plain_replies
 
     def read(self, request: Request, reply: Reply) -> Reply:
-        """Split a server's reply by today's markers, so that a cached one need not be bought again."""
+        """Split a server's reply, or a local model's calls, by today's rules, so that a cached reply still serves."""
+        if request.tools and self._call_format and reply.error is None:
+            split = split_calls(
+                _raw(reply), request, [self._call_format], cut_off=reply.cut_off, markers=self._spec.reasoning_markers
+            )
+            # Where the two differ in these, the engine knew more, from the prompt and the special tokens.
+            is_comparable = split.reasoning == reply.reasoning and not split.tool_call
+            return _with_calls(reply, split) if is_comparable and list(split.calls) != reply.tool_calls else reply
         if not self._is_served_text(request, reply):
             return reply
         raw = _raw(reply)
         # An older cache kept the answer alone.
         reasoning_is_apart = reply.reasoning_is_apart or (reply.raw is None and reply.reasoning is not None)
-        split = split_served_text(raw, request, self._spec, reasoning_is_apart=reasoning_is_apart)
-        if split.tool_call:
+        split = split_served_text(
+            raw, request, self._spec, reasoning_is_apart=reasoning_is_apart, cut_off=reply.reached_limit
+        )
+        if split.tool_call and not request.tools:
             return Reply(prompt=reply.prompt, error=tool_call_error(split.tool_call), retryable=False)
         if reasoning_is_apart:
             split = split._replace(reasoning=reply.reasoning)
+        if split.calls and _has_our_ids(request, reply):
+            return _with_calls(reply, split)
+        if reply.tool_calls:
+            split = split._replace(stopped=False)
         if (split.answer, split.reasoning) == (reply.text, reply.reasoning):
             return reply
         return _with_split(reply, split)
@@ -94,6 +110,8 @@ class ReasoningRoom:
             self.plain_replies += 1
 
     def is_unclear(self, reply: Reply) -> bool:
+        if reply.tool_calls:
+            return False
         return reply.reached_limit and self._is_served_chat and reply.reasoning is None and not reply.shows_reasoning
 
     def is_needed_by(self, reply: Reply) -> bool:
@@ -155,11 +173,20 @@ def _has_reasoned(reply: Reply) -> bool:
 
 def _most_shown_tokens(reply: Reply) -> int:
     # No token is shorter than a byte.
-    return len(_raw(reply).encode())
+    return byte_length(written_text(reply) if reply.tool_calls else _raw(reply))
+
+
+def _has_our_ids(request: Request, reply: Reply) -> bool:
+    """Whether none of a reply's calls has come from the server's own parser, with the server's id."""
+    return all(call["id"] == request.call_id(position) for position, call in enumerate(reply.tool_calls))
 
 
 def _raw(reply: Reply) -> str:
     return reply.text if reply.raw is None else reply.raw
+
+
+def _with_calls(reply: Reply, split: SplitReply) -> Reply:
+    return _with_split(reply, split).model_copy(update={"tool_calls": list(split.calls)})
 
 
 def _with_split(reply: Reply, split: SplitReply) -> Reply:

@@ -50,6 +50,10 @@ class PlannedModel(Record):
     """Whether it can be shown images."""
     calls_tools: bool = False
     """Whether it can be offered tools."""
+    why_no_tools: str | None = None
+    """If it cannot, the reason as a clause, such as "its chat template leaves tools out of the prompt"."""
+    call_format: str | None = None
+    """For a local model, the name of the format in which it writes calls, by which cached replies are read anew."""
     always_samples: bool = False
     """Whether it samples even when it is given no temperature, so that repeats differ."""
     reasons: bool = False

@@ -80,13 +80,13 @@ MARKED = [
     ("json_tags", f"<tool_calls>\n{OBJECT}\n{NOW}\n</tool_calls>"),
     ("apertus", f'<|tools_prefix|>[{{"geo.weather": {JSON}}}, {{"now": {{}}}}]<|tools_suffix|>'),
     ("functionary", f"<function=geo.weather>{JSON}</function><function=now>{{}}</function>"),
-    ("llama_json", f'<|python_tag|>{{"name": "geo.weather", "parameters": {JSON}}}; {NOW}'),
+    ("llama", f'<|python_tag|>{{"name": "geo.weather", "parameters": {JSON}}}; {NOW}'),
+    ("llama", f"<|python_start|>[{PYTHON}, now()]<|python_end|>"),
 ]
 BARE = [
-    ("llama_json", f'{{"type": "function", "name": "geo.weather", "parameters": {JSON}}}; {NOW}'),
-    ("pythonic", f"[{PYTHON}, now()]"),
+    ("llama", f'{{"type": "function", "name": "geo.weather", "parameters": {JSON}}}; {NOW}'),
+    ("llama", f"[{PYTHON}, now()]"),
     ("functools", f"functools[{OBJECT}, {NOW}]"),
-    ("command_r", f"Action: ```json\n[{OBJECT}, {NOW}]\n```"),
 ]
 
 
@@ -232,7 +232,7 @@ def test_python_calls_take_any_name_and_any_string():
     for _ in range(200):
         value = "".join(generator.choices("a'\"\\\n\t\x00()],=é😀", k=generator.randrange(8)))
         for write in (repr, ascii, json.dumps):
-            split = read(f"[get-mail(from={write(value)}, to={{'k': [-1, .5]}})]", "pythonic")
+            split = read(f"[get-mail(from={write(value)}, to={{'k': [-1, .5]}})]", "llama")
             assert good_calls(split) == [("get-mail", {"from": value, "to": {"k": [-1, 0.5]}})]
 
 

@@ -18,11 +18,11 @@ BROKEN = {
         {},
         "Turn on the server's reasoning parser",
     ),
-    "a tool call": (lambda call: completion('[TOOL_CALLS]add{"a": 1}'), {}, "tool calls cannot be scored"),
+    "a tool call": (lambda call: completion('[TOOL_CALLS]add{"a": 1}'), {}, "the dataset offers no tools"),
     "a call without a parser": (
         lambda call: completion('<tool_call>{"name": "add"}</tool_call>'),
         {"options": {"extra_body": {"tools": [{"type": "function", "function": {"name": "add"}}]}}},
-        "tool calls cannot be scored",
+        "the dataset offers no tools",
     ),
     "a limit in the body": (thinker(), {"options": {"extra_body": {"max_tokens": 64}}}, "your max_tokens of 64"),
     "refused": (lambda call: error(400, "Roles must alternate."), {}, "Roles must alternate."),

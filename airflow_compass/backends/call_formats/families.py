@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from airflow_compass.backends.call_formats.base import Call, CallFormat
+from airflow_compass.backends.call_formats.base import Call, CallFormat, expect
 from airflow_compass.backends.call_formats.json_calls import (
     arguments_after,
     read_keyed_by_name,
@@ -17,13 +17,22 @@ from airflow_compass.digest import digest
 from airflow_compass.records import Tool, ToolCall
 
 _NAME = r"([^\s<>\[\]{}]+)"
+_JSON_START = re.compile(r"\s*(?:\[\s*)?\{")
+_OPTIONAL_PYTHON_END = re.compile(r"(?:\s*<\|python_end\|>)?")
 _read_named_mistral_call = arguments_after(rf"\s*{_NAME}\s*(?:\[CALL_ID\]\w*)?(?:\[ARGS\])?")
 
 
 def _read_mistral(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
     """Read a list of calls, or one name and its arguments, as tokenizers write them from version 11 on."""
-    is_json = text[position : position + 16].lstrip().startswith(("[", "{"))
-    return read_value(text, position, tools) if is_json else _read_named_mistral_call(text, position, tools)
+    read = read_value if _JSON_START.match(text, position) else _read_named_mistral_call
+    return read(text, position, tools)
+
+
+def _read_llama(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
+    """Read JSON or Python. From Llama 3.2 on, a model writes either, whichever its template shows."""
+    read = read_values if _JSON_START.match(text, position) else read_python
+    calls, position = read(text, position, tools)
+    return calls, expect(_OPTIONAL_PYTHON_END, text, position).end()
 
 
 def _mistral_id(call: ToolCall, number: int) -> str:
@@ -94,11 +103,10 @@ _OTHER_MARKED_FORMATS = (
     ),
     CallFormat(
         "python_tags",
-        # LFM, Llama 4 and OLMo 3.
-        any_of(["<|tool_call_start|>", "<|python_start|>", "<function_calls>"]),
+        # LFM and OLMo 3.
+        any_of(["<|tool_call_start|>", "<function_calls>"]),
         read_python,
-        any_of(["<|tool_call_end|>", "<|python_end|>", "</function_calls>"]),
-        turn_ends=("<|eom|>",),
+        any_of(["<|tool_call_end|>", "</function_calls>"]),
     ),
     CallFormat(
         "json_tags",
@@ -125,23 +133,19 @@ _OTHER_MARKED_FORMATS = (
     ),
 )
 
-_PYTHON_TAG = r"<\|python_tag\|>"
+_LLAMA_MARKER = r"<\|python_tag\|>|<\|python_start\|>(?:<\|python_end\|>)?"
 _JSON_CALL = r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"\n]*",\s*"(?:parameters|arguments)"'
 _PYTHON_CALLS = r"\[\s*[\w.-]+\(\s*(?:[\w.-]+\s*=|\))"
 # Any model may write such text as its answer, so these count only for a model whose chat template writes calls so.
 _BARE_FORMATS = (
     CallFormat(
-        "llama_json", rf"{_PYTHON_TAG}|(?<!{_PYTHON_TAG})(?={_JSON_CALL})", read_values, turn_ends=("<|eom_id|>",)
-    ),
-    CallFormat(
-        "pythonic",
-        rf"{_PYTHON_TAG}|<\|python_start\|>|(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
-        read_python,
-        r"<\|python_end\|>|(?=<\|eo[tm](?:_id)?\|>)",
+        "llama",
+        rf"{_LLAMA_MARKER}|(?<!_tag\|>)(?<!_end\|>)(?<!_start\|>)(?={_JSON_CALL})"
+        rf"|(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
+        _read_llama,
         turn_ends=("<|eom_id|>", "<|eom|>"),
     ),
     CallFormat("functools", r"functools(?=\[)", read_value),
-    CallFormat("command_r", r"Action:\s*```json", read_value, "```"),
 )
 
 FORMATS = {each.name: each for each in (HERMES, FUNCTION_TAGS, GLM, *_OTHER_MARKED_FORMATS, *_BARE_FORMATS)}
@@ -153,6 +157,7 @@ MARKED_FORMATS = (
     CallFormat(HERMES.name, rf"{HERMES.start}(?!\s*<function)", HERMES.read, HERMES.end),
     FUNCTION_TAGS,
     *_OTHER_MARKED_FORMATS,
-    CallFormat("llama_json", _PYTHON_TAG, read_values),
+    CallFormat("llama", _LLAMA_MARKER, _read_llama),
 )
 """The formats to look for where the model's own is unknown: those whose markers no ordinary answer holds."""
+FORMATS["llama_json"] = FORMATS["pythonic"] = FORMATS["llama"]

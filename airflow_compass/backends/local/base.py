@@ -152,7 +152,7 @@ class LocalBackend(Backend):
             require_chat_encoder(self.label, parts, encoder)
             require("A model with an adapter", self.spec.backend, *packages)
         dtype = self.choose_dtype(parts)
-        template = find_template_traits(self.spec, parts, self.options, chat=chat)
+        template = find_template_traits(self.spec, parts, self.options, chat=chat, encoder=encoder)
 
         ingredients = {
             **parts.content_digests,
@@ -177,6 +177,9 @@ class LocalBackend(Backend):
             window=self.options.max_length or parts.context_window,
             reply_shares_window=not parts.is_encoder_decoder,
             sees_images=self.traits.images and chat and parts.reads_images,
+            calls_tools=template.call_format is not None,
+            why_no_tools=template.why_no_tools,
+            call_format=template.call_format,
             reasons=template.reasons,
             size=find_model_size(parts),
             base=find_shared_base(self.spec, parts, dtype, self.hub_token) if self.SHARES_BASE else None,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from airflow_compass.backends.call_formats import families
 from airflow_compass.backends.local.parts import ModelParts
 from airflow_compass.errors import InputError, abridged
 
@@ -63,6 +64,11 @@ def find_chat_encoder(label: str, parts: ModelParts, packages: Sequence[str]) ->
         f"{label}: {parts.tokenizer} has no chat template, and this backend has no encoder for a {architecture}. "
         f"{use_vllm}, or save a chat_template.jinja with the tokenizer. For a base model, set chat: false."
     )
+
+
+def encoder_call_format(encoder: str) -> str:
+    """Return the name of the format in which an encoder writes calls. Plan does not load it to find out."""
+    return families.MISTRAL.name if encoder == MISTRAL else families.INVOKE_TAGS.name
 
 
 def require_chat_encoder(label: str, parts: ModelParts, encoder: str | None) -> None:

@@ -1,9 +1,11 @@
 """Turning requests into tokens, and generated tokens into replies. No other module adds special tokens."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
-from airflow_compass.backends.local.chat_template import ChatTemplate
+from airflow_compass.backends.local.call_reader import CallReader
+from airflow_compass.backends.local.chat_template import ChatTemplate, own_tool_template
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
 from airflow_compass.backends.local.reply_reader import ReplyReader
@@ -28,10 +30,16 @@ class TokenCodec:
         planned: The model as it was planned.
         template_variables: Variables for the chat template.
         processor: The model's processor, if it is shown images.
+        tool_template: The chat template for conversations with tools, if that is not the tokenizer's.
     """
 
     def __init__(
-        self, tokenizer: Any, planned: PlannedModel, template_variables: Mapping[str, Any], processor: Any = None
+        self,
+        tokenizer: Any,
+        planned: PlannedModel,
+        template_variables: Mapping[str, Any],
+        processor: Any = None,
+        tool_template: str | None = None,
     ) -> None:
         self.tokenizer = tokenizer
         self.processor = processor
@@ -40,8 +48,10 @@ class TokenCodec:
         self._min_tokens: int = options.get("min_tokens", 0)
         self._window = planned.window
         self._is_encoder_decoder = not planned.reply_shares_window
-        self._chat_template = ChatTemplate(tokenizer, planned, template_variables) if planned.spec.chat else None
-        if self._chat_template:
+        self._planned = planned
+        self._chat_template: ChatTemplate | None = None
+        if planned.spec.chat:
+            self._chat_template = ChatTemplate(tokenizer, planned, template_variables, tool_template)
             self._reader = ReplyReader(tokenizer, planned, self._chat_template.turn, self._chat_template.source)
         else:
             self._reader = ReplyReader(tokenizer, planned, TurnFormat(planned.spec.reasoning_markers), "")
@@ -60,7 +70,7 @@ class TokenCodec:
         """Load the model's tokenizer, and its processor too if it will be shown images."""
         tokenizer = load_tokenizer(planned, parts, options, hub_token)
         processor = load_processor(parts, options, hub_token) if with_images else None
-        return cls(tokenizer, planned, options.chat_template_kwargs, processor)
+        return cls(tokenizer, planned, options.chat_template_kwargs, processor, own_tool_template(parts, options))
 
     def encode(self, requests: Sequence[Request]) -> Iterator[TokenizedPrompt]:
         """Yield each request's prompt, with as many of its few-shot examples as fit the context window.
@@ -85,7 +95,8 @@ class TokenCodec:
             advice = "Lower max_tokens, or shorten" if prompt.request.method == "gen" else "Shorten"
             return prompt.error_reply(
                 f"The prompt ({len(prompt.tokens)} tokens without examples) and its reply exceed the model's window "
-                f"of {self._window} tokens by {excess}. {advice} the prompt."
+                f"of {self._window} tokens by {excess}. {advice} the prompt.",
+                too_long=True,
             )
         if self._is_encoder_decoder and prompt.request.contexts:
             return prompt.error_reply(
@@ -106,7 +117,7 @@ class TokenCodec:
         candidates = (
             *model_ids,
             self.tokenizer.eos_token_id,
-            *self._reader.end_token_ids(prompt.request.decoding.stop),
+            *self._reader_for(prompt).end_token_ids(prompt.request.decoding.stop),
         )
         return frozenset(token_id for token_id in candidates if token_id is not None)
 
@@ -116,22 +127,23 @@ class TokenCodec:
 
     def make_stop_check(self, prompt: TokenizedPrompt) -> Callable[[Tokens], bool]:
         """Return a function that tells whether the answer has ended, as at a stop. Call it after each new token."""
-        return self._reader.make_stop_check(prompt)
+        return self._reader_for(prompt).make_stop_check(prompt)
 
     def generated_reply(self, prompt: TokenizedPrompt, tokens: Tokens, *, has_end_token: bool) -> Reply:
         """Decode generated tokens into a reply. If the last is an end token, it is counted but left out of the text.
 
-        A reply that calls a tool, or whose answer cannot be told from the rest, fails for good.
+        A reply fails for good if it calls a tool where none is offered, or if its answer cannot be told from the rest.
         """
         written = tokens[:-1] if has_end_token else tokens
         raw = self._reader.decode(written)
-        read = self._reader.read(prompt, written)
+        read = self._reader_for(prompt).read(prompt, written, cut_off=not has_end_token)
         text = "" if read.problem else read.split.answer
         has_ended = has_end_token or read.is_complete
         return Reply(
             prompt=prompt.text,
             text=text,
             reasoning=read.split.reasoning,
+            tool_calls=[] if read.problem else list(read.split.calls),
             raw=None if raw == text else raw,
             finish_reason="stop" if has_ended else "length",
             cut_off=not has_ended,
@@ -141,6 +153,15 @@ class TokenCodec:
             error=read.problem,
             retryable=read.problem is None,
         )
+
+    def _reader_for(self, prompt: TokenizedPrompt) -> ReplyReader:
+        return self._call_reader if prompt.request.tools else self._reader
+
+    @cached_property
+    def _call_reader(self) -> CallReader:
+        assert self._chat_template
+        template = self._chat_template
+        return CallReader(self.tokenizer, self._planned, template.turn, template.source, template.tool_format)
 
     def _encode_or_refuse(self, request: Request) -> TokenizedPrompt:
         try:
@@ -244,6 +265,8 @@ class TokenCodec:
     def _render(self, request: Request, dropped_examples: int) -> str:
         if self._chat_template and not request.is_whole_text:
             return self._chat_template.render(request, dropped_examples)
+        if request.tools:
+            raise ModelError(f"Model {self._planned.spec.name!r} cannot be offered tools without a chat template.")
         return as_text(request, dropped_examples)
 
     def _with_special_tokens(self, tokens: Tokens, request: Request) -> Tokens:

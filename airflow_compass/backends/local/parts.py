@@ -119,6 +119,14 @@ class ModelParts:
         return templates.get("default")
 
     @property
+    def tool_template(self) -> str | None:
+        """The template named `tool_use`, which takes the default one's place in a conversation with tools."""
+        file_name = f"{TEMPLATE_FOLDER}/tool_use.jinja"
+        if self.tokenizer.has_file(file_name):
+            return self.tokenizer.fetch(file_name).read_text("utf-8", "replace")
+        return self.chat_templates.get("tool_use")
+
+    @property
     def has_adapter_beside_weights(self) -> bool:
         """Whether the full weights have an adapter's files beside them. These are hidden from the engine."""
         return "adapter_config.json" in self.weights.ignored_files

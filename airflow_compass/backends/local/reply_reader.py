@@ -100,20 +100,18 @@ class ReplyReader:
         """Return the tokens' text, with all special tokens."""
         return str(self._tokenizer.decode(tokens))
 
-    def read(self, prompt: TokenizedPrompt, tokens: Tokens) -> ReadReply:
-        """Split a reply's tokens, which do not include its end token."""
+    def read(self, prompt: TokenizedPrompt, tokens: Tokens, *, cut_off: bool = True) -> ReadReply:
+        """Split a reply's tokens, which do not include its end token. With `cut_off`, no such token has come."""
         tokens, ran_on = self._own_tokens(tokens)
         try:
-            split = self._split(prompt, tokens)
+            split = self._split(prompt, self.decode(tokens), tokens)
         except ValueError as error:
             split = self._split_text(prompt, self.decode(tokens))
             split = split._replace(tool_call=self._find_tool_call(split, tokens))
             problem = f"The reply does not fit the checkpoint's response_template: {error}"
             return ReadReply(split, tool_call_error(split.tool_call) if split.tool_call else problem)
 
-        split = cut_at_stop(self._without_answer_element(prompt, split), self._turn_end_stops)
-        split = split._replace(stopped=False, is_closed=split.is_closed or split.stopped or ran_on)
-        split = cut_at_stop(split, prompt.request.decoding.stop)
+        split = cut_at_stop(self._up_to_turn_end(prompt, split, ran_on=ran_on), prompt.request.decoding.stop)
         if call := self._find_tool_call(split, tokens):
             return ReadReply(split._replace(tool_call=call), tool_call_error(call))
         return self._without_special_tokens(split, tokens)
@@ -126,7 +124,7 @@ class ReplyReader:
         elsewhere a stop or a special token. A reply that repeats such tokens without end is read at growing
         intervals, so that the work stays linear.
         """
-        stops = [*prompt.request.decoding.stop, *self._turn_end_stops]
+        stops = self._stops_of_generation(prompt)
         # A token holds at least one byte, so a text that has just been completed lies within this many.
         stop_tokens = max((len(stop.encode()) for stop in stops), default=0) + 1
         markers = self._turn.markers
@@ -153,9 +151,19 @@ class ReplyReader:
             reply = self.read(prompt, tokens)
             is_in_reasoning = reply.split.ends_in_reasoning
             is_due = reply.split.stopped and self._may_open_reasoning(tokens)
-            return reply.is_complete and not is_due
+            return self._may_end_generation(reply) and not is_due
 
         return has_ended
+
+    def _stops_of_generation(self, prompt: TokenizedPrompt) -> list[str]:
+        return [*prompt.request.decoding.stop, *self._turn_end_stops]
+
+    def _may_end_generation(self, reply: ReadReply) -> bool:
+        return reply.is_complete
+
+    def _up_to_turn_end(self, prompt: TokenizedPrompt, split: SplitReply, *, ran_on: bool) -> SplitReply:
+        split = cut_at_stop(self._without_answer_element(prompt, split), self._turn_end_stops)
+        return split._replace(stopped=False, is_closed=split.is_closed or split.stopped or ran_on)
 
     def _may_open_reasoning(self, tokens: Tokens) -> bool:
         """Return whether the reply so far can still become the marker, as GLM's does after its first line break."""
@@ -176,15 +184,21 @@ class ReplyReader:
                 own.append(token)
         return own, False
 
-    def _split(self, prompt: TokenizedPrompt, tokens: Tokens) -> SplitReply:
-        """Split by the checkpoint's `response_template` if it has one, and by the markers that we know."""
-        split = self._split_text(prompt, self.decode(tokens))
+    def _split(self, prompt: TokenizedPrompt, text: str, tokens: Tokens | None = None) -> SplitReply:
+        """Split by the checkpoint's `response_template` if it has one, and by the markers that we know.
+
+        With the text's `tokens`, a marker that the model only spells out is none for the `response_template`.
+        """
+        split = self._split_text(prompt, text)
         # `parse_response` would take the start of the answer that the prompt holds for a part of the reply.
         is_prefilled = prompt.request.question[-1]["role"] == "assistant"
-        if not self._response_template or not tokens or is_prefilled or split.tool_call or split.ends_in_reasoning:
+        if not self._response_template or not text or is_prefilled or split.tool_call or split.ends_in_reasoning:
             return split
 
-        message = self._tokenizer.parse_response(tokens, prefix=prompt.tokens)
+        if tokens is None:
+            message = self._tokenizer.parse_response(text, prefix=prompt.text)
+        else:
+            message = self._tokenizer.parse_response(tokens, prefix=prompt.tokens)
         reasoning = join_reasoning(*(_as_text(message[name]) for name in REASONING_FIELDS if name in message))
         calls = message.get("tool_calls")
         if reasoning is None and not calls and split.reasoning is not None:

@@ -45,6 +45,8 @@ class EngineOutput:
     """The message, if `finish_reason` is `error`."""
     retryable: bool = True
     """For an error, whether another try could succeed."""
+    too_long: bool = False
+    """For an error, whether the request exceeds a window that the user has set for the engine."""
 
 
 @dataclass
@@ -164,7 +166,7 @@ class ServingEngine(ABC):
 
             reply: Reply | None
             if output.finish_reason == "error":
-                reply = pending.prompt.error_reply(output.error, retryable=output.retryable)
+                reply = pending.prompt.error_reply(output.error, retryable=output.retryable, too_long=output.too_long)
             elif pending.prompt.request.method == "gen":
                 reply = self._add_generated_tokens(pending, output)
             else:

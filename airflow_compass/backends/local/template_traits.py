@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from airflow_compass.backends.local.chat_template import with_fixed_date
+from airflow_compass.backends.local.chat_encoders import encoder_call_format
+from airflow_compass.backends.local.chat_template import own_tool_template, with_fixed_date
 from airflow_compass.backends.local.checkpoint import Checkpoint
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
+from airflow_compass.backends.local.tool_format import NoToolsError, read_tool_format
 from airflow_compass.backends.local.turn_format import Render, TurnFormat, read_turn_format
 from airflow_compass.backends.reply_markers import ANSWER_STARTS, REASONING_END, any_of
 from airflow_compass.errors import InputError
@@ -35,9 +38,14 @@ class TemplateTraits:
     """Whether the template shows that the model reasons."""
     ingredients: dict[str, Any] = field(default_factory=dict)
     """What the format adds to the fingerprint. Empty for a plain model."""
+    call_format: str | None = None
+    """The name of the format in which the model writes its calls, or None if it cannot be offered tools."""
+    why_no_tools: str | None = None
 
 
-def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptions, *, chat: bool) -> TemplateTraits:
+def find_template_traits(
+    spec: ModelSpec, parts: ModelParts, options: LocalOptions, *, chat: bool, encoder: str | None = None
+) -> TemplateTraits:
     """Read the chat template and the special tokens of a checkpoint.
 
     Raises:
@@ -47,6 +55,7 @@ def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptio
     added_tokens = _added_tokens(parts.tokenizer, config)
     has_format = any(_FORMAT_TOKEN.search(text) and not _THINK_TAG.fullmatch(text) for text in added_tokens.values())
     turn = TurnFormat()
+    call_format, why_no_tools = None, "it is asked as a base model, without a chat template"
     if chat:
         source = _template_source(parts, options)
         named_tokens = _named_tokens(config)
@@ -67,7 +76,17 @@ def find_template_traits(spec: ModelSpec, parts: ModelParts, options: LocalOptio
             or bool(response_template or variables.get("tools"))
             or turn.turn_end(added_tokens.values()) not in (None, *listed_ends)
         )
-    return TemplateTraits(turn.reasons, {"reply_format": _FORMAT_VERSION} if has_format else {})
+        if tool_source := own_tool_template(parts, options):
+            render = _renderer(tool_source, named_tokens)
+        try:
+            if encoder and not source:
+                call_format = encoder_call_format(encoder)
+            else:
+                call_format = read_tool_format(render, variables, turn.markers, response_template).calls.name
+        except NoToolsError as error:
+            why_no_tools = str(error)
+    ingredients = {"reply_format": _FORMAT_VERSION} if has_format else {}
+    return TemplateTraits(turn.reasons, ingredients, call_format, None if call_format else why_no_tools)
 
 
 def _template_source(parts: ModelParts, options: LocalOptions) -> str:
@@ -86,7 +105,8 @@ def _renderer(source: str, named_tokens: Mapping[str, str]) -> Render:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        environment.filters["tojson"] = lambda value, **_: json.dumps(value)
+        environment.filters["tojson"] = lambda value, *_, **__: json.dumps(value)
+        environment.globals["raise_exception"] = _raise_template_error
         # transformers' own tag `generation` only marks the assistant's text.
         return environment.from_string(_GENERATION_TAG.sub(r"{%\1 \2with \3%}", with_fixed_date(source)))
 
@@ -95,6 +115,10 @@ def _renderer(source: str, named_tokens: Mapping[str, str]) -> Render:
         return str(compiled().render({**defaults, **variables, "messages": messages}))
 
     return render
+
+
+def _raise_template_error(message: str) -> None:
+    raise TemplateError(message)
 
 
 def _named_tokens(config: Mapping[str, Any]) -> dict[str, str]:

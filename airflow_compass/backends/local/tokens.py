@@ -61,8 +61,8 @@ class TokenizedPrompt:
         """Whether to report if greedy decoding would give the continuation. A single one has no other to beat."""
         return len(self.sequences) == 1
 
-    def error_reply(self, error: str, *, retryable: bool = False) -> Reply:
-        return Reply(prompt=self.text, error=error, retryable=retryable)
+    def error_reply(self, error: str, *, retryable: bool = False, too_long: bool = False) -> Reply:
+        return Reply(prompt=self.text, error=error, retryable=retryable, too_long=too_long)
 
     def nan_reply(self) -> Reply:
         """Return the failed reply for a model whose output is NaN, as after an overflow or diverged training."""

@@ -29,11 +29,12 @@ REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")
 """The names that a `response_template` gives to the reasoning."""
 ANSWER_ELEMENTS = ("answer", "response")
 """Hunyuan, GLM-4.1V and ERNIE put their answer into such an element."""
+CLOSED_ANSWER = re.compile(rf"(?:\s|{any_of([*ANSWER_ENDS, *(f'</{name}>' for name in ANSWER_ELEMENTS)])})*")
+"""What may stand between an answer and the end of the turn."""
 
 _QUESTION, _ANSWER, _NEXT_QUESTION = "Which city?", "Ouagadougou", "And which river?"
 _SWITCHES = ("enable_thinking", "thinking")
 _TAG = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
-_CLOSED_ANSWER = re.compile(rf"(?:\s|{any_of([*ANSWER_ENDS, *(f'</{name}>' for name in ANSWER_ELEMENTS)])})*")
 _LAST_TAG = re.compile(rf"({_TAG.pattern})\s*\Z")
 _NAMES_REASONING = re.compile(r"think|thought|reason", re.IGNORECASE)
 _NAMES_AN_END = re.compile(r"/|end|close|stop|suffix|off|(?<![a-z])no|\A<\w+\|>", re.IGNORECASE)
@@ -136,7 +137,7 @@ def read_turn_format(
         reasons=reasons,
         reasoning_start=pair.start if pair and reasons else None,
         unknown_opening=None if markers or opening_pair(prompt) else _opening_by_name(prompt),
-        between_turns=_CLOSED_ANSWER.sub("", after_answer, count=1),
+        between_turns=CLOSED_ANSWER.sub("", after_answer, count=1),
         has_channels=HEADER_END.search(conversation) is not None,
         variables_for_likelihoods=switched_off,
         closing=written_lead_in if is_opened and leads_to_answer else "",

@@ -56,6 +56,9 @@ class VLLMEngine(ServingEngine):
         super().__init__(codec, parts)
         self.llm_engine = engine
         self._lora = lora
+        users_window = planned.spec.options.get("engine", {}).get("max_model_len")
+        self._has_users_window = isinstance(users_window, int) and users_window > 0
+        """If not, a request that does not fit shows a lack of memory, which is no fault of the model."""
         config = engine.vllm_config
         per_replica = max(self._max_engine_requests, _BATCHES_AHEAD * config.scheduler_config.max_num_seqs)
         self._max_engine_requests = per_replica * config.parallel_config.data_parallel_size
@@ -152,12 +155,12 @@ class VLLMEngine(ServingEngine):
         held_tokens = self.llm_engine.model_config.max_model_len
         if needed_tokens > held_tokens:
             shortage = f"The prompt and its reply need {needed_tokens} tokens, and vLLM has memory for {held_tokens}."
-            self._refuse(request.key, f"{shortage} {MEMORY_ADVICE}")
+            self._refuse(request.key, f"{shortage} {MEMORY_ADVICE}", too_long=self._has_users_window)
         elif reason := self._send(request):
             self._refuse(request.key, reason)
 
-    def _refuse(self, key: str, error: str) -> None:
-        self._refusals.append(EngineOutput(key, finish_reason="error", error=error, retryable=False))
+    def _refuse(self, key: str, error: str, *, too_long: bool = False) -> None:
+        self._refusals.append(EngineOutput(key, finish_reason="error", error=error, retryable=False, too_long=too_long))
 
     def _send(self, request: EngineRequest) -> str | None:
         """Hand a request to the engine. Return the reason if it is refused."""
