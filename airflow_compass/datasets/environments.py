@@ -10,7 +10,7 @@ from airflow_compass.datasets.files.readers import read_rows
 from airflow_compass.datasets.nested import contains_path, is_empty
 from airflow_compass.datasets.prompts import usual_columns
 from airflow_compass.datasets.prompts.layout import expected_columns
-from airflow_compass.datasets.prompts.messages import holds_messages
+from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts
 from airflow_compass.datasets.prompts.options import detect_option_columns
 from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
 from airflow_compass.datasets.prompts.usual_columns import UsualColumns
@@ -145,7 +145,7 @@ class _EpisodeRows:
         conversations = [
             column
             for column in columns.detect_all(*usual_columns.CONVERSATION_COLUMNS)
-            if any(holds_messages(row.peek(column)) for row in columns.rows)
+            if any(holds_messages(row.peek(column)) or _holds_turns(row, column) for row in columns.rows)
         ]
         texts = [
             column
@@ -175,13 +175,17 @@ class _EpisodeRows:
     def _opening(self, row: Row) -> object:
         if not self._lacks_question(row):
             column = self._question or ""
-            if self._names_messages or holds_messages(row.get(column)):
+            if self._names_messages or holds_messages(row.get(column)) or _holds_turns(row, column):
                 return row.get(column)
             return [{"role": "user", "content": row.text(column)}]
         if not self._has_user(row):
             raise row.error(f"the task is empty ({self._question or self.user_column}). Fill it in, or remove the row.")
         # It stands in until `completed`, so that a drawn `limit` depends on the row's content.
         return [{"role": "user", "content": digest(row.text(self.user_column or ""))}]
+
+
+def _holds_turns(row: Row, column: str) -> bool:
+    return usual_columns.is_among(column, ["messages", "turns"]) and holds_texts(row.peek(column))
 
 
 def _findings(trial: Trial, rows: _EpisodeRows, spec: DatasetSpec) -> Iterator[str]:

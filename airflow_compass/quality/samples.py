@@ -9,6 +9,7 @@ from airflow_compass.digest import digest
 from airflow_compass.quality.cache import CachedResult, load_or_compute
 from airflow_compass.quality.validation import FlawedRows, expect_values_to, validate_built_in
 from airflow_compass.records import LETTERS, Message, Preamble, Sample
+from airflow_compass.records.tool_shapes import call_text
 from airflow_compass.store import Location
 from airflow_compass.version import __version__
 
@@ -31,7 +32,7 @@ class _ScreenedSample(NamedTuple):
     """The number of the question's characters."""
     answerable: bool
     identity: str
-    """The digest of the question with its instruction and options."""
+    """The digest of the question with its instruction, options and tools."""
     key: str
     """The digest of the question alone."""
 
@@ -41,7 +42,12 @@ class _CachedFlaws(CachedResult):
 
 
 def find_flawed_samples(
-    samples: Sequence[Sample], content: str, cache_root: Location, *, has_separate_examples: bool
+    samples: Sequence[Sample],
+    content: str,
+    cache_root: Location,
+    *,
+    has_separate_examples: bool,
+    plays_rows: bool = False,
 ) -> FlawedRows:
     """Run the built-in checks on a dataset's samples.
 
@@ -50,15 +56,17 @@ def find_flawed_samples(
         content: The digest of the samples and their preambles.
         cache_root: The cache that runs share.
         has_separate_examples: False where the examples are drawn from the samples, and so are among them by design.
+        plays_rows: Whether an environment is made from each row, which is then part of the question.
     """
 
     def check() -> _CachedFlaws:
-        return _CachedFlaws(flawed_rows=_check(samples, cache_root, has_separate_examples=has_separate_examples))
+        screened = map(_with_row_as_question, samples) if plays_rows else samples
+        return _CachedFlaws(flawed_rows=_check(screened, cache_root, has_separate_examples=has_separate_examples))
 
     if len(samples) < _FEWEST_SAMPLES_CACHED:
         return check().flawed_rows
     # The version is in the key, since another release may have other checks.
-    key = digest("samples", __version__, content, has_separate_examples)
+    key = digest("samples", __version__, content, has_separate_examples, plays_rows)
     return load_or_compute(cache_root, key, _CachedFlaws, check).flawed_rows
 
 
@@ -70,6 +78,7 @@ def sample_row(sample: Sample) -> dict[str, Any]:
         "prompt": "\n".join(message["content"] for message in sample.question),
         "choices": sample.choices,
         "reference": sample.reference,
+        "tool_names": [tool["name"] for tool in sample.tools],
     }
 
 
@@ -94,6 +103,12 @@ def _check(samples: Iterable[Sample], cache_root: Location, *, has_separate_exam
     return validate_built_in(expectations, [row._asdict() for row in rows], cache_root)
 
 
+def _with_row_as_question(sample: Sample) -> Sample:
+    """Tasks may differ only in their state, and one that a simulated user opens has no question of its own."""
+    state = Message(role="user", content=_quick_digest(sample.row))
+    return sample.model_copy(update={"question": [*sample.question, state]})
+
+
 def _screen(sample: Sample) -> _ScreenedSample:
     preamble = sample.preamble
     question = _normalize(chain(sample.question, *sample.later_turns))
@@ -104,7 +119,7 @@ def _screen(sample: Sample) -> _ScreenedSample:
     return _ScreenedSample(
         length=len(question),
         answerable=_is_answerable(sample),
-        identity=_quick_digest((question, _normalize(preamble.system), preamble.instruction, *options)),
+        identity=_quick_digest((question, _normalize(preamble.system), preamble.instruction, *options, *sample.tools)),
         key=_quick_digest(question),
     )
 
@@ -133,8 +148,10 @@ def _is_answerable(sample: Sample) -> bool:
 
 
 def _normalize(messages: Iterable[Message]) -> str:
-    """Join the messages' text and image names, without differences of case or spacing."""
+    """Join the messages' text, image names and calls, without differences of case or spacing."""
     texts = []
     for message in messages:
         texts += [message["content"], *message.get("images", ())]
+        if "tool_calls" in message:
+            texts += map(call_text, message["tool_calls"])
     return " ".join(" ".join(texts).casefold().split())

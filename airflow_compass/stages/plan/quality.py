@@ -86,7 +86,13 @@ def _built_in_findings(
 ) -> list[Finding]:
     is_from_catalog = dataset.entry is not None
     has_separate_examples = is_from_catalog or bool(dataset.spec.examples)
-    flawed_rows = find_flawed_samples(dataset.samples, content, cache_root, has_separate_examples=has_separate_examples)
+    flawed_rows = find_flawed_samples(
+        dataset.samples,
+        content,
+        cache_root,
+        has_separate_examples=has_separate_examples,
+        plays_rows=dataset.spec.has_own_environment,
+    )
     # A public benchmark's flaws are part of its published scores, and not the user's to mend.
     blocking_checks = () if is_from_catalog else (*_ALWAYS_BLOCKING, *spec.quality.block)
     return [
