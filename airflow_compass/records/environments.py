@@ -23,6 +23,8 @@ class PlannedEnvironment(Record):
     """The most replies that the model gives in one episode."""
     subsets: list[str] = []
     """The subsets that it plays, if not all. The others are asked as they would be without it."""
+    offers_tools: bool = True
+    """Whether the model must be able to call tools."""
     needs_user: bool = False
     """Whether it asks the spec's simulated user."""
     user: str | None = None

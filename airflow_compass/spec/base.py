@@ -9,13 +9,16 @@ from airflow_compass.errors import suggest
 from airflow_compass.limits import MAX_NAME_CHARACTERS
 
 Method = Literal["gen", "loglikelihood", "ppl"]
-BRIDGES = ("opencompass", "lm_eval")
+BRIDGES = ("opencompass", "lm_eval", "inspect")
 
 
 def _require_file_name(name: str) -> str:
     """Check a name that will be part of a path. A bridged dataset's name keeps its prefix, as in `lm_eval:arc_easy`."""
     tool, _, target = name.partition(":")
     is_bridged = tool in BRIDGES and bool(target)
+    if tool == "inspect":
+        # Its tasks are named package/task, and `file_name` replaces the slash.
+        target = re.sub(r"(?<=\w)/(?=\w)", "_", target)
     if is_bridged and "/" in target:
         raise ValueError(f"{name!r} cannot name a file. Give the dataset a short name, and write this as its 'from'")
     if len(name) > MAX_NAME_CHARACTERS:

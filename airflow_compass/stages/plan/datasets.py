@@ -110,7 +110,7 @@ def _store(dataset: Dataset, spec: Spec, run: RunFolder) -> StoredDataset:
         k=sorted(set(dataset.spec.k or ())),
         circular=bool(dataset.rotations),
         has_images=bool(dataset.images),
-        has_tools=dataset.samples.has_tools or dataset.environment is not None,
+        has_tools=dataset.samples.has_tools or bool(dataset.environment and dataset.environment.offers_tools),
         environment=dataset.environment,
         judged=scorer.uses_judge,
         baseline=scorer.baseline,
