@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO, Any, Self
 
@@ -13,10 +13,11 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from airflow_compass import limits
 from airflow_compass.backends.base import Answers, Backend
+from airflow_compass.backends.call_formats import FORMATS, split_calls
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.backends.reasoning import split_reply, tool_call_error
-from airflow_compass.backends.served_text import unasked_tags
+from airflow_compass.backends.reasoning import SplitReply, split_reply, tool_call_error
+from airflow_compass.backends.served_text import looks_like_bare_call, unasked_tags
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName, ToolCall
@@ -115,16 +116,36 @@ class RecordedBackend(Backend):
         start, stop = span
         line = json.loads(self._content[start:stop])
         raw = "" if line.get("response") is None else str(line["response"])
-        split = split_reply(raw, markers=self.spec.reasoning_markers or unasked_tags(raw, request))
-        text, calls = split.answer, _stated_calls(line, request)
+        split = self._split(raw, request, has_parsed_calls=line.get("tool_calls") is not None)
+        calls = _stated_calls(line, request) or list(split.calls)
         if not request.tools and (calls or split.tool_call):
             error = tool_call_error(split.tool_call or ", ".join(call["name"] for call in calls))
             return Reply(prompt=prompt, raw=raw, error=error, retryable=False)
+        if split.tool_call and not calls:
+            error = f"The reply is a call in a format that we cannot read ({split.tool_call[:80]!r}). Add tool_calls."
+            return Reply(prompt=prompt, raw=raw, error=error, retryable=False)
         if request.tools and not calls and line.get("response") is None:
             return Reply(prompt=prompt, text=_UNRECORDED_TEXT)
+        text = split.answer
         return Reply(
             prompt=prompt, text=text, reasoning=split.reasoning, raw=None if raw == text else raw, tool_calls=calls
         )
+
+    def _split(self, raw: str, request: Request, *, has_parsed_calls: bool) -> SplitReply:
+        markers = self.spec.reasoning_markers or unasked_tags(raw, request)
+        if not request.tools:
+            return split_reply(raw, markers=markers)
+        # A recorded reply has ended already, so no stop applies.
+        request = replace(request, decoding=request.decoding.changed(stop=[]))
+        split = split_calls(raw, request, markers=markers)
+        if has_parsed_calls or split.calls or split.tool_call:
+            return split
+        # Such as Llama's JSON, which has no marker. Taken for text, it would earn the credit for calling nothing.
+        bare = split_calls(split.answer, request, [FORMATS["llama"]])
+        is_only_calls = bare.calls and not bare.answer and not any("malformed" in call for call in bare.calls)
+        if not is_only_calls and not looks_like_bare_call(split.answer, request):
+            return split
+        return split._replace(answer=bare.answer, calls=bare.calls, tool_call=None if bare.calls else split.answer)
 
     @cached_property
     def _content(self) -> bytes:

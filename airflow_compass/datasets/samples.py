@@ -14,6 +14,7 @@ from airflow_compass.datasets.prompts.prompt import question_template
 from airflow_compass.datasets.prompts.questions import Question, QuestionBuilder
 from airflow_compass.datasets.prompts.references import default_scorer, detect_answer_kind
 from airflow_compass.datasets.prompts.templates import nested_paths
+from airflow_compass.datasets.prompts.tools import read_tools
 from airflow_compass.datasets.prompts.usual_columns import UsualColumns
 from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.datasets.selection import select_rows
@@ -164,6 +165,8 @@ class SampleBuilder:
             if self._id_column:
                 fields["id"] = _read_unique_id(question.row, self._id_column, rows_by_id)
             sample = _validate_sample(fields)
+            if not self._spec.has_own_environment:
+                _check_tools_fit(sample, question.row)
             self._check_scorable(sample, question.row)
             yield sample
 
@@ -176,6 +179,8 @@ class SampleBuilder:
         }
         if question.later_turns:
             fields["later_turns"] = [self._images.resolve(turn) for turn in question.later_turns]
+        if self._layout.tools:
+            fields["tools"] = read_tools(question.row, self._layout.tools)
         if self.method != "gen":
             fields["continuations"] = self._questions.continuations(question)
             fields["contexts"] = self._questions.contexts(question)
@@ -208,7 +213,8 @@ class SampleBuilder:
         needs_reference = self._scorer.needs_reference
         turns = at_turns(sample) if sample.later_turns else [sample]
         last_reference = turns[-1].reference
-        if needs_reference and (last_reference == [] or not as_text(last_reference).strip()):
+        is_empty = last_reference == [] or not as_text(last_reference).strip()
+        if needs_reference and is_empty and not self._layout.references.are_calls:
             raise row.error("the answer is empty. Fill it in, or remove the row.")
         for turn in turns:
             if needs_reference and turn.reference is None:
@@ -216,6 +222,17 @@ class SampleBuilder:
                 continue
             if objection := self._scorer.objection(turn):
                 raise row.error(f"{objection}.")
+
+
+def _check_tools_fit(sample: Sample, row: Row) -> None:
+    if sample.tools and sample.later_turns:
+        raise row.error(
+            "it offers tools in a conversation of several turns, but nothing would answer the model's calls. "
+            "Give each turn a row with its history, or give the dataset an environment."
+        )
+    messages = itertools.chain(*sample.preamble.examples, sample.question, *sample.later_turns)
+    if not sample.tools and any("tool_calls" in message for message in messages):
+        raise row.error("its prompt holds calls, but it offers no tools. List them in a column 'tools'.")
 
 
 def _read_unique_id(row: Row, column: str, rows_by_id: dict[str, Row]) -> str:

@@ -152,6 +152,8 @@ def _credited_empty_replies(
         return
     scores = scorer.score_all(Attempt(sample, Reply(text="")) for sample in samples)
     suspects = [sample for sample, score in zip(samples, scores, strict=True) if score.primary >= least]
+    # Where no call is expected, any words are right.
+    suspects = [sample for sample in suspects if sample.reference != []]
     # An empty reply is unanswered before any scorer sees it. The harm is done by one that only says nothing.
     attempts = [Attempt(sample, Reply(text="?" if "." in str(sample.reference) else ".")) for sample in suspects]
     for attempt, score in zip(attempts, scorer.score_all(attempts), strict=True):

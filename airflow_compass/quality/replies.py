@@ -97,6 +97,7 @@ def reply_row(reply: Reply, verdict: Verdict) -> dict[str, Any]:
         "repeat": verdict.name.repeat,
         "response": reply.text,
         "reasoning": reply.reasoning,
+        "called_tools": [call["name"] for call in reply.tool_calls],
         "extracted": verdict.extracted,
         "status": verdict.status,
         "score": next(iter(verdict.scores.values()), 0.0),

@@ -1,7 +1,7 @@
 """Converts tools, calls and messages between their stored shapes and those that users read and write."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from airflow_compass.records.messages import Message
@@ -31,6 +31,13 @@ def public_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
 def public_tools(tools: Iterable[Tool]) -> list[dict[str, Any]]:
     """Return tools in the shape of OpenAI's chat completions."""
     return [{"type": "function", "function": dict(tool)} for tool in tools]
+
+
+def call_text(call: Mapping[str, Any]) -> str:
+    """Return a call in one line, as `get_weather({"city": "Oslo"})`."""
+    if "malformed" in call:
+        return f"{call['name']}(malformed: {call['malformed']})"
+    return f"{call['name']}({json.dumps(call['arguments'], ensure_ascii=False)})"
 
 
 def read_call(item: Any, default_id: str = "") -> ToolCall:

@@ -125,6 +125,8 @@ class Scorer(ABC):
         traits: What the stages need to know about it. It too may be set in `__init__`.
         reads_row: Whether samples must keep all their columns, in `Sample.row`.
         reads_refusals: Whether it scores a reply that the API marks as `refused`. Otherwise that is unanswered.
+        reads_calls: Whether it scores a reply that calls tools, and an episode that ends without words. Otherwise
+            those are unanswered.
         needs_reference: Whether a sample without a reference is an error.
         methods: The ways of asking a model whose replies it can score.
     """
@@ -135,6 +137,7 @@ class Scorer(ABC):
     traits: ScorerTraits = ScorerTraits()
     reads_row = False
     reads_refusals = False
+    reads_calls = False
     needs_reference = True
     methods: tuple[Method, ...] = ("gen",)
 
@@ -167,6 +170,11 @@ class Scorer(ABC):
         if parts := self.parts():
             return any(part.takes(attempt) for part in parts)
         reply = attempt.reply.turns[-1]
+        if reply.tool_calls and not self.reads_calls:
+            # Any text beside a call only announces it.
+            return False
+        if reply.episode and self.reads_calls:
+            return reply.error is None
         return reply.has_content or (self.reads_refusals and reply.refused and reply.error is None)
 
     def score_all(self, attempts: Iterable[Attempt]) -> Iterator[Score]:
@@ -260,5 +268,18 @@ def prompt_text(sample: Sample) -> str:
 
 
 def references(sample: Sample) -> list[Any]:
-    """Return the answers that count as right. A reference that is a list accepts any of its items."""
-    return sample.reference if isinstance(sample.reference, list) else [sample.reference]
+    """Return the answers that count as right. A list accepts any of its items, unless they are expected calls."""
+    is_any_of = isinstance(sample.reference, list) and not expects_calls(sample)
+    return sample.reference if is_any_of else [sample.reference]
+
+
+def expects_calls(sample: Sample) -> bool:
+    """Tell whether the sample offers tools, and its reference lists the calls to make, which may be none."""
+    return bool(sample.tools) and is_list_of_calls(sample.reference)
+
+
+def is_list_of_calls(reference: Any) -> bool:
+    """Tell whether a reference is a list of `{"name", "arguments"}`."""
+    if not isinstance(reference, list):
+        return False
+    return all(isinstance(item, dict) and item.keys() == {"name", "arguments"} for item in reference)

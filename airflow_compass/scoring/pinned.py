@@ -23,6 +23,7 @@ _BY_RULES = frozenset(
         "number",
         "perplexity",
         "rouge",
+        "tool_call",
     }
 )
 
@@ -49,6 +50,11 @@ def for_subset(scorer: PlannedScorer, subset: str | None) -> PlannedScorer:
 def scores_by_rules(scorer: PlannedScorer) -> bool:
     """Whether it and its parts are our own rules, which run no program, no judge's prompt and nobody else's code."""
     return all(part.name in _BY_RULES for part in with_parts(scorer))
+
+
+def compares_calls(scorer: PlannedScorer | None) -> bool:
+    """Whether it or one of its parts needs a list of calls as the reference."""
+    return scorer is not None and any(part.name == "tool_call" for part in with_parts(scorer))
 
 
 def function_versions(scorer: PlannedScorer) -> set[str]:

@@ -30,6 +30,7 @@ BUILT_IN = {
     "instructions": "airflow_compass.scoring.instructions:InstructionsScorer",
     "code": "airflow_compass.scoring.code:CodeScorer",
     "execution": "airflow_compass.scoring.execution:ExecutionScorer",
+    "tool_call": "airflow_compass.scoring.tool_calls.scorer:ToolCallScorer",
     "longbench": "airflow_compass.scoring.longbench:LongBenchScorer",
     "bfcl": "airflow_compass.scoring.bfcl:BfclScorer",
     "bridge": "airflow_compass.bridges.scorer:BridgeScorer",

@@ -314,11 +314,11 @@ def test_an_earlier_models_reply_is_not_taken_for_the_reference(load_rows):
     assert "has no column 'answer'" in refusal(load_rows, {"input_tokens": 7, "output_token_count": 9})
 
 
-def test_tools_are_refused_unless_they_are_ignored(load_rows):
+def test_tools_are_offered_unless_they_are_ignored(load_rows):
     row = {"messages": [user(QUESTION)], "tools": [{"name": "search"}], "system": "Cardiology", "answer": "Ghent"}
-    assert "line 1: the column 'tools' offers the model tools" in refusal(load_rows, row)
+    assert [tool["name"] for tool in load_rows(row).samples[0].tools] == ["search"]
     dataset = load_rows(row, ignore_columns=["tools", "system"])
-    assert (sent(dataset.samples[0]), dataset.notices) == ([user(QUESTION)], [])
+    assert (sent(dataset.samples[0]), dataset.samples[0].tools, dataset.notices) == ([user(QUESTION)], [], [])
 
 
 def test_a_prompt_sends_only_what_it_names_and_plan_says_so(load_rows):

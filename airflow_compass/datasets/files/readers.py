@@ -35,6 +35,11 @@ def is_table(url: str) -> bool:
     return not url.lower().removesuffix(".gz").endswith((*_JSON_ENDINGS, ".parquet"))
 
 
+def is_parquet(url: str) -> bool:
+    """Tell whether a file is named as Parquet."""
+    return url.lower().removesuffix(".gz").endswith(".parquet")
+
+
 def read_rows(
     url: str, encoding: str | None = None, expected: Collection[str] = (), sheet: str | None = None
 ) -> list[Row]:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.nested import parse_cell, path_steps
-from airflow_compass.datasets.prompts.messages import closing_reply, message_text, read_message, role_of
+from airflow_compass.datasets.prompts.call_messages import closing_calls, read_messages, without_closing_reply
+from airflow_compass.datasets.prompts.messages import closing_reply, message_text, role_of
 from airflow_compass.datasets.prompts.usual_columns import is_among
 from airflow_compass.datasets.rows import Row
 from airflow_compass.fields import as_text
@@ -41,6 +42,12 @@ class DialogueRules:
     lists: Literal["per_turn", "any_of"] = "per_turn"
     drops_closing_reply: bool = False
     one_request: bool = False
+
+
+def rules_for_calls(rows: Sequence[Row], column: str) -> DialogueRules:
+    """Return the rules of a file whose references list calls. Such a list belongs whole to the model's one reply."""
+    has_closings = any(closing_calls(row[column]) or closing_reply(row[column]) for row in rows)
+    return DialogueRules(lists="any_of", drops_closing_reply=has_closings, one_request=True)
 
 
 def detect_dialogue_rules(
@@ -77,9 +84,10 @@ def read_dialogue(row: Row, column: str, reference: Any, images: ImageLoader, ru
     items = parse_cell(row[column])
     if not isinstance(items, list) or not items:
         raise row.error(f'{column} must list messages, such as [{{"role": "user", "content": "Hello"}}].')
-    messages = [read_message(item, row, images) for item in items]
-    if len(messages) > 1:
+    if len(items) > 1:
         reference = _as_list_if_one(reference)
+    # Calls at the end have no results, so they can only be an answer.
+    messages = read_messages(without_closing_reply(items) if closing_calls(items) else items, row, column, images)
     while rules.drops_closing_reply and messages and messages[-1]["role"] == "assistant":
         messages.pop()
     if rules.one_request and messages and all(message["role"] == "system" for message in messages):
@@ -177,6 +185,7 @@ def _split_turns(messages: list[Message], *, reply_to_each: bool, together: bool
         role = message["role"]
         follows_user = bool(turn) and turn[-1]["role"] == "user"
         is_reply_slot = role == "assistant" and (not message["content"] or (reply_to_each and follows_user))
+        is_reply_slot = is_reply_slot and "tool_calls" not in message
         if follows_user and (is_reply_slot or (role == "user" and not together)):
             turns.append(turn)
             turn = []

@@ -7,8 +7,9 @@ from typing import Any
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.nested import contains_path, is_empty, parse_cell
 from airflow_compass.datasets.prompts import promptfoo
+from airflow_compass.datasets.prompts.call_messages import read_messages
 from airflow_compass.datasets.prompts.column_words import states_truth
-from airflow_compass.datasets.prompts.messages import holds_messages, message_text, read_message
+from airflow_compass.datasets.prompts.messages import holds_messages, message_text
 from airflow_compass.datasets.prompts.usual_columns import (
     CONTEXT_COLUMNS,
     HISTORY_COLUMNS,
@@ -73,7 +74,7 @@ class Inputs:
         """Return the messages after the row's system message and its history."""
         if self.history:
             position = 1 if messages[0]["role"] == "system" else 0
-            history = [read_message(item, row, images) for item in _history(row, self.history)]
+            history = read_messages(_history(row, self.history), row, self.history, images)
             messages = [*messages[:position], *history, *messages[position:]]
         system = as_text(row.get(self.system)) if self.system else ""
         if not system.strip():

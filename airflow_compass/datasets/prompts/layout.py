@@ -4,8 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from airflow_compass.datasets.files.vlmevalkit import ROTATIONS_COLUMN, is_vlmevalkit
-from airflow_compass.datasets.nested import is_empty, parse_cell, path_steps
-from airflow_compass.datasets.prompts.dialogues import DialogueRules, closes_with_replies, detect_dialogue_rules
+from airflow_compass.datasets.nested import parse_cell, path_steps
+from airflow_compass.datasets.prompts.call_detection import detect_call_references, refuse_settings_unfit_for_tools
+from airflow_compass.datasets.prompts.call_references import holds_calls
+from airflow_compass.datasets.prompts.dialogues import (
+    DialogueRules,
+    closes_with_replies,
+    detect_dialogue_rules,
+    rules_for_calls,
+)
 from airflow_compass.datasets.prompts.inputs import Inputs, detect_inputs
 from airflow_compass.datasets.prompts.leaks import refuse_leaks
 from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts, message_text
@@ -14,6 +21,7 @@ from airflow_compass.datasets.prompts.reference_columns import find_reference_co
 from airflow_compass.datasets.prompts.reference_forms import CellReferences, ClosingReplies, reference_reader
 from airflow_compass.datasets.prompts.several_options import several_positions
 from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
+from airflow_compass.datasets.prompts.tools import detect_tool_columns
 from airflow_compass.datasets.prompts.usual_columns import (
     ANSWER_COLUMNS,
     CONTEXT_COLUMNS,
@@ -28,10 +36,12 @@ from airflow_compass.errors import InputError, suggest
 from airflow_compass.fields import as_text
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import open_scorer
+from airflow_compass.scoring.pinned import compares_calls
 from airflow_compass.spec import DatasetSpec
 
 # Names by which a table's header is recognised, besides those of questions and references.
 _OTHER_HEADER_NAMES = ("instruction", "conversations", "input_question", "output_answer", "outputs", "__expected1")
+_CALL_HEADER_NAMES = ("tools", "expected_calls", "expected_tool_calls", "tool_calls")
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,7 @@ class Layout:
         dialogue_rules: How the messages are split into turns.
         several_right: Whether a question may have several right options.
         messages_lack_options: Whether the options must be listed after the messages.
+        tools: The columns of the tools that the model is offered.
     """
 
     columns: Columns
@@ -65,6 +76,7 @@ class Layout:
     dialogue_rules: DialogueRules = field(default_factory=DialogueRules)
     several_right: bool = False
     messages_lack_options: bool = False
+    tools: Sequence[str] = ()
 
     @property
     def has_rotations(self) -> bool:
@@ -88,7 +100,7 @@ def expected_columns(spec: DatasetSpec) -> list[str]:
     names += spec.images or []
     names += _prompt_fields(spec)
     names += [path_steps(name)[0] for name in names]
-    return [*names, *QUESTION_COLUMNS, *ANSWER_COLUMNS, *TRUTH_COLUMNS, *_OTHER_HEADER_NAMES]
+    return [*names, *QUESTION_COLUMNS, *ANSWER_COLUMNS, *TRUTH_COLUMNS, *_OTHER_HEADER_NAMES, *_CALL_HEADER_NAMES]
 
 
 def detect_layout(spec: DatasetSpec, rows: Sequence[Row], scorer: PlannedScorer | None) -> Layout:
@@ -127,33 +139,31 @@ def detect_layout(spec: DatasetSpec, rows: Sequence[Row], scorer: PlannedScorer 
 def _complete_for_file(
     layout: Layout, spec: DatasetSpec, columns: UsualColumns, scorer: PlannedScorer | None
 ) -> Layout:
-    rows, messages, answer = columns.rows, layout.messages, layout.answer
+    rows, messages = columns.rows, layout.messages
     shown = {column for name in _prompt_fields(spec) if (column := columns.find(name))}
-    _refuse_tools(columns, shown)
-    is_needed = scorer is None or open_scorer(scorer).needs_reference
-    if answer is None:
-        named = [column for name in (spec.id, spec.group_by) if name and (column := columns.find(name))]
-        taken = {*shown, *named, *layout.options}
-        answer = find_reference_column(columns, taken=taken, options=layout.options, is_needed=is_needed)
-        if answer is None and is_needed and messages and closes_with_replies(rows, messages):
-            refuse_rivals_of_closing_replies(columns, messages, taken=taken)
-    if answer in (None, messages) and messages and closes_with_replies(rows, messages):
-        references: CellReferences = ClosingReplies(messages, scorer, is_needed=is_needed)
-        layout = _with_options_confirmed(replace(layout, answer=messages, references=references), spec, scorer)
-    elif answer:
-        layout = _with_options_confirmed(
-            replace(layout, answer=answer, references=CellReferences(answer)), spec, scorer
-        )
-        references = reference_reader(spec, columns, answer, scorer, has_options=bool(layout.options))
-        layout = replace(layout, references=references)
+    named = [column for name in (spec.id, spec.group_by) if name and (column := columns.find(name))]
+    tools = detect_tool_columns(columns, shown, are_needed=compares_calls(scorer))
+    taken = {*shown, *named, *layout.options, *tools}
+    layout = replace(layout, tools=tools)
+    calls = detect_call_references(columns, tools, scorer, answer=layout.answer, messages=messages, taken=taken)
+    if calls:
+        layout = replace(layout, answer=calls.columns[0], references=calls, options=[])
+    else:
+        layout = _with_other_references(layout, spec, columns, scorer, taken=taken)
+    # A user's function gets its cell as it is, but a list of calls is no list of turns there either.
+    expects_calls = bool(calls or (tools and layout.answer and holds_calls(rows, layout.answer)))
+    if tools:
+        refuse_settings_unfit_for_tools(spec, expects_calls=expects_calls)
 
     refuse_leaks(columns, shown, layout.references)
     if spec.prompt is None:
-        used = [*layout.references.columns, *layout.options, *layout.images, layout.continuation, layout.hint]
+        used = [*layout.references.columns, *layout.options, *layout.images, *tools, layout.continuation, layout.hint]
         used += [columns.find(name) for name in field_names(spec.instruction or "")]
         inputs = detect_inputs(columns, messages=messages, taken=[column for column in used if column])
         layout = replace(layout, inputs=inputs)
-    if messages:
+    if messages and expects_calls:
+        layout = replace(layout, dialogue_rules=rules_for_calls(rows, messages))
+    elif messages:
         rules = detect_dialogue_rules(spec, rows, messages, layout.answer, list(map(layout.references.read, rows)))
         if layout.answer == messages:
             rules = replace(rules, drops_closing_reply=True)
@@ -161,21 +171,28 @@ def _complete_for_file(
     return layout
 
 
+def _with_other_references(
+    layout: Layout, spec: DatasetSpec, columns: UsualColumns, scorer: PlannedScorer | None, *, taken: set[str]
+) -> Layout:
+    """Return the layout with the references of a file that expects no calls, and with its options confirmed."""
+    rows, messages, answer = columns.rows, layout.messages, layout.answer
+    is_needed = scorer is None or open_scorer(scorer).needs_reference
+    if answer is None:
+        answer = find_reference_column(columns, taken=taken, options=layout.options, is_needed=is_needed)
+        if answer is None and is_needed and messages and closes_with_replies(rows, messages):
+            refuse_rivals_of_closing_replies(columns, messages, taken=taken)
+    if answer in (None, messages) and messages and closes_with_replies(rows, messages):
+        references: CellReferences = ClosingReplies(messages, scorer, is_needed=is_needed)
+        return _with_options_confirmed(replace(layout, answer=messages, references=references), spec, scorer)
+    if not answer:
+        return layout
+    layout = _with_options_confirmed(replace(layout, answer=answer, references=CellReferences(answer)), spec, scorer)
+    references = reference_reader(spec, columns, answer, scorer, has_options=bool(layout.options))
+    return replace(layout, references=references)
+
+
 def _prompt_fields(spec: DatasetSpec) -> list[str]:
     return [name for message in prompt_messages(spec) for name in field_names(message.content)]
-
-
-def _refuse_tools(columns: UsualColumns, shown: set[str]) -> None:
-    """Refuse a column of tools, since a model that is not offered them would still get a score."""
-    for column in columns.detect_all("tools", "functions"):
-        for row in columns.rows if column not in shown else ():
-            cell = row.peek(column)
-            is_plain_word = column.lower().endswith("functions") and isinstance(parse_cell(cell), str)
-            if not is_empty(cell) and not is_plain_word:
-                raise row.error(
-                    f"the column {column!r} offers the model tools, which cannot be sent. "
-                    f"To ask without them, set ignore_columns: [{column}]."
-                )
 
 
 def _messages_column(spec: DatasetSpec, columns: Columns) -> str | None:

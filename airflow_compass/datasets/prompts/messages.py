@@ -45,6 +45,11 @@ def in_openai_shape(item: Any) -> Any:
         return item
     if item.keys() == {"type", "data"} and isinstance(item["data"], dict):
         item = item["data"] | {"type": item["type"]}
+    # OpenAI's Responses lists calls and results as items without a role.
+    if item.get("type") == "function_call" and not item.get("role"):
+        return {"role": "function_call", "content": item}
+    if item.get("type") == "function_call_output" and not item.get("role"):
+        return {"role": "tool", "content": item.get("output"), "tool_call_id": item.get("call_id")}
     for role_key, content_key in _ROLE_AND_CONTENT_KEYS:
         if role_key in item and (role_key == "role" or content_key in item):
             role = str(item[role_key]).lower()
@@ -87,7 +92,7 @@ def read_message(item: Any, row: Row, images: ImageLoader) -> Message:
     """
     fields = {"role": "user", "content": item} if isinstance(item, str) else in_openai_shape(item)
     if not isinstance(fields, dict) or fields.get("role") not in _ROLES:
-        raise row.error(f"{str(item)[:80]} is no message. It needs a role: system, user or assistant.")
+        raise row.error(f"{str(item)[:80]} is no message. It needs a role: system, user, assistant or tool.")
     if other_keys := sorted(fields.keys() - {"role", "content"}):
         raise row.error(f"a message has {other_keys[0]!r}, which cannot be sent. Keep only role and content.")
     role = fields["role"]

@@ -12,6 +12,7 @@ from airflow_compass.datasets.prompts.templates import prompt_messages
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
 from airflow_compass.records import Message, Preamble
+from airflow_compass.records.tool_shapes import call_text
 from airflow_compass.spec import DatasetSpec
 
 _DEFAULT_INSTRUCTIONS = {
@@ -150,4 +151,5 @@ def _normal_form(question: Question) -> str:
     texts += question.options
     for message in question.messages:
         texts += message.get("images", ())
+        texts += map(call_text, message.get("tool_calls", ()))
     return " ".join(" ".join(texts).casefold().split())

@@ -73,6 +73,7 @@ class _DefaultTemplate:
     def __init__(self, layout: Layout) -> None:
         self._inputs = inputs = layout.inputs
         self._has_options = bool(layout.options)
+        self._has_tools = bool(layout.tools)
         columns = layout.columns
         if not (inputs.question or inputs.instruction or inputs.fields):
             raise InputError(
@@ -90,6 +91,9 @@ class _DefaultTemplate:
 
     def fill(self, row: Row, options: str) -> str:
         text = self._inputs.opening(row)
+        if self._has_tools and not self._has_options:
+            # Only chat models take tools, and a cue to answer would talk them out of a call.
+            return f"{text}{row.text(self._inputs.question) if self._inputs.question else ''}".rstrip("\n")
         if self._inputs.question:
             text += f"Question: {row.text(self._inputs.question)}\n"
         if self._has_options:

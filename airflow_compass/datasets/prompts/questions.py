@@ -7,13 +7,17 @@ from typing import Any
 
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.files.vlmevalkit import ROTATIONS_COLUMN
+from airflow_compass.datasets.nested import parse_cell
+from airflow_compass.datasets.prompts.call_messages import with_new_ids, without_closing_reply
 from airflow_compass.datasets.prompts.dialogues import read_dialogue
 from airflow_compass.datasets.prompts.image_marks import place_images
 from airflow_compass.datasets.prompts.layout import Layout
+from airflow_compass.datasets.prompts.messages import message_text
 from airflow_compass.datasets.prompts.options import answer_positions, read_options
 from airflow_compass.datasets.prompts.prompt import Prompt, append_options
 from airflow_compass.datasets.prompts.several_options import right_letters
 from airflow_compass.datasets.prompts.templates import Template
+from airflow_compass.datasets.prompts.tools import read_tools
 from airflow_compass.datasets.rows import Columns, Row
 from airflow_compass.digest import digest
 from airflow_compass.fields import as_text
@@ -69,7 +73,7 @@ class QuestionBuilder:
     def shown_columns(self) -> set[str]:
         """The columns that the model sees, in its questions or in the examples' replies."""
         layout = self.layout
-        shown = {*layout.inputs.columns, *layout.options, *layout.images}
+        shown = {*layout.inputs.columns, *layout.options, *layout.images, *layout.tools}
         shown.update(column for column in (layout.messages, layout.hint, layout.continuation) if column)
         if self._prompt:
             shown.update(self._prompt.question_columns)
@@ -136,7 +140,7 @@ class QuestionBuilder:
                 Message(role="assistant", content=self.continuations(question)[0]),
             ]
         reply = self._example_reply(question)
-        messages = self.images.resolve(question.messages)
+        messages = with_new_ids(self.images.resolve(question.messages))
         return [*messages, Message(role="assistant", content=reply)] if reply else messages
 
     def question_cells(self, row: Row) -> list[str]:
@@ -147,9 +151,14 @@ class QuestionBuilder:
             cell = row.peek(column)
             if cell is None:
                 continue
+            if self.layout.tools and column == self.layout.messages and isinstance(items := parse_cell(cell), list):
+                # Each format pads and spells calls in its own way.
+                cell = [message_text(message) for message in without_closing_reply(items)]
             text = cell if isinstance(cell, str) else json.dumps(cell, default=str)
             if words := text.split():
                 texts.append(" ".join(words))
+        if self.layout.tools:
+            texts += [tool["name"] for tool in read_tools(row, self.layout.tools)]
         return sorted(texts)
 
     def cells_for_scorer(self, question: Question) -> dict[str, Any]:

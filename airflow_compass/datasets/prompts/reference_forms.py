@@ -38,6 +38,7 @@ class CellReferences:
     Attributes:
         columns: The columns that it reads.
         scorer: The scorer that the form of the references calls for, if it calls for one.
+        are_calls: Whether they are lists of expected calls.
         has_unanswerable: Whether some reference is `UNANSWERABLE`, for want of a span.
         notices: What the user should be told about how they are read.
     """
@@ -46,6 +47,7 @@ class CellReferences:
         self._column = column
         self.columns = [column] if column else []
         self.scorer: str | None = None
+        self.are_calls = False
         self.has_unanswerable = False
         self.notices: list[str] = []
 

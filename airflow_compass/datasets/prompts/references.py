@@ -45,7 +45,7 @@ def detect_answer_kind(layout: Layout, rows: Sequence[Row]) -> AnswerKind:
     """Return the kind of answer that the rows expect. The scorer has no say, so changing it changes no prompt."""
     if layout.options:
         return "several_choices" if layout.several_right else "choice"
-    if layout.answer is None:
+    if layout.answer is None or layout.references.are_calls:
         return "open"
     references = _read_references(layout, rows)
     without_a_number = _without_a_number(references)

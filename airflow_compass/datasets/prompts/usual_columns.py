@@ -28,6 +28,11 @@ TRUTH_COLUMNS = (
 )
 """The commonest names that can only mean the reference. `column_words` knows others by their words."""
 REFERENCE_COLUMNS = (*ANSWER_COLUMNS, *TRUTH_COLUMNS, "answers", "targets", "outputs")
+CALL_COLUMNS = (
+    *("expected_calls", "expected_call", "expected_tool_calls", "expected_tool_call", "expected_function_calls"),
+    *("reference_calls", "reference_tool_calls", "tool_calls", "tool_call", "function_calls", "calls"),
+)
+"""Further names of the references in a file with tools."""
 
 # Objects whose fields are a row's inputs (LangSmith, promptfoo), its references, or its columns (OpenAI's Evals API).
 _INPUT_OBJECTS = ("inputs", "vars")

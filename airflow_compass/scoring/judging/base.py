@@ -32,6 +32,7 @@ class JudgingScorer(BatchScorer):
 
     reads_row = True
     reads_refusals = True
+    reads_calls = True
     _judge: Judge | None = None
 
     @abstractmethod

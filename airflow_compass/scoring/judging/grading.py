@@ -1,6 +1,7 @@
 """A judge grades one reply, against a reference or a rubric."""
 
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Self
 
@@ -8,7 +9,7 @@ from pydantic import Field, model_validator
 
 from airflow_compass.records import Message, PlannedScorer, Sample
 from airflow_compass.records.scorers import Metric
-from airflow_compass.scoring.base import Attempt, Counts, Query, Score
+from airflow_compass.scoring.base import Attempt, Counts, Query, Score, expects_calls
 from airflow_compass.scoring.judging import prompting
 from airflow_compass.scoring.judging.base import PATTERN_REMINDER, JudgingScorer, JudgingSettings
 from airflow_compass.scoring.judging.prompting import JudgePrompt
@@ -26,6 +27,13 @@ _BY_REFERENCE = (
     "solve the problem yourself. Wording, form and detail that contradicts nothing do not matter. A reply that "
     "offers several answers without settling on one is wrong."
 )
+_BY_CALLS = (
+    "The reference lists the calls of tools that the reply must make, each on a line that starts with [call]. Decide "
+    "whether the reply makes those calls and no others, with arguments that mean the same. The order of the calls, "
+    "the wording of free text and an argument that only states its default do not matter. Where the reference has "
+    "$any_of, each of its values is right. To describe a call is not to make it."
+)
+_OF_AN_EPISODE = "The reply is a whole exchange, with calls of tools and their results. Assess the assistant's part."
 _BY_RUBRIC = "Decide whether the reply meets this rubric:\n{}"
 _MOST_LISTED_RATINGS = 1000
 _RATING = "Rate the reply from {} (worst) to {} (best), by this rubric:\n{}"
@@ -91,11 +99,13 @@ class JudgeScorer(JudgingScorer):
         return {"accuracy_given_attempted": [0, 0], "f_score": [0, 1]} if self.settings.not_attempted else {}
 
     def queries(self, attempt: Attempt) -> list[Query]:
+        if self._score_by_rule(attempt):
+            return []
         response, pattern = prompting.reply_text(attempt.reply), self.settings.pattern
         if prompt := self._users_prompt(is_later_turn=attempt.turn > 1):
             messages, schema = prompting.fill(prompt, _fields(attempt.sample, response)), None
         else:
-            messages, schema = self._built_in_prompt(attempt.sample, response), self._schema()
+            messages, schema = self._built_in_prompt(attempt, response), self._schema()
         query = Query(
             about=attempt.name,
             number=attempt.turn,
@@ -107,6 +117,8 @@ class JudgeScorer(JudgingScorer):
         return [query]
 
     def score_from(self, attempt: Attempt, verdicts: list[str]) -> Score:
+        if score := self._score_by_rule(attempt):
+            return score
         [verdict] = verdicts
         if self.settings.not_attempted and verdict == _NOT_ATTEMPTED:
             return Score(note="The judge found no attempt at an answer.")
@@ -114,11 +126,25 @@ class JudgeScorer(JudgingScorer):
         value = float(verdict) / scale[1] if scale else float(self._grades[verdict])
         if attempt.reply.refused and value == 0:
             return Score(note="The model refused, and the judge gave that no credit.")
+        return self._score_of(value)
+
+    def _score_of(self, value: float) -> Score:
         counts: Counts = {}
         if self.settings.not_attempted:
             # With c right among n samples, the harmonic mean of c/n and c/attempts is 2c / (n + attempts).
             counts = {"accuracy_given_attempted": [value, 1], "f_score": [2 * value, 2]}
         return Score(values=dict.fromkeys(self.metrics, value), graded=self._graded, counts=counts)
+
+    def _score_by_rule(self, attempt: Attempt) -> Score | None:
+        """Return the score of a reply that cannot have made the expected calls, whatever a judge would see in it."""
+        reply = attempt.reply
+        if not self.needs_reference or reply.episode or not expects_calls(attempt.sample):
+            return None
+        if not reply.tool_calls and (reply.cut_off or reply.refused):
+            return Score()
+        if any("malformed" in call for call in reply.tool_calls):
+            return replace(self._score_of(0.0), note="A call is malformed.")
+        return None
 
     def _users_prompt(self, *, is_later_turn: bool) -> JudgePrompt | None:
         if is_later_turn and self.settings.later_prompt:
@@ -138,7 +164,8 @@ class JudgeScorer(JudgingScorer):
             word = _GRADE_WORDS.get(word, word)
         return next((grade for grade in self._grades if grade.upper() == word), None)
 
-    def _built_in_prompt(self, sample: Sample, response: str) -> list[Message]:
+    def _built_in_prompt(self, attempt: Attempt, response: str) -> list[Message]:
+        sample = attempt.sample
         fields = _fields(sample, "") | {"response": "the reply"}
         rubric = prompting.fill_text(self.settings.rubric or _USUAL_RUBRIC, fields)
         if self.settings.scale:
@@ -146,8 +173,11 @@ class JudgeScorer(JudgingScorer):
         elif self.settings.rubric:
             task = _BY_RUBRIC.format(rubric)
         else:
-            task = _BY_REFERENCE
+            task = _BY_CALLS if expects_calls(sample) else _BY_REFERENCE
         context = {"question": prompting.transcript(sample), "reference": prompting.reference_text(sample)}
+        if attempt.reply.episode:
+            # The exchange opens with the question.
+            task, context["question"] = f"{task}\n{_OF_AN_EPISODE}", ""
         texts = {name: text for name, text in context.items() if text.strip()} | {"reply": response}
         return prompting.built_in_prompt(task, texts, self._ending())
 

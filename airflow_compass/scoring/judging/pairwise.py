@@ -92,7 +92,7 @@ class PairwiseScorer(JudgingScorer):
         if self._lacks_rival(attempt):
             return []
         reply, rival = attempt.reply, attempt.rival
-        if rival and _earlier_texts(reply) != _earlier_texts(rival):
+        if rival and not reply.episode and _earlier_texts(reply) != _earlier_texts(rival):
             # Each reply belongs to its own conversation, so the judge gets the two whole.
             model_text, baseline_text = _all_replies(reply), _all_replies(rival)
             user_messages = [message for message in attempt.sample.question if message["role"] == "user"]

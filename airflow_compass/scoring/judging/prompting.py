@@ -1,7 +1,7 @@
 """What a judge is shown. A reply is filled in once, and is never read as a template."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,7 +10,8 @@ from airflow_compass.digest import digest
 from airflow_compass.errors import suggest
 from airflow_compass.fields import FIELD, LOOKS_LIKE_A_COLUMN, as_text
 from airflow_compass.records import IMAGE_MARK, Message, Reply, Sample
-from airflow_compass.scoring.base import WORDLESS_REFUSAL, references
+from airflow_compass.records.tool_shapes import call_text
+from airflow_compass.scoring.base import WORDLESS_REFUSAL, expects_calls, references
 from airflow_compass.scoring.judging.statements import VERDICT_KEY
 from airflow_compass.spec.base import Text
 from airflow_compass.spec.datasets import PromptMessage
@@ -52,22 +53,32 @@ def reply_schema(verdict_schema: dict[str, Any]) -> dict[str, Any]:
 def transcript(sample: Sample) -> str:
     """Return what the model was asked as one text, without the examples. Several messages are headed by their roles."""
     messages = [*sample.preamble.system, *sample.question]
-    if len(messages) == 1:
-        texts = [messages[0]["content"]]
-    else:
-        texts = [f"[{message['role']}]\n{message['content']}" for message in messages]
-    return "\n\n".join(text for text in (sample.preamble.instruction, *texts) if text)
+    is_bare_question = len(messages) == 1 and not sample.tools
+    texts = [messages[0]["content"]] if is_bare_question else list(map(_message_text, messages))
+    tools = "\n".join(["[tools]", *map(as_text, sample.tools)]) if sample.tools else ""
+    return "\n\n".join(text for text in (tools, sample.preamble.instruction, *texts) if text)
 
 
 def reply_text(reply: Reply) -> str:
-    """Return what the model answered, with any refusal that its API reported apart from the text."""
+    """Return what the model answered, with its calls, and any refusal that its API reported apart from the text.
+
+    For an episode, it is the whole exchange.
+    """
+    if reply.episode:
+        text = "\n\n".join(map(_message_text, reply.episode.messages))
+    elif reply.tool_calls:
+        text = _with_calls(reply.text.strip(), reply.tool_calls)
+    else:
+        text = reply.text
     if not reply.refused:
-        return reply.text
-    return "\n\n".join(filter(None, (reply.text.strip(), reply.refusal or WORDLESS_REFUSAL)))
+        return text
+    return "\n\n".join(filter(None, (text.strip(), reply.refusal or WORDLESS_REFUSAL)))
 
 
 def reference_text(sample: Sample) -> str:
     """Return the sample's references as one text."""
+    if expects_calls(sample):
+        return _with_calls("", sample.reference) or "[no call] The reply should call no tool."
     return "\nor\n".join(as_text(reference) for reference in references(sample))
 
 
@@ -122,6 +133,18 @@ def unknown_field_problem(prompt: JudgePrompt, fields: Mapping[str, str]) -> str
         return None
     name = min(unknown)
     return f"the judge's text names {{{name}}}, which is no column. {suggest(name, fields)} Or write {{ {name} }}"
+
+
+def _message_text(message: Message) -> str:
+    heading = message["role"]
+    if heading == "tool":
+        heading = f"{'error' if message.get('is_error') else 'result'} of {message.get('name', 'the tool')}"
+    return f"[{heading}]\n{_with_calls(message['content'], message.get('tool_calls', ()))}"
+
+
+def _with_calls(text: str, calls: Iterable[Mapping[str, Any]]) -> str:
+    lines = [text, *(f"[call] {call_text(call)}" for call in calls)]
+    return "\n".join(filter(None, lines))
 
 
 def _escape(text: str) -> str:

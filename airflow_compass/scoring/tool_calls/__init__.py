@@ -1,0 +1,1 @@
+"""The `tool_call` scorer, and the schemas and comparisons behind it."""
