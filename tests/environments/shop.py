@@ -3,6 +3,8 @@
 import json
 import textwrap
 
+from airflow_compass.datasets import load_dataset
+from airflow_compass.spec.loading import load_spec
 from tests.support.tool_server import ScriptedCall, ToolServer
 
 SHOP = '''
@@ -33,7 +35,7 @@ def with_methods(methods, top=""):
 
 def task(*steps, **cells):
     """A row whose question lists the calls that `follow_script` makes, each a name and its arguments."""
-    return {"question": json.dumps(steps), "expected": [], **cells}
+    return {"question": json.dumps(steps or ["Hello."]), "expected": [], **cells}
 
 
 def refund(order_id):
@@ -63,6 +65,10 @@ class Shopping:
 
     def run(self, rows, source=SHOP, spec=None, **keys):
         return self.project.run(**self.spec(rows, source, spec, **keys))
+
+    def load(self, rows, source=SHOP, **keys):
+        spec = load_spec(self.spec(rows, source, **keys), folder=self.project.folder)
+        return load_dataset(spec.datasets[0], seed=0)
 
     def samples(self):
         return sorted(self.project.samples(), key=lambda sample: sample["index"])

@@ -51,7 +51,7 @@ class McpSessions:
             result = self._portal.call(self._clients[server].call_tool, name, arguments)
         except Exception as error:
             cause = _cause(error)
-            if isinstance(cause, MCPError) and cause.code == types.INVALID_PARAMS:
+            if isinstance(cause, MCPError) and _is_about_the_call(cause.code):
                 return self._for_model(f"Error: {cause.message}"), True
             raise InputError(f"got no result from the MCP server {server}: {self._describe(error)}") from None
         return self._for_model(_text_of(result)), bool(result.is_error)
@@ -141,6 +141,11 @@ def _text_of(result: types.CallToolResult) -> str:
     if not texts and result.structured_content is not None:
         return json.dumps(result.structured_content, ensure_ascii=False)
     return "\n".join(texts)
+
+
+def _is_about_the_call(code: int) -> bool:
+    """Whether an error is the tool's own. JSON-RPC keeps a range of codes for faults of the server or the transport."""
+    return code == types.INVALID_PARAMS or not -32768 <= code <= -32000
 
 
 def _cause(error: BaseException) -> BaseException:

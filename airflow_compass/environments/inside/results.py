@@ -47,7 +47,7 @@ def error_text(error: Exception, folders: Iterable[str]) -> str:
 
 def invalid_values(error: ValidationError) -> str:
     """List what pydantic objects to. Its own text has a link that changes with its version."""
-    problems = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()]
+    problems = sorted((".".join(map(str, item["loc"])), item["msg"]) for item in error.errors())
     return "; ".join(f"{place}: {problem}" if place else problem for place, problem in problems)
 
 
@@ -72,11 +72,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Set) and not hasattr(value, "mapping"):
         # A dict's keys are a set too, but have an order.
         return sorted(map(_plain, value), key=lambda item: (0, item) if type(item) in (int, float) else (1, str(item)))
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
     if hasattr(value, "to_dict"):
         # Iterating over a DataFrame would give only the names of its columns.
         return _plain(value.to_dict())
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
     if hasattr(value, "keys") and hasattr(value, "__getitem__"):
         # Such as a row of sqlite3.
         return _plain(dict(value))

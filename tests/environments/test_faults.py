@@ -1,0 +1,121 @@
+"""A broken environment fails its own samples, and leaves nothing behind."""
+
+import subprocess
+import sys
+
+import psutil
+
+from tests.environments.shop import SHOP, refund, task, with_methods
+from tests.support.processes import family, is_alive, wait_until_gone
+from tests.support.project import wait_until
+
+FRAGILE = (
+    with_methods(
+        """
+    @tool
+    def run(self, code: str):
+        return eval(code)
+
+    def close(self):
+        Path(self.row["folder"], f"closed-{self.row['name']}").touch()
+        assert self.row["name"] != "untidy"
+    """,
+        top="""
+    import ctypes, os, re, subprocess, sys, time
+    from pathlib import Path
+    from airflow_compass import CompassError
+
+    def give_up():
+        raise CompassError("the database is down")
+
+    def hang(file):
+        sleeper = subprocess.Popen(["sleep", "600"])
+        Path(file).write_text(f"{os.getpid()} {sleeper.pid}")
+        re.match("(a+)+$", "a" * 99 + "b")
+    """,
+    )
+    .replace("self.row = row", "self.row = row; row['state']")
+    .replace("return self.refunded ==", "return self.row.get('score') or self.refunded ==")
+)
+
+
+def run_code(code):
+    return ["run", {"code": code}]
+
+
+def test_each_fault_fails_its_own_sample(shopping):
+    folder = shopping.project.folder
+    pids = folder / "pids"
+    cases = {
+        "unmade": (task(refund("A")), "The __init__ of shop.py:Shop raised KeyError: 'state' (shop.py, line"),
+        "unscored": (task(score="yes"), "The score of shop.py:Shop returned 'yes'"),
+        "exits": (task(run_code("sys.exit(1)")), "The tool run of shop.py:Shop raised SystemExit"),
+        "dies": (task(run_code("os._exit(3)")), "ended its process, with the exit status 3"),
+        "crashes": (task(run_code("ctypes.string_at(0)")), "crashed: Segmentation fault"),
+        "sleeps": (task(run_code("time.sleep(600)")), "timed out after 3 s. If it needs longer, raise the dataset's"),
+        "spins": (task(run_code(f"hang({str(pids)!r})")), "timed out after 3 s"),
+        "down": (task(run_code("give_up()")), "failed: the database is down"),
+        "opaque": (task(run_code("self")), "it returned a Shop"),
+        "untidy": (task(), None),
+        "sound": (task(run_code("print('from the tool')"), refund("A"), expected=["A"]), None),
+    }
+    rows = [
+        {**row, "name": name, "folder": str(folder), **({} if name == "unmade" else {"state": 1})}
+        for name, (row, _) in cases.items()
+    ]
+    result = shopping.run(rows, FRAGILE, tool_timeout=3)
+    for sample, (name, (_, error)) in zip(shopping.samples(), cases.items(), strict=True):
+        assert sample["status"] == ("failed" if error else "correct"), name
+        assert not error or error in sample["error"]
+    assert result.row()["score"] is None
+    assert "from the tool" in result.out + result.err
+    assert "1 of the 11 rows that were tried will fail. " in result.out + result.err
+    assert not any(
+        psutil.pid_exists(int(pid)) and is_alive(psutil.Process(int(pid))) for pid in pids.read_text().split()
+    )
+
+
+def test_slow_tools_overlap_and_each_episode_is_closed(shopping):
+    source = with_methods(
+        """
+        @tool
+        def meet(self):
+            folder = Path(self.row["folder"])
+            (folder / f"here-{os.getpid()}").touch()
+            while len(list(folder.glob("here-*"))) < 12:
+                time.sleep(0.01)
+
+        def close(self):
+            Path(self.row["folder"], f"closed-{os.getpid()}").touch()
+        """,
+        top="import os, time\nfrom pathlib import Path\n",
+    )
+    folder = shopping.project.folder
+    shopping.run([task(["meet", {}], folder=str(folder), number=number) for number in range(12)], source)
+    assert shopping.statuses() == ["correct"] * 12
+    for file in folder.glob("here-*"):
+        assert (folder / file.name.replace("here", "closed")).exists()
+
+
+def test_max_episodes_keeps_episodes_from_meeting(shopping):
+    source = SHOP.replace("self.row = row", "self.row = row; os.mkdir(row['lock']); time.sleep(0.02)")
+    source = f"import os, time\n{source}\n    def close(self): os.rmdir(self.row['lock'])"
+    lock = str(shopping.project.folder / "lock")
+    result = shopping.run([task(refund(name), expected=[name], lock=lock) for name in "ABCD"], source, max_episodes=1)
+    assert shopping.statuses() == ["correct"] * 4
+    assert "will fail" not in result.out + result.err
+
+
+def test_no_process_outlives_a_killed_run(shopping):
+    pids = shopping.project.folder / "pids"
+    row = task(run_code(f"hang({str(pids)!r})"), state=1, name="", folder=str(pids.parent))
+    spec = shopping.project.spec(**shopping.spec([row], FRAGILE))
+    code = "import sys, airflow_compass; airflow_compass.run(sys.argv[1])"
+    with subprocess.Popen([sys.executable, "-c", code, spec]) as command:
+        try:
+            wait_until(lambda: pids.exists() and pids.read_text())
+            processes = family(psutil.Process(command.pid))
+        finally:
+            command.kill()
+    assert set(map(int, pids.read_text().split())) <= {process.pid for process in processes}
+    wait_until_gone(processes)

@@ -1,0 +1,100 @@
+"""What `plan` pins of a user's code, and what it finds before anything is spent."""
+
+import shutil
+
+import pytest
+
+from airflow_compass.environments.base import EpisodeError
+from airflow_compass.environments.sessions import Session, Sessions
+from airflow_compass.environments.settings import ClassSettings
+from airflow_compass.errors import InputError
+from tests.environments.shop import SHOP, refund, task, with_methods
+
+ROWS = [task(expected=["A"])]
+
+
+def call_in(environment, name):
+    """Call a tool as a worker would, which has only the plan."""
+    sessions = Sessions(ClassSettings(**environment.settings), environment.source)
+    try:
+        [message] = Session(sessions, {}, repeat=0).run([{"id": "1", "name": name, "arguments": {}}])
+        return message["content"]
+    finally:
+        sessions.close()
+
+
+@pytest.mark.parametrize(
+    ("source", "keys", "message"),
+    [
+        (SHOP, {"environment": "shpo.py:Shop"}, r"Did you mean .*shop\.py"),
+        (SHOP, {"environment": "shop.py:Shpo"}, "Did you mean 'Shop'"),
+        (SHOP, {"environment": "shop.py"}, "file.py:Class or module:Class"),
+        (SHOP, {"method": "ppl"}, "needs method: gen"),
+        (None, {"max_steps": 3}, "no effect without an 'environment'"),
+        ("x = 1\nimport nowhere", {}, r"No module named 'nowhere' \(shop.py, line 2\)"),
+        ("import os; os._exit(2)", {}, "does not load: it ended its process"),
+        (SHOP.replace("@tool", ""), {}, "has no tools"),
+        (SHOP.replace("self, row", "self"), {}, "must take the row"),
+        (SHOP.replace("self, messages", "self"), {}, "must take the messages"),
+        (SHOP.replace("def score", "@tool\n    def score"), {}, "the model could call it"),
+        (SHOP.replace("order_id: str", "**order"), {}, "the tool refund has no schema: .* order cannot be filled"),
+        (SHOP.replace("order_id: str", "order_id: 'Shop'"), {}, "the tool refund has no schema"),
+        (SHOP.replace("= row", "= row['db']"), {}, "tasks.jsonl, line 1: The __init__ .* KeyError: 'db'"),
+    ],
+)
+def test_a_flaw_stops_the_plan(shopping, source, keys, message):
+    with pytest.raises(InputError, match=message):
+        shopping.load(ROWS, source, **keys)
+
+
+def test_the_plan_tells_of_a_score_that_doing_nothing_earns(shopping):
+    assert shopping.load([task(), task(expected=["A"])]).notices == []
+    [notice] = shopping.load([task(), task(refund("A"))]).notices
+    assert "a model that does nothing gets full marks on all 2 rows" in notice
+
+
+def test_the_modules_beside_a_file_travel_in_the_plan(shopping):
+    project = shopping.project
+    source = with_methods("@tool\ndef price(self):\n    from rules.prices import PRICE\n    return PRICE")
+    project.write("rules/prices.py", "from .base import BASE\nPRICE = BASE + 1")
+    project.write("unrelated.py", "")
+    project.write("rules/base.py", "BASE = 1")
+    first = shopping.load(ROWS, source).environment
+    project.write("rules/base.py", "BASE = 2")
+    second = shopping.load(ROWS, source).environment
+    assert first.version != second.version
+    assert sorted(first.settings["siblings"]) == ["rules/__init__.py", "rules/base.py", "rules/prices.py"]
+
+    project.write("rules/base.py", "BASE = 1\nURL = 'postgres://me:hunter2@db/shop'")
+    with pytest.raises(InputError, match=r"base.py, line 2, holds a key or password"):
+        shopping.load(ROWS, source)
+    shutil.rmtree(project.folder / "rules")
+    (project.folder / "shop.py").unlink()
+    assert [call_in(first, "price"), call_in(second, "price")] == ["2", "3"]
+
+
+def test_a_module_is_pinned_with_what_it_imports(shopping, monkeypatch):
+    project = shopping.project
+    project.write("lib/acme/__init__.py", "")
+    project.write(
+        "lib/acme/shop.py", with_methods("@tool\ndef price(self):\n    from . import prices\n    return prices.PRICE")
+    )
+    project.write("lib/acme/prices.py", "PRICE = 1")
+    monkeypatch.syspath_prepend(project.folder / "lib")
+    planned = shopping.load(ROWS, None, environment="acme.shop:Shop").environment
+    project.write("lib/acme/unrelated.py", "")
+    assert call_in(planned, "price") == "1"
+
+    project.write("lib/acme/prices.py", "PRICE = 22")
+    assert shopping.load(ROWS, None, environment="acme.shop:Shop").environment.version != planned.version
+    with pytest.raises(EpisodeError, match=r"acme\.prices is missing, or has changed"):
+        call_in(planned, "price")
+
+
+def test_a_file_that_is_opened_on_import_is_not_shared(shopping):
+    shopping.project.write("stock.txt", "cups")
+    top = "from pathlib import Path\nSTOCK = open(Path(__file__).with_name('stock.txt'))\n"
+    source = with_methods("@tool\ndef stock(self): self.refunded = [STOCK.read()]", top)
+    result = shopping.run([task(["stock", {}], expected=["cups"], number=number) for number in range(2)], source)
+    assert shopping.statuses() == ["correct"] * 2
+    assert "leaves an open file" in result.out + result.err
