@@ -4,7 +4,7 @@ import argparse
 import shutil
 import sys
 
-from benchmarks import api_model, cache, generate_batch, local_model, overhead, reading, sharding
+from benchmarks import api_model, cache, episodes, generate_batch, local_model, overhead, reading, sharding
 from benchmarks.measuring import HOME, THREADS
 
 BENCHMARKS = {
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "api": api_model.beside_peers,
     "api-strain": api_model.under_strain,
     "api-512": api_model.at_512,
+    "episodes": episodes.beside_inspect,
     "cache-requests": cache.store_requests,
     "cache-disk": cache.disk_space,
     "start-up": overhead.start_up,

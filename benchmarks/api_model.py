@@ -13,6 +13,7 @@ from benchmarks.ours import run_compass, write_jsonl
 from tests.support.servers import FakeLLM
 
 QUESTIONS, CONCURRENCY = 2000, 64
+LATENCY_SECONDS, LATENCY_SIGMA = 0.5, 0.5
 Client = Callable[[Path, str, Path, int], Usage]
 
 
@@ -61,7 +62,7 @@ def _case(
 ) -> Outcome:
     case_folder = folder / title.replace(" ", "-")
     rows = [{"prompt": f"What is {number} + 7?", "answer": str(number + 7)} for number in range(questions)]
-    with FakeLLM("--latency", 0.5, "--sigma", 0.5, *server_flags) as server:
+    with FakeLLM("--latency", LATENCY_SECONDS, "--sigma", LATENCY_SIGMA, *server_flags) as server:
         usage = client(case_folder, server.url, write_jsonl(case_folder / "rows.jsonl", rows), concurrency)
         stats = server.stats
     if stats["distinct_prompts"] != questions:

@@ -14,8 +14,7 @@ from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.cache import ModelCache
 from airflow_compass.client.limits import shard_meter
 from airflow_compass.client.reasoning_room import ReasoningRoom
-from airflow_compass.client.request_queue import RequestQueue
-from airflow_compass.client.scheduler import Scheduler
+from airflow_compass.client.request_queue import Pacing, RequestQueue
 from airflow_compass.client.served_model import ServedModel
 from airflow_compass.client.shared_work import SharedWork
 from airflow_compass.client.usage import UsageCount
@@ -100,8 +99,7 @@ class ModelClient:
         self._cache_hits: set[Hashable] = set()
         self._received: DiskDict[Hashable] = DiskDict()
         self._backend: Backend | None = None
-        self._queue = RequestQueue(Scheduler(()), _never, _never)
-        self._finishes_open_episodes = False
+        self._queue = RequestQueue((), _never, _never)
         self._shared_work: SharedWork[Any] | None = None
         self._on_miss: Callable[[Request], Reply] | None = None
         self._hold_back: Callable[[Request, Reply], bool] = _never
@@ -134,7 +132,7 @@ class ModelClient:
         episodes: Iterable[tuple[Label, Episode[Value]]],
         on_result: Callable[[Label, Value], None],
         on_miss: Callable[[Request], Reply] = lambda request: NOT_CACHED,
-        max_open: int | None = None,
+        pacing: Pacing | None = None,
     ) -> None:
         """Run episodes against the cache alone. It opens no backend and spends nothing.
 
@@ -142,9 +140,9 @@ class ModelClient:
             episodes: Each with a label of the caller's choice.
             on_result: Called with the label and the result of each episode as it ends.
             on_miss: Gives the reply to a request that the cache lacks.
-            max_open: The most episodes that are under way at once.
+            pacing: For episodes that take many steps.
         """
-        self._start(episodes, on_result, max_open=max_open)
+        self._start(episodes, on_result, pacing=pacing)
         self._on_miss = on_miss
         with contextlib.closing(self._queue):
             self._queue.wait_for_a_request()
@@ -172,8 +170,7 @@ class ModelClient:
         should_pause: Callable[[], bool] = _never,
         hold_back: Callable[[Request, Reply], bool] = _never,
         key_of: Callable[[Any], str] | None = None,
-        max_open: int | None = None,
-        least_stall_timeout: float = 0,
+        pacing: Pacing | None = None,
     ) -> None:
         """Run episodes, asking the backend for what the cache lacks.
 
@@ -190,16 +187,14 @@ class ModelClient:
             hold_back: Says of a new reply that it is not to be cached, or not by the client.
             key_of: Returns what stands for an episode in any run. With it, an episode that another run on the same
                 cache is working on is left for later, when its replies are cached.
-            max_open: The most episodes that are under way at once, for those that are costly to start. A pause drops
-                none of them, and none is started once the model has failed.
-            least_stall_timeout: The `stall_timeout` of another model that the episodes wait for.
+            pacing: For episodes that take many steps.
         """
         spec = backends.with_capacity(self._model.spec)
         with self.cache.saving():
             shared_work = self.cache.share(episodes, lambda labelled: key_of(labelled[1]), spec) if key_of else None
-            self._start(episodes, on_result, shared_work, should_pause=should_pause, max_open=max_open)
+            self._start(episodes, on_result, shared_work, should_pause=should_pause, pacing=pacing)
             self._hold_back = hold_back
-            stall_timeout = max(spec.stall_timeout, least_stall_timeout)
+            stall_timeout = max(spec.stall_timeout, pacing.least_stall_timeout if pacing else 0)
             self._work(backends, Watchdog(self._run, self._shard, stall_timeout, on_stall))
 
     async def _reply_with_needed_room(self, request: Request, use_cache: bool) -> Reply:
@@ -258,7 +253,7 @@ class ModelClient:
         shared_work: SharedWork[tuple[Label, Episode[Value]]] | None = None,
         *,
         should_pause: Callable[[], bool] = _never,
-        max_open: int | None = None,
+        pacing: Pacing | None = None,
     ) -> None:
         async def task(label: Label, episode: Episode[Value]) -> None:
             on_result(label, await episode.run(self))
@@ -270,11 +265,10 @@ class ModelClient:
 
         self._on_miss = None
         self._hold_back = _never
-        self._finishes_open_episodes = max_open is not None
         self._shared_work = shared_work
         # Unlike a generator, starmap has more after it has run dry, if its source has.
         tasks = itertools.starmap(claimed_task, shared_work) if shared_work else itertools.starmap(task, episodes)
-        self._queue = RequestQueue(Scheduler(tasks, max_open), should_pause, self._may_send)
+        self._queue = RequestQueue(tasks, should_pause, self._may_send, pacing)
 
     def _open_backend(self, backends: BackendPool) -> Backend:
         return backends.open(self._model.spec, self._run.cache_root(self._plan.cache_dir))
@@ -328,7 +322,7 @@ class ModelClient:
             # It holds all its requests already, and computes only while its replies are taken.
             if is_local and not self.cache.is_keeping_up():
                 self.cache.wait_until_ready()
-            if is_local and not self._finishes_open_episodes and self._queue.should_pause():
+            if is_local and not self._queue.pacing and self._queue.should_pause():
                 self._queue.close()
                 self._shared_work = None
                 return
@@ -356,7 +350,7 @@ class ModelClient:
     def _fail_as_a_whole(self, error: Exception, backends: BackendPool) -> None:
         if isinstance(error, CompassError):
             backends.failed_models[self._model.spec.name] = error
-        if self._finishes_open_episodes:
+        if self._queue.pacing:
             self._queue.scheduler.start_no_more()
         # What broke the first episode may break the others, and must not hide the first error.
         with contextlib.suppress(Exception):

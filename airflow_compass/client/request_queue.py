@@ -3,28 +3,56 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 
 from airflow_compass.activity import activity
 from airflow_compass.backends.request_feed import RequestFeed
-from airflow_compass.client.scheduler import Pending, Scheduler
+from airflow_compass.client.scheduler import Pending, Scheduler, Task
 from airflow_compass.records import Reply, Request
 
 _SECONDS_BETWEEN_BEATS = 0.2
 _GATHERING_SECONDS = 0.1
 
 
+@dataclass(frozen=True)
+class Pacing:
+    """How to run episodes that take many steps and are costly to start.
+
+    A pause drops none of them, and none is started once the model has failed.
+
+    Attributes:
+        max_open: The most that are under way at once.
+        last_wave_from: Once this many have started, the rest start without waiting for a free slot. Or else the last
+            few would take all their steps alone.
+        least_stall_timeout: The `stall_timeout` of other models that they wait for.
+    """
+
+    max_open: int
+    last_wave_from: int
+    least_stall_timeout: float = 0
+
+
 class RequestQueue(RequestFeed):
     """Hands the episodes' requests to a backend, and starts an episode only when none is left to hand over.
 
     Args:
-        scheduler: It runs the episodes.
+        tasks: The episodes.
         should_pause: While it is true, no episode is started.
         may_send: While it is false, the backend gets no request.
+        pacing: Only for episodes in an environment.
     """
 
-    def __init__(self, scheduler: Scheduler, should_pause: Callable[[], bool], may_send: Callable[[], bool]) -> None:
-        self.scheduler, self.should_pause = scheduler, should_pause
+    def __init__(
+        self,
+        tasks: Iterable[Task],
+        should_pause: Callable[[], bool],
+        may_send: Callable[[], bool],
+        pacing: Pacing | None = None,
+    ) -> None:
+        self.scheduler = Scheduler(tasks, pacing.max_open if pacing else None)
+        self.should_pause, self.pacing = should_pause, pacing
+        self._started = 0
         self._may_send = may_send
         self._awaited: dict[Hashable, Pending[Reply]] = {}
         self._unsent: deque[Request] = deque()
@@ -98,7 +126,12 @@ class RequestQueue(RequestFeed):
 
     def _has_request(self) -> bool:
         self.advance()
-        while not self._unsent and not self.should_pause() and self.scheduler.start_next():
+        while self._wants_an_episode() and self.scheduler.start_next():
+            self._started += 1
             activity.beat()
             self.scheduler.resume()
         return bool(self._unsent)
+
+    def _wants_an_episode(self) -> bool:
+        is_last_wave = self.pacing is not None and self._started >= self.pacing.last_wave_from
+        return (is_last_wave or not self._unsent) and not self.should_pause()

@@ -132,7 +132,7 @@ class Job(Record):
         return self.stage not in ("eval", "compare", "judge") or bool(self.shards)
 
     def called_models(self) -> list[PlannedModel]:
-        """Return the models that the job calls, with its `capacity`: those that its shards ask, or the judge to score."""
+        """Return the models that the job calls, with its `capacity`: those that its shards ask, or the judge."""
         shards = self.shards
         if self.stage == "infer":
             models = [self.plan.models[name] for name in dict.fromkeys(shard.model for shard in shards)]

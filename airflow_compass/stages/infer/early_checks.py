@@ -50,8 +50,7 @@ class EarlyChecks:
         """Take in the replies of a conversation that has ended."""
         opening = conversation.opening
         self._answered[conversation.dataset] += 1
-        if look := self._looks.get(conversation.dataset):
-            look.add(position, conversation, replies[0])
+        self.note_first_step(position, conversation, replies[0])
         if any(map(self._room.is_unclear, replies)):
             self._unclear.add(position)
             if opening.decoding.reasoning_room:
@@ -59,6 +58,11 @@ class EarlyChecks:
                 # The first ones, so that the next run finds the same trials in the cache.
                 candidates = self._trial_candidates | {position: (opening, replies[0])}
                 self._trial_candidates = {first: candidates[first] for first in sorted(candidates)[:_MOST_TRIALS]}
+
+    def note_first_step(self, position: int, conversation: Conversation, reply: Reply) -> None:
+        """Take in a first reply. An episode gives it at once, since many others would start before it ends."""
+        if look := self._looks.get(conversation.dataset):
+            look.add(position, conversation, reply)
 
     def should_pause(self) -> bool:
         if self._needs_trial and len(self._unclear_with_room) >= _UNCLEAR_REPLIES_BEFORE_A_TRIAL:

@@ -2,16 +2,17 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import ModelClient
+from airflow_compass.client.request_queue import Pacing
 from airflow_compass.digest import digest
 from airflow_compass.environments.base import Environment, EpisodeError
 from airflow_compass.environments.registry import open_environment
 from airflow_compass.errors import CompassError
-from airflow_compass.records import EpisodeResult, Plan, PlannedEnvironment, Reply, Sample, Shard
+from airflow_compass.records import EpisodeResult, Plan, PlannedEnvironment, Reply, Request, Sample, Shard
 from airflow_compass.records.environments import Role
 from airflow_compass.redaction import describe_error, redact
 from airflow_compass.spec import ModelSpec
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _OPEN_EPISODES = 256
 _OPEN_EPISODES_PER_SLOT = 4
+_LAST_WAVE_PER_SLOT = 2
 
 
 @dataclass
@@ -35,16 +37,15 @@ class Playground:
     supporting: Mapping[Role, SupportingModel]
     has_logged_a_crash: bool = False
 
-    @property
-    def max_open(self) -> int:
-        """The most episodes at once. They outnumber the model's slots, so that those stay full while tools run."""
-        wanted = max(_OPEN_EPISODES, _OPEN_EPISODES_PER_SLOT * self.model.shard_concurrency)
-        return min(wanted, self.environment.max_open or wanted)
-
-    @property
-    def stall_timeout(self) -> float:
-        """The longest that a supporting model may be silent."""
-        return max((model.spec.stall_timeout for model in self.supporting.values()), default=0)
+    def pacing(self, episodes: int) -> Pacing:
+        """Return how to run this many episodes. They outnumber the model's slots, so those stay full while tools run."""
+        slots = self.model.shard_concurrency
+        wanted = max(_OPEN_EPISODES, _OPEN_EPISODES_PER_SLOT * slots)
+        return Pacing(
+            max_open=min(wanted, self.environment.max_open or wanted),
+            last_wave_from=max(episodes - _LAST_WAVE_PER_SLOT * slots, slots),
+            least_stall_timeout=max((model.spec.stall_timeout for model in self.supporting.values()), default=0),
+        )
 
     @property
     def has_failed(self) -> bool:
@@ -76,13 +77,21 @@ def open_playground(
 
 
 class PlayedSample(Conversation):
-    """A sample's episode in an environment. Once it has run, `opening` is the first request that it really made."""
+    """A sample's episode in an environment.
+
+    Args:
+        conversation: The sample as it would be asked without an environment.
+        playground: The environment.
+        on_first_step: Is told of the model's first reply. By then, `opening` is the request that was really made.
+    """
 
     sample: Sample
 
-    def __init__(self, conversation: Conversation, playground: Playground) -> None:
+    def __init__(
+        self, conversation: Conversation, playground: Playground, on_first_step: Callable[[Conversation, Reply], None]
+    ) -> None:
         super().__init__(conversation.opening, sample=conversation.sample)
-        self._playground = playground
+        self._playground, self._on_first_step = playground, on_first_step
 
     @property
     def key(self) -> str:
@@ -92,7 +101,9 @@ class PlayedSample(Conversation):
     async def run(self, client: ModelClient) -> list[Reply]:
         """Return the model's replies. The last has the `episode`, and only stands for it after a failure or no step."""
         playground = self._playground
-        exchange = SampleExchange(self.sample, self.opening, playground.model.add, client, playground.supporting)
+        exchange = SampleExchange(
+            self.sample, self.opening, playground.model.add, client, playground.supporting, self._note_first_step
+        )
         result = failure = None
         try:
             result = await playground.environment.play(self.sample, exchange)
@@ -100,7 +111,6 @@ class PlayedSample(Conversation):
             failure = exchange.failure or self._as_failure(error)
         if exchange.crash:
             raise exchange.crash
-        self.opening = exchange.first_request or self.opening
 
         replies = exchange.steps
         if failure := failure or exchange.failure:
@@ -111,6 +121,10 @@ class PlayedSample(Conversation):
         episode = result.model_copy(update={"user_replies": others["user"], "judge_replies": others["judge"]})
         *earlier, last = replies or [Reply()]
         return [*earlier, last.model_copy(update={"episode": episode})]
+
+    def _note_first_step(self, request: Request, reply: Reply) -> None:
+        self.opening = request
+        self._on_first_step(self, reply)
 
     def _as_failure(self, error: Exception) -> EpisodeError:
         if isinstance(error, EpisodeError):

@@ -29,9 +29,9 @@ class SampleExchange:
         added: The model's key `add`.
         client: The model's client.
         supporting: The other models that the environment asks.
+        on_first_step: Is told of the model's first request and its reply.
 
     Attributes:
-        first_request: What the model was first asked.
         steps: The model's replies.
         supporting_replies: The replies of the other models.
         transcript: The model's latest history, with its reply.
@@ -46,16 +46,17 @@ class SampleExchange:
         added: AddedText | None,
         client: ModelClient,
         supporting: Mapping[Role, SupportingModel],
+        on_first_step: Callable[[Request, Reply], None],
     ) -> None:
         self.name = template.name
         self.opening = as_messages(Request(template.name, sample.preamble, sample.question))
-        self.first_request: Request | None = None
         self.steps: list[Reply] = []
         self.supporting_replies: dict[Role, list[Reply]] = {"user": [], "judge": []}
         self.transcript = list(self.opening)
         self.failure: EpisodeError | None = None
         self.crash: Exception | None = None
         self._template, self._added, self._client, self._supporting = template, added, client, supporting
+        self._on_first_step = on_first_step
         self._example_messages = sum(map(len, sample.preamble.examples))
         self._times_asked: Counter[tuple[str, str]] = Counter()
 
@@ -73,7 +74,6 @@ class SampleExchange:
         if generation:
             request = replace(request, decoding=request.decoding.overridden_by(generation))
         request = self._told_apart("model", request)
-        self.first_request = self.first_request or request
         try:
             reply = await self._ask_within_window(request)
         except Exception as error:
@@ -84,6 +84,8 @@ class SampleExchange:
         if reply.error is not None:
             self.failure = EpisodeError(reply.error, retryable=reply.retryable)
             raise self.failure
+        if not self.steps:
+            self._on_first_step(request, reply)
         self.steps.append(reply)
         self.transcript.append(reply.as_message())
         return reply

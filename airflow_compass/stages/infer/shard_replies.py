@@ -6,6 +6,7 @@ from functools import partial
 
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.client.model_client import NOT_CACHED, ModelClient
+from airflow_compass.client.request_queue import Pacing
 from airflow_compass.records import Plan, Reply, Request, SampleName, Shard
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.requests import shard_names
@@ -100,8 +101,8 @@ class ShardReplies:
             if not (replies[-1].error or "").endswith(str(NOT_CACHED.error)):
                 self._keep(numbered, replies)
 
-        def replay(playground: Playground, episodes: Episodes) -> None:
-            self._client.replay(episodes, note, max_open=playground.max_open)
+        def replay(playground: Playground, episodes: Episodes, pacing: Pacing) -> None:
+            self._client.replay(episodes, note, pacing=pacing)
 
         self._play_unfinished(None, replay)
 
@@ -135,14 +136,8 @@ class ShardReplies:
         def ask_unfinished(only: Collection[int] | None, should_pause: Callable[[], bool]) -> None:
             ask(self._unfinished(only), note, should_pause=should_pause)
 
-            def play(playground: Playground, episodes: Episodes) -> None:
-                ask(
-                    episodes,
-                    note,
-                    should_pause=lambda: playground.has_failed or should_pause(),
-                    max_open=playground.max_open,
-                    least_stall_timeout=playground.stall_timeout,
-                )
+            def play(playground: Playground, episodes: Episodes, pacing: Pacing) -> None:
+                ask(episodes, note, should_pause=lambda: playground.has_failed or should_pause(), pacing=pacing)
 
             self._play_unfinished(backends, play, only)
 
@@ -205,15 +200,27 @@ class ShardReplies:
     def _play_unfinished(
         self,
         backends: BackendPool | None,
-        play: Callable[[Playground, Episodes], None],
+        play: Callable[[Playground, Episodes, Pacing], None],
         only: Collection[int] | None = None,
     ) -> None:
         """Open each dataset's environment in turn, and have `play` run the episodes that are left of it."""
+        start = 0
         for piece in self._shard.pieces:
-            if planned := self._plan.datasets[piece.dataset].environment:
-                folder = self._run.folder
-                with open_playground(folder, self._plan, self._shard, planned, self._client, backends) as playground:
-                    play(playground, _played(self._unfinished(only, piece.dataset), playground))
+            dataset = self._plan.datasets[piece.dataset]
+            positions = range(start, start + (piece.stop - piece.start) * dataset.repeats)
+            start = positions.stop
+            missing = sum(position not in self._lines for position in positions) if dataset.environment else 0
+            if dataset.environment and missing:
+                opened = open_playground(
+                    self._run.folder, self._plan, self._shard, dataset.environment, self._client, backends
+                )
+                with opened as playground:
+                    play(playground, self._played(dataset.name, playground, only), playground.pacing(missing))
+
+    def _played(self, dataset: str, playground: Playground, only: Collection[int] | None) -> Episodes:
+        for (position, _), conversation in self._unfinished(only, dataset):
+            episode = PlayedSample(conversation, playground, partial(self._checks.note_first_step, position))
+            yield (position, episode), episode
 
     def _reopen_reasoning(self, run_episodes: RunEpisodes) -> set[int]:
         """Drop the replies that turn out to be reasoning that was cut off, and return their positions."""
@@ -237,12 +244,6 @@ class ShardReplies:
             self._failures.pop(position, None)
         else:
             self._failures[position] = Reply(error=reply.error, retryable=reply.retryable)
-
-
-def _played(conversations: Episodes, playground: Playground) -> Episodes:
-    for (position, _), conversation in conversations:
-        episode = PlayedSample(conversation, playground)
-        yield (position, episode), episode
 
 
 def _ask_all(run_episodes: RunEpisodes, requests: Sequence[Request]) -> list[Reply]:

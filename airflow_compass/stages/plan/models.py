@@ -112,9 +112,11 @@ def _with_default_limit(model: PlannedModel) -> PlannedModel:
 def _require_tool_calling(model: PlannedModel, datasets: Sequence[StoredDataset]) -> None:
     needing = [dataset.planned.name for dataset in datasets if dataset.planned.has_tools]
     if needing and not model.calls_tools:
+        reason = f", since {model.why_no_tools}" if model.why_no_tools else ""
         raise InputError(
-            f"Model {model.spec.name!r} cannot be offered tools, which the dataset {needing[0]!r} needs. Use a chat "
-            "model whose template or API takes tools, or list the model's other datasets under its key 'datasets'."
+            f"Model {model.spec.name!r} cannot be offered tools, which the dataset {needing[0]!r} needs{reason}. "
+            "Use a chat model whose template or API takes tools, or list the model's other datasets under its key "
+            "'datasets'."
         )
 
 
