@@ -117,12 +117,12 @@ def _answer(action: str, arguments: _Json) -> _Json:
     child = os.fork()
     if child == 0:
         try:
-            with open(writer, "w") as pipe:
+            with os.fdopen(writer, "w") as pipe:
                 pipe.write(_answer_within_limits(action, arguments))
         finally:
             os._exit(0)
     os.close(writer)
-    with open(reader) as pipe:
+    with os.fdopen(reader) as pipe:
         answer = pipe.read()
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == -signal.SIGXCPU:

@@ -1,15 +1,15 @@
 """BFCL, version 4: calling the right functions with the right arguments, in one turn or over several."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from airflow_compass.bridges.bfcl.environment import plan_environment
 from airflow_compass.datasets.catalog.helpers.bfcl_tools import as_tool
+from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.records import PlannedEnvironment, Tool
+from airflow_compass.records import PlannedEnvironment
 from airflow_compass.scoring.bfcl.arguments import Language
 from airflow_compass.spec import DatasetSpec
 
@@ -58,13 +58,18 @@ _REFUSED = {
 
 
 def _rows(category: str) -> list[Row]:
-    questions = SOURCE.rows(f"{FOLDER}/BFCL_v4_{category}.json")
-    if category in _WITHOUT_ANSWERS:
-        return [row.with_values(category=category) for row in questions]
-    answers = {
-        row["id"]: row["ground_truth"] for row in SOURCE.rows(f"{FOLDER}/possible_answer/BFCL_v4_{category}.json")
-    }
-    return [row.with_values(category=category, ground_truth=answers[row["id"]]) for row in questions]
+    rows = add_columns(SOURCE.rows(f"{FOLDER}/BFCL_v4_{category}.json"), category=lambda _: category)
+    if category not in _WITHOUT_ANSWERS:
+        answers = {row["id"]: row for row in SOURCE.rows(f"{FOLDER}/possible_answer/BFCL_v4_{category}.json")}
+        rows = add_columns(rows, ground_truth=lambda row: answers[row["id"]]["ground_truth"])
+    if category in MULTI_TURN:
+        methods = {
+            name: SOURCE.rows(f"{FOLDER}/multi_turn_func_doc/{file}.json") for name, file in _CLASS_FILES.items()
+        }
+        rows = add_columns(
+            rows, function=lambda row: [method.values for name in row["involved_classes"] for method in methods[name]]
+        )
+    return rows
 
 
 def _sample_fields(row: Row) -> dict[str, Any]:
@@ -92,27 +97,26 @@ def _single_turn_fields(row: Row) -> dict[str, Any]:
 
 
 def _multi_turn_fields(row: Row) -> dict[str, Any]:
-    tools = {tool["name"]: tool for class_name in row["involved_classes"] for tool in _class_tools(class_name)}
+    functions = {function["name"]: function for function in row["function"]}
     held_back = row.get("missed_function") or {}
     later_turns = []
     for number, messages in enumerate(row["question"][1:], 1):
-        added_tools = [tools.pop(name) for name in held_back.get(str(number), ()) if name in tools]
-        announcement = [{"role": "user", "content": _MORE_FUNCTIONS}]
-        later_turns.append({"messages": messages or announcement, "added_tools": added_tools})
+        added = [functions.pop(name) for name in held_back.get(str(number), ()) if name in functions]
+        later_turns.append(
+            {
+                "messages": messages or [{"role": "user", "content": _MORE_FUNCTIONS}],
+                # The authors add their note on the language only to the functions that are there from the start.
+                "added_tools": [as_tool(function, "python", names_language=False) for function in added],
+            }
+        )
     task = {key: row[key] for key in ("id", "involved_classes", "initial_config")}
     return {
         "id": row["id"],
         "question": row["question"][0],
-        "tools": list(tools.values()),
+        "tools": [as_tool(function, "python") for function in functions.values()],
         "reference": row["ground_truth"],
         "row": {"expects": "episode", "task": task, "later_turns": later_turns},
     }
-
-
-@cache
-def _class_tools(class_name: str) -> list[Tool]:
-    functions = SOURCE.rows(f"{FOLDER}/multi_turn_func_doc/{_CLASS_FILES[class_name]}.json")
-    return [as_tool(function.values, "python") for function in functions]
 
 
 def _environment(spec: DatasetSpec, categories: Sequence[str]) -> PlannedEnvironment | None:

@@ -19,6 +19,7 @@ class BfclScorer(Scorer):
 
     traits = ScorerTraits(quick=True, can_be_step=False)
     reads_row = True
+    reads_calls = True
 
     def objection(self, sample: Sample) -> str | None:
         return None if "expects" in sample.row else "the bfcl scorer is for the catalog's bfcl. Use scorer: tool_call"

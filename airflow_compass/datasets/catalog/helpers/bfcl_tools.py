@@ -11,9 +11,11 @@ _SYNTAX = {"python": "Python 3", "java": "Java 8 SDK", "javascript": "JavaScript
 _JSON_TYPES = {"float": "number", "dict": "object", "tuple": "array", "any": "string"}
 
 
-def as_tool(function: dict[str, Any], language: Language) -> Tool:
+def as_tool(function: dict[str, Any], language: Language, *, names_language: bool = True) -> Tool:
     """Return the tool for a function: with the language's hints, and with the type names of JSON Schema."""
-    description = f"{function['description']} Note that the provided function is in {_SYNTAX[language]} syntax."
+    description = function["description"]
+    if names_language:
+        description += f" Note that the provided function is in {_SYNTAX[language]} syntax."
     if "response" in function:
         description += f" The response field has the following schema: {json.dumps(function['response'])}"
     parameters = copy.deepcopy(function["parameters"])
