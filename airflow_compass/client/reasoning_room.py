@@ -4,8 +4,9 @@ A sample's result is the reply under the answer's own limit, unless that limit e
 reply with room. What the client has learned from other samples decides which of the two it asks for first.
 """
 
+from airflow_compass.backends.api.tool_names import NameRules, with_accepted_names, with_asked_names
 from airflow_compass.backends.call_formats import FORMATS, split_calls
-from airflow_compass.backends.reasoning import SplitReply, tool_call_error
+from airflow_compass.backends.reasoning import SplitReply, tool_call_error, unknown_format_error
 from airflow_compass.backends.served_text import split_served_text
 from airflow_compass.backends.tokens import byte_length, written_text
 from airflow_compass.records import PlannedModel, Reply, Request
@@ -86,13 +87,16 @@ class ReasoningRoom:
         split = split_served_text(
             raw, request, self._spec, reasoning_is_apart=reasoning_is_apart, cut_off=reply.reached_limit
         )
-        if split.tool_call and not request.tools:
-            return Reply(prompt=reply.prompt, error=tool_call_error(split.tool_call), retryable=False)
+        if split.tool_call:
+            explain = unknown_format_error if request.tools else tool_call_error
+            return Reply(prompt=reply.prompt, error=explain(split.tool_call), retryable=False)
         if reasoning_is_apart:
             split = split._replace(reasoning=reply.reasoning)
-        if split.calls and _has_our_ids(request, reply):
-            return _with_calls(reply, split)
+        if split.calls and not reply.tool_calls:
+            # The model wrote the names that its API was given.
+            return with_asked_names(_with_calls(reply, split), request, with_accepted_names(request, NameRules()))
         if reply.tool_calls:
+            # They stay as they are, since the server's own parser may have read them.
             split = split._replace(stopped=False)
         if (split.answer, split.reasoning) == (reply.text, reply.reasoning):
             return reply
@@ -174,11 +178,6 @@ def _has_reasoned(reply: Reply) -> bool:
 def _most_shown_tokens(reply: Reply) -> int:
     # No token is shorter than a byte.
     return byte_length(written_text(reply) if reply.tool_calls else _raw(reply))
-
-
-def _has_our_ids(request: Request, reply: Reply) -> bool:
-    """Whether none of a reply's calls has come from the server's own parser, with the server's id."""
-    return all(call["id"] == request.call_id(position) for position, call in enumerate(reply.tool_calls))
 
 
 def _raw(reply: Reply) -> str:

@@ -22,6 +22,11 @@ PYTHON = """geo.weather(zip='15001', days=3, units=["C", True])"""
 TAGGED = f"<tool_call>{OBJECT}</tool_call>"
 BOTH_CALLS = [("geo.weather", ARGUMENTS), ("now", {})]
 
+
+def minimax(xml):
+    return xml.replace("<", "]<]minimax[>[<")
+
+
 MARKED = [
     ("hermes", f"<tool_call>\n{OBJECT}\n</tool_call>\n<tool_call>\n{NOW}\n</tool_call>"),
     ("hermes", f'<tool_call>{{"name": "geo.weather", "arguments": {json.dumps(JSON)}}}<tool_call>{{"name": "now"}}'),
@@ -65,6 +70,21 @@ MARKED = [
         "<|tool_calls_section_end|>",
     ),
     (
+        "kimi_k3",
+        '<|open|>tools<|sep|><|open|>call tool="geo.weather" index="1"<|sep|>'
+        '<|open|>argument key="zip" type="string"<|sep|>15001<|close|>argument<|sep|>'
+        '<|open|>argument key="days" type="number"<|sep|>3<|close|>argument<|sep|>'
+        '<|open|>argument key="units" type="array"<|sep|>["C", true]<|close|>argument<|sep|><|close|>call<|sep|>'
+        '<|open|>call tool="now" index="2"<|sep|><|close|>call<|sep|><|close|>tools<|sep|>',
+    ),
+    (
+        "minimax_m3",
+        minimax(
+            '<tool_call>\n<invoke name="geo.weather"><zip>15001</zip><days>3</days><units><item>C</item>'
+            '<item>true</item></units></invoke>\n<invoke name="now"></invoke>\n</tool_call>'
+        ),
+    ),
+    (
         "gemma",
         '<|tool_call>call:geo.weather{zip:<|"|>15001<|"|>,days:3,units:[<|"|>C<|"|>,true]}<tool_call|>'
         "<|tool_call>call:now{}<tool_call|>",
@@ -86,7 +106,7 @@ MARKED = [
 BARE = [
     ("llama", f'{{"type": "function", "name": "geo.weather", "parameters": {JSON}}}; {NOW}'),
     ("llama", f"[{PYTHON}, now()]"),
-    ("functools", f"functools[{OBJECT}, {NOW}]"),
+    ("llama", f"functools[{OBJECT}, {NOW}]"),
 ]
 
 
@@ -225,6 +245,28 @@ def test_a_value_between_tags_has_the_type_of_its_schema(schema, written, value)
     tools = [{"name": "f", "parameters": {"properties": {"x": schema}, "$defs": {"Code": {"type": "string"}}}}]
     split = read(f"<tool_call><function=f><parameter=x>{written}</parameter></function></tool_call>", tools=tools)
     assert json.dumps(good_calls(split)) == json.dumps([("f", {"x": value})])
+
+
+def test_nested_elements_have_the_types_of_their_schema():
+    line = {"type": "object", "properties": {"sku": {"type": "string"}, "item": {"type": "integer"}}}
+    properties = {
+        "lines": {"type": "array", "items": {"$ref": "#/$defs/Line"}},
+        "tags": {"type": "array"},
+        "extra": {"type": "object"},
+        "note": {"type": "string"},
+    }
+    tools = [{"name": "f", "parameters": {"type": "object", "properties": properties, "$defs": {"Line": line}}}]
+    elements = "<lines><item><item>1</item><sku>7</sku></item></lines><tags></tags><extra></extra><note></note>"
+
+    split = read(minimax(f'<tool_call><invoke name="f">{elements}</invoke></tool_call>'), tools=tools)
+
+    assert good_calls(split) == [("f", {"lines": [{"item": 1, "sku": "7"}], "tags": [], "extra": {}, "note": ""})]
+
+
+def test_kimi_k3s_calls_follow_its_answer():
+    text = f"Hm.<|close|>think<|sep|><|open|>response<|sep|>Wait.<|close|>response<|sep|>{dict(MARKED)['kimi_k3']}"
+    split = read(f"{text}<|close|>message<|sep|>")
+    assert (split.reasoning, split.answer, good_calls(split)) == ("Hm.", "Wait.", BOTH_CALLS)
 
 
 def test_python_calls_take_any_name_and_any_string():

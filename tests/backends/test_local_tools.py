@@ -9,7 +9,7 @@ import transformers
 
 from airflow_compass.backends import open_backend
 from airflow_compass.client.reasoning_room import ReasoningRoom
-from airflow_compass.records import Access
+from airflow_compass.records import Access, PlannedModel, Reply
 from airflow_compass.spec import ModelSpec
 from tests.support import tiny
 from tests.support.engines import install_engines
@@ -38,7 +38,7 @@ BAD = '<tool_call>{"name": "unreadable_call", "arguments": {} }</tool_call>'
 GOOD_RESULT = "<|im_start|>tool: weather/call_1: Dry.<|im_end|>"
 BAD_RESULT = "<|im_start|>tool: unreadable_call/call_2: Bad call.<|im_end|>"
 TURN = "<|im_start|>assistant: "
-TOGETHER = f"{TURN}<think>Hm.</think>Wait.{GOOD}{BAD}<|im_end|>{BAD_RESULT}{GOOD_RESULT}{TURN}"
+TOGETHER = f"{TURN}<think>Hm.</think>Wait.{GOOD}{BAD}<|im_end|>{GOOD_RESULT}{BAD_RESULT}{TURN}"
 IN_TURN = f"{TURN}<think>Hm.</think>Wait.{GOOD}<|im_end|>{GOOD_RESULT}{TURN}{BAD}<|im_end|>{BAD_RESULT}{TURN}"
 
 
@@ -250,6 +250,15 @@ def test_a_cached_reply_is_read_by_todays_parser(tmp_path):
 
     assert calls_of(reply) == [("weather", ARGUMENTS)]
     assert ReasoningRoom(plan(model)).read(asked, misread) == reply
+
+
+def test_a_call_that_was_cached_as_a_servers_text_is_read_under_its_own_name():
+    planned = PlannedModel(spec=ModelSpec(name="m", backend="openai", model="m"), ingredients={"chat": True}, source="")
+    cached = Reply(text='Wait.<tool_call>{"name": "geo_now"}</tool_call>')
+
+    reply = ReasoningRoom(planned).read(request(tools=[{"name": "geo.now", "parameters": {}}]), cached)
+
+    assert (reply.text, calls_of(reply), reply.raw) == ("Wait.", [("geo.now", {})], cached.text)
 
 
 @pytest.mark.slow

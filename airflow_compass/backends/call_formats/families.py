@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airflow_compass.backends.call_formats.base import Call, CallFormat, expect
 from airflow_compass.backends.call_formats.json_calls import (
@@ -11,7 +12,15 @@ from airflow_compass.backends.call_formats.json_calls import (
     read_values,
 )
 from airflow_compass.backends.call_formats.literal_calls import read_gemma, read_python
-from airflow_compass.backends.call_formats.xml_calls import NAMESPACE, read_function, read_glm, read_invoke
+from airflow_compass.backends.call_formats.xml_calls import (
+    MINIMAX,
+    NAMESPACE,
+    read_function,
+    read_glm,
+    read_invoke,
+    read_kimi_k3,
+    read_minimax_m3,
+)
 from airflow_compass.backends.reply_markers import any_of
 from airflow_compass.digest import digest
 from airflow_compass.records import Tool, ToolCall
@@ -95,6 +104,18 @@ _OTHER_MARKED_FORMATS = (
         history_id=_kimi_id,
     ),
     CallFormat(
+        "kimi_k3",
+        _in_section(r"<\|open\|>tools<\|sep\|>", r"<\|open\|>call tool="),
+        read_kimi_k3,
+        r"<\|close\|>call<\|sep\|>(?:\s*<\|close\|>tools<\|sep\|>)?",
+    ),
+    CallFormat(
+        "minimax_m3",
+        _in_section(f"{MINIMAX}<tool_call>", f"{MINIMAX}<invoke name="),
+        read_minimax_m3,
+        rf"{MINIMAX}</invoke>(?:\s*{MINIMAX}</tool_call>)?",
+    ),
+    CallFormat(
         "gemma",
         any_of(["<|tool_call>", "<start_function_call>"]),
         read_gemma,
@@ -136,28 +157,26 @@ _OTHER_MARKED_FORMATS = (
 _LLAMA_MARKER = r"<\|python_tag\|>|<\|python_start\|>(?:<\|python_end\|>)?"
 _JSON_CALL = r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"[^"\n]*",\s*"(?:parameters|arguments)"'
 _PYTHON_CALLS = r"\[\s*[\w.-]+\(\s*(?:[\w.-]+\s*=|\))"
-# Any model may write such text as its answer, so these count only for a model whose chat template writes calls so.
-_BARE_FORMATS = (
-    CallFormat(
-        "llama",
-        rf"{_LLAMA_MARKER}|(?<!_tag\|>)(?<!_end\|>)(?<!_start\|>)(?={_JSON_CALL})"
-        rf"|(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
-        _read_llama,
-        turn_ends=("<|eom_id|>", "<|eom|>"),
-    ),
-    CallFormat("functools", r"functools(?=\[)", read_value),
+_BARE_STARTS = (
+    _LLAMA_MARKER,
+    # Phi-4-mini is told to write this word, although its template leaves it out of the history.
+    r"functools(?=\[)",
+    # Not right after a marker or another call: it would then be a part of a malformed block.
+    rf"(?<!_tag\|>)(?<!_end\|>)(?<!_start\|>)(?<!functools\[)(?<!\}},)(?<!\}}, )(?={_JSON_CALL})",
+    rf"(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
 )
+# Any model may write such text as its answer, so it counts only for a model whose chat template writes calls so.
+LLAMA = CallFormat("llama", "|".join(_BARE_STARTS), _read_llama, turn_ends=("<|eom_id|>", "<|eom|>"))
 
-FORMATS = {each.name: each for each in (HERMES, FUNCTION_TAGS, GLM, *_OTHER_MARKED_FORMATS, *_BARE_FORMATS)}
+FORMATS = {each.name: each for each in (HERMES, FUNCTION_TAGS, GLM, *_OTHER_MARKED_FORMATS, LLAMA)}
 """Each format by its name, which a plan stores."""
 
 MARKED_FORMATS = (
     # Three formats open with <tool_call>, so what follows it must tell them apart.
-    CallFormat(GLM.name, r"<tool_call>(?=\s*[\w.-]+\s*(?:<arg_key>|</tool_call>))", GLM.read, GLM.end),
-    CallFormat(HERMES.name, rf"{HERMES.start}(?!\s*<function)", HERMES.read, HERMES.end),
+    replace(GLM, start=r"<tool_call>(?=\s*[\w.-]+\s*(?:<arg_key>|</tool_call>))"),
+    replace(HERMES, start=rf"{HERMES.start}(?!\s*<function)"),
     FUNCTION_TAGS,
     *_OTHER_MARKED_FORMATS,
-    CallFormat("llama", _LLAMA_MARKER, _read_llama),
+    replace(LLAMA, start=_LLAMA_MARKER),
 )
 """The formats to look for where the model's own is unknown: those whose markers no ordinary answer holds."""
-FORMATS["llama_json"] = FORMATS["pythonic"] = FORMATS["llama"]

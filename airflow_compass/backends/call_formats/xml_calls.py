@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from airflow_compass.backends.call_formats.base import Call, expect
-from airflow_compass.backends.call_formats.literal_calls import parse_literal
+from airflow_compass.backends.call_formats.typed_values import Schema, literal_or_text
 from airflow_compass.records import Tool
 
 _FUNCTION = re.compile(r"\s*<function=([^<>\s]+)>")
@@ -26,20 +26,24 @@ _GLM_END = re.compile(r"\s*(?=</tool_call>)")
 NAMESPACE = r"(?:｜DSML｜ ?|\w+:)?"
 _INVOKE_NAME = re.compile(r'"([^"<>]+)">')
 _INVOKE_PARAMETER = re.compile(
-    rf'\s*<{NAMESPACE}parameter name="(?P<key>[^"]+)"(?: string="(?P<is_string>true|false)")?>'
+    rf'\s*<{NAMESPACE}parameter name="(?P<key>[^"]+)"(?: string="(?P<type>true|false)")?>'
     rf"(?P<value>(?:(?!<{NAMESPACE}invoke ).)*?)</{NAMESPACE}parameter>",
     re.DOTALL,
 )
 _INVOKE_END = re.compile(rf"\s*(?=</{NAMESPACE}invoke>)")
 
-_TYPE_NAMES: dict[type, set[str]] = {
-    bool: {"boolean"},
-    int: {"integer", "number"},
-    float: {"integer", "number"},
-    list: {"array"},
-    dict: {"object"},
-    type(None): {"null"},
-}
+_KIMI_NAME = re.compile(r'"([^"]+)"[^<]*<\|sep\|>')
+_KIMI_ARGUMENT = re.compile(
+    r'\s*<\|open\|>argument key="(?P<key>[^"]+)" type="(?P<type>\w+)"<\|sep\|>'
+    r"(?P<value>(?:(?!<\|open\|>).)*?)<\|close\|>argument<\|sep\|>",
+    re.DOTALL,
+)
+_KIMI_END = re.compile(r"\s*(?=<\|close\|>call)")
+
+MINIMAX = re.escape("]<]minimax[>[")
+_MINIMAX_OPENING = re.compile(rf"\s*{MINIMAX}<([^/<>][^<>]*)>")
+_MINIMAX_CLOSING = re.compile(rf"(?P<text>(?:(?!{MINIMAX}).)*){MINIMAX}</(?P<name>[^<>]+)>", re.DOTALL)
+_MINIMAX_END = re.compile(rf"\s*(?={MINIMAX}</invoke>)")
 
 
 def read_function(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
@@ -63,6 +67,19 @@ def read_invoke(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[C
     return [call], position
 
 
+def read_kimi_k3(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
+    """Read what follows `<|open|>call tool=`."""
+    call, position = _read_call(text, position, tools, _KIMI_NAME, _KIMI_ARGUMENT, _KIMI_END)
+    return [call], position
+
+
+def read_minimax_m3(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
+    """Read what follows `<invoke name=`, where each argument is an element that may hold further ones."""
+    name = expect(_INVOKE_NAME, text, position)
+    arguments, position = _read_elements(text, name.end(), Schema.of_tool(name[1], tools))
+    return [Call(name[1], arguments)], expect(_MINIMAX_END, text, position).end()
+
+
 def _read_call(
     text: str,
     position: int,
@@ -72,54 +89,36 @@ def _read_call(
     closing: re.Pattern[str],
 ) -> tuple[Call, int]:
     name = expect(opening, text, position)
-    parameters = next((tool["parameters"] for tool in tools if tool["name"] == name[1]), {})
+    parameters = Schema.of_tool(name[1], tools)
     arguments = {}
     position = name.end()
     while match := argument.match(text, position):
         key, value = match["key"].strip(), match["value"]
-        if is_string := match.groupdict().get("is_string"):
-            arguments[key] = value if is_string == "true" else _typed(value, set())
+        # DeepSeek says whether a value is a string, and Kimi names its type.
+        if stated_type := match.groupdict().get("type"):
+            arguments[key] = value if stated_type in ("true", "string") else literal_or_text(value)
         else:
-            schema = _child(_child(parameters, "properties"), key)
-            arguments[key] = _typed(value, _allowed_types(schema, parameters))
+            arguments[key] = parameters.of_property(key).read(value)
         position = match.end()
     return Call(name[1], arguments), expect(closing, text, position).end()
 
 
-def _typed(written: str, types: set[str]) -> Any:
-    """Return the value that a text stands for. It stays text if it is none of the other types that are allowed."""
-    if types == {"string"}:
-        return written
-    try:
-        value = parse_literal(written)
-    except ValueError:
-        return written
-    if "string" in types and not types & _TYPE_NAMES.get(type(value), set()):
-        return written
-    return value
-
-
-def _allowed_types(schema: Any, root: dict[str, Any], followed: tuple[str, ...] = ()) -> set[str]:
-    """Return the JSON types that a schema names, or an empty set if it names none."""
-    if not isinstance(schema, dict):
-        return set()
-    declared = schema.get("type")
-    types = {name for name in (declared if isinstance(declared, list) else [declared]) if isinstance(name, str)}
-    for value in [schema["const"]] if "const" in schema else schema.get("enum") or ():
-        types |= _TYPE_NAMES.get(type(value), {"string"})
-    if types and schema.get("nullable"):
-        types.add("null")
-    for key in ("anyOf", "oneOf", "allOf"):
-        for alternative in schema.get(key) or ():
-            types |= _allowed_types(alternative, root, followed)
-    reference = schema.get("$ref")
-    if isinstance(reference, str) and reference not in followed:
-        target: Any = root
-        for key in reference.split("/")[1:]:
-            target = _child(target, key)
-        types |= _allowed_types(target, root, (*followed, reference))
-    return types
-
-
-def _child(schema: Any, key: str) -> Any:
-    return schema.get(key) if isinstance(schema, dict) else None
+def _read_elements(text: str, position: int, schema: Schema) -> tuple[Any, int]:
+    """Read MiniMax's elements into a list or an object, whichever the schema asks for."""
+    children: list[tuple[str, Any]] = []
+    types = schema.types
+    is_list = "array" in types
+    while opening := _MINIMAX_OPENING.match(text, position):
+        name = opening[1]
+        is_list = name == "item" and (is_list or "object" not in types)
+        child = schema.of_items() if is_list else schema.of_property(name)
+        value, position = _read_elements(text, opening.end(), child)
+        closing = expect(_MINIMAX_CLOSING, text, position)
+        written = closing["text"]
+        if closing["name"] != name or (value and written.strip()):
+            raise ValueError(f"{name} is not closed.")
+        # An empty list and an empty object are both written as nothing.
+        is_container = bool(value) or (not written.strip() and bool(child.types & {"array", "object"}))
+        children.append((name, value if is_container else child.read(written)))
+        position = closing.end()
+    return [value for _, value in children] if is_list else dict(children), position

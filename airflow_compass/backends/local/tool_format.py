@@ -71,7 +71,7 @@ class ToolFormat:
         shaped: list[Any] = []
         calls_by_id: dict[str, ToolCall] = {}
         call_count = 0
-        for message in messages if self.takes_parallel_calls else _one_call_at_a_time(messages):
+        for message in _in_order_of_calls(messages, one_at_a_time=not self.takes_parallel_calls):
             if message.get("tool_calls"):
                 calls = []
                 for call in message["tool_calls"]:
@@ -179,7 +179,7 @@ class _Probe:
 
     def after_prompt(self, text: str) -> str:
         """Return what a longer conversation has in the place of the model's first reply, and all that follows."""
-        shared = os.path.commonprefix([self.prompt, text])
+        shared = os.path.commonprefix([self.prompt, text])  # noqa: RUF071
         # The two may part inside a tag, as with <think> and <tool_call>.
         open_tag = shared.rfind("<")
         is_inside_tag = shared != self.prompt and open_tag > shared.rfind(">")
@@ -228,8 +228,11 @@ def _history(call_count: int, *, reasoning: str = "", text: str = "") -> list[Me
     return [_QUESTION, Message(role="assistant", content=text, reasoning=reasoning, tool_calls=calls), *results]
 
 
-def _one_call_at_a_time(messages: Sequence[Message]) -> Iterator[Message]:
-    """Give each call a message of its own, followed by its result."""
+def _in_order_of_calls(messages: Sequence[Message], *, one_at_a_time: bool) -> Iterator[Message]:
+    """Put results in the order of their calls, which is all that many templates show of which is whose.
+
+    With `one_at_a_time`, each call gets a message of its own, followed by its result.
+    """
     position = 0
     while position < len(messages):
         message = messages[position]
@@ -240,9 +243,11 @@ def _one_call_at_a_time(messages: Sequence[Message]) -> Iterator[Message]:
             continue
         results = list(itertools.takewhile(lambda later: later["role"] == "tool", messages[position:]))
         position += len(results)
-        # Results may come in another order than their calls.
         order = {call["id"]: number for number, call in enumerate(calls)}
         results.sort(key=lambda result: order.get(result.get("tool_call_id", ""), len(calls)))
+        if not one_at_a_time:
+            yield from (message, *results)
+            continue
         for number, call in enumerate(calls):
             yield (Message(role="assistant", content="") if number else message) | {"tool_calls": [call]}
             yield from results[number : number + 1]
