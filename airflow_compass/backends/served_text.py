@@ -17,8 +17,7 @@ _WITH_BARE_FORMATS = (
     *MARKED_FORMATS,
     # What is left of Mistral's and Granite 3's calls once a server has dropped the special tokens.
     CallFormat("json_list", r'\A\s*(?=\[\s*\{\s*"name")', read_value),
-    FORMATS["llama_json"],
-    FORMATS["pythonic"],
+    FORMATS["llama"],
 )
 
 

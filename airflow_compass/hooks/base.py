@@ -123,7 +123,7 @@ class ModelHook(BaseHook):
         with guard, contextlib.closing(backend):
             planned = backend.resolve()
             if tools and not planned.calls_tools:
-                raise InputError(f"{model} cannot be offered tools. Use a chat model whose template or API takes them.")
+                raise InputError(f"{model} cannot be offered tools, since {planned.why_no_tools}.")
             decoding = Decoding.of(backend.spec.generation)
             if backend.spec.generation.max_tokens is None:
                 decoding = decoding.changed(reasoning_room=reasoning_room(planned))

@@ -12,6 +12,7 @@ from airflow_compass.records import Access
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.backends import BackendTraits
 from tests.support import tiny
+from tests.support.tool_server import ToolServer, call, results
 
 pytestmark = pytest.mark.airflow
 
@@ -33,6 +34,20 @@ def test_generate_answers_in_order(add_connection, fake_llm):
     assert hook.generate("1 + 1", model="fake", max_tokens=8) == "The answer is 2."
     prompts = [f"{number} + 0" for number in range(20)] + [[{"role": "user", "content": "20 + 0"}]]
     assert hook.generate(prompts, model="fake") == [f"The answer is {number}." for number in range(21)]
+
+
+def test_chat_returns_a_message_that_a_tool_loop_can_go_on_from(add_connection):
+    tools = [{"type": "function", "function": {"name": "clock.read"}}]
+    with ToolServer(lambda body: f"It is {results(body)[0]}." if results(body) else call("clock_read")) as server:
+        hook = OpenAIHook(add_connection(conn_type="compass_openai", host=server.url))
+        messages = [{"role": "user", "content": "What time is it?"}]
+        messages.append(hook.chat(messages, model="fake", tools=tools))
+        [made] = messages[-1]["tool_calls"]
+        messages.append({"role": "tool", "tool_call_id": made["id"], "content": "noon"})
+        assert (made["name"], hook.chat(messages, model="fake", tools=tools)["content"]) == (
+            "clock.read",
+            "It is noon.",
+        )
 
 
 def test_the_connection_test_lists_the_servers_models(add_connection, fake_llm):

@@ -1,6 +1,5 @@
 """Anthropic's Messages API."""
 
-import re
 from collections import defaultdict
 from collections.abc import AsyncIterable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from airflow_compass.backends.api.base import ApiBackend, ApiOptions
 from airflow_compass.backends.api.endings import read_ending, unasked_call_error, unknown_part_error
 from airflow_compass.backends.api.errors import ApiError
 from airflow_compass.backends.api.response_body import watch_response
-from airflow_compass.backends.api.tool_names import NameRules
+from airflow_compass.backends.api.tool_names import ANTHROPIC_RULES, NameRules
 from airflow_compass.backends.api.usage import count_at, note_usage
 from airflow_compass.backends.api.vendor_parts import vendor_parts
 from airflow_compass.backends.prompts import system_and_turns
@@ -28,7 +27,6 @@ _THOUGHTS = ("thinking", "redacted_thinking")
 # The server has run these itself, on its way to the answer. Their results' types end in _tool_result.
 _SERVER_STEPS = ("server_tool_use", "mcp_tool_use", "container_upload")
 _KNOWN_BLOCKS = ("text", "tool_use", *_THOUGHTS, *_SERVER_STEPS)
-_NAME_RULES = NameRules(call_id=re.compile(r"[a-zA-Z0-9_-]+"))
 
 
 class AnthropicOptions(ApiOptions):
@@ -53,11 +51,10 @@ class AnthropicBackend(ApiBackend["AsyncAnthropic"]):
 
     @property
     def name_rules(self) -> NameRules:
-        return _NAME_RULES
+        return ANTHROPIC_RULES
 
     def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        notice = f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."
-        return [*super().check_work(datasets), notice]
+        return [f"{self.label}: Anthropic's API takes no temperature, top_p or top_k, so it samples in its own way."]
 
     def connect(self) -> "AsyncAnthropic":
         from anthropic import AsyncAnthropic, DefaultAsyncHttpxClient, Timeout

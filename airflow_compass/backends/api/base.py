@@ -44,7 +44,7 @@ from airflow_compass.backends.served_text import looks_like_bare_call
 from airflow_compass.backends.tool_calls import unreadable_call, with_unique_ids
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
-from airflow_compass.records import Access, Message, PlannedDataset, PlannedModel, Preamble, Reply, Request
+from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
 from airflow_compass.redaction import looks_random, mask, redact
 from airflow_compass.spec import ModelSpec
 from airflow_compass.spec.backends import BackendTraits
@@ -269,14 +269,9 @@ class ApiBackend(Backend, Generic[Client]):
             source=f"{spec.model} at {self.base_url}" if self.base_url else spec.model,
             reuse="always" if spec.revision else "within_run",
             always_samples=self.always_samples,
-            calls_tools=self._takes_tools,
+            calls_tools=self._why_no_tools() is None,
+            why_no_tools=self._why_no_tools(),
         )
-
-    def check_work(self, datasets: Mapping[str, PlannedDataset]) -> list[str]:
-        for name, dataset in datasets.items():
-            if dataset.has_tools and (problem := self._why_no_tools()):
-                raise InputError(f"{self.label} cannot be offered the tools of the dataset {name!r}. {problem}")
-        return []
 
     def answer(self, planned: PlannedModel, requests: Iterable[Request], meter: Meter | None = None) -> Answers:
         label = f"{self.label} ({planned.source})"
@@ -314,16 +309,16 @@ class ApiBackend(Backend, Generic[Client]):
         """Return the fields of a request that the user has set, and that are never changed to please a server."""
         return set(self.options.extra_body)
 
-    @property
-    def _takes_tools(self) -> bool:
-        return self.traits.tools and self.CHAT and not self.options.one_message
-
     def _why_no_tools(self) -> str | None:
-        """Return what keeps a request's tools from the model, with the fix."""
-        if not self._takes_tools:
-            return "It needs a backend that passes tools on, and neither chat: false nor the option one_message."
+        """Return what keeps a request's tools from the model, if anything does."""
+        if not self.CHAT:
+            return "it is asked as a base model (chat: false)"
+        if not self.traits.tools:
+            return f"the {self.spec.backend} backend does not pass them on"
+        if self.options.one_message:
+            return "the option one_message sends text alone"
         if field := next((field for field in ("tools", "functions") if field in self.options.extra_body), None):
-            return f"options.extra_body has {field!r}, which would take their place. Remove it."
+            return f"{field!r} in its options.extra_body would take their place"
         return None
 
     def _with_every_call(self, request: Request, reply: Reply) -> Reply:
@@ -423,7 +418,7 @@ class ApiBackend(Backend, Generic[Client]):
         request = self._as_sent(pending.request)
         ask = partial(self._ask_within_limits, client, pending.charges)
         if request.tools and (problem := self._why_no_tools()):
-            return ApiError(ErrorKind.FATAL, f"It cannot be offered tools. {problem}", unbilled=True)
+            return ApiError(ErrorKind.FATAL, f"It cannot be offered tools, since {problem}.", unbilled=True)
         try:
             reply = await ask(request)
             seconds = time.monotonic() - started

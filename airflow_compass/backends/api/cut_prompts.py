@@ -8,6 +8,7 @@ from airflow_compass.backends.api.errors import ApiError, ErrorKind
 from airflow_compass.backends.api.usage import SMALLEST_WINDOW
 from airflow_compass.backends.prompts import as_messages, as_text
 from airflow_compass.backends.tokens import MOST_CHARACTERS_PER_TOKEN, fewest_tokens
+from airflow_compass.backends.tool_calls import calls_text
 from airflow_compass.records import Decoding, Preamble, Reply, Request
 
 _RECOUNT = Decoding(max_tokens=16)
@@ -40,6 +41,9 @@ async def fail_if_cut(request: Request, reply: Reply, ask: Callable[[Request], A
     if tokens < SMALLEST_WINDOW:
         return reply
     text = as_text(request)
+    if tokens > len(text) // 2:
+        # This is more than the messages have, so the server counts tools too, which some gateways do not.
+        text += _text_of_tools(request)
     if not is_too_few(tokens, text):
         return reply
 
@@ -55,6 +59,17 @@ async def fail_if_cut(request: Request, reply: Reply, ask: Callable[[Request], A
         reply_tokens=reply.reply_tokens,
         estimated=reply.estimated,
     )
+
+
+def _text_of_tools(request: Request) -> str:
+    """Return the part of the tools and the earlier calls that every chat template shows."""
+    texts = [calls_text(message.get("tool_calls", ())) for message in request.question]
+    for tool in request.tools:
+        texts += [tool["name"], tool.get("description", "")]
+        properties = tool["parameters"].get("properties")
+        for name, schema in properties.items() if isinstance(properties, dict) else ():
+            texts += [name, str(schema.get("description", "")) if isinstance(schema, dict) else ""]
+    return "".join(f"\n{text}" for text in texts if text)
 
 
 def _tokens_read(reply: Reply) -> int:

@@ -83,6 +83,7 @@ def _may_lack_tools(request: Request, reply: Reply) -> bool:
     """Whether the count of tokens is enough for the messages in a chat template, but not for half of the tools too."""
     tokens = reply.counted_prompt_tokens or 0
     texts = [message["content"] for message in as_messages(request)]
-    fewest = sum(len(text.split()) + _FEWEST_TOKENS_AROUND_A_MESSAGE for text in texts)
+    # The template opens the reply too.
+    fewest = sum(len(text.split()) for text in texts) + _FEWEST_TOKENS_AROUND_A_MESSAGE * (len(texts) + 1)
     usual = sum(usual_tokens(text) + _USUAL_TOKENS_AROUND_A_MESSAGE for text in texts)
     return fewest <= tokens < usual + usual_tokens(json.dumps(request.tools, ensure_ascii=False)) // 2

@@ -23,12 +23,15 @@ class NameRules(NamedTuple):
     call_id: re.Pattern[str] = re.compile(r".+")
 
 
+ANTHROPIC_RULES = NameRules(call_id=re.compile(r"[a-zA-Z0-9_-]+"))
 _MISTRAL_MODEL = re.compile(r"mistral|(?:code|dev|magi|mini)stral|[mp]ixtral", re.I)
 _MISTRAL_RULES = NameRules(call_id=re.compile(r"[a-zA-Z0-9]{9}"))
 
 
 def rules_of_model(model: str) -> NameRules:
     """Return the rules at a server that may run any model. Others' ids stay as they are: Kimi's name the tool."""
+    if "claude" in model.lower():
+        return ANTHROPIC_RULES
     return _MISTRAL_RULES if _MISTRAL_MODEL.search(model) else NameRules()
 
 
