@@ -51,6 +51,7 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - guides/gate-a-release.md
+      - guides/gate-an-agent.md
       - guides/use-your-own-data.md
       - guides/mend-a-failed-shard.md
       - guides/run-on-gpus.md
@@ -64,6 +65,7 @@ nav:
       - engines.md
       - apis.md
       - reasoning.md
+      - local-tools.md
       - reply-formats.md
       - datasets.md
       - own-files.md

@@ -1,6 +1,7 @@
 """The example DAGs in dags/, run with `airflow dags test` as `make demo` does."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import pytest
 
 from scripts.local_airflow import ROOT, LocalAirflow, demo
 from tests.support.servers import completion
+from tests.support.tool_server import ToolServer, call, results
 
 pytestmark = [pytest.mark.slow, pytest.mark.airflow]
 
@@ -81,3 +83,30 @@ print(heavy_imports, specs_and_sockets)
 """
     printed = subprocess.check_output([sys.executable, "-c", script, ROOT / "dags"], env=airflow.environment, text=True)
     assert printed.splitlines()[-1] == "[] []"
+
+
+def play_support(body):
+    """Play the user, or an agent that keeps to the policy. Production forgets the 30 days."""
+    text = " ".join(message["content"] or "" for message in body["messages"])
+    order_id = re.search(r"\b[A-F]\d\d\b", text)[0]
+    if body["model"] == "simulator":
+        return "[END]" if len(body["messages"]) > 2 else f"I need help with order {order_id}."
+    if not results(body):
+        return call("look_up", order_id=order_id)
+    order = json.loads(results(body)[0])
+    if len(results(body)) == 1 and order["status"] == "not shipped":
+        return call("cancel", order_id=order_id)
+    is_in_time = order.get("days_ago", 0) <= 30 or body["model"] == "support-agent"
+    if len(results(body)) == 1 and order["status"] == "delivered" and is_in_time:
+        return call("refund", order_id=order_id)
+    return "That is all that I can do."
+
+
+def test_compass_support_agent(airflow):
+    with ToolServer(play_support) as server:
+        connection = json.dumps({"conn_type": "compass_openai", "host": server.url})
+        assert airflow.command("connections", "add", "llm_gateway", "--conn-json", connection, log="connection") == 0
+        summary = run_dag(airflow, "compass_support_agent")
+    steady = {row["model"]: row["score"] for row in summary["rows"] if row["metric"] == "pass^4"}
+    assert steady == {"candidate": 100, "production": pytest.approx(100 * 5 / 6)}
+    assert "Promoting" in airflow.log("compass_support_agent").read_text()
