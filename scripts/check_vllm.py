@@ -1,6 +1,6 @@
-"""Compare the vllm backend with the transformers backend. Name the checks to run; the default is all but `images`.
+"""Compare the vllm backend with the transformers backend. Name the checks to run, or get all but `images` and `tools`.
 
-`text` uses SmolLM2, with and without an adapter, and `images` SmolVLM. The others use tiny models.
+`text` uses SmolLM2, with and without an adapter, `images` SmolVLM, and `tools` Granite. The others use tiny models.
 
 It needs vllm, peft, pytest, billiard and this package, and is no part of CI. docs/engines.md says how to run it without
 a GPU.
@@ -16,7 +16,7 @@ import airflow_compass
 from airflow_compass.results.reader import RunReader
 from airflow_compass.results.samples import sample_lines
 from airflow_compass.store import find_run
-from scripts import check_vllm_engine, check_vllm_tiny
+from scripts import check_vllm_engine, check_vllm_tiny, check_vllm_tools
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -124,6 +124,7 @@ def check_images(folder: Path) -> bool:
 CHECKS = {
     "text": check_text,
     "images": check_images,
+    "tools": check_vllm_tools.check_tools,
     "formats": check_vllm_tiny.check_formats,
     "adapters": check_vllm_tiny.check_adapters,
     "windows": check_vllm_tiny.check_windows,
@@ -139,7 +140,7 @@ def main(names: list[str]) -> int:
     if unknown := set(names) - set(CHECKS):
         raise SystemExit(f"There is no check {min(unknown)!r}. Choose among {', '.join(CHECKS)}.")
     failed = []
-    for name in names or [name for name in CHECKS if name != "images"]:
+    for name in names or [name for name in CHECKS if name not in ("images", "tools")]:
         with tempfile.TemporaryDirectory() as folder:
             if not CHECKS[name](Path(folder)):
                 failed.append(name)

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs the Python of the given virtualenv with the other arguments. It sees no network, no variable and none of the
-# user's files, but for this project's code, two small models and COMPASS_DATA_DIR.
+# user's files, but for this project's code, three small models and COMPASS_DATA_DIR.
 set -euo pipefail
 venv=$(realpath "$1")
 root=$(realpath "$(dirname "$0")/..")
@@ -19,7 +19,7 @@ done
 if [[ -n ${COMPASS_DATA_DIR:-} ]]; then
     options+=(--ro-bind "$COMPASS_DATA_DIR" /data --setenv COMPASS_DATA_DIR /data)
 fi
-for model in models--HuggingFaceTB--{SmolLM2-135M,SmolVLM-256M}-Instruct; do
+for model in models--HuggingFaceTB--{SmolLM2-135M,SmolVLM-256M}-Instruct models--ibm-granite--granite-4.0-350m; do
     options+=(--ro-bind-try "$hub/$model" "/hub/$model")
 done
 exec bwrap "${options[@]}" python "${@:2}"

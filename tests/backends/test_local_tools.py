@@ -184,6 +184,13 @@ def test_gpt_oss_ends_its_turn_at_its_call(tmp_path):
     assert reply.reply_tokens == len(script) - 1
 
 
+def test_results_that_the_model_makes_up_end_its_turn(tmp_path):
+    template = tool_template(result="[RESULT]{{ message.content }}")
+    script = [f"<tool_call>{CALL}</tool_call>", "[RESULT]", "Dry.", f"<tool_call>{CALL}</tool_call>"]
+    [reply] = tiny.answer(save(tmp_path, template, script, ["[RESULT]"]), [request()])
+    assert (calls_of(reply), reply.text, reply.reply_tokens) == ([("weather", ARGUMENTS)], "", 2)
+
+
 def test_only_the_models_own_format_makes_a_call(tmp_path):
     [bare] = tiny.answer(save(tmp_path / "bare", reply=[CALL]), [request()])
     [foreign] = tiny.answer(save(tmp_path / "foreign", reply=[f"[TOOL_CALLS][{CALL}]"]), [request()])

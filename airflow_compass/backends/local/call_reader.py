@@ -31,6 +31,9 @@ class CallReader(ReplyReader):
         self._special_tokens = {key: token for key, token in self._special_tokens.items() if key not in call_ids}
         self._skipped_ids -= call_ids
         self._start_ids -= call_ids
+        # A model that goes on to make up the results has ended its turn.
+        result_tokens = [token for token in self._special_tokens.values() if token in tool_format.after_calls]
+        self._end_ids |= self._special_ids_of(result_tokens) - self._start_ids
 
     def end_token_ids(self, stops: Iterable[str]) -> set[int]:
         return super().end_token_ids(stops) | self._call_end_ids
