@@ -203,6 +203,22 @@ def test_each_format_gives_the_samples_of_json_lines(load, load_rows, ending):
         assert list(drawn) == list(load_rows(*ROWS, seed=seed, limit=2).samples)
 
 
+def test_json_that_was_exported_from_parquet_loses_its_padding(load_rows):
+    import pyarrow
+
+    assert list(load_rows(*pyarrow.Table.from_pylist(ROWS).to_pylist()).samples) == list(load_rows(*ROWS).samples)
+
+
+def test_broken_messages_in_the_first_row_are_named(load_rows):
+    with pytest.raises(InputError, match="line 1: messages must list messages"):
+        load_rows(ROW | {"messages": '[{"role": '}, ROW)
+
+
+def test_a_misspelt_argument_in_the_settings_is_pointed_out(load_rows):
+    [notice] = load_rows(ROW, scorer={"tool_call": {"free_text": ["send_email.body", "bdy"]}}).notices
+    assert "no tool has the argument 'bdy'" in notice
+
+
 def test_examples_keep_their_calls_under_ids_of_their_own(load_rows):
     rows = [
         {"messages": [user("Warm?"), calling(weather(city) | {"id": "a"}), result("Yes")], "answer": city}

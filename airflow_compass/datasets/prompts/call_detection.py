@@ -1,6 +1,7 @@
 """Tells whether a file with tools expects calls and where it has them, and refuses settings that do not fit that."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 from airflow_compass.datasets.prompts.call_messages import closing_calls
 from airflow_compass.datasets.prompts.call_references import CallReferences, ClosingCalls, holds_calls, written_calls
@@ -10,10 +11,13 @@ from airflow_compass.datasets.prompts.reference_forms import CellReferences
 from airflow_compass.datasets.prompts.rival_references import stated_references
 from airflow_compass.datasets.prompts.usual_columns import CALL_COLUMNS, REFERENCE_COLUMNS, UsualColumns
 from airflow_compass.errors import InputError
+from airflow_compass.fields import as_text
 from airflow_compass.records import PlannedScorer
 from airflow_compass.scoring import open_scorer
 from airflow_compass.scoring.pinned import compares_calls, with_parts
 from airflow_compass.spec import DatasetSpec
+
+_WORD = re.compile(r"\w+")
 
 
 def detect_call_references(
@@ -71,9 +75,14 @@ def detect_call_references(
 
     _require_scorer_for_calls(scorer, columns.file, column)
     if column == messages:
-        return _closing_calls(columns, column, tools, keeps_texts=bool(scorer) and not must_be_calls)
-    # A user's function gets each cell as it is.
-    return CellReferences(column) if scorer and scorer.is_users else CallReferences(column, tools)
+        references = _closing_calls(columns, column, tools, keeps_texts=bool(scorer) and not must_be_calls)
+    elif scorer and scorer.is_users:
+        # A user's function gets each cell as it is.
+        return CellReferences(column)
+    else:
+        references = CallReferences(column, tools)
+    references.notices += _unknown_arguments(columns, tools, scorer)
+    return references
 
 
 def refuse_settings_unfit_for_tools(spec: DatasetSpec, *, expects_calls: bool) -> None:
@@ -134,7 +143,18 @@ def _require_scorer_for_calls(scorer: PlannedScorer | None, file: str, column: s
             )
 
 
-def _closing_calls(columns: UsualColumns, messages: str, tools: Sequence[str], *, keeps_texts: bool) -> ClosingCalls:
+def _unknown_arguments(columns: UsualColumns, tools: Sequence[str], scorer: PlannedScorer | None) -> Iterator[str]:
+    """Yield a notice for each argument that the scorer's settings name and no tool has, since it has no effect."""
+    for part in with_parts(scorer) if scorer else ():
+        for setting in ("free_text", "any_order") if part.name == "tool_call" else ():
+            for name in part.settings.get(setting, ()):
+                words = set(_WORD.findall(name))
+                texts = (as_text(row.peek(column)) for row in columns.rows for column in tools)
+                if not any(words <= set(_WORD.findall(text)) for text in texts):
+                    yield f"no tool has the argument {name!r}, which the scorer's {setting} names. Check its spelling."
+
+
+def _closing_calls(columns: UsualColumns, messages: str, tools: Sequence[str], *, keeps_texts: bool) -> CallReferences:
     references = ClosingCalls(messages, tools, keeps_texts=keeps_texts)
     if not any(closing_calls(row.peek(messages)) for row in columns.rows):
         references.notices.append(

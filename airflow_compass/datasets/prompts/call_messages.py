@@ -196,10 +196,11 @@ def _read_result(result: dict[str, Any], call: ToolCall, row: Row) -> Message:
             f"a tool's result has {other_keys[0]!r}, which cannot be sent. Keep only role, content and tool_call_id."
         )
     content = result["content"]
-    part_types = {part.get("type") for part in content if isinstance(part, dict)} if isinstance(content, list) else ()
+    parts = content if isinstance(content, list) else []
+    part_types = [part.get("type") if isinstance(part, dict) else None for part in parts]
     if any(part_type in part_types for part_type in ("image", "image_url", "input_image")):
         raise row.error("a tool's result holds an image, which cannot be sent. Put it in a user's message.")
-    is_text_parts = bool(part_types) and all(part_type in ("text", "input_text") for part_type in part_types)
+    is_text_parts = bool(parts) and all(part_type in ("text", "input_text") for part_type in part_types)
     text = message_text(result) if is_text_parts else as_text(content)
     message = Message(role="tool", content=text, tool_call_id=call["id"], name=call["name"])
     if result.get("is_error") is True or result.get("status") == "error":

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.nested import parse_cell, path_steps
 from airflow_compass.datasets.prompts.call_messages import closing_calls, read_messages, without_closing_reply
-from airflow_compass.datasets.prompts.messages import closing_reply, message_text, role_of
+from airflow_compass.datasets.prompts.messages import MUST_LIST_MESSAGES, closing_reply, message_text, role_of
 from airflow_compass.datasets.prompts.usual_columns import is_among
 from airflow_compass.datasets.rows import Row
 from airflow_compass.fields import as_text
@@ -83,7 +83,7 @@ def read_dialogue(row: Row, column: str, reference: Any, images: ImageLoader, ru
     """
     items = parse_cell(row[column])
     if not isinstance(items, list) or not items:
-        raise row.error(f'{column} must list messages, such as [{{"role": "user", "content": "Hello"}}].')
+        raise row.error(f"{column} {MUST_LIST_MESSAGES}")
     if len(items) > 1:
         reference = _as_list_if_one(reference)
     # Calls at the end have no results, so they can only be an answer.

@@ -7,6 +7,8 @@ from airflow_compass.datasets.nested import is_empty, parse_cell
 from airflow_compass.datasets.rows import Row
 from airflow_compass.records import IMAGE_MARK, Message
 
+MUST_LIST_MESSAGES = 'must list messages, such as [{"role": "user", "content": "Hello"}].'
+
 _ROLES = {
     "system": "system",
     "developer": "system",

@@ -5,6 +5,7 @@ from typing import Literal
 from airflow_compass.datasets.nested import contains_path
 from airflow_compass.datasets.prompts.image_marks import image_slot
 from airflow_compass.datasets.prompts.layout import Layout
+from airflow_compass.datasets.prompts.messages import MUST_LIST_MESSAGES
 from airflow_compass.datasets.prompts.templates import OPTIONS_FIELD, Template, prompt_messages
 from airflow_compass.datasets.rows import Row
 from airflow_compass.errors import InputError
@@ -76,6 +77,8 @@ class _DefaultTemplate:
         self._has_tools = bool(layout.tools)
         columns = layout.columns
         if not (inputs.question or inputs.instruction or inputs.fields):
+            if messages := columns.detect("messages"):
+                raise columns.rows[0].error(f"{messages} {MUST_LIST_MESSAGES}")
             raise InputError(
                 f"{columns.file} has no column 'question'. {columns.suggest('question')} "
                 'Give the dataset a prompt that names its columns, such as prompt: "{text}".'

@@ -46,7 +46,10 @@ def read_tools(row: Row, columns: Sequence[str]) -> list[Tool]:
                 tool = read_tool(item)
             except ValueError as error:
                 raise row.error(f"in {column}, {error}.") from None
-            parameters = _without_nulls(tool["parameters"], keeps_null_values=not is_padded(row, column))
+            parameters = _without_nulls(tool["parameters"], keeps_null_values=True)
+            # Where other nulls are padding, as in JSON that was exported from Parquet, a default of null may be too.
+            if is_padded(row, column) or parameters != tool["parameters"]:
+                parameters = _without_nulls(parameters, keeps_null_values=False)
             tool["parameters"] = parameters or {"type": "object", "properties": {}}
             try:
                 schema_of(tool)

@@ -185,6 +185,8 @@ def _check_references(root: Resource[Any], root_resolver: Any, validator_class: 
             continue
         resource, resolver = inner.pop()
         seen.add(id(resource.contents))
+        # An inner $schema that is no address would otherwise raise only when a reply is scored.
+        validator_for(resource.contents, default=validator_class)
         inner += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
         for keyword in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
             if keyword in resource.contents:
