@@ -17,7 +17,7 @@ from airflow_compass.backends.call_formats import FORMATS, split_calls
 from airflow_compass.backends.meter import Meter
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.backends.reasoning import SplitReply, split_reply, tool_call_error
-from airflow_compass.backends.served_text import looks_like_bare_call, unasked_tags
+from airflow_compass.backends.served_text import unasked_tags
 from airflow_compass.errors import InputError, no_such_file, suggest
 from airflow_compass.filesystems import open_filesystem
 from airflow_compass.records import PlannedDataset, PlannedModel, Reply, Request, SampleName, ToolCall
@@ -143,9 +143,10 @@ class RecordedBackend(Backend):
         # Such as Llama's JSON, which has no marker. Taken for text, it would earn the credit for calling nothing.
         bare = split_calls(split.answer, request, [FORMATS["llama"]])
         is_only_calls = bare.calls and not bare.answer and not any("malformed" in call for call in bare.calls)
-        if not is_only_calls and not looks_like_bare_call(split.answer, request):
-            return split
-        return split._replace(answer=bare.answer, calls=bare.calls, tool_call=None if bare.calls else split.answer)
+        offered = {tool["name"] for tool in request.tools}
+        if is_only_calls or any(call["name"] in offered for call in bare.calls):
+            return split._replace(answer=bare.answer, calls=bare.calls)
+        return split
 
     @cached_property
     def _content(self) -> bytes:
