@@ -71,6 +71,7 @@ nav:
       - own-files.md
       - catalog.md
       - conversations.md
+      - environments.md
       - limits.md
   - Scores and decisions:
       - scoring.md
