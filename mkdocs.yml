@@ -71,6 +71,7 @@ nav:
       - own-files.md
       - catalog.md
       - conversations.md
+      - tool-calls.md
       - environments.md
       - limits.md
   - Scores and decisions:

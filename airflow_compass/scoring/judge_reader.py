@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from airflow_compass.errors import InputError
-from airflow_compass.records import LETTERS, Judgment, Reply, Sample
+from airflow_compass.records import LETTERS, Judgment, Reply, Sample, ToolCall
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Judge, Query, Score, Scorer
 from airflow_compass.scoring.judging import prompting
 from airflow_compass.scoring.judging.extraction import ANSWER_KEY, NO_ANSWER, read_extracted_answer
@@ -64,6 +64,9 @@ class JudgeReader(BatchScorer):
 
     def right_reply(self, sample: Sample) -> str | None:
         return self._scorer.right_reply(sample)
+
+    def right_calls(self, sample: Sample) -> list[ToolCall]:
+        return self._scorer.right_calls(sample)
 
     def answer_form(self, sample: Sample) -> str | None:
         return self._scorer.answer_form(sample)

@@ -15,7 +15,7 @@ from typing import Any
 from airflow_compass.digest import digest, file_sha256
 from airflow_compass.entry_points import describe_plugin, import_plugin
 from airflow_compass.errors import CompassError, InputError, describe_user_error
-from airflow_compass.records import PlannedScorer, Sample
+from airflow_compass.records import PlannedScorer, Sample, ToolCall
 from airflow_compass.records.scorers import Metric
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.base import Attempt, BatchScorer, Counts, Score, Scorer
@@ -102,6 +102,9 @@ class PluginScorer(BatchScorer):
 
     def right_reply(self, sample: Sample) -> str | None:
         return self._plugin.right_reply(sample)
+
+    def right_calls(self, sample: Sample) -> list[ToolCall]:
+        return self._plugin.right_calls(sample)
 
     def answer_form(self, sample: Sample) -> str | None:
         return self._plugin.answer_form(sample)
