@@ -165,6 +165,16 @@ def test_reasoning_that_names_the_marker_hides_no_call():
     assert (split.answer, split.calls) == ("Sunny.", ())
 
 
+def test_a_call_that_reasoning_leaves_unfinished_does_not_swallow_the_real_one():
+    split = read(f"<think><tool_call><function=now><parameter=x>no</think>{dict(MARKED)['function_tags']}")
+    assert good_calls(split) == BOTH_CALLS
+
+
+def test_calls_between_two_stretches_of_reasoning_count():
+    split = read(f"{TAGGED}<think>One {TAGGED}.</think>{TAGGED}<think>Two.</think>{TAGGED}")
+    assert (split.reasoning, len(good_calls(split))) == (f"One {TAGGED}.\nTwo.", 3)
+
+
 def test_calls_close_reasoning_only_if_the_turn_ends_with_them():
     split = read(f"<think>Look it up.\n{TAGGED}\n{TAGGED}\n")
     assert (split.reasoning, len(good_calls(split)), split.ends_in_reasoning) == ("Look it up.", 2, False)

@@ -9,6 +9,7 @@ from airflow_compass.backends.call_formats.json_calls import as_call
 from airflow_compass.backends.reply_markers import any_of
 from airflow_compass.records import Tool
 
+DESCRIBED = "response_template"
 _GROUP_NAME = re.compile(r"\(\?P<\w+>")
 
 
@@ -24,18 +25,18 @@ def described_format(response_template: Mapping[str, Any] | None) -> CallFormat 
     def read(text: str, position: int, tools: Sequence[Tool]) -> tuple[list[Call], int]:
         from transformers.utils.chat_parsing import parse_response
 
-        end = closing.search(text, position)
+        end = closing.search(text, position + 1)
         if end is None:
             raise ValueError("The call is not closed.")
         try:
             message = parse_response(text[position : end.end()], calls_only, prefix="", tools=list(map(dict, tools)))
             parsed = message["tool_calls"]
-        except (KeyError, TypeError) as error:
+        except Exception as error:
             raise ValueError(str(error)) from None
         return list(map(as_call, parsed if isinstance(parsed, list) else [parsed])), end.start()
 
     # The opening may hold the tool's name, so it is left for `read`.
-    return CallFormat("response_template", rf"(?=\S)(?={opening.pattern})", read, closing.pattern)
+    return CallFormat(DESCRIBED, rf"(?=\S)(?={opening.pattern})", read, closing.pattern)
 
 
 def _pattern(field: Mapping[str, Any], key: str) -> re.Pattern[str] | None:

@@ -163,7 +163,7 @@ _BARE_STARTS = (
     r"functools(?=\[)",
     # Not right after a marker or another call: it would then be a part of a malformed block.
     rf"(?<!_tag\|>)(?<!_end\|>)(?<!_start\|>)(?<!functools\[)(?<!\}},)(?<!\}}, )(?={_JSON_CALL})",
-    rf"(?:\A|(?<=</think>)|(?<=\n\n))\s*(?={_PYTHON_CALLS})",
+    rf"(?:\A|(?<=</think>)|(?<=\n\n))\s{{0,8}}(?={_PYTHON_CALLS})",
 )
 # Any model may write such text as its answer, so it counts only for a model whose chat template writes calls so.
 LLAMA = CallFormat("llama", "|".join(_BARE_STARTS), _read_llama, turn_ends=("<|eom_id|>", "<|eom|>"))

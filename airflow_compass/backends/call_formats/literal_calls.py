@@ -20,7 +20,7 @@ _QUOTED = re.compile(r"""\s*(?P<quote>\"{3}|'{3}|["'])(?P<text>(?:\\.|[^\\])*?)(
 _GEMMA_STRING = re.compile(r'\s*(<\|"\|>|<escape>)(?P<text>.*?)\1', re.DOTALL)
 _ESCAPE = re.compile(r"(?:\\u[0-9a-fA-F]{4})+|\\x[0-9a-fA-F]{2}|\\U[0-9a-fA-F]{8}|\\.", re.DOTALL)
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "\\": "\\", "'": "'", '"': '"', "\n": ""}
-_BARE_KEY = re.compile(r"""\s*([^\s:,{}\[\]<"'][^:,{}\[\]<]*?)\s*(?=:)""")
+_BARE_KEY = re.compile(r"""\s*([^\s:,{}\[\]<"'][^:,{}\[\]<]*)(?=:)""")
 _KEYWORD = re.compile(r"\s*([\w.-]+)\s*=")
 _FUNCTION = re.compile(r"\s*([\w.-]+)\(")
 _GEMMA_FUNCTION = re.compile(r"\s*call:([^\s{<]+)\s*(?=\{)")
@@ -105,7 +105,7 @@ class _Scanner:
 
     def _entry(self) -> tuple[str, Any]:
         bare_key = self._take(_BARE_KEY)
-        key = bare_key[1] if bare_key else self.value()
+        key = bare_key[1].rstrip() if bare_key else self.value()
         if not isinstance(key, str) or not self.skip(":"):
             raise ValueError("Expected a key and a colon.")
         return key, self.value()

@@ -8,6 +8,7 @@ from functools import partial
 from airflow_compass.backends.call_formats.base import Block, Call, CallFormat, find_blocks
 from airflow_compass.backends.call_formats.families import MARKED_FORMATS
 from airflow_compass.backends.reasoning import SplitReply, cut_at_stop, split_reply
+from airflow_compass.backends.reply_markers import REASONING_END, REASONING_START
 from airflow_compass.records import Request, ToolCall
 from airflow_compass.spec.models import ReasoningMarkers
 
@@ -46,7 +47,10 @@ def split_calls(
     # Placeholders stand for the blocks during the split, so that a marker or a stop inside an argument means nothing.
     mark = next(character for character in map(chr, itertools.count(_PRIVATE_USE_START)) if character not in text)
     placeholder = re.compile(rf"{mark}(\d+){mark}")
-    split = split_text(_with_placeholders(text, blocks, mark))
+    masked = _with_placeholders(text, blocks, mark)
+    # The split takes all before the last stretch of reasoning for reasoning too, so calls there are kept from it.
+    outside = _before_further_reasoning(markers, starts_in_reasoning=starts_in_reasoning)
+    split = split_text(outside.sub(lambda stretch: placeholder.sub("", stretch[0]), masked))
 
     reasoning = split.reasoning
     if reasoning and split.ends_in_reasoning and not cut_off:
@@ -71,6 +75,15 @@ def split_calls(
     split = cut_at_stop(split, request.decoding.stop)
     # The calls go on past a stop, so it has not ended the reply.
     return split._replace(stopped=False) if calls else split
+
+
+def _before_further_reasoning(markers: ReasoningMarkers | None, *, starts_in_reasoning: bool) -> re.Pattern[str]:
+    """Return the pattern of a stretch outside reasoning, after which the model starts to reason."""
+    start, end = REASONING_START.pattern, REASONING_END.pattern
+    if markers and markers.start and markers.start != markers.end:
+        start, end = f"{start}|{re.escape(markers.start)}", f"{end}|{re.escape(markers.end)}"
+    after = end if starts_in_reasoning else rf"\A|{end}"
+    return re.compile(f"(?:{after})(?:(?!{start}|{end}).)*(?={start})", re.DOTALL)
 
 
 def _with_placeholders(text: str, blocks: Sequence[Block], mark: str) -> str:

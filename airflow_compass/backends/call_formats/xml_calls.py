@@ -11,7 +11,8 @@ from airflow_compass.records import Tool
 _FUNCTION = re.compile(r"\s*<function=([^<>\s]+)>")
 _PARAMETER = re.compile(
     # Models sometimes leave a parameter unclosed, which their servers accept.
-    r"\s*<parameter=(?P<key>[^<>\n]+)>\n?(?P<value>.*?)\n?(?:</parameter>|(?=<parameter=|</function>))",
+    r"\s*<parameter=(?P<key>[^<>\n]+)>\n?(?P<value>(?:(?!<function=).)*?)\n?"
+    r"(?:</parameter>|(?=<parameter=|</function>))",
     re.DOTALL,
 )
 _FUNCTION_END = re.compile(r"\s*</function>")

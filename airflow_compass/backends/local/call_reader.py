@@ -8,7 +8,7 @@ from airflow_compass.backends.local.reply_reader import ReadReply, ReplyReader
 from airflow_compass.backends.local.tokens import TokenizedPrompt, Tokens
 from airflow_compass.backends.local.tool_format import ToolFormat
 from airflow_compass.backends.local.turn_format import TurnFormat
-from airflow_compass.backends.reasoning import SplitReply
+from airflow_compass.backends.reasoning import SplitReply, opens_reasoning
 from airflow_compass.records import PlannedModel, ToolCall
 
 
@@ -55,6 +55,7 @@ class CallReader(ReplyReader):
             [self._format],
             cut_off=cut_off and not ran_on,
             markers=self._turn.markers,
+            starts_in_reasoning=opens_reasoning(prompt.text, self._turn.markers),
             split_text=split_text,
         )
         if split.tool_call:

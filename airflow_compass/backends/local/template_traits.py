@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from airflow_compass.backends.call_formats.described import DESCRIBED
 from airflow_compass.backends.local.chat_encoders import encoder_call_format
 from airflow_compass.backends.local.chat_template import own_tool_template, with_fixed_date
 from airflow_compass.backends.local.checkpoint import Checkpoint
@@ -85,6 +86,9 @@ def find_template_traits(
                 call_format = read_tool_format(render, variables, turn.markers, response_template).calls.name
         except NoToolsError as error:
             why_no_tools = str(error)
+        except ImportError:
+            # Only the machine that runs the model has transformers. It tries the format when it loads the tokenizer.
+            call_format = DESCRIBED
     ingredients = {"reply_format": _FORMAT_VERSION} if has_format else {}
     return TemplateTraits(turn.reasons, ingredients, call_format, None if call_format else why_no_tools)
 
