@@ -73,6 +73,8 @@ nav:
       - conversations.md
       - tool-calls.md
       - environments.md
+      - episodes.md
+      - simulated-users.md
       - limits.md
   - Scores and decisions:
       - scoring.md
@@ -95,6 +97,7 @@ nav:
       - migration.md
       - opencompass-files.md
       - bridges.md
+      - inspect.md
   - API reference:
       - api/python.md
       - api/airflow.md

@@ -33,7 +33,7 @@ class BackgroundClient(ModelClient):
         closed: Future[None] = Future()
         self._start((), lambda *_: None, should_pause=closed.done)
         self._hold_back = hold_back
-        self._queue.scheduler.post(self.wait(closed))
+        self._queue.scheduler.post(self._stay_until(closed))
         thread = threading.Thread(target=self._serve, args=(backends,), name="compass-background", daemon=True)
         thread.start()
         seconds_to_wait = None
@@ -63,6 +63,12 @@ class BackgroundClient(ModelClient):
 
         self._queue.scheduler.post(ask())
         return reply
+
+    async def _stay_until(self, closed: Future[None]) -> None:
+        """Keep the client at work while it has no request. Once it is closed, nobody waits for those not yet sent."""
+        await self.wait(closed)
+        self._on_miss = lambda request: NOT_CACHED
+        self._queue.resolve_unsent(NOT_CACHED)
 
     def _serve(self, backends: BackendPool | None) -> None:
         try:

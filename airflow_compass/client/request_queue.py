@@ -55,7 +55,7 @@ class RequestQueue(RequestFeed):
         self._started = 0
         self._may_send = may_send
         self._awaited: dict[Hashable, Pending[Reply]] = {}
-        self._unsent: deque[Request] = deque()
+        self._unsent: deque[tuple[Hashable, Request]] = deque()
 
     # For the client
 
@@ -63,11 +63,17 @@ class RequestQueue(RequestFeed):
         """Queue a request, unless an equal one is waiting already, and return its reply to come."""
         if identity not in self._awaited:
             self._awaited[identity] = Pending()
-            self._unsent.append(request)
+            self._unsent.append((identity, request))
         return self._awaited[identity]
 
     def resolve(self, identity: Hashable, reply: Reply) -> None:
         self.scheduler.resolve(self._awaited.pop(identity), reply)
+
+    def resolve_unsent(self, reply: Reply) -> None:
+        """Give the same reply to each request that the backend has not taken."""
+        while self._unsent:
+            identity, _ = self._unsent.popleft()
+            self.resolve(identity, reply)
 
     def resolve_all(self, reply: Reply) -> None:
         """Give the same reply to each request, sent or not."""
@@ -103,7 +109,8 @@ class RequestQueue(RequestFeed):
     def __next__(self) -> Request:
         # Episodes under way come before new ones, so a next turn is sent while the server still has its history cached.
         if self._may_send() and self._has_request():
-            return self._unsent.popleft()
+            _, request = self._unsent.popleft()
+            return request
         raise StopIteration
 
     @property

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 45.0
 """An endpoint that has only failed for this long is down."""
 FIRST_BACKOFF_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 1.0
+"""The dispatcher looks up this often, even if nothing wakes it."""
 _LONGEST_BACKOFF_SECONDS = 30.0
 _LONGEST_RETRY_AFTER_SECONDS = 300.0
 _FAILURES_OF_AN_OUTAGE = 3
@@ -106,7 +108,7 @@ class Dispatcher:
                 # The ledger or the shared limits could not be read or written.
                 self._halt(error)
                 continue
-            finished = self._calls.next_ended(timeout=min(seconds_to_wait, 1.0))
+            finished = self._calls.next_ended(timeout=min(seconds_to_wait, LONGEST_WAIT_SECONDS))
             # All that have ended come before any new request, so that one upload saves them all.
             while finished:
                 pending, outcome = finished

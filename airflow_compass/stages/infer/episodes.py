@@ -38,7 +38,7 @@ class Playground:
     has_logged_a_crash: bool = False
 
     def pacing(self, episodes: int) -> Pacing:
-        """Return how to run this many episodes. They outnumber the model's slots, so those stay full while tools run."""
+        """Return how to run this many episodes. They outnumber the slots, which so stay full while tools run."""
         slots = self.model.shard_concurrency
         wanted = max(_OPEN_EPISODES, _OPEN_EPISODES_PER_SLOT * slots)
         return Pacing(
