@@ -7,15 +7,16 @@ from dataclasses import replace
 from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.files.images import ImageLoader
 from airflow_compass.datasets.files.readers import read_rows
-from airflow_compass.datasets.nested import contains_path, is_empty
+from airflow_compass.datasets.nested import is_empty, parse_cell
 from airflow_compass.datasets.prompts import usual_columns
 from airflow_compass.datasets.prompts.layout import expected_columns
 from airflow_compass.datasets.prompts.messages import holds_messages, holds_texts
 from airflow_compass.datasets.prompts.options import detect_option_columns
-from airflow_compass.datasets.prompts.templates import field_names, prompt_messages
+from airflow_compass.datasets.prompts.templates import Template, field_names, prompt_messages
 from airflow_compass.datasets.prompts.usual_columns import UsualColumns
 from airflow_compass.datasets.rows import Row, Split
 from airflow_compass.datasets.samples import SampleBuilder
+from airflow_compass.datasets.unused_columns import unused_columns
 from airflow_compass.datasets.user_files import read_splits
 from airflow_compass.digest import digest
 from airflow_compass.environments.planning import EnvironmentPlanner, Trial
@@ -36,6 +37,12 @@ def load_environment_dataset(spec: DatasetSpec, seed: int) -> Dataset:
     where = f"Dataset {spec.name!r}"
     if spec.uses_likelihoods:
         raise InputError(f"{where}: an environment needs method: gen.")
+    if not {"environment", "tool_call"}.isdisjoint(
+        [spec.scorer] if isinstance(spec.scorer, str) else spec.scorer or ()
+    ):
+        raise InputError(
+            f"{where}: its scorer cannot read an episode. Remove it, and check the calls in the class's score."
+        )
     splits = read_splits(spec)
     try:
         planner = EnvironmentPlanner(spec)
@@ -69,19 +76,26 @@ class _EpisodeRows:
     Attributes:
         spec: The settings under which `SampleBuilder` shows no more than that.
         splits: The rows for `SampleBuilder`.
+        class_scores: Whether the class's `score` gives the verdict, and no scorer.
         user_column: The column that the simulated user is told, if a row has anything in it.
         passed_over: The columns that are named like a task too, and are not shown.
     """
 
     def __init__(self, spec: DatasetSpec, splits: Sequence[Split], *, class_scores: bool) -> None:
         self._rows = {split.subset: split.rows for split in splits}
-        self._class_scores = class_scores
+        self.class_scores = class_scores
         self._columns = columns = UsualColumns(
             [row for split in splits for row in split.rows], spec.ignore_columns or ()
         )
         self._names_messages = spec.messages is not None
         self.passed_over: list[str] = []
         self.user_column = self._find_user_column(spec)
+        # A prompt of system messages alone stands before the task, which is then found as usual.
+        prompt = prompt_messages(spec)
+        self._is_prompted = any(message.role != "system" for message in prompt)
+        self._system = (
+            [] if self._is_prompted else [Template(item.content, columns, has_options=False) for item in prompt]
+        )
         self._question = self._find_question(spec)
 
         changes: dict[str, object] = {"method": "gen"}
@@ -89,13 +103,17 @@ class _EpisodeRows:
         if class_scores:
             changes |= {"scorer": {"environment": {"from_class": True}}, "choices": spec.choices or []}
         else:
-            shown += [*columns.detect_all(*usual_columns.REFERENCE_COLUMNS), *detect_option_columns(columns)]
-        hidden = [name for name in columns.names if not any(contains_path(name, other) for other in shown)]
-        changes["ignore_columns"] = [*(spec.ignore_columns or ()), *hidden]
+            references = [*columns.detect_all(*usual_columns.REFERENCE_COLUMNS), *columns.outputs.values()]
+            if not (references or spec.scorer or spec.answer or spec.messages):
+                raise InputError(
+                    f"Dataset {spec.name!r}: nothing would score its episodes. Give the environment a method "
+                    "score(self, messages), or the dataset a scorer, or its file a column 'answer'."
+                )
+            shown += [*references, *detect_option_columns(columns)]
+        changes["ignore_columns"] = [*(spec.ignore_columns or ()), *unused_columns(columns, shown)]
 
-        self._is_prompted = spec.prompt is not None
         if not self._is_prompted:
-            changes["messages"] = _OPENING_COLUMN
+            changes |= {"messages": _OPENING_COLUMN, "prompt": None}
         examples = read_rows(spec.examples, spec.encoding, expected_columns(spec)) if spec.examples else None
         self.spec = spec.model_copy(update=changes)
         self.splits = [
@@ -110,7 +128,7 @@ class _EpisodeRows:
         """Return the sample with its whole row, which the class is made from whatever the scorer reads."""
         row = self.row_of(sample)
         has_user = self._has_user(row)
-        if sample.later_turns and (has_user or not self._class_scores):
+        if sample.later_turns and (has_user or not self.class_scores):
             other = "the simulated user" if has_user else "a scorer, which reads only the last reply"
             raise row.error(f"its messages hold several turns of the user, which do not go with {other}. Keep one.")
         question = sample.question
@@ -138,7 +156,7 @@ class _EpisodeRows:
     def _find_question(self, spec: DatasetSpec) -> str | None:
         """Return the column that holds the task, as a text or as messages."""
         columns = self._columns
-        if spec.prompt is not None:
+        if self._is_prompted:
             return None
         if spec.messages:
             return columns.require(spec.messages, "messages")
@@ -159,6 +177,12 @@ class _EpisodeRows:
                 'Give the dataset a prompt that names the column with the task, such as prompt: "{text}".'
             )
         self.passed_over = candidates[1:]
+        if self.passed_over and not conversations and candidates[0] != columns.detect("question", "prompt"):
+            example = "\\n".join(f"{{{column}}}" for column in candidates)
+            raise InputError(
+                f"{columns.file}: the task could be in {' or '.join(map(repr, candidates))}. Say what the model is to "
+                f'see, as in prompt: "{example}", or hide a column with ignore_columns.'
+            )
         return candidates[0] if candidates else None
 
     def _has_user(self, row: Row) -> bool:
@@ -173,10 +197,23 @@ class _EpisodeRows:
         return [row.with_values(**{_OPENING_COLUMN: self._opening(row)}) for row in rows]
 
     def _opening(self, row: Row) -> object:
+        messages = parse_cell(self._task_messages(row))
+        if not self._system or not isinstance(messages, list):
+            return messages
+        if holds_texts(messages):
+            messages = [{"role": "user", "content": text} for text in messages]
+        return [*({"role": "system", "content": template.fill(row)} for template in self._system), *messages]
+
+    def _task_messages(self, row: Row) -> object:
         if not self._lacks_question(row):
             column = self._question or ""
             if self._names_messages or holds_messages(row.get(column)) or _holds_turns(row, column):
                 return row.get(column)
+            if isinstance(row.get(column), dict):
+                raise row.error(
+                    f"{column} is an object, which may hold more than the task. Name the field that the model is to "
+                    f'see, as in prompt: "{{{column}.{next(iter(row.get(column)))}}}".'
+                )
             return [{"role": "user", "content": row.text(column)}]
         if not self._has_user(row):
             raise row.error(f"the task is empty ({self._question or self.user_column}). Fill it in, or remove the row.")
@@ -190,6 +227,8 @@ def _holds_turns(row: Row, column: str) -> bool:
 
 def _findings(trial: Trial, rows: _EpisodeRows, spec: DatasetSpec) -> Iterator[str]:
     """Yield what the user should know of the trial. Raise if the class could not be made for any row."""
+    if spec.environment and not rows.class_scores and not spec.scorer:
+        yield "its class has no score, so the last reply is compared with the reference. To confirm, name a scorer."
     if rows.passed_over:
         names = ", ".join(rows.passed_over)
         yield f"the model does not see {names}. Name that in a prompt, or confirm it with ignore_columns: [{names}]."

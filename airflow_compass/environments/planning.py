@@ -14,7 +14,13 @@ from airflow_compass.environments.base import EpisodeError
 from airflow_compass.environments.processes import TemplateProcess
 from airflow_compass.environments.sessions import Session, Sessions, list_server_tools
 from airflow_compass.environments.settings import ClassSettings
-from airflow_compass.environments.sources import find_module, module_digests, refuse_secrets, sibling_sources
+from airflow_compass.environments.sources import (
+    file_digests,
+    find_module,
+    module_digests,
+    refuse_secrets,
+    sibling_sources,
+)
 from airflow_compass.errors import InputError, require, suggest
 from airflow_compass.records import Message, PlannedEnvironment, Sample, Tool
 from airflow_compass.redaction import redact
@@ -56,6 +62,7 @@ class EnvironmentPlanner:
     def __init__(self, spec: DatasetSpec) -> None:
         self._spec = spec
         self._source: str | None = None
+        self._imported: dict[str, str] = {}
         self.notices: list[str] = []
         has_command = any(server.command for server in spec.mcp_servers.values())
         self.settings = ClassSettings(
@@ -90,7 +97,7 @@ class EnvironmentPlanner:
         self._set(user_instructions=user_instructions)
         settings = self.settings
         class_name = (settings.target or "").rpartition(":")[2]
-        code = [class_name, self._source, settings.siblings, settings.modules]
+        code = [class_name, self._source, settings.siblings, settings.modules | self._imported]
         servers = [[server.env, _command_identity(server)] for server in settings.servers.values()]
         user = [simulated_user.PROMPT, simulated_user.GREETING, user_instructions] if user_instructions else None
         return PlannedEnvironment(
@@ -153,6 +160,8 @@ class EnvironmentPlanner:
         modules = module_digests(
             [location] if self._source is None else [], [self._source or "", *siblings.values()], loaded["packages"]
         )
+        # Also what no import statement shows, such as a module in a folder that the code adds to sys.path.
+        self._imported = file_digests(loaded["imported"])
         pinned = {path.partition("/")[0].removesuffix(".py") for path in siblings}
         self._set(
             tools=loaded["tools"],

@@ -13,6 +13,7 @@ from airflow_compass.environments.settings import ClassSettings
 from airflow_compass.environments.sources import changed_module
 from airflow_compass.errors import InputError, abridged
 from airflow_compass.records import Message, Tool, ToolCall
+from airflow_compass.records.tool_shapes import public_messages
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.function_process import ProcessEndedError
 
@@ -35,7 +36,7 @@ class Sessions:
         self._starting = threading.Lock()
         self.open: set[Session] = set()
         self._is_closed = False
-        self._load_problem: str | None = None
+        self._load_failure: EpisodeError | None = None
 
     def new_process(self) -> EpisodeProcess:
         return self._running_template().fork()
@@ -51,26 +52,34 @@ class Sessions:
     def _running_template(self) -> TemplateProcess:
         with self._starting:
             if self._is_closed:
-                raise InputError("was closed.")
-            if self._load_problem:
-                raise InputError(self._load_problem)
-            if self._template is None or not self._template.is_running:
+                raise EpisodeError("The episode was given up.")
+            if not self._load_failure and (self._template is None or not self._template.is_running):
                 try:
                     self._template = self._start_template()
-                except InputError as error:
-                    self._load_problem = f"cannot be used here: {error}"
-                    raise InputError(self._load_problem) from None
+                except EpisodeError as error:
+                    self._load_failure = error
+            # Loading may take minutes, so it is not tried again for each episode.
+            if self._load_failure:
+                raise EpisodeError(str(self._load_failure), retryable=self._load_failure.retryable)
+            assert self._template
             return self._template
 
     def _start_template(self) -> TemplateProcess:
+        unusable = f"The environment {self.settings.label} cannot be used here:"
         if name := changed_module(self.settings.modules):
-            raise InputError(
-                f"the module {name} is missing, or has changed since this run was planned. Install the same code "
-                "wherever the run's tasks execute, or plan it again."
+            raise EpisodeError(
+                f"{unusable} the module {name} is missing, or has changed since this run was planned. Install the "
+                "same code wherever the run's tasks execute, or plan it again.",
+                retryable=False,
             )
-        template = TemplateProcess(self.settings, self._source)
-        if self.settings.target and not self.settings.loads_each_time:
-            template.load()
+        try:
+            template = TemplateProcess(self.settings, self._source)
+            if self.settings.target and not self.settings.loads_each_time:
+                template.load()
+        except InputError as error:
+            raise EpisodeError(redact(f"{unusable} {error}")) from None
+        except ProcessEndedError as error:
+            raise EpisodeError(f"{unusable} as it loaded, it {error}") from None
         return template
 
 
@@ -134,12 +143,11 @@ class Session:
             return f"Error: there is no tool {call['name']!r}. The tools are: {abridged(routes, 100)}.", True
         server, name = routes[call["name"]]
         what = f"The tool {call['name']}"
-        result: tuple[str, bool]
         if server is None:
-            result = self._request(what, "call", name, call["arguments"])
+            text, is_error = self._request(what, "call", name, call["arguments"])
         else:
-            result = self._request(what, "call_server", server, name, call["arguments"])
-        return result
+            text, is_error = self._request(what, "call_server", server, name, call["arguments"])
+        return text, is_error
 
     def _request(self, what: str, method: str | None, *arguments: Any) -> Any:
         with self._state:
@@ -164,7 +172,7 @@ class Session:
         self._ask("The import", "load", seconds=self._process.seconds_to_load)
         if settings.servers:
             self._check_server_tools(list_server_tools(self._process, settings))
-        self._ask("The __init__", "start", self._row, int(digest(self._row, self._repeat)[:8], 16))
+        self._ask("The __init__", "start", self._row, int(digest(repr(self._row), self._repeat)[:8], 16))
 
     def _check_server_tools(self, listed: dict[str, list[Tool]]) -> None:
         for server, tools in self._settings.server_tools.items():
@@ -198,7 +206,7 @@ def list_server_tools(process: EpisodeProcess, settings: ClassSettings) -> dict[
 
 def _for_users(message: Message) -> dict[str, Any]:
     """Return a message as `score` gets it. A call has its name and arguments at the top, and in OpenAI's shape too."""
-    shown: dict[str, Any] = {key: value for key, value in message.items() if key != "vendor_parts"}
+    [shown] = public_messages([message])
     if "tool_calls" in message:
         shown["tool_calls"] = []
         for call in message["tool_calls"]:

@@ -1,7 +1,6 @@
 """Finds the files of a user's code by following its imports, those inside functions too. It runs none of them."""
 
 import ast
-import site
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib.util import find_spec, resolve_name
@@ -13,7 +12,7 @@ from airflow_compass.redaction import redact
 from airflow_compass.scoring.function import read_source
 
 _NEVER_USERS = frozenset({"airflow_compass", *sys.stdlib_module_names})
-_INSTALLED = (*site.getsitepackages(), site.getusersitepackages())
+_INSTALLED = frozenset({"site-packages", "dist-packages"})
 
 
 def sibling_sources(file: str, source: str) -> dict[str, str]:
@@ -51,11 +50,23 @@ def module_digests(names: Iterable[str], sources: Iterable[str], packages: Colle
     def locate(name: str) -> Path | None:
         package = name.partition(".")[0]
         file = None if package in _NEVER_USERS else find_module(name)
-        is_library = file and package not in packages and any(map(file.is_relative_to, _INSTALLED))
+        is_library = file and package not in packages and _is_installed(file)
         return None if is_library else file
 
     imported = [name for source in sources for name in _imported_names(source, "")]
     return {name: digest(_text(path)) for name, path in sorted(_follow([*names, *imported], locate).items())}
+
+
+def file_digests(files: dict[str, str | None]) -> dict[str, str]:
+    """Return the digest of each of these modules that is the user's, given their files by name."""
+    return {
+        name: digest(_text(Path(file)))
+        for name, file in files.items()
+        if file
+        and file.endswith(".py")
+        and name.partition(".")[0] not in _NEVER_USERS
+        and not _is_installed(Path(file))
+    }
 
 
 def changed_module(digests: dict[str, str]) -> str | None:
@@ -73,6 +84,10 @@ def find_module(name: str) -> Path | None:
         file = getattr(sys.modules[name], "__file__", None)
         return Path(file) if file else None
     return _module_file(_search_folders(name.partition(".")[0]), name)
+
+
+def _is_installed(file: Path) -> bool:
+    return not _INSTALLED.isdisjoint(file.parts)
 
 
 def _search_folders(package: str) -> list[Path]:

@@ -132,7 +132,7 @@ class FunctionProcess(WorkerConnection):
                 self._worker = subprocess.Popen(
                     [sys.executable, "-P", "-c", _WORKER, str(worker.__file__), str(theirs.fileno()), *_path()],
                     stdin=subprocess.DEVNULL,
-                    env={**os.environ, **(variables or {})},
+                    env={**_environment(), **(variables or {})},
                     pass_fds=[theirs.fileno()],
                     process_group=self._guard.pid,
                 )
@@ -227,6 +227,14 @@ def _ask_airflow(message: object) -> tuple[Any, str | None]:
             return airflow_supervisor().send(message), None
         except Exception as error:
             return None, describe_error(error)
+
+
+def _environment() -> dict[str, str]:
+    variables = dict(os.environ)
+    # A task spoils the database's URL on purpose. This lets Airflow be imported all the same, as in its virtualenvs.
+    if variables.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("airflow-db-not-allowed"):
+        variables["PYTHON_OPERATORS_VIRTUAL_ENV_MODE"] = "1"
+    return variables
 
 
 def _path() -> list[str]:

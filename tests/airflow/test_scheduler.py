@@ -12,12 +12,14 @@ import pytest
 from airflow_compass.store import find_run
 from airflow_compass.store.run_metadata import RunMetadata
 from scripts.local_airflow import LocalAirflow
+from tests.environments.shop import Shopping, follow_script, task, with_methods
 from tests.judges.test_local_judge import save_judge
 from tests.runs.test_loads import save_adapter
 from tests.support import tiny
 from tests.support.airflow import AirflowApi
 from tests.support.processes import family, wait_until_gone
 from tests.support.project import files_holding, wait_until
+from tests.support.tool_server import ToolServer
 
 pytestmark = [pytest.mark.slow, pytest.mark.airflow]
 
@@ -214,3 +216,25 @@ def test_a_shard_stops_at_sigterm_and_with_its_supervisor(api, project, fake_llm
     wait_until(lambda: run.states().get(shard) == "failed", pause=0.5)
     assert "The task was told to stop" in run.log(shard)
     assert all(server.stats["requests"] < 900 for server in servers.values())
+
+
+def test_the_episodes_of_an_environment_use_connections_at_once(api, project):
+    source = with_methods(
+        """
+        @tool
+        def log_in(self, conn_id: str):
+            self.refunded = [Connection.get(conn_id).login]
+        """,
+        top="from airflow.sdk import Connection\n",
+    )
+    names = [f"shop_{number}" for number in range(6)]
+    for name in names:
+        api.call("POST", "/connections", connection_id=name, conn_type="generic", login=name, password=KEY)
+    with ToolServer(follow_script) as server:
+        shopping = Shopping(project, server)
+        spec = shopping.spec([task(["log_in", {"conn_id": name}], expected=[name]) for name in names], source)
+        run = api.start("evaluation", spec=str(project.spec(**spec)))
+        assert run.wait() == "success"
+    assert shopping.statuses() == ["correct"] * 6
+    assert "imports it anew" not in run.log("plan")
+    assert not files_holding(KEY, project.folder)

@@ -16,6 +16,10 @@ FRAGILE = (
     def run(self, code: str):
         return eval(code)
 
+    @tool
+    def lazy(self):
+        import nowhere
+
     def close(self):
         Path(self.row["folder"], f"closed-{self.row['name']}").touch()
         assert self.row["name"] != "untidy"
@@ -54,8 +58,10 @@ def test_each_fault_fails_its_own_sample(shopping):
         "crashes": (task(run_code("ctypes.string_at(0)")), "crashed: Segmentation fault"),
         "sleeps": (task(run_code("time.sleep(600)")), "timed out after 3 s. If it needs longer, raise the dataset's"),
         "spins": (task(run_code(f"hang({str(pids)!r})")), "timed out after 3 s"),
-        "down": (task(run_code("give_up()")), "failed: the database is down"),
-        "opaque": (task(run_code("self")), "it returned a Shop"),
+        "down": (task(run_code("give_up()")), "raised CompassError: the database is down"),
+        "lacks": (task(run_code("1"), ["lazy", {}]), "raised ModuleNotFoundError: No module named 'nowhere'"),
+        "misnames": (task(run_code("nothing")), None),
+        "opaque": (task(run_code("self")), "returned what has no form as text (an object of the class Shop)"),
         "untidy": (task(), None),
         "sound": (task(run_code("print('from the tool')"), refund("A"), expected=["A"]), None),
     }
@@ -69,7 +75,7 @@ def test_each_fault_fails_its_own_sample(shopping):
         assert not error or error in sample["error"]
     assert result.row()["score"] is None
     assert "from the tool" in result.out + result.err
-    assert "1 of the 11 rows that were tried will fail. " in result.out + result.err
+    assert "1 of the 13 rows that were tried will fail. " in result.out + result.err
     assert not any(
         psutil.pid_exists(int(pid)) and is_alive(psutil.Process(int(pid))) for pid in pids.read_text().split()
     )

@@ -98,3 +98,35 @@ def test_a_file_that_is_opened_on_import_is_not_shared(shopping):
     result = shopping.run([task(["stock", {}], expected=["cups"], number=number) for number in range(2)], source)
     assert shopping.statuses() == ["correct"] * 2
     assert "leaves an open file" in result.out + result.err
+
+
+def test_a_module_that_the_code_finds_by_itself_is_part_of_the_version(shopping):
+    source = f"import os, sys\nsys.path.append(os.path.dirname(__file__) + '/vendor')\nimport rates\n{SHOP}"
+    versions = set()
+    for text in ("RATE = 1", "RATE = 22"):
+        shopping.project.write("vendor/rates.py", text)
+        versions.add(shopping.load(ROWS, source).environment.version)
+    assert len(versions) == 2
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"text": "Hello."}, "has no column 'question'"),
+        ({"task": "refund-1", "instruction": "Refund A."}, "the task could be in 'task' or 'instruction'"),
+        ({"input": {"text": "Refund A.", "orders": {}}}, r'line 1: input is an object.* prompt: "\{input.text\}"'),
+    ],
+)
+def test_an_unclear_task_stops_the_plan(shopping, row, message):
+    with pytest.raises(InputError, match=message):
+        shopping.load([row])
+
+
+@pytest.mark.parametrize("keys", [{}, {"scorer": "exact"}])
+def test_nested_state_is_hidden_too(shopping, keys):
+    inputs = {"question": "Refund A.", "system": "Be brief.", "orders": "HIDDEN", "context": "HIDDEN"}
+    dataset = shopping.load([{"inputs": inputs, "expected": ["A"], "history": [["HIDDEN", "too"]]}], **keys)
+    [sample] = dataset.samples
+    assert [message["content"] for message in (*sample.preamble.system, *sample.question)] == ["Be brief.", "Refund A."]
+    assert sample.row["inputs"] == inputs
+    assert dataset.notices == []

@@ -19,7 +19,7 @@ import pandas
 import pytest
 from pydantic import BaseModel, Field, ValidationError
 
-from airflow_compass import CompassError, tool
+from airflow_compass import tool
 from airflow_compass.environments.inside.results import MAX_RESULT_CHARACTERS, error_text, result_text
 from airflow_compass.environments.inside.schemas import Signature, read_docstring
 
@@ -166,7 +166,7 @@ def test_results_become_the_same_json_in_every_run():
     assert [result_text(result) for result, _ in cases] == [text for _, text in cases]
     connection.close()
     for result in (object(), [object()], b"\xff"):
-        with pytest.raises(CompassError):
+        with pytest.raises(ValueError, match=r"an object of the class|utf-8"):
             result_text(result)
 
 

@@ -30,11 +30,18 @@ def run(project, rows, **keys):
 
 
 def test_each_side_sees_only_its_own_part(project):
-    shopping, simulator, result = run(project, [{"user_instructions": "SECRET {wish}", "expected": ["A"]}])
+    shopping, simulator, result = run(
+        project,
+        [{"user_instructions": "SECRET {wish}", "expected": ["A"], "shop": "Acme"}],
+        prompt=[{"role": "system", "content": "You serve {shop}."}],
+    )
     assert result.status == 0, result.err
     assert shopping.statuses() == ["correct"]
     assert "SECRET" not in json.dumps(shopping.server.bodies)
-    assert shopping.server.bodies[0]["messages"] == [{"role": "user", "content": "I want a refund."}]
+    assert shopping.server.bodies[0]["messages"] == [
+        {"role": "system", "content": "You serve Acme."},
+        {"role": "user", "content": "I want a refund."},
+    ]
     last = simulator.bodies[-1]
     assert "SECRET {wish}" in last["messages"][0]["content"]
     assert [(message["role"], message["content"]) for message in last["messages"][2:]] == [
@@ -44,6 +51,7 @@ def test_each_side_sees_only_its_own_part(project):
         ("user", "One moment.\n\nIt is done."),
     ]
     assert "tools" not in last
+    assert "Acme" not in json.dumps(last)
     assert not results(last)
 
 
@@ -63,6 +71,6 @@ def test_who_speaks_first_and_last(project):
 
 def test_the_plan_refuses_rows_that_no_user_would_play_or_that_show_the_instructions(shopping):
     rows = [{"user_instructions": "Ask.", "expected": ["A"]}]
-    assert "user" in shopping.run(rows).err
+    assert "simulated user" in shopping.run(rows).err
     assert "only the simulated user may see" in shopping.run(rows, prompt="{user_instructions}").err
     assert not shopping.server.bodies

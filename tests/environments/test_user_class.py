@@ -57,9 +57,10 @@ def test_episodes_share_no_state_and_a_replay_asks_nothing(shopping):
         def visit(self):
             VISITS.append(1)
             self.row["expected"].append("changed")
-            return [len(VISITS), len(self.row["expected"]), random.random(), FIRST, list(set("abcdefgh"))]
+            draws = [random.random(), numpy.random.rand(), FIRST, list(set("abcdefgh"))]
+            return [len(VISITS), len(self.row["expected"]), *draws]
         """,
-        top="import random\nVISITS = []\nFIRST = random.random()\n",
+        top="import numpy, random\nVISITS = []\nFIRST = random.random()\n",
     )
     rows = [task(["visit", {}], number=number) for number in range(3)]
     keys = {"repeats": 2, "generation": {"temperature": 1}}

@@ -39,7 +39,7 @@ class _Relay(MetaPathFinder):
         spec = PathFinder.find_spec(name, path) if name == _TASK_RUNNER else None
         if spec and spec.loader:
             # The module only declares this name, so its code leaves the value alone.
-            spec.loader.create_module = self._create_module  # type: ignore[method-assign,assignment]
+            spec.loader.create_module = self._create_module  # type: ignore[method-assign]
         return spec
 
     def _create_module(self, spec: ModuleSpec) -> ModuleType:

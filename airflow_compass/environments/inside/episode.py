@@ -1,11 +1,16 @@
 """The process of one episode: it holds the user's instance and the sessions with MCP servers."""
 
+import asyncio
+import contextlib
+import gc
 import inspect
+import io
 import json
 import random
 import signal
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -64,16 +69,17 @@ class EpisodeWorker(Worker):
         except Exception as error:
             return self._error_result(error)
         try:
-            # A generator does its work while it becomes text.
-            return result_text(self._awaited(getattr(self._instance, name)(**keywords))), False
-        except CompassError as error:
-            raise InputError(f"failed: {error}") from None
-        except Exception as error:
-            if not isinstance(error, MemoryError):
-                return self._error_result(error)
-            raise InputError("ran out of memory.") from None
+            result = self._awaited(getattr(self._instance, name)(**keywords))
+            if isinstance(result, Iterator):
+                result = list(result)
         except BaseException as error:
-            raise InputError(f"raised {describe_user_error(error)}") from None
+            return self._error_result(error)
+        try:
+            return result_text(result), False
+        except Exception as error:
+            raise InputError(
+                f"returned what has no form as text ({error}). Return a text, or a value that JSON can hold."
+            ) from None
 
     def call_server(self, server: str, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         """Like `call`, for a tool of an MCP server."""
@@ -94,6 +100,8 @@ class EpisodeWorker(Worker):
             if self._class and callable(getattr(instance, "close", None)) and "close" not in self._class.signatures:
                 self._run(instance.close)
         finally:
+            del instance
+            _finalize_objects()
             if sessions:
                 sessions.close()
 
@@ -108,19 +116,37 @@ class EpisodeWorker(Worker):
         return self._event_loop.run_until_complete(result) if inspect.isawaitable(result) else result
 
     @cached_property
-    def _event_loop(self) -> Any:
+    def _event_loop(self) -> asyncio.AbstractEventLoop:
         """One for the whole episode, so that a client which one tool has opened works in the next."""
-        import asyncio
-
         return asyncio.new_event_loop()
 
-    def _error_result(self, error: Exception) -> tuple[str, bool]:
+    def _error_result(self, error: BaseException) -> tuple[str, bool]:
         assert self._class
+        if not isinstance(error, Exception) or _shows_a_broken_environment(error):
+            raise InputError(f"raised {describe_user_error(error)}") from None
         return error_text(error, filter(None, (self._class.folder, str(Path.cwd())))), True
+
+
+def _shows_a_broken_environment(error: Exception) -> bool:
+    """Whether no call of a model's is to blame, so that the model must not be scored on what follows."""
+    if isinstance(error, ImportError | NameError):
+        # A tool may run the model's own code, whose frames have names such as <string>.
+        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+        return not any(file.startswith("<") and not file.startswith("<frozen") for file in files)
+    return isinstance(error, CompassError | MemoryError)
+
+
+def _finalize_objects() -> None:
+    """Remove temporary folders and flush files, which a fork does not do as it ends."""
+    gc.collect()
+    for file in gc.get_objects():
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                file.flush()
 
 
 def seed_generators(seed: int) -> None:
     """Seed the global generators of `random` and NumPy, so that a replay draws the same numbers."""
     random.seed(seed)
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)

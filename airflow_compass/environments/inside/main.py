@@ -4,7 +4,6 @@ So an episode starts in about a millisecond, shares no state with another, and c
 """
 
 import contextlib
-import fcntl
 import gc
 import importlib
 import os
@@ -14,11 +13,13 @@ import threading
 import warnings
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
+from types import ModuleType
 from typing import Any
 
 from airflow_compass.environments.inside import airflow_relay
 from airflow_compass.environments.inside.episode import EpisodeWorker, seed_generators
 from airflow_compass.environments.inside.loading import UserClass
+from airflow_compass.errors import InputError
 from airflow_compass.user_code import BROKEN_BY_FORK, Worker
 
 
@@ -49,15 +50,22 @@ class _Template(Worker):
 
     def load(self) -> dict[str, Any]:
         """Load the class, and describe it."""
-        before = _unforkable_state()
+        before, earlier_modules = _unforkable_state(), set(sys.modules)
         user_class = self._user_class()
         assert user_class
+        # NumPy imports its generators on first use, which each fork would otherwise do.
+        seed_generators(0)
         # A collection in a fork would touch every object, and so copy all the memory.
         gc.freeze()
         return {
             "tools": [signature.tool for signature in user_class.signatures.values()],
             "has_score": user_class.has_score,
             "packages": user_class.packages,
+            "imported": {
+                name: vars(module).get("__file__")
+                for name, module in list(sys.modules.items())
+                if name not in earlier_modules and type(module) is ModuleType
+            },
             "unforkable": sorted(_unforkable_state() - before),
         }
 
@@ -66,8 +74,11 @@ class _Template(Worker):
         with Connection(recv_handle(self.connection)) as connection:
             sys.stdout.flush()
             sys.stderr.flush()
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                pid = os.fork()
+            try:
+                with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                    pid = os.fork()
+            except OSError as error:
+                raise InputError(f"got no process: {error.strerror}. Lower the dataset's max_episodes.") from None
             if pid == 0:
                 self._become_episode(connection, seconds_to_close)
         self.episodes.add(pid)
@@ -109,9 +120,7 @@ def _unforkable_state() -> set[str]:
     for descriptor in map(int, os.listdir("/dev/fd")):  # noqa: PTH208
         # That of the listing itself is closed by now.
         with contextlib.suppress(OSError):
-            mode, flags = os.fstat(descriptor).st_mode, fcntl.fcntl(descriptor, fcntl.F_GETFL)
-            # Many processes can add to one log.
-            is_log = stat.S_ISREG(mode) and flags & os.O_APPEND
-            if not is_log and not stat.S_ISCHR(mode):
+            mode = os.fstat(descriptor).st_mode
+            if not stat.S_ISCHR(mode):
                 state.add(f"an open {'file' if stat.S_ISREG(mode) else 'connection'} (descriptor {descriptor})")
     return state

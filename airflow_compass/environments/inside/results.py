@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
-from airflow_compass.errors import CompassError
 from airflow_compass.redaction import redact
 from airflow_compass.text import mend_text
 
@@ -25,7 +24,7 @@ def result_text(result: Any) -> str:
     """Return a text as it is, and anything else as JSON.
 
     Raises:
-        CompassError: If the result has no such form.
+        ValueError: If the result has no such form.
     """
     plain = _plain(result)
     text = plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
@@ -81,25 +80,14 @@ def _plain(value: Any) -> Any:
         # Such as a row of sqlite3.
         return _plain(dict(value))
     if isinstance(value, bytes | bytearray):
-        return _decoded(value)
+        return value.decode()
     if isinstance(value, Iterable):
         return [_plain(item) for item in value]
     return to_jsonable_python(value, fallback=_described)
 
 
-def _decoded(content: bytes | bytearray) -> str:
-    try:
-        return content.decode()
-    except UnicodeError:
-        raise CompassError(
-            "it returned bytes that are no text. Return a text, or a value that JSON can hold."
-        ) from None
-
-
 def _described(value: object) -> str:
     text = str(value)
     if _ADDRESS.search(text):
-        raise CompassError(
-            f"it returned a {type(value).__name__}, which has no form as text. Return a text, a dict or a dataclass."
-        )
+        raise ValueError(f"an object of the class {type(value).__name__}")
     return text
