@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError
 from tests.support import tiny
 from tests.support.checkpoints import edit_json, logprobs, plan
+from tests.support.tool_templates import TOOLS
 
 TEXT = "def f():\n    return  1 2 3, 1234 + cafe\u0301's football\n\n"
 
@@ -183,3 +185,20 @@ def test_a_conversation_gets_the_tokens_of_mistrals_own_encoder(tekken_model):
     text = ours.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
     assert ours(text, add_special_tokens=False).input_ids == theirs.apply_chat_template(messages)["input_ids"]
     assert prompt_of(tekken_model) == "<s>[INST]sky[/INST]"
+
+
+def test_tools_get_the_tokens_of_mistrals_own_encoder(tekken_model):
+    call = {"name": "weather", "arguments": {"zip": "15001"}}
+    question = {"role": "user", "content": "sky?"}
+    result = {"role": "tool", "tool_call_id": "a1b2c3d4e", "content": "blue"}
+    history = [question, {"role": "assistant", "content": "", "tool_calls": [{"id": "a1b2c3d4e", **call}]}, result]
+    request = replace(tiny.request("", max_tokens=1), question=history, tools=TOOLS)
+
+    [reply] = tiny.answer(str(tekken_model), [request], {"max_length": 1024})
+
+    expected = transformers.MistralCommonBackend.from_pretrained(tekken_model).apply_chat_template(
+        [question, {"role": "assistant", "tool_calls": [{"id": "a1b2c3d4e", "function": call}]}, result],
+        tools=[{"type": "function", "function": TOOLS[0]}],
+    )
+    assert plan(tekken_model).calls_tools
+    assert tokenizer_of(tekken_model)(reply.prompt, add_special_tokens=False).input_ids == expected["input_ids"]

@@ -56,7 +56,7 @@ class VLLMEngine(ServingEngine):
         super().__init__(codec, parts)
         self.llm_engine = engine
         self._lora = lora
-        users_window = planned.spec.options.get("engine", {}).get("max_model_len")
+        users_window = planned.ingredients["options"].get("engine", {}).get("max_model_len")
         self._has_users_window = isinstance(users_window, int) and users_window > 0
         """If not, a request that does not fit shows a lack of memory, which is no fault of the model."""
         config = engine.vllm_config
