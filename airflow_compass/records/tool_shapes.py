@@ -28,6 +28,15 @@ def public_messages(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return [{key: value for key, value in message.items() if key != "vendor_parts"} for message in messages]
 
 
+def messages_for_scoring(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Return messages as a user's code gets them. Each call is there in OpenAI's shape too, which such code expects."""
+    shown = public_messages(messages)
+    for message in shown:
+        if "tool_calls" in message:
+            message["tool_calls"] = [_with_openai_fields(call) for call in message["tool_calls"]]
+    return shown
+
+
 def public_tools(tools: Iterable[Tool]) -> list[dict[str, Any]]:
     """Return tools in the shape of OpenAI's chat completions."""
     return [{"type": "function", "function": dict(tool)} for tool in tools]
@@ -99,6 +108,11 @@ def read_tool(item: Any) -> Tool:
     if strict:
         tool["strict"] = True
     return tool
+
+
+def _with_openai_fields(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call["name"], "arguments": json.dumps(call["arguments"], ensure_ascii=False)}
+    return {**call, "type": "function", "function": function}
 
 
 def _with_function_unpacked(item: Any) -> dict[str, Any]:

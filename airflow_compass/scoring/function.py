@@ -11,7 +11,7 @@ from pydantic import Field
 from airflow_compass.digest import digest
 from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.records import PlannedScorer, Reply
-from airflow_compass.records.tool_shapes import public_calls, public_messages
+from airflow_compass.records.tool_shapes import messages_for_scoring, public_calls
 from airflow_compass.scoring import function_worker
 from airflow_compass.scoring.base import WORDLESS_REFUSAL, Attempt, Score, Scorer
 from airflow_compass.scoring.function_process import (
@@ -165,7 +165,7 @@ def _for_users(reply: Reply) -> SimpleNamespace:
         cut_off=reply.cut_off,
         finish_reason=reply.finish_reason,
         tool_calls=public_calls(reply.tool_calls),
-        messages=public_messages(reply.episode.messages) if reply.episode else None,
+        messages=messages_for_scoring(reply.episode.messages) if reply.episode else None,
     )
 
 

@@ -120,6 +120,7 @@ HISTORIES = {
         {"role": "function", "name": "get_weather", "content": "Sunny"},
     ],
     "responses": [
+        {"type": "message", "role": "assistant", "status": "completed", "content": []},
         {"type": "function_call", "id": "fc_1", "call_id": "call_1", **OPENAI_CALL["function"]},
         {"type": "function_call_output", "call_id": "call_1", "output": "Sunny"},
     ],

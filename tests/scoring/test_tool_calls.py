@@ -158,6 +158,16 @@ def test_a_judge_sees_the_whole_of_an_episode_that_ends_without_words():
     )
 
 
+def test_a_users_function_gets_an_episodes_messages(project):
+    check = "[call] = reply.messages[1]['tool_calls']; return call['name'] == call['function']['name'] == 'get_weather'"
+    path = project.write("own.py", f"def score(response, reference, row, reply):\n    {check}\n")
+    scorer = open_scorer(plan_scorer(f"{path}:score", ""))
+    messages = [user("Weather?"), {"role": "assistant", "content": "", "tool_calls": [{"id": "a", **OSLO}]}]
+    played = attempt(None, episode=EpisodeResult(messages=messages))
+    assert scorer.takes(played)
+    assert scorer.score(played).primary == 1
+
+
 def recorded(project, name, *lines):
     path = project.jsonl(f"{name}.jsonl", [{"dataset": "calls", "index": i, **line} for i, line in enumerate(lines)])
     return {"name": name, "backend": "recorded", "model": path.name}

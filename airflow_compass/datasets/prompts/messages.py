@@ -52,6 +52,8 @@ def in_openai_shape(item: Any) -> Any:
         return {"role": "function_call", "content": item}
     if item.get("type") == "function_call_output" and not item.get("role"):
         return {"role": "tool", "content": item.get("output"), "tool_call_id": item.get("call_id")}
+    if item.get("type") == "message" and "role" in item:
+        item = {key: value for key, value in item.items() if key not in ("type", "status")}
     for role_key, content_key in _ROLE_AND_CONTENT_KEYS:
         if role_key in item and (role_key == "role" or content_key in item):
             role = str(item[role_key]).lower()

@@ -173,7 +173,8 @@ def _check_keywords(schema: Any, validator_class: Any) -> None:
 
 def _check_references(root: Resource[Any], root_resolver: Any, validator_class: Any) -> None:
     """Raise `ValueError` unless each reference leads to a sound schema inside the root."""
-    inner, referred = [(root, root_resolver)], []
+    inner = [(root, root_resolver)]
+    referred: list[Any] = []
     seen = set()
     while inner or referred:
         if not inner:

@@ -120,7 +120,7 @@ def is_choice(expected: Any) -> bool:
 
 def alternatives(expected: Any) -> Sequence[Any]:
     """Return the values that an expected value lists, or else just that value."""
-    return expected[ANY_OF] if is_choice(expected) else [expected]  # type: ignore[no-any-return]
+    return expected[ANY_OF] if is_choice(expected) else [expected]
 
 
 def right_values(expected: Any) -> list[Any]:
