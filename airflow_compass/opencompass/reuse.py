@@ -14,7 +14,7 @@ from airflow_compass.opencompass.model_identity import model_from_config, model_
 from airflow_compass.opencompass.prediction_files import find_prediction_files, read_predictions
 from airflow_compass.opencompass.prediction_replies import ORIGIN, RepliesByPrompt
 from airflow_compass.opencompass.station import StationEntry, requests_digest, station_file
-from airflow_compass.records import FORMAT, Plan, PlannedModel, Reply, Request, Sample, Shard
+from airflow_compass.records import FORMAT, Plan, PlannedDataset, PlannedModel, Reply, Request, Sample, Shard
 from airflow_compass.results.reader import Pair, RunReader, shards_by_pair
 from airflow_compass.results.usage import count_usage
 from airflow_compass.spec import ModelSpec, Sharding, Spec
@@ -168,7 +168,7 @@ class ReplyReuse:
     def _folder_source(self, run: RunReader, pair: Pair) -> _ReplySource | None:
         model, dataset = pair
         files = self._original_files(pair, list(run.plan.datasets))
-        if not files:
+        if not files or _is_more_than_text(run.plan.datasets[dataset]):
             return None
         if not self._claim(run, pair):
             log.warning("%s / %s has changed since it took over OpenCompass's predictions, so it is asked.", *pair)
@@ -202,7 +202,9 @@ class ReplyReuse:
             return None
         model, dataset = run.plan.models[pair[0]], run.plan.datasets[pair[1]]
         records, exact = entry.predictions, entry.exact_replies()
-        if exact is None:
+        if exact is None and _is_more_than_text(dataset):
+            reason: str | None = "they hold no tool calls"
+        elif exact is None:
             reason = objection(model.spec, None, model_from_config(model.spec, entry.model_config), needs_revision=True)
         else:
             reason = objection(model.spec, model, exact.model, needs_revision=True)
@@ -215,6 +217,11 @@ class ReplyReuse:
             return RepliesByPrompt(records, dataset.method, model.spec.reasoning_markers).take
         lines = iter(exact.lines)
         return lambda _: Reply.model_validate_json(next(lines))
+
+
+def _is_more_than_text(dataset: PlannedDataset) -> bool:
+    """Whether its replies hold calls or episodes, which OpenCompass's predictions cannot."""
+    return dataset.has_tools or dataset.environment is not None
 
 
 def _fill_shard(run: RunReader, shard: Shard, source: _ReplySource, *, allow_partial: bool) -> int:
@@ -234,6 +241,6 @@ def _fill_shard(run: RunReader, shard: Shard, source: _ReplySource, *, allow_par
 
 def _complete_reply(reply: Reply | None, sample: Sample) -> Reply:
     """Return the reply if it answers all of the sample's turns, and otherwise a failure."""
-    if reply is None or len(reply.earlier) != len(sample.later_turns):
+    if reply is None or (not reply.episode and len(reply.earlier) != len(sample.later_turns)):
         return _NO_PREDICTION
     return reply

@@ -97,7 +97,7 @@ def requests_digest(run: RunReader, pair: Pair) -> str:
     decoding = next(piece.decoding for piece in first_shard.pieces if piece.dataset == dataset_name)
     settings = decoding.reply_settings(run.plan.models[model_name].spec)
     seed = run.plan.seed if decoding.temperature else None
-    return digest(dataset.content, dataset.method, dataset.repeats, settings, seed)
+    return digest(dataset.content, dataset.method, dataset.repeats, settings, seed, *dataset.environment_identity)
 
 
 def _exact_replies_file(file: Location) -> Location:

@@ -62,8 +62,12 @@ class PlannedDataset(Record):
     @property
     def questions(self) -> tuple[object, ...]:
         """All of the dataset that decides a model's replies."""
-        environment = self.environment.identity if self.environment else None
-        return self.content, self.method, self.repeats, environment
+        return self.content, self.method, self.repeats, self.environment_identity
+
+    @property
+    def environment_identity(self) -> tuple[object, ...]:
+        """Its environment's part of a digest, which is empty if it has none."""
+        return self.environment.identity if self.environment else ()
 
     @property
     def samples(self) -> int:

@@ -53,6 +53,9 @@ def users_change_of_scoring(earlier_run: RunReader, run: RunReader, name: str) -
     """
     earlier_plan, plan = earlier_run.plan, run.plan
     earlier, current = earlier_plan.datasets[name], plan.datasets[name]
+    # An environment scores while it plays, so its stored episodes hold the old verdicts.
+    if earlier.environment_identity != current.environment_identity:
+        return "its environment, its max_steps or its simulated user differs"
     if function_versions(earlier.scorer) != function_versions(current.scorer):
         return "your scorer's function differs"
     is_same_scorer = (earlier.scorer.name, earlier.scorer.settings) == (current.scorer.name, current.scorer.settings)

@@ -113,3 +113,29 @@ def test_a_baseline_that_ran_out_of_window_flatters_nobody(project):
     assert [caveat["kind"] for caveat in result.row(model="small")["caveats"]] == ["out_of_window"]
     assert (result.row(model="large")["score"], result.status) == (100, 3)
     assert "outgrew its window" in (result.folder / "summary/gate.json").read_text()
+
+
+def test_a_release_that_an_older_score_judged_is_no_baseline(project):
+    with ToolServer(play) as server:
+        spec = {"models": [server.model()], "datasets": [counting(project, "works", "stumbles")]}
+        name = server.model()["name"]
+        assert project.run(**spec, gates=[{"model": name, "min_score": 90}]).status == 0
+        project.write("counter.py", COUNTER.replace("== 2", ">= 2"))
+        result = project.run(**spec, gates=[{"model": name, "baseline": {"last_passed": True}, "max_drop": 1}])
+    assert result.status == 3
+    assert "its environment, its max_steps or its simulated user differs" in result.out + result.err
+
+
+def test_a_station_gives_episodes_only_to_the_environment_that_played_them(project):
+    def run_elsewhere(work_dir):
+        asked = len(server.bodies)
+        station = ["--station-path", project.folder / "station", "--read-from-station"]
+        result = project.run("-w", project.folder / work_dir, *station, **spec)
+        return result.row()["score"], len(server.bodies) - asked
+
+    (project.folder / "station").mkdir()
+    with ToolServer(play) as server:
+        spec = {"models": [server.model(revision="1")], "datasets": [counting(project, "works")]}
+        assert [run_elsewhere("first"), run_elsewhere("second")] == [(100, 2), (100, 0)]
+        project.write("counter.py", COUNTER.replace("== 2", "== 3"))
+        assert run_elsewhere("third") == (0, 2)
