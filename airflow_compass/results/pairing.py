@@ -19,6 +19,7 @@ from airflow_compass.results.per_question_scores import (
     is_pooled,
     outcomes_by_question,
     pseudo_values,
+    weights_by_question,
 )
 from airflow_compass.results.reader import RunReader
 from airflow_compass.scoring.metrics import direction_advice, higher_is_better
@@ -208,6 +209,14 @@ def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None
     bounded = dataset.metric(row.metric).bounded
     answers = _verdicts_by_question(candidate, row)
     baseline_answers = _verdicts_by_question(baseline, baseline_row)
+    is_plain_mean = not is_pooled(answers, row.metric)
+    if dataset.metric(row.metric).total == "ratio" and not is_plain_mean:
+        weights = weights_by_question(answers, baseline_answers, row.metric)
+        # A question that bears on the metric for neither model would only make the interval too narrow.
+        bearing = [question for question in answers if weights[question] != {0}] or list(answers)
+        answers = {question: answers[question] for question in bearing}
+        baseline_answers = {question: baseline_answers[question] for question in bearing}
+        is_plain_mean = all(weights[question] == {1} for question in bearing)
 
     # Failed samples count against the candidate on both sides, and its metric's direction holds for both.
     if row.higher_is_better:
@@ -227,7 +236,7 @@ def _pair_dataset(baseline: Side, candidate: Side, name: str, subset: str | None
 
     shares: Mapping[Question, float] | None = values
     baseline_shares: Mapping[Question, float] | None = baseline_values
-    if is_pooled(answers, row.metric):
+    if not is_plain_mean:
         shares = pseudo_values(answers, row.metric, dataset)
         baseline_shares = pseudo_values(baseline_answers, row.metric, dataset)
     contrast = None

@@ -47,6 +47,14 @@ def is_pooled(answers: Answers, metric: str) -> bool:
     return any(metric in verdict.counts for verdict in _all_verdicts(answers))
 
 
+def weights_by_question(first: Answers, second: Answers, metric: str) -> dict[Question, set[float]]:
+    """Return the weights that two models' replies to each question have in a ratio. A reply that states none has 1."""
+    return {
+        question: {verdict.counts.get(metric, (0, 1))[1] for verdict in (*verdicts, *second[question])}
+        for question, verdicts in first.items()
+    }
+
+
 def earned(answers: Answers, row: ScoreRow, dataset: PlannedDataset, *, if_failed: int) -> dict[Question, float]:
     """Return what each question earned in the row's metric, from 0 to 1. A failed reply earns `if_failed`, 0 or 1."""
     scorer_metrics = next((list(verdict.scores) for verdict in _all_verdicts(answers) if verdict.scores), [])
