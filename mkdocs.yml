@@ -72,6 +72,7 @@ nav:
       - catalog.md
       - conversations.md
       - tool-calls.md
+      - bfcl.md
       - environments.md
       - episodes.md
       - simulated-users.md

@@ -66,10 +66,9 @@ def _chosen_subsets(spec: DatasetSpec, entry: Entry) -> list[str | None]:
 
 def _samples(spec: DatasetSpec, entry: Entry, split: Split, seed: int) -> Iterator[Sample]:
     assert entry.sample_fields
-    all_fields = [entry.sample_fields(row) for row in split.rows]
-    contents = ([fields["question"], fields.get("tools")] for fields in all_fields)
-    for index in sorted(select_rows(spec, contents, row_count=len(all_fields), seed=seed)):
-        fields = all_fields[index]
+    contents = ([fields["question"], fields.get("tools")] for fields in map(entry.sample_fields, split.rows))
+    for index in sorted(select_rows(spec, contents, row_count=len(split.rows), seed=seed)):
+        fields = entry.sample_fields(split.rows[index])
         system = list(itertools.takewhile(lambda message: message["role"] == "system", fields["question"]))
         fields |= {"preamble": Preamble(system=system), "question": fields["question"][len(system) :]}
         yield Sample(subset=split.subset, index=index, **fields)

@@ -105,7 +105,8 @@ def test_max_steps_bounds_the_whole_episode(play):
 
 def test_a_malformed_call_ends_the_turn_and_no_call_of_its_reply_runs(play):
     result, _ = play([[("ls", {"a": True}), ("ls", "{")], DONE, DONE, DONE])
-    assert [message["role"] for message in result.messages[:5]] == ["user", "assistant", "tool", "tool", "user"]
+    roles = [message["role"] for message in result.messages[:6]]
+    assert roles == ["user", "assistant", "tool", "tool", "assistant", "user"]
     assert result.note == "It makes no call in turn 1, which needs one."
 
 
@@ -174,4 +175,5 @@ def test_single_and_multi_turn_subsets_run_together_as_they_do_apart(project, da
 
     assert requests == len(server.bodies) == 2 + 2 * 8
     assert together == apart
+    assert {body.get("max_tokens") or body["max_completion_tokens"] for body in server.bodies} == {1024}
     assert {subset: score for subset, (score, _) in together.items()} == {"simple_python": 50, "multi_turn_base": 0}

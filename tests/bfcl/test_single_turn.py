@@ -42,6 +42,20 @@ def test_plain_bfcl_is_the_thirteen_single_turn_categories_in_the_files_order(da
     assert [sample.id for sample in dataset.samples[:400]] == [f"simple_python_{index}" for index in range(400)]
 
 
+def test_a_larger_draw_contains_a_smaller_one(data_dir):
+    def drawn(limit):
+        dataset = load_dataset(DatasetSpec(name="bfcl", subsets=["live_parallel"], limit=limit), 0)
+        return {sample.index for sample in dataset.samples}
+
+    assert drawn(3) < drawn(8) != set(range(8))
+
+
+def test_roles_alternate_in_every_question(samples):
+    for sample in samples.values():
+        roles = [message["role"] for message in sample.question]
+        assert roles == ["user", "assistant"] * (len(roles) // 2) + ["user"]
+
+
 def test_each_reference_earns_full_marks_unless_it_is_known_to_be_faulty(dataset, samples):
     attempts = [right_attempt(SCORER, sample, "gen") for sample in samples.values()]
     missed = {sample_label(attempt.sample) for attempt in attempts if not SCORER.score(attempt).primary}
@@ -141,7 +155,8 @@ def test_what_cannot_be_run_is_refused_with_the_reason(keys, message):
 
 
 def test_a_served_model_gets_each_questions_messages_as_they_are(project, samples):
-    system, question = (message["content"] for message in messages_of(samples["live_simple_58-27-0"]))
+    sample = samples["live_simple_58-27-0"]
+    system, question = (message["content"] for message in (*sample.preamble.system, *sample.question))
     with ToolServer(lambda body: call("math_factorial", number=5)) as server:
         datasets = [
             {"name": "bfcl", "subsets": ["simple_python"], "first": 2},
@@ -153,7 +168,3 @@ def test_a_served_model_gets_each_questions_messages_as_they_are(project, sample
     assert run.row(dataset="bfcl")["score"] == 50
     sent = [[(message["role"], message["content"]) for message in body["messages"]] for body in server.bodies]
     assert [("system", system), ("user", question)] in sent
-
-
-def messages_of(sample):
-    return [*sample.preamble.system, *sample.question]

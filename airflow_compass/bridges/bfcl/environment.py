@@ -6,7 +6,7 @@ from contextlib import closing
 from airflow_compass.bridges.bfcl.package import BfclPackage
 from airflow_compass.bridges.bfcl.worker import PACKAGE_VERSION
 from airflow_compass.environments.base import Environment, Exchange, WindowError
-from airflow_compass.records import EpisodeResult, Message, PlannedEnvironment, Sample, ToolCall
+from airflow_compass.records import EpisodeResult, Message, PlannedEnvironment, Reply, Sample, ToolCall
 from airflow_compass.records.requests import Ending
 
 _VERSION = 1
@@ -71,6 +71,9 @@ class _Episode:
         for turn in self._sample.row["later_turns"]:
             if ending != "finished":
                 break
+            if self.messages[-1]["role"] == "tool":
+                # A malformed call has ended the turn. Some chat templates refuse a user's message after a result.
+                self.messages.append(Reply().as_message())
             self.messages += turn["messages"]
             self._tools = [*self._tools, *turn["added_tools"]]
             ending = await self._play_turn()

@@ -1,5 +1,6 @@
 """BFCL, version 4: calling the right functions with the right arguments, in one turn or over several."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from airflow_compass.datasets.catalog.helpers.shapes import add_columns
 from airflow_compass.datasets.entry import Entry
 from airflow_compass.datasets.files.github import GitHub
 from airflow_compass.datasets.rows import Row
-from airflow_compass.records import PlannedEnvironment
+from airflow_compass.records import Message, PlannedEnvironment
 from airflow_compass.scoring.bfcl.arguments import Language
 from airflow_compass.spec import DatasetSpec
 
@@ -89,11 +90,17 @@ def _single_turn_fields(row: Row) -> dict[str, Any]:
     [messages] = row["question"]
     return {
         "id": row["id"],
-        "question": messages,
+        "question": _with_alternating_roles(messages),
         "tools": [as_tool(function, language) for function in row["function"]],
         "reference": None if expects == "any_call" else calls,
         "row": {"expects": expects, "language": language, "schemas": schemas},
     }
+
+
+def _with_alternating_roles(messages: list[Message]) -> list[Message]:
+    """Join the user's messages that follow each other, which some chat templates refuse."""
+    runs = itertools.groupby(messages, key=lambda message: message["role"])
+    return [Message(role=role, content="\n\n".join(message["content"] for message in run)) for role, run in runs]
 
 
 def _multi_turn_fields(row: Row) -> dict[str, Any]:
