@@ -1,6 +1,5 @@
 """One episode's side of a user's environment, as blocking calls that fail with `EpisodeError`."""
 
-import json
 import logging
 import threading
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ from airflow_compass.environments.settings import ClassSettings
 from airflow_compass.environments.sources import changed_module
 from airflow_compass.errors import InputError, abridged
 from airflow_compass.records import Message, Tool, ToolCall
-from airflow_compass.records.tool_shapes import public_messages
+from airflow_compass.records.tool_shapes import messages_for_scoring
 from airflow_compass.redaction import redact
 from airflow_compass.scoring.function_process import ProcessEndedError
 
@@ -109,7 +108,7 @@ class Session:
         return messages
 
     def score(self, messages: Sequence[Message]) -> dict[str, bool | float]:
-        scores: dict[str, bool | float] = self._request("The score", "score", [_for_users(item) for item in messages])
+        scores: dict[str, bool | float] = self._request("The score", "score", messages_for_scoring(messages))
         return scores
 
     def start(self) -> None:
@@ -202,15 +201,3 @@ def list_server_tools(process: EpisodeProcess, settings: ClassSettings) -> dict[
         except (InputError, ProcessEndedError) as error:
             raise EpisodeError(f"The MCP server {name} {error}") from None
     return listed
-
-
-def _for_users(message: Message) -> dict[str, Any]:
-    """Return a message as `score` gets it. A call has its name and arguments at the top, and in OpenAI's shape too."""
-    [shown] = public_messages([message])
-    if "tool_calls" in message:
-        shown["tool_calls"] = []
-        for call in message["tool_calls"]:
-            arguments = json.dumps(call["arguments"], ensure_ascii=False)
-            function = {"name": call["name"], "arguments": arguments}
-            shown["tool_calls"].append({**call, "type": "function", "function": function})
-    return shown

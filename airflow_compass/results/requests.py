@@ -1,5 +1,6 @@
 """A shard's requests. Their order is the order of its stored replies and verdicts."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -90,6 +91,8 @@ def unshared_tokens(sample: Sample) -> float:
     """Estimate the tokens of all that a model reads for a sample, but for the preamble, which others may share."""
     messages = [*sample.question, *(message for turn in sample.later_turns for message in turn)]
     length = characters(messages) + sum(map(len, (*sample.continuations, *sample.contexts)))
+    if sample.tools:
+        length += len(json.dumps(sample.tools))
     images = sum(len(message.get("images", ())) for message in messages)
     return length / CHARACTERS_PER_TOKEN + images * _TOKENS_PER_IMAGE
 

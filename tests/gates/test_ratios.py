@@ -14,7 +14,10 @@ def interval_of_no_call(project, rows_with_calls, needless_calls):
     models = []
     for name, wrong in (("old", 0), ("new", needless_calls)):
         calls = [[weather("Oslo")] if index < wrong else row["expected_calls"] for index, row in enumerate(rows)]
-        lines = [{"dataset": "calls", "index": index, "tool_calls": made} for index, made in enumerate(calls)]
+        lines = [
+            {"dataset": "calls", "index": index, "response": f"I am {name}.", "tool_calls": made}
+            for index, made in enumerate(calls)
+        ]
         models.append({"name": name, "backend": "recorded", "model": project.jsonl(f"{name}.jsonl", lines).name})
     gate = {"model": "new", "baseline": "old", "dataset": "calls", "metric": "no_call", "max_drop": 1}
     dataset = {"name": "calls", "path": "calls.jsonl", "scorer": "tool_call"}
