@@ -1,1 +1,1 @@
-"""Datasets whose prompts and scoring are another tool's: OpenCompass's or lm-evaluation-harness's."""
+"""Datasets whose prompts and scoring are another tool's: OpenCompass's, lm-evaluation-harness's or Inspect's."""

@@ -20,6 +20,7 @@ REQUIREMENTS = [
     ),
     Requirement("from the Hub", "small models from the Hugging Face Hub", "Run the tests once with access to the Hub."),
     Requirement("bfcl-eval", "the package of BFCL's authors", "Run bash .ci/setup/bfcl.sh"),
+    Requirement("inspect-ai", "Inspect", "Run bash .ci/setup/inspect.sh"),
     Requirement("micromamba", "local Kubernetes and S3 servers", "On Linux, put micromamba on PATH."),
     Requirement("Slurm", "Slurm", "On Debian: sudo bash .ci/setup/slurm.sh"),
     Requirement("PostgreSQL", "PostgreSQL", "On Debian: sudo bash .ci/setup/leaderboard.sh"),

@@ -15,8 +15,11 @@ import numpy as np
 from inspect_ai import Task
 from inspect_ai._eval.loader import load_tasks
 from inspect_ai._eval.task.util import sample_messages
+from inspect_ai._util import registry
+from inspect_ai._util.entrypoints import ensure_entry_points
 from inspect_ai._util.registry import registry_find, registry_info, registry_lookup
 from inspect_ai.dataset import Sample
+from inspect_ai.hooks import _startup
 from pydantic_core import to_jsonable_python
 
 from .refusal import RefusalError
@@ -34,6 +37,16 @@ _MODULES_WITH_CLOCKS = (
 class UnknownTaskError(Exception):
     def __init__(self, known: list[str]) -> None:
         self.known = known
+
+
+def skip_unnamed_plugins() -> None:
+    """Load an installed package only if the task names it. That halves the start, and keeps trackers' hooks out."""
+
+    def load_named(package: str | None = None) -> None:
+        if package:
+            ensure_entry_points(package)
+
+    registry.ensure_entry_points = _startup.ensure_entry_points = load_named
 
 
 def load_task(target: str, arguments: dict[str, Any], *, is_file: bool) -> Task:
@@ -54,6 +67,9 @@ def load_task(target: str, arguments: dict[str, Any], *, is_file: bool) -> Task:
     for position, sample in enumerate(task.dataset, 1):
         if sample.id is None:
             sample.id = position
+    if task.sandbox or any(sample.sandbox for sample in task.dataset):
+        # Any package may provide that kind of sandbox.
+        ensure_entry_points()
     _stop_clocks()
     return task
 

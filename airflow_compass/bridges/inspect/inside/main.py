@@ -1,6 +1,7 @@
 """Reads requests from the socket, and answers each when it can."""
 
 import asyncio
+import functools
 import json
 import os
 import socket
@@ -21,16 +22,12 @@ def main() -> None:
 
 
 async def _serve(channel: socket.socket) -> None:
-    _require_supported_version()
-    from .session import Session
-
     reader, writer = await asyncio.open_connection(sock=channel, limit=_LONGEST_LINE_BYTES)
-    session = Session()
 
     async def answer(request: dict[str, Any]) -> None:
         request_id = request.pop("id", None)
         try:
-            response = await getattr(session, request.pop("action"))(**request)
+            response = await getattr(_session(), request.pop("action"))(**request)
         except RefusalError as refusal:
             response = {"refusal": str(refusal)}
         except Exception as error:
@@ -42,19 +39,24 @@ async def _serve(channel: socket.socket) -> None:
     async with asyncio.TaskGroup() as answers:
         while line := await reader.readline():
             answers.create_task(answer(json.loads(line)))
-        await session.close()
+        await _session().close()
         # Inspect's run would go on to total its scores and write its log.
         os._exit(0)
 
 
-def _require_supported_version() -> None:
+@functools.cache
+def _session() -> Any:
+    """Import Inspect, if it is a version that the bridge supports."""
     try:
         installed = version("inspect-ai")
     except PackageNotFoundError:
         installed = "none"
     patch = installed.removeprefix(_SERIES).partition(".")[0]
     if not (installed.startswith(_SERIES) and patch.isdigit() and int(patch) >= _OLDEST_PATCH):
-        sys.exit(
+        raise RefusalError(
             f"the bridge needs inspect-ai {_SERIES}x, from {_SERIES}{_OLDEST_PATCH} on, "
             f"but {sys.executable} has {installed}."
         )
+    from .session import Session
+
+    return Session()

@@ -15,7 +15,7 @@ from inspect_ai import SampleSource, Task, enqueue_sample, eval_async, task_with
 from inspect_ai._util import logger
 from inspect_ai._util.registry import registry_log_name
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalSample
+from inspect_ai.log import EvalSample, _transcript
 from inspect_ai.log._samples import sample_active
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelOutput
 from inspect_ai.solver import Generate, Solver, TaskState, solver
@@ -23,7 +23,7 @@ from inspect_ai.tool import ToolChoice, ToolInfo
 from inspect_ai.util import LimitExceededError
 
 from . import shapes
-from .loading import UnknownTaskError, describe_sample, load_task, sample_key, task_version
+from .loading import UnknownTaskError, describe_sample, load_task, sample_key, skip_unnamed_plugins, task_version
 from .metrics import TaskMetrics
 from .provider import UNLIMITED, is_scoring, take_over_models, who_answers
 from .refusal import RefusalError
@@ -73,6 +73,9 @@ class Session(SampleSource):  # type: ignore[misc]
     async def load(self, target: str, arguments: dict[str, Any], is_file: bool) -> Event:
         # With a handler in place, Inspect opens no trace file.
         logger._logHandler["handler"] = logging.NullHandler()
+        # For its log, Inspect would compare the sample's store, such as tau2's database, around each call of a tool.
+        _transcript.store_events_suspended = lambda: True
+        skip_unnamed_plugins()
         self._model: Model = take_over_models(self._generate)
         self._load_stream = random.Random(0)
         seed_task_code(None if is_file else target.partition("/")[0], self._current_stream)
