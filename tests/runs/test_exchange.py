@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from airflow_compass.activity import activity
 from airflow_compass.backends.api import dispatch
 from airflow_compass.client.backend_pool import BackendPool
 from airflow_compass.environments.base import Environment, EpisodeError
@@ -17,7 +18,7 @@ from airflow_compass.stages.infer import episodes, infer_shard
 from tests.client.test_episodes import planned
 from tests.support.project import wait_until
 from tests.support.scripted_models import CHATML_TOKENS, chatml, save_scripted_model
-from tests.support.servers import error
+from tests.support.servers import completion, error
 from tests.support.tool_server import ToolServer
 
 
@@ -60,6 +61,7 @@ class Rig:
             "datasets": {"sums": plan.datasets["sums"].model_copy(update={"environment": environment})},
             "models": {model["name"]: plan.models[model["name"]]},
             "shards": plan.shards[:1],
+            "user_reasoning_room": 32_768,
             **{role: plan.models[spec["name"]] for role, spec in roles.items()},
         }
         return run, plan.model_copy(update=changes)
@@ -173,6 +175,33 @@ async def talk(sample, exchange):
     wish = await exchange.ask_user(said(f"Wish for {sample.index}."), generation=Generation(temperature=1))
     reply = await exchange.ask_model(said(f"{sample.index}: {wish.text}"))
     return ended([wish.as_message(), reply.as_message()])
+
+
+def test_both_models_get_room_to_reason_and_a_rerun_asks_neither(rig):
+    def thinker(body):
+        if body["max_tokens"] < 10_000:
+            return completion(None, finish="length", reasoning_content="Hm")
+        return completion("Yes.", reasoning_content="Hm, well.")
+
+    with ToolServer(thinker) as server:
+        first = rig.infer(*rig.plan(talk, server.model(), 5, user=server.model("user")))
+        asked = len(server.calls)
+        again = rig.infer(*rig.plan(talk, server.model(), 5, user=server.model("user")))
+    assert [message["content"] for reply in first + again for message in reply.episode.messages] == ["Yes."] * 20
+    assert len(server.calls) == asked
+
+
+def test_an_idle_user_gives_no_sign_of_life_that_would_hide_a_stall(rig, server, monkeypatch):
+    monkeypatch.setattr(dispatch, "LONGEST_WAIT_SECONDS", 0.01)
+
+    async def play(sample, exchange):
+        await exchange.ask_user(said("Hello."))
+        # It blocks the main thread, as an engine that hangs would.
+        wait_until(lambda: activity.silence > 0.5, seconds=30)
+        return ended()
+
+    [reply] = rig.infer(*rig.plan(play, server.model(), 1, user=server.model("user")))
+    assert reply.error is None
 
 
 def test_overlapping_runs_buy_each_step_of_both_models_once(rig, server):

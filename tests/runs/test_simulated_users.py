@@ -80,6 +80,7 @@ def test_a_job_gets_the_users_key_and_capacity_but_not_its_resources(project, ag
     job = Job(stage="infer", run=str(run.location), shard=plan.shards[0].id, capacity={"user": {"concurrency": 3}})
     assert [(model.name, model.concurrency) for model in job.models()] == [("api", 16), ("user", 3)]
     assert job.called_model().name == "api"
+    assert (plan.user.spec.generation.max_tokens, plan.user_reasoning_room) == (2048, 32_768)
     assert job.model_copy(update={"stage": "eval"}).models() == []
 
 
@@ -105,17 +106,18 @@ BAD_REPLIES = {
 }
 
 
-@pytest.mark.parametrize("problem", BAD_REPLIES)
-def test_a_users_bad_reply_fails_the_sample_and_is_asked_again(project, agent, problem):
-    is_broken = True
-    with ToolServer(lambda body: BAD_REPLIES[problem] if is_broken and task_of(body) else ask_once_more(body)) as user:
-        spec = {"models": [agent.model()], "user": user.model("user"), "datasets": [talks(project, 2)]}
-        result = project.run(**spec)
-        assert (result.row()["score"], result.row()["failed"]) == (None, 1)
-        assert f"The simulated user {problem}" in result.err
-        is_broken = False
+def test_a_users_bad_reply_fails_the_sample_and_is_asked_again(project, agent):
+    bad_replies = dict(enumerate(BAD_REPLIES.values()))
+    with ToolServer(lambda body: bad_replies.get(task_of(body)) or ask_once_more(body)) as user:
+        spec = {"models": [agent.model()], "user": user.model("user"), "datasets": [talks(project, 5)]}
+        assert project.run(**spec).row()["score"] is None
+        *failed, sound = project.samples()
+        assert sound["status"] == "correct"
+        for problem, sample in zip(BAD_REPLIES, failed, strict=True):
+            assert sample["error"].startswith(f"The simulated user {problem}")
+        bad_replies.clear()
         assert project.run(**spec).row()["score"] == 100
-    assert len(agent.calls) == 8
+    assert len(agent.calls) == 5 * 4
 
 
 def test_a_user_that_fails_as_a_whole_ends_the_shard(project, agent):

@@ -66,7 +66,9 @@ def with_supporting_models(dataset: PlannedDataset, models: SupportingModels) ->
         else subset
         for subset in dataset.subsets
     ]
-    environment = dataset.environment.model_copy(update=dict(identities))
+    environment = dataset.environment.model_copy(
+        update={"user": identities.get("user"), "judge": identities.get("judge")}
+    )
     protocol = digest(dataset.protocol, identities)
     return dataset.model_copy(update={"environment": environment, "protocol": protocol, "subsets": subsets})
 
