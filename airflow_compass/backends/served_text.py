@@ -52,25 +52,6 @@ def split_served_text(
     return split
 
 
-def looks_like_bare_call(answer: str, request: Request) -> bool:
-    """Return whether an answer calls one of the request's tools without the markers that would tell it from text."""
-    names = [tool["name"] for tool in request.tools if tool["name"] in answer]
-    if not names:
-        return False
-    name = f"(?:{any_of(names)})"
-    patterns = (
-        rf'\A[\s\[]*\{{\s*(?:"type":\s*"function",\s*)?"(?:tool_)?name":\s*"{name}",\s*"(?:parameters|arguments)"',
-        rf'\A[\s\[]*\{{\s*"arguments":.*"name":\s*"{name}"',
-        rf"\A\s*\[\s*{name}\(",
-        # The rest have lost their special tokens: Mistral's, Gemma's, gpt-oss's and Kimi's.
-        rf'\A\s*{name}\{{["}}]',
-        rf"call:{name}\{{",
-        rf"to=functions\.{name}",
-        rf"functions\.{name}:\d",
-    )
-    return any(re.search(pattern, answer, re.DOTALL) for pattern in patterns)
-
-
 def unasked_tags(text: str, request: Request) -> ReasoningMarkers | None:
     """Return the tags with which a reply opens its reasoning. If the prompt asks for them, a scorer may need them."""
     tag = _LEADING_TAG.match(text)

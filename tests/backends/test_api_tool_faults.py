@@ -101,6 +101,14 @@ def test_a_call_at_the_token_limit_is_cut_off_whatever_the_server_calls_the_endi
     assert (reply.cut_off, ["malformed" in call for call in reply.tool_calls]) == (True, [False, True])
 
 
+@pytest.mark.parametrize(("thoughts", "cut_off"), [(20, False), (490, True)])
+def test_geminis_malformed_call_near_the_token_limit_is_cut_off(reply_to, thoughts, cut_off):
+    usage = {"promptTokenCount": 200, "thoughtsTokenCount": thoughts}
+    response = Response({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}], "usageMetadata": usage})
+    reply = reply_to(response, "gemini")
+    assert (reply.cut_off, len(reply.tool_calls)) == (cut_off, 1)
+
+
 GENERATION = '<function=math_sqrt {"a": "rate limit, temperature must"'
 
 
@@ -111,6 +119,7 @@ GENERATION = '<function=math_sqrt {"a": "rate limit, temperature must"'
         ("chat", event_stream([{"error": {"code": "tool_use_failed", "failed_generation": GENERATION}}]), GENERATION),
         ("library", error(400, "Failed to call.", code="tool_use_failed", failed_generation=GENERATION), "math_sqrt"),
         ("chat", error(500, "error parsing tool call: raw='{\"a\":', err=unexpected end"), "unexpected end"),
+        ("chat", Response({"detail": "json parser could not parse region as JSON.\nContent: '{a'"}, 400), "{a"),
         ("chat", completion(None, "function_call_filter: MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
         ("chat", completion("Let me see.", "tool_calls", tool_calls=[]), "tool_calls"),
         ("chat", completion('<tool_call>{"name": "math_sqrt", "argum', "length"), '"argum'),

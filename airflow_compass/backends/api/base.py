@@ -20,7 +20,7 @@ from airflow_compass.backends.api.calls import ConcurrentCalls
 from airflow_compass.backends.api.cut_prompts import fail_if_cut
 from airflow_compass.backends.api.dispatch import Dispatcher, PendingRequest
 from airflow_compass.backends.api.dropped_tools import ToolsCheck
-from airflow_compass.backends.api.endings import forces_tool_call, is_failed_call, is_tool_call
+from airflow_compass.backends.api.endings import forces_tool_call
 from airflow_compass.backends.api.environment import VENDOR_VARIABLES, custom_header_values, without_variables
 from airflow_compass.backends.api.errors import (
     ApiError,
@@ -35,13 +35,12 @@ from airflow_compass.backends.api.loop import BackgroundLoop
 from airflow_compass.backends.api.refused_fields import RefusedFields
 from airflow_compass.backends.api.response_body import ResponseWatch, current_watch, most_response_tokens
 from airflow_compass.backends.api.tool_names import NameRules, with_accepted_names, with_asked_names
+from airflow_compass.backends.api.unparsed_calls import refuse_bare_call, with_withheld_call
 from airflow_compass.backends.api.usage import UsageCheck
 from airflow_compass.backends.api.vendor_parts import without_vendor_parts
 from airflow_compass.backends.base import Answers, Backend, BackendOptions, FileHasher
 from airflow_compass.backends.meter import Charge, Meter
 from airflow_compass.backends.prompts import as_messages, as_text, tool_text
-from airflow_compass.backends.served_text import looks_like_bare_call
-from airflow_compass.backends.tool_calls import unreadable_call, with_unique_ids
 from airflow_compass.digest import file_sha256
 from airflow_compass.errors import InputError, nearest, require, suggest
 from airflow_compass.records import Access, Message, PlannedModel, Preamble, Reply, Request
@@ -222,7 +221,11 @@ class ApiBackend(Backend, Generic[Client]):
         reply = super().make_reply(
             request, self._mask_secrets(request, text), self._mask_secrets(request, reasoning), **fields
         )
-        return self._with_every_call(request, reply) if request.tools and reply.error is None else reply
+        if not request.tools or reply.error is not None:
+            return reply
+        if not self.at_vendor and self.options.bare_calls is not False:
+            refuse_bare_call(request, reply)
+        return with_withheld_call(request, reply)
 
     def http_error(self, status: int, body: str, headers: Mapping[str, str]) -> ApiError:
         """Return the error to raise for an HTTP response. Its status and body decide whether it is retried."""
@@ -320,24 +323,6 @@ class ApiBackend(Backend, Generic[Client]):
         if field := next((field for field in ("tools", "functions") if field in self.options.extra_body), None):
             return f"{field!r} in its options.extra_body would take their place"
         return None
-
-    def _with_every_call(self, request: Request, reply: Reply) -> Reply:
-        """See to it that no reply which tried to call a tool is taken for one that chose not to."""
-        may_lack_parser = not self.at_vendor and self.options.bare_calls is not False
-        if may_lack_parser and not reply.tool_calls and looks_like_bare_call(reply.text, request):
-            raise UnscorableError(
-                f"The reply's text looks like a tool call ({reply.text[:80]!r}). Turn on the server's parser for this "
-                "model's calls, or set options: {bare_calls: true} to read JSON and Python's syntax here. "
-                "If the parser is right and the model is at fault, set options: {bare_calls: false}."
-            )
-        reason = reply.finish_reason
-        if any("malformed" in call for call in reply.tool_calls):
-            return reply
-        if is_failed_call(reason) or (is_tool_call(reason) and not reply.tool_calls):
-            # The server's parser has found a call, and has kept what it could not read to itself.
-            calls = with_unique_ids(request, [*reply.tool_calls, unreadable_call(f"({reason})")])
-            return reply.model_copy(update={"tool_calls": calls})
-        return reply
 
     def _server_refuses_name(self) -> bool:
         with self._session() as (loop, client):

@@ -60,7 +60,7 @@ _PAST_THE_WINDOW = re.compile(
 _FAILED_CALL = re.compile(
     r"tool_use_failed"  # Groq
     r"|error parsing tool call"  # Ollama
-    r"|Failed to parse tool call arguments"  # llama.cpp
+    r"|json parser could not parse region as JSON|python-call-list: "  # transformers serve
     r"|Model produced invalid sequence as part of ToolUse"  # Bedrock
     r"|MALFORMED_FUNCTION_CALL"  # gateways to Gemini
 )

@@ -138,6 +138,8 @@ class GeminiBackend(ApiBackend["AsyncClient"]):
         if is_failed_call(ending["finish_reason"]):
             written = next((candidate.finish_message for candidate in candidates if candidate.finish_message), None)
             calls.append(unreadable_call(written or f"({ending['finish_reason']})"))
+            # The token limit ends a call so too, and the call's own tokens may then be missing from the count.
+            ending["cut_off"] = 2 * (counts.get("reply_tokens") or 0) > request.decoding.max_tokens
         if media := [medium for part in parts for medium in _OTHER_MEDIA if getattr(part, medium, None)]:
             raise unknown_part_error(media[0])
 
