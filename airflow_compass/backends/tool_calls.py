@@ -33,7 +33,8 @@ def make_call(
     parsed = parse_arguments(text)
     if parsed is None or not name or (cut_off and _required_parameters(request, name) - parsed.keys()):
         return as_malformed(call, text)
-    return call | {"arguments": parsed}
+    call["arguments"] = parsed
+    return call
 
 
 def parse_arguments(text: str) -> dict[str, Any] | None:

@@ -109,13 +109,22 @@ def test_a_real_server_gives_the_local_backends_text(project, smollm2):
         {"name": "completions", **served, "chat": False},
     ]
     sums = project.sums(2, prompt="{question} Let me think:", generation={"max_tokens": 16})
+    tool = {"name": "clock", "description": "Return the time of day at the place where the user is, to the minute."}
+    row = {"question": "What time is it?", "tools": [tool, tool | {"name": "watch"}], "answer": [{"name": "clock"}]}
+    calls = {"name": "calls", "path": project.jsonl("calls.jsonl", [row]).name, "scorer": "tool_call"}
+    calls["generation"] = {"max_tokens": 4}
     with subprocess.Popen([*command, "--port", str(port), "--device", "cpu", "--dtype", "float32"]) as server:
         try:
             wait_until(is_up, seconds=300, pause=0.5)
             result = project.run(models=[model | {"model": smollm2} for model in models], datasets=[sums])
+            # This model's chat template has no place for tools.
+            with_tools = project.run(
+                work_dir=str(project.folder / "tools"), models=[models[1] | {"model": smollm2}], datasets=[calls]
+            )
         finally:
             server.kill()
     assert result.status == 0, result.err
+    assert "The server drops the tools" in with_tools.err
     texts = {}
     for model in models:
         texts[model["name"]] = [sample["response"].strip() for sample in project.samples("--model", model["name"])]

@@ -216,8 +216,8 @@ def _make_error(status: int, body: str, source: str, headers: Mapping[str, str])
     if _FAILED_CALL.search(body):
         return FailedCallError(message, _failed_generation(body) or message)
     if _BAD_TOOL.search(body):
-        advice = "The server refuses the definition of one of this sample's tools; change its schema."
-        return UnscorableError(f"{advice} {message}", unbilled=True)
+        cause = "The server refuses the definition of one of this sample's tools; change its schema."
+        return UnscorableError(f"{cause} {message}", unbilled=True)
     if _OUTPUT_LIMIT_REACHED.search(body):
         return OutputLimitError(ErrorKind.REJECTED, message)
     kind, advice = _classify(status, body)
