@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, overload
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from airflow_compass.read_ahead import read_ahead
 from airflow_compass.records import Preamble, Sample, characters
@@ -90,5 +90,7 @@ class Samples(Sequence[Sample]):
         self.characters += sample.preamble.length + characters(sample.question)
         self.most_rotations = max(self.most_rotations, len(sample.rotations) + 1)
         self.most_turns = max(self.most_turns, len(sample.later_turns) + 1)
-        self.has_tools |= bool(sample.tools)
+        if sample.tools:
+            self.has_tools = True
+            self.characters += len(to_json(sample.tools))
         return line
