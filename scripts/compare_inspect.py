@@ -16,6 +16,8 @@ from benchmarks.measuring import COMPASS
 from tests.support.inspect_runs import INSPECT_PYTHON, compare
 from tests.support.project import Project
 
+COLUMNS = ["Task", "Samples", "Errors in both", "Equal scores", "Equal messages", "Sums of scores", "Requests"]
+COLUMNS += ["Unmatched", "Asked on a rerun"]
 CASES = {
     "tau2_airline": {},
     "tau2_retail": {"limit": 10},
@@ -33,18 +35,17 @@ def run_compass(project, **spec):
 
 def main(names):
     os.environ["COMPASS_INSPECT_PYTHON"] = str(INSPECT_PYTHON)
-    print(
-        "| Task | Samples | Equal scores | Equal messages | Sums of scores | Requests | Unmatched | Asked on a rerun |"
-    )
-    print("|---" * 8 + "|")
+    print("|", " | ".join(COLUMNS), "|")
+    print("|---" * len(COLUMNS) + "|")
     for name in names:
         task, keys = f"inspect_evals/{name}", CASES[name]
         ids = [sample.id for sample in load_dataset(DatasetSpec(name=f"inspect:{task}", **keys), seed=0).samples]
         with tempfile.TemporaryDirectory() as folder:
             found = compare(Path(folder), task, ids, partial(run_compass, Project(Path(folder))), reruns=1, **keys)
         totals = ", ".join(f"{metric} {total:g}" for metric, total in found.totals.items())
-        cells = [f"`{name}`", found.samples, found.equal_scores, found.equal_messages, totals, found.requests]
-        print("|", " | ".join(map(str, [*cells, len(found.unmatched_requests), found.requests_of_rerun])), "|")
+        cells = [f"`{name}`", found.samples, found.errors, found.equal_scores, found.equal_messages, totals]
+        cells += [found.requests, len(found.unmatched_requests), found.requests_of_rerun]
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
         for request in found.unmatched_requests[:2]:
             print(f"Seen from one side only: ...{request[-1000:]}", file=sys.stderr)
 

@@ -45,7 +45,9 @@ def agentdojo_solution(sample):
 
 
 def outcome(sample):
-    """A sample's scores, and the last history of the evaluated model with its reply."""
+    """A sample's scores, and the last history of the evaluated model with its reply. None if it raised."""
+    if sample.error:
+        return None
     (score,) = sample.scores.values()
     values = score.value if isinstance(score.value, dict) else {"accuracy": score.value}
     last = [event for event in sample.events if event.event == "model" and event.role != "user"][-1]
@@ -72,9 +74,8 @@ def main(job):
     )
     task.dataset = task.dataset.filter(lambda sample: str(sample.id) in job["ids"])
     with tempfile.TemporaryDirectory() as logs:
-        (log,) = run_task(
-            task, agent, model_roles={"user": user}, log_dir=logs, display="none", log_realtime=False, ctl_server=False
-        )
+        options = {"log_dir": logs, "log_realtime": False, "display": "none", "ctl_server": False}
+        (log,) = run_task(task, agent, model_roles={"user": user}, fail_on_error=False, **options)
         assert log.status == "success", log.error
         played = read_eval_log_samples(log.location, resolve_attachments="full")
         outcomes = {str(sample.id): outcome(sample) for sample in played}

@@ -76,6 +76,8 @@ class Player:
 @dataclass
 class Comparison:
     samples: int
+    errors: int
+    """The samples on which Inspect's own code raised. The same ones have failed here."""
     equal_scores: int
     equal_messages: int
     totals: dict
@@ -103,6 +105,7 @@ def compare(folder, task, ids, run_compass, *, reruns=0, **dataset):
             "models": [server.model(model="agent")],
             "user": {key: value for key, value in server.model(model="customer").items() if key != "name"},
             "datasets": [{"name": f"inspect:{task}", **dataset}],
+            "allow_failed": 0.2,
         }
         ours = episodes(run_compass(**spec))
         count = len(server.calls)
@@ -112,10 +115,14 @@ def compare(folder, task, ids, run_compass, *, reruns=0, **dataset):
 
     theirs = json.loads(files["outcomes"].read_bytes())
     assert set(ours) == set(theirs)
+    errors = {id for id in theirs if theirs[id] is None}
+    assert errors == {id for id in ours if not ours[id].scores}
+    theirs = {id: outcome for id, outcome in theirs.items() if outcome}
     their_requests, our_requests = set(bodies[:their_count]), set(bodies[their_count:])
     metrics = next(iter(theirs.values()))["scores"]
     return Comparison(
-        samples=len(theirs),
+        samples=len(ours),
+        errors=len(errors),
         equal_scores=sum(list(ours[id].scores.values()) == list(theirs[id]["scores"].values()) for id in theirs),
         equal_messages=sum(_has_messages(ours[id], theirs[id]["messages"]) for id in theirs),
         totals={metric: sum(outcome["scores"][metric] for outcome in theirs.values()) for metric in metrics},

@@ -57,8 +57,11 @@ class Transcript:
         calls = message.get("tool_calls")
         if calls and number is not None:
             reply = self._replies[number]
+            written = [
+                {"id": call["id"], "name": call["name"], "arguments": call["arguments"]} for call in reply.tool_calls
+            ]
             # A solver may have edited the calls.
-            if calls == [{key: call[key] for key in ("id", "name", "arguments")} for call in reply.tool_calls]:  # type: ignore[literal-required]
+            if calls == written:
                 message["tool_calls"] = reply.tool_calls
                 if reply.vendor_parts:
                     message["vendor_parts"] = reply.vendor_parts

@@ -61,6 +61,8 @@ def load_task(target: str, arguments: dict[str, Any], *, is_file: bool) -> Task:
         raise RefusalError(f"name one task of the file, as in {Path(target).name}@TASK. It has {names}.")
     task = tasks[0]
     _require_known_arguments(task, arguments)
+    if not task.scorer:
+        raise RefusalError("the task has no scorer.")
     for option in _UNSUPPORTED_OPTIONS:
         if getattr(task, option) is not None:
             raise RefusalError(f"the task has a {option}, which the bridge does not support.")

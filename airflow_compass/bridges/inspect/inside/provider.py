@@ -75,7 +75,7 @@ class _Roles(dict[str, Model]):
     def __contains__(self, role: object) -> bool:
         return True
 
-    def get(self, role: str, default: Any = None) -> Model:  # type: ignore[override]
+    def get(self, role: str, default: Any = None) -> Model:
         return self[role]
 
 

@@ -155,10 +155,8 @@ class Session(SampleSource):  # type: ignore[misc]
         episode = self._running.pop(sample_active().epoch)
         try:
             event = self._outcome(sample)
-        except RefusalError as refusal:
-            event = {"refusal": str(refusal)}
         except Exception as error:
-            event = {"error": f"Its metrics raised {error!r}"}
+            event = _failure(error)
         episode.events.put_nowait(event)
 
     def _outcome(self, sample: EvalSample) -> Event:
@@ -235,14 +233,18 @@ class Session(SampleSource):  # type: ignore[misc]
                 "tool_choice": shapes.our_tool_choice(tool_choice, has_tools=bool(tools)),
                 "generation": shapes.our_generation(config),
             }
-        except RefusalError as refusal:
-            episode.events.put_nowait({"refusal": str(refusal)})
+            reply: asyncio.Future[Event] = asyncio.Future()
+            episode.awaited_replies.append(reply)
+            episode.events.put_nowait({"ask": ask})
+            return shapes.inspect_output(await reply, model_name)
+        except Exception as error:
+            episode.events.put_nowait(_failure(error))
             episode.abandon()
             raise
-        reply: asyncio.Future[Event] = asyncio.Future()
-        episode.awaited_replies.append(reply)
-        episode.events.put_nowait({"ask": ask})
-        return shapes.inspect_output(await reply, model_name)
+
+
+def _failure(error: Exception) -> Event:
+    return {"refusal": str(error)} if isinstance(error, RefusalError) else {"error": repr(error)}
 
 
 @solver(name="compass_begin")  # type: ignore[untyped-decorator]
