@@ -3,10 +3,11 @@
 import contextlib
 import json
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import httpx2
 
@@ -40,31 +41,42 @@ class Shop:
     def score(self, messages):
         return self.refunded == [self.order_id]
 '''
+# The command `vllm serve` looks for a distribution named vllm, and the CPU build has another name.
 SERVER = [
-    *["vllm", "serve", MODEL, "--host", "127.0.0.1", "--port", str(PORT), "--dtype", "float32", "--enforce-eager"],
+    *[sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL],
+    *["--host", "127.0.0.1", "--port", str(PORT), "--dtype", "float32", "--enforce-eager"],
     *["--max-model-len", "4096", "--enable-auto-tool-choice", "--tool-call-parser", "granite4"],
 ]
 _START_SECONDS = 900
 
 
+class Outcome(NamedTuple):
+    sample: str
+    status: str
+    calls: list[tuple[str, Any]]
+    has_dotted_tools: bool
+
+
 def check_tools(folder: Path) -> bool:
-    """Run 50 BFCL questions and an environment in three ways. All must give the same calls and verdicts."""
+    """Run 50 BFCL questions and an environment in three ways. Equal prompts must give equal calls and verdicts."""
     datasets = _write_datasets(folder)
     options = {"dtype": "float32", "max_length": 4096}
     expected = _run("transformers", folder, datasets, backend="transformers", options=options)
     offline = _run("vllm", folder, datasets, backend="vllm", options=options | {"enforce_eager": True})
-    engine_agrees = _agrees("vllm", offline, expected)
+    engine_agrees = not _differences("vllm", offline, expected)
     with _serving(SERVER) as base_url:
         served = _run("vllm serve", folder, datasets, backend="openai", base_url=base_url, concurrency=32)
-    return _agrees("vllm serve", served, expected) and engine_agrees
+    # An API gets a name's dots as underscores, so the model sees another prompt there.
+    server_agrees = all(outcome.has_dotted_tools for outcome in _differences("vllm serve", served, expected))
+    return engine_agrees and server_agrees
 
 
-def _agrees(title: str, outcomes: list[Any], expected: list[Any]) -> bool:
-    differences = [(ours, theirs) for ours, theirs in zip(outcomes, expected, strict=True) if ours != theirs]
-    print(f"{title}: {len(outcomes) - len(differences)} of {len(outcomes)} samples as on transformers", flush=True)
-    for ours, theirs in differences:
+def _differences(title: str, outcomes: list[Outcome], expected: list[Outcome]) -> list[Outcome]:
+    pairs = [(ours, theirs) for ours, theirs in zip(outcomes, expected, strict=True) if ours != theirs]
+    print(f"{title}: {len(outcomes) - len(pairs)} of {len(outcomes)} samples as on transformers", flush=True)
+    for ours, theirs in pairs:
         print(f"  {title}: {ours}\n  transformers: {theirs}")
-    return not differences
+    return [ours for ours, _ in pairs]
 
 
 def _write_datasets(folder: Path) -> list[dict[str, Any]]:
@@ -81,7 +93,7 @@ def _write_datasets(folder: Path) -> list[dict[str, Any]]:
     ]
 
 
-def _run(title: str, folder: Path, datasets: list[dict[str, Any]], **model_keys: Any) -> list[Any]:
+def _run(title: str, folder: Path, datasets: list[dict[str, Any]], **model_keys: Any) -> list[Outcome]:
     """Print a run's scores, and return each sample's calls and verdict."""
     model = {"name": "granite", "model": MODEL, "generation": {"max_tokens": 256}, **model_keys}
     summary = airflow_compass.run({"models": [model], "datasets": datasets}, work_dir=folder / title.replace(" ", "-"))
@@ -91,12 +103,17 @@ def _run(title: str, folder: Path, datasets: list[dict[str, Any]], **model_keys:
     for dataset in datasets:
         verdicts = [line["status"] for line in lines if line["dataset"] == dataset["name"]]
         print(f"{title}, {dataset['name']}: {verdicts.count('correct')} of {len(verdicts)} right", flush=True)
-    return [(line["dataset"], line.get("subset"), line["index"], line["status"], _calls(line)) for line in lines]
+    return list(map(_outcome, lines))
 
 
-def _calls(line: dict[str, Any]) -> list[Any]:
+def _outcome(line: dict[str, Any]) -> Outcome:
     calls = [call for message in line.get("messages", [line]) for call in message.get("tool_calls") or ()]
-    return [(call["name"], call["arguments"], "malformed" in call) for call in calls]
+    return Outcome(
+        sample=f"{line['dataset']}/{line['subset']}/{line['index']}",
+        status=line["status"],
+        calls=[(call["name"], call.get("malformed", call["arguments"])) for call in calls],
+        has_dotted_tools=any("." in tool["function"]["name"] for tool in line.get("tools", ())),
+    )
 
 
 @contextlib.contextmanager
