@@ -1,6 +1,7 @@
 """Finding secrets where they do not belong, and removing them from text."""
 
 import base64
+import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -17,9 +18,10 @@ _SECRET_NAME = re.compile(
     r"|authorization|(?:access|auth|api|bearer|hf|hub|sas|session)[_-]?token)$|^(?:key|token)$",
     re.IGNORECASE,
 )
+_SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)S?$|^AIRFLOW_CONN_", re.IGNORECASE)
 _KEY_SHAPE = re.compile(r"(?<![\w/.-])(?:sk-[\w*-]{16,}|hf_[A-Za-z0-9]{30,}|AIza[\w-]{30,})")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]+(?=@)")
-_URL_KEY = re.compile(r"([?&](?:api[_-]?key|key|token|access_token|sig|x-amz-signature)=)[^&\s]+", re.IGNORECASE)
+_URL_KEY = re.compile(r"([?&](?:\w*api[_-]?key|key|token|access_token|sig|x-amz-signature)=)[^&\s]+", re.IGNORECASE)
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]\w*")
 # What models read may well quote a URL or a key, as a question about them would.
 _FREE_TEXT = ("prompt", "instruction")
@@ -44,6 +46,11 @@ def mask(text: str, secrets: Iterable[str]) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = _spellings(secret).sub(MASK, text)
     return text
+
+
+def secret_variables() -> list[str]:
+    """Return the values of the environment variables that are named like secrets, and look like them."""
+    return [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name) and looks_random(value)]
 
 
 def looks_random(secret: str) -> bool:

@@ -29,6 +29,7 @@ def test_it_checks_and_times_each_kind_of_model_without_network_or_data(tmp_path
         assert f"{part}: done" in result.stdout
     assert result.stdout.count("x lm-evaluation-harness at batch") == 2 * len(KINDS)
     assert "Loads: 1." in result.stdout
+    assert "check-memory: not run" in result.stdout
     assert "sharding: not run" in result.stdout
 
 

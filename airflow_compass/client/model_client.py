@@ -105,6 +105,10 @@ class ModelClient:
         self._hold_back: Callable[[Request, Reply], bool] = _never
         self._served_model = ServedModel(model)
 
+    @property
+    def model(self) -> PlannedModel:
+        return self._model
+
     async def ask(self, request: Request, *, use_cache: bool = True) -> Reply:
         """Return the model's reply. A request that fails gives a reply with an `error`, and raises nothing.
 

@@ -52,6 +52,11 @@ def load_environment_dataset(spec: DatasetSpec, seed: int) -> Dataset:
         rows = _EpisodeRows(spec, splits, class_scores=planner.settings.scores)
         images = ImageLoader()
         builder = SampleBuilder(rows.spec, rows.splits, seed=seed, images=images)
+        if rows.user_column and not planner.settings.scores and not open_scorer(builder.planned_scorer).reads_calls:
+            raise InputError(
+                f"{where}: with a simulated user, the last reply is only a goodbye, and its scorer reads no other. "
+                "Give the environment a score, or use a judge or a function that takes reply."
+            )
         samples = Samples(map(rows.completed, builder.build()))
         trial = planner.try_rows(samples)
         environment = planner.planned(rows.user_column)

@@ -98,7 +98,7 @@ class EnvironmentPlanner:
         settings = self.settings
         class_name = (settings.target or "").rpartition(":")[2]
         code = [class_name, self._source, settings.siblings, settings.modules | self._imported]
-        servers = [[server.env, _command_identity(server)] for server in settings.servers.values()]
+        servers = [[server.url, server.env, _command_identity(server)] for server in settings.servers.values()]
         user = [simulated_user.PROMPT, simulated_user.GREETING, user_instructions] if user_instructions else None
         return PlannedEnvironment(
             kind="class",

@@ -13,7 +13,7 @@ from airflow_compass.environments.sources import changed_module
 from airflow_compass.errors import InputError, abridged
 from airflow_compass.records import Message, Tool, ToolCall
 from airflow_compass.records.tool_shapes import messages_for_scoring
-from airflow_compass.redaction import redact
+from airflow_compass.redaction import mask, redact, secret_variables
 from airflow_compass.scoring.function_process import ProcessEndedError
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ class Sessions:
         self.routes: dict[str, tuple[str | None, str]] = {tool["name"]: (None, tool["name"]) for tool in settings.tools}
         for server, tools in settings.server_tools.items():
             self.routes |= {settings.servers[server].prefix + tool["name"]: (server, tool["name"]) for tool in tools}
+        self.secrets = secret_variables()
         self._source = source
         self._template = template
         self._starting = threading.Lock()
@@ -101,6 +102,8 @@ class Session:
         messages = []
         for call in calls:
             text, is_error = self._result(call)
+            # A tool that runs the model's commands can print the worker's keys.
+            text = mask(text, self._sessions.secrets)
             message = Message(role="tool", content=text, tool_call_id=call["id"], name=call["name"])
             if is_error:
                 message["is_error"] = True

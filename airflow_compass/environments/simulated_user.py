@@ -1,6 +1,6 @@
 """The user's side of an episode, played by the spec's `user` from a row's instructions."""
 
-from airflow_compass.environments.base import EpisodeError, Exchange, WindowError
+from airflow_compass.environments.base import EpisodeError, Exchange
 from airflow_compass.records import Message
 
 END = "[END]"
@@ -49,17 +49,8 @@ class SimulatedUser:
         if self._has_left:
             return None
         self._hear(said.strip() or "(The assistant says nothing.)")
-        try:
-            reply = await self._exchange.ask_user(self._history.copy())
-        except WindowError:
-            raise EpisodeError(
-                "The conversation no longer fits the simulated user's window.", retryable=False
-            ) from None
+        reply = await self._exchange.ask_user(self._history.copy())
         text = reply.text.strip()
-        # Scoring the agent against a user that has broken off would hold our fault against it.
-        if END not in text and (reply.cut_off or reply.refused or not text):
-            problem = "was cut off. Raise the user's max_tokens" if reply.cut_off else "is empty or a refusal"
-            raise EpisodeError(f"The simulated user's reply {problem}.", retryable=False)
         # In "Yes, go ahead. [END]", the agent must still hear the consent.
         words = text.replace(END, "").strip()
         self._add("assistant", text)

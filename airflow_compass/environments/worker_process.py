@@ -19,9 +19,8 @@ from typing import Any
 
 from airflow_compass.environments.base import EpisodeError
 from airflow_compass.redaction import redact
+from airflow_compass.scoring.function_process import GUARD
 
-# Its input closes when this process ends, however that happens. It then kills its group, which the worker has joined.
-_GUARD = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
 _EXIT_SECONDS = 5
 _OUTPUT_TAIL_LINES = 20
 _OUTPUT_TAIL_CHARACTERS = 2000
@@ -50,7 +49,7 @@ class WorkerProcess:
         self._ending: str | None = None
         self._state_lock, self._send_lock = threading.Lock(), threading.Lock()
         self._output: deque[bytes] = deque(maxlen=_OUTPUT_TAIL_LINES)
-        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0)
+        self._guard = subprocess.Popen(GUARD, stdin=subprocess.PIPE, process_group=0)
         self._socket, theirs = socket.socketpair()
         with theirs:
             try:

@@ -53,7 +53,8 @@ class RunUsage:
         self._models = {model.spec.name: model for model in run.plan.all_models if model.reuse != "never"}
         self._prices = {name: model.spec.prices for name, model in self._models.items()}
         self._sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._served_in_episodes: defaultdict[str, Served] = defaultdict(Served)
+        self.served_in_episodes: defaultdict[str, Served] = defaultdict(Served)
+        """By the name of the simulated user or the judge. `totals` fills it."""
         self._billed_receipts: dict[str, int] = {}
         """For each of the run's bills, the number of receipts that its sums cover."""
         self._are_bills_final = True
@@ -88,9 +89,9 @@ class RunUsage:
                 self._add_shard(shard)
             if self._run.plan.supporting_models(shard):
                 self._add_supporting_replies(shard)
-        served = {**served, **self._served_in_episodes}
+        served = {**served, **self.served_in_episodes}
         if judge := self._run.plan.judge:
-            in_episodes = self._served_in_episodes[judge.spec.name]
+            in_episodes = self.served_in_episodes[judge.spec.name]
             served[judge.spec.name] = Served(
                 served_judge.models + in_episodes.models, served_judge.fingerprints + in_episodes.fingerprints
             )
@@ -137,7 +138,7 @@ class RunUsage:
                 for reply in replies:
                     if model and reply.receipt:
                         self._add(model.spec.name, reply, reply.receipt)
-                        self._served_in_episodes[model.spec.name].add([reply.served_model], [reply.system_fingerprint])
+                        self.served_in_episodes[model.spec.name].add([reply.served_model], [reply.system_fingerprint])
 
     def _add_older_replies(self, shard: Shard) -> None:
         """Count the replies of an earlier release or of another tool, which only their requests tell apart."""

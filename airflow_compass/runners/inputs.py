@@ -1,6 +1,6 @@
 """Carrying the local files that a spec names, such as data or a scorer, to a worker that cannot see them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,10 @@ from airflow_compass.spec.backends import traits_of
 from airflow_compass.store import Location, RunFolder
 
 # The text under these keys is no path, whatever it looks like, or is a path inside a pod.
-_KEYS_WITHOUT_PATHS = ("prompt", "instruction", "solution", "stop", "pod", "options", "rubric", "add")
+_KEYS_WITHOUT_PATHS = (
+    *("prompt", "instruction", "solution", "stop", "pod", "options", "rubric", "add"),
+    *("mcp_servers", "task_args"),
+)
 
 
 def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
@@ -32,6 +35,8 @@ def store_inputs(spec: Spec, run: RunFolder) -> dict[str, str]:
     _map_paths(spec.model_dump(), store)
     for meta_file in _meta_files(spec):
         store(meta_file)
+    for module in _environment_modules(spec):
+        store(module)
     return copies
 
 
@@ -51,13 +56,27 @@ def restore_inputs(spec: Spec, copies: dict[str, str], folder: Path) -> Spec:
         target.write_bytes(Location.of(copies[path]).read())
         return str(target)
 
-    for meta_file in _meta_files(spec):
-        restore(meta_file)
+    # The spec does not name them all: some lie beside a file that it names.
+    for path in copies:
+        restore(path)
     return Spec.model_validate(_map_paths(spec.model_dump(exclude_defaults=True), restore))
 
 
 def _meta_files(spec: Spec) -> list[str]:
     return [f"{dataset.path}.meta.json" for dataset in spec.datasets if dataset.path and dataset.meta]
+
+
+def _environment_modules(spec: Spec) -> Iterator[str]:
+    """Yield the modules beside each environment's file that it imports."""
+    from airflow_compass.environments.sources import refuse_secrets, sibling_sources
+    from airflow_compass.scoring.function import read_source
+
+    for dataset in spec.datasets:
+        file = Path((dataset.environment or "").rpartition(":")[0])
+        if file.suffix == ".py" and file.is_file():
+            siblings = sibling_sources(str(file), read_source(str(file), "the environment"))
+            refuse_secrets(file.parent, siblings)
+            yield from (str(file.parent / path) for path in siblings)
 
 
 def _map_paths(value: Any, change: Callable[[str], str]) -> Any:

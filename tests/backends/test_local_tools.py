@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import fsspec
 import pytest
 import transformers
 
@@ -118,6 +119,20 @@ def test_the_template_named_tool_use_is_for_tools_alone(tmp_path, save_jinja_fil
     assert plan(model).calls_tools
     assert with_tools.prompt.endswith(TOGETHER)
     assert without.prompt == "<|im_start|>user\nRain?<|im_end|>\n<|im_start|>assistant\n"
+
+
+def test_the_file_of_the_tool_template_is_fingerprinted_and_fetched(tmp_path):
+    model = save(tmp_path)
+    Path(model, "chat_template.jinja").write_text(chatml())
+    file = Path(model, "additional_chat_templates/tool_use.jinja")
+    file.parent.mkdir()
+    file.write_text(tool_template())
+    before = plan(model).fingerprint
+    file.write_text("Be brief. " + tool_template())
+    fsspec.filesystem("memory").put(str(model), "/tool_model", recursive=True)
+
+    assert plan(model).fingerprint != before
+    assert plan("memory://tool_model").calls_tools
 
 
 @pytest.mark.parametrize(

@@ -125,3 +125,54 @@ def test_no_process_outlives_a_killed_run(shopping):
             command.kill()
     assert set(map(int, pids.read_text().split())) <= {process.pid for process in processes}
     wait_until_gone(processes)
+
+
+FILE_TOOLS = with_methods(
+    """
+    @tool
+    def own_file(self):
+        return (pathlib.Path(__file__).parent / "db.json").read_text()
+
+    @tool
+    def named_file(self, name: str):
+        return (pathlib.Path(__file__).parent / f"{name}.txt").read_text()
+
+    @tool
+    def forbidden(self):
+        raise PermissionError("Not your order")
+
+    @tool
+    def wrapped_outage(self):
+        try:
+            raise ConnectionRefusedError(111, "Connection refused")
+        except OSError:
+            raise RuntimeError("The request failed")
+
+    @tool
+    def variable(self, name: str):
+        return os.environ[name]
+    """,
+    top="import os\nimport pathlib\n",
+)
+
+
+def test_a_missing_file_or_a_lost_connection_is_not_held_against_the_model(shopping):
+    calls = [["own_file", {}], ["wrapped_outage", {}], ["named_file", {"name": "notes"}], ["forbidden", {}]]
+    shopping.run([task(call) for call in calls], FILE_TOOLS, spec={"allow_failed": 0.5})
+    assert shopping.statuses() == ["failed", "failed", "correct", "correct"]
+
+
+def test_a_baseline_whose_every_call_failed_lets_no_model_pass(shopping):
+    rows = [task(["forbidden", {}], f"Sorry, {number}.", expected=["A1"]) for number in range(5)]
+    spec = shopping.spec(rows, FILE_TOOLS)
+    spec["models"] = [shopping.server.model("old"), shopping.server.model("new", revision="2")]
+    result = shopping.project.run(**spec, gates=[{"model": "new", "baseline": "old", "max_drop": 5}])
+    assert [caveat["kind"] for caveat in result.row(model="old")["caveats"]] == ["tool_errors"]
+    assert result.status == 3
+    assert "calls of a tool ended in an error" in result.out
+
+
+def test_a_tool_gives_no_key_of_the_worker_away(shopping, monkeypatch):
+    monkeypatch.setenv("GATEWAY_KEY", "Zq8Xv2Lm9Rt4Yw7Nb3Kc")
+    shopping.run([task(["variable", {"name": "GATEWAY_KEY"}])], FILE_TOOLS)
+    assert shopping.results() == ["***"]

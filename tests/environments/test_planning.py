@@ -1,13 +1,18 @@
 """What `plan` pins of a user's code, and what it finds before anything is spent."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
+from airflow_compass.datasets import load_dataset
 from airflow_compass.environments.base import EpisodeError
 from airflow_compass.environments.sessions import Session, Sessions
 from airflow_compass.environments.settings import ClassSettings
 from airflow_compass.errors import InputError
+from airflow_compass.runners.inputs import restore_inputs, store_inputs
+from airflow_compass.spec.loading import load_spec
+from airflow_compass.store import Location, RunFolder
 from tests.environments.shop import SHOP, refund, task, with_methods
 
 ROWS = [task(expected=["A"])]
@@ -130,3 +135,19 @@ def test_nested_state_is_hidden_too(shopping, keys):
     assert [message["content"] for message in (*sample.preamble.system, *sample.question)] == ["Be brief.", "Refund A."]
     assert sample.row["inputs"] == inputs
     assert dataset.notices == []
+
+
+def test_a_remote_plan_gets_the_modules_of_a_class_and_no_file_of_a_server(shopping):
+    project = shopping.project
+    project.write("prices.py", "KETTLE = 20\n")
+    key_file = project.write("credentials.json", "private")
+    server = {"command": ["/bin/sh", "server.sh"], "env": {"CREDENTIALS_FILE": str(key_file)}}
+    document = shopping.spec([task()], "import prices\n" + SHOP)
+    document["datasets"].append({"name": "search", "path": "tasks.jsonl", "mcp_servers": {"notes": server}})
+    spec = load_spec(document, folder=project.folder)
+
+    copies = store_inputs(spec, RunFolder(Location.of(str(project.folder / "run"))))
+    assert sorted(Path(path).name for path in copies) == ["prices.py", "shop.py", "tasks.jsonl"]
+    restored = restore_inputs(spec, copies, project.folder / "pod")
+    assert restored.datasets[1].mcp_servers == spec.datasets[1].mcp_servers
+    assert "prices.py" in load_dataset(restored.datasets[0], seed=0).environment.settings["siblings"]

@@ -137,14 +137,17 @@ def test_a_failed_request_fails_its_sample_alone_and_a_retry_goes_on_from_there(
     assert len(server.calls) == asked + 2
 
 
-def test_a_history_that_outgrows_the_window_is_scored_and_not_asked_again(project):
-    with ToolServer(lambda body: TOO_LONG if len(results(body)) == 2 else count_to_two(body)) as server:
-        spec = {"models": [server.model()], "datasets": [counting(project, 2)]}
-        assert project.run(**spec).row()["score"] == 100
-        asked = len(server.calls)
-        assert project.run(**spec).row()["score"] == 100
-    assert len(server.calls) == asked
-    assert {reply.episode.ending for reply in replies_of(project)} == {"window"}
+def test_a_history_that_outgrows_the_window_is_scored_until_the_window_is_larger(project):
+    def run():
+        result = project.run(models=[server.model()], datasets=[counting(project, 2)])
+        assert result.row()["score"] == 100
+        return {reply.episode.ending for reply in replies_of(project)}, result.summary["usage"][0]["replies"]
+
+    is_small = True
+    with ToolServer(lambda body: TOO_LONG if is_small and len(results(body)) == 2 else count_to_two(body)) as server:
+        assert [run(), run()] == [({"window"}, 4), ({"window"}, 0)]
+        is_small = False
+        assert [run(), run()] == [({"finished"}, 2), ({"finished"}, 0)]
 
 
 def test_the_default_limit_gives_way_to_the_history(project):

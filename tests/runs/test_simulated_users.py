@@ -5,7 +5,7 @@ import pytest
 from airflow_compass.runners.jobs import Job
 from tests.client.test_episodes import planned
 from tests.support.episodes import counting, task_of
-from tests.support.servers import completion, error
+from tests.support.servers import Response, completion, error
 from tests.support.tool_server import ToolServer, call
 
 PRICES = {"input": 1, "output": 1}
@@ -143,3 +143,26 @@ def test_plan_refuses_a_user_that_cannot_play(project, agent, message):
     result = project.run(**{"models": [agent.model()], "datasets": [talks(project, 1)]} | REFUSED[message])
     assert message in result.err
     assert agent.calls == []
+
+
+def test_a_user_whose_name_stands_for_two_models_gives_no_score(project, agent):
+    served = ["simulator-2025"]
+
+    def ask_as_served(body):
+        message = {"role": "assistant", "content": ask_once_more(body)}
+        return Response({"model": served[0], "choices": [{"index": 0, "message": message, "finish_reason": "stop"}]})
+
+    with ToolServer(ask_as_served) as user:
+        spec = {"models": [agent.model()], "user": user.model("user"), "sharding": {"max_samples": 2}}
+        assert project.run(**spec, datasets=[talks(project, 2)]).status == 0
+        served[0] = "simulator-2026"
+        result = project.run(**spec, datasets=[talks(project, 4)])
+    assert (result.status, result.row()["score"]) == (1, None)
+    assert "The user's replies come from more than one served model" in result.err
+
+
+def test_a_scorer_that_would_read_only_the_goodbye_is_refused(project, agent, user):
+    dataset = counting(project, 2, row=lambda task: {"user_instructions": "Ask.", "answer": "Paris"}, scorer="exact")
+    result = project.run(models=[agent.model()], user=user.model("user"), datasets=[dataset])
+    assert (result.status, len(agent.calls)) == (2, 0)
+    assert "the last reply is only a goodbye" in result.err

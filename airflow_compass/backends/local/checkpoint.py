@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -18,6 +18,7 @@ from airflow_compass.errors import InputError, no_such_file
 from airflow_compass.filesystems import user_cache_dir
 
 TEMPLATE_FOLDER = "additional_chat_templates"
+TOOL_TEMPLATE = f"{TEMPLATE_FOLDER}/tool_use.jinja"
 _WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pt", "*.pth", "*.gguf")
 _SHARD_INDEXES = ("*.safetensors.index.json", "*.bin.index.json")
 # Only files that are known to be harmless stay out of a fingerprint, since a cache miss costs less than a stale reply.
@@ -118,6 +119,11 @@ def download_dir() -> Path:
     return Path(os.environ.get("COMPASS_MODEL_DIR") or user_cache_dir() / "models").expanduser()
 
 
+def is_used_template(template: str, file_names: Collection[str]) -> bool:
+    """Whether a file in `TEMPLATE_FOLDER` can shape a prompt, given the checkpoint's other files."""
+    return template == TOOL_TEMPLATE or "chat_template.jinja" not in file_names
+
+
 def is_fingerprinted(file_name: str, *, with_weights: bool) -> bool:
     """Return whether a file could change a reply. Where only a tokenizer is taken from a folder, weights cannot."""
     if _matches_any(file_name, _NOTES_AND_LOGS + _TRAINING_STATE):
@@ -144,8 +150,8 @@ def pin_folder(label: str, path: str, hash_file: FileHasher, *, with_weights: bo
         for file in folder.iterdir()
         if file.is_file() and is_fingerprinted(file.name, with_weights=with_weights)
     }
-    if "chat_template.jinja" not in file_names:
-        file_names.update(f"{TEMPLATE_FOLDER}/{file.name}" for file in folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))
+    templates = (f"{TEMPLATE_FOLDER}/{file.name}" for file in folder.glob(f"{TEMPLATE_FOLDER}/*.jinja"))
+    file_names.update([template for template in templates if is_used_template(template, file_names)])
     if with_weights:
         # An index may name shards in a subfolder.
         unpinned = Checkpoint(name=path, commit=None, content_digest="", folder=folder)

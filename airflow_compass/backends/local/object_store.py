@@ -12,6 +12,7 @@ from airflow_compass.backends.local.checkpoint import (
     Checkpoint,
     download_dir,
     is_fingerprinted,
+    is_used_template,
     is_weight_file,
 )
 from airflow_compass.digest import digest
@@ -70,10 +71,10 @@ def pin_object_store_folder(label: str, url: str, *, with_weights: bool) -> Chec
             file_name = posixpath.basename(info["name"])
             if info["type"] == "file" and is_fingerprinted(file_name, with_weights=with_weights):
                 versions[file_name] = _file_version(filesystem, info)
-        if "chat_template.jinja" not in versions:
-            for info in _list_folder(filesystem, f"{root}/{TEMPLATE_FOLDER}"):
-                if info["name"].endswith(".jinja"):
-                    versions[f"{TEMPLATE_FOLDER}/{posixpath.basename(info['name'])}"] = _file_version(filesystem, info)
+        for info in _list_folder(filesystem, f"{root}/{TEMPLATE_FOLDER}"):
+            template = f"{TEMPLATE_FOLDER}/{posixpath.basename(info['name'])}"
+            if template.endswith(".jinja") and is_used_template(template, versions):
+                versions[template] = _file_version(filesystem, info)
         if not versions or (with_weights and not any(map(is_weight_file, versions))):
             raise InputError(f"{label}: {url} holds no checkpoint.{_suggest_sibling(filesystem, root)}")
         content_digest = digest(versions)

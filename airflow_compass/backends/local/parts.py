@@ -9,6 +9,7 @@ from typing import Any
 from airflow_compass.backends.base import FileHasher
 from airflow_compass.backends.local.checkpoint import (
     TEMPLATE_FOLDER,
+    TOOL_TEMPLATE,
     Checkpoint,
     is_weight_file,
     pin_folder,
@@ -121,9 +122,8 @@ class ModelParts:
     @property
     def tool_template(self) -> str | None:
         """The template named `tool_use`, which takes the default one's place in a conversation with tools."""
-        file_name = f"{TEMPLATE_FOLDER}/tool_use.jinja"
-        if self.tokenizer.has_file(file_name):
-            return self.tokenizer.fetch(file_name).read_text("utf-8", "replace")
+        if self.tokenizer.has_file(TOOL_TEMPLATE):
+            return self.tokenizer.fetch(TOOL_TEMPLATE).read_text("utf-8", "replace")
         return self.chat_templates.get("tool_use")
 
     @property

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from airflow_compass.backends.transformers.attention_math import (
+    MASKED_SCORE,
     AttentionLayer,
     LayerCache,
     Window,
-    additive_mask,
     fold_query_groups,
+    softmax_average,
     unfold_query_groups,
 )
 from airflow_compass.backends.transformers.recurrent import RecurrentLayer, State
@@ -43,23 +44,23 @@ class SharedPrefix:
 
 
 class _PrefixRead(NamedTuple):
-    """How the rows that see some of one prefix attend to it."""
+    """How the rows that have one prefix attend to it."""
 
     prefix: SharedPrefix
     members: Tensor | slice
     length: int
     """How many of the prefix's last tokens any of them sees."""
-    mask: Tensor | None
-    """[members * group, length], or None if each of them sees all of those."""
+    is_masked: Tensor | None
+    """[members, 1, length], or None if each of them sees all of those."""
 
 
 class _Reads(NamedTuple):
-    """Where a step writes and what it reads. All layers with one window and group size on one device share it."""
+    """Where a step writes and what it reads. All layers with one window on one device share it."""
 
     row_indexes: Tensor
     write_positions: Tensor
-    mask: Tensor
-    """[rows, 1, 1, positions that are read]. It hides what is past a row's end, or outside the window."""
+    is_masked: Tensor
+    """[rows, 1, 1, positions that are read]: True past a row's end, and outside the window."""
     prefixes: list[_PrefixRead]
 
 
@@ -87,7 +88,7 @@ class DecodeStep:
         self._cache = cache
         self._states = states
         self._lengths = lengths
-        self._reads: dict[tuple[Window | None, int, torch.device], _Reads] = {}
+        self._reads: dict[tuple[Window | None, torch.device], _Reads] = {}
         self._rows_by_prefix: dict[SharedPrefix, list[int]] = {}
         for index, prefix in enumerate(prefixes):
             if prefix:
@@ -95,24 +96,28 @@ class DecodeStep:
 
     def attend(self, layer: AttentionLayer, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         row_count, _, group, _ = queries.shape
-        layout = (layer.window, group, queries.device)
-        if layout not in self._reads:
-            self._reads[layout] = self._plan_reads(*layout, queries.dtype)
-        reads = self._reads[layout]
+        if (layer.window, queries.device) not in self._reads:
+            self._reads[layer.window, queries.device] = self._plan_reads(layer.window, queries.device)
+        reads = self._reads[layer.window, queries.device]
         key_cache, value_cache = self._cache[layer.number].tensors
         key_cache[reads.row_indexes, :, reads.write_positions] = keys
         value_cache[reads.row_indexes, :, reads.write_positions] = values
 
-        in_use = (slice(row_count), slice(None), slice(reads.mask.shape[-1]))
-        output, logsumexp = layer.attend(queries, key_cache[in_use], value_cache[in_use], reads.mask)
+        read_length = reads.is_masked.shape[-1]
+        # [rows, kv_heads, group, read_length]
+        scores = layer.scores(queries, key_cache[:row_count, :, :read_length])
+        scores.masked_fill_(reads.is_masked, MASKED_SCORE)
+        output, logsumexp = softmax_average(scores, value_cache[:row_count, :, :read_length])
 
-        for prefix, members, length, mask in reads.prefixes:
-            prefix_keys, prefix_values = (tensor[None, :, -length:] for tensor in prefix.cache[layer.number].tensors)
-            prefix_queries = fold_query_groups(queries[members])[None]
-            prefix_output, prefix_logsumexp = (
-                unfold_query_groups(result[0], group)
-                for result in layer.attend(prefix_queries, prefix_keys, prefix_values, mask)
-            )
+        for prefix, members, length, is_masked in reads.prefixes:
+            prefix_keys, prefix_values = prefix.cache[layer.number].tensors
+            # [kv_heads, members * group, length]
+            scores = layer.scores(fold_query_groups(queries[members]), prefix_keys[:, -length:])
+            if is_masked is not None:
+                scores.unflatten(1, (-1, group)).masked_fill_(is_masked, MASKED_SCORE)
+            prefix_output, prefix_logsumexp = softmax_average(scores, prefix_values[:, -length:])
+            prefix_output = unfold_query_groups(prefix_output, group)
+            prefix_logsumexp = unfold_query_groups(prefix_logsumexp, group)
             # The prefix's share of the attention is exp(p) / (exp(p) + exp(r)), which is sigmoid(p - r).
             prefix_share = (prefix_logsumexp - logsumexp[members]).sigmoid_().to(values.dtype)
             output[members] = output[members].lerp(prefix_output, prefix_share)
@@ -125,7 +130,7 @@ class DecodeStep:
         outputs, _ = layer.run(inputs[:, None], self._states[number].rows(0, len(inputs)))
         return outputs[:, 0]
 
-    def _plan_reads(self, window: Window | None, group: int, device: torch.device, dtype: torch.dtype) -> _Reads:
+    def _plan_reads(self, window: Window | None, device: torch.device) -> _Reads:
         lengths = self._lengths
         read_length = int(lengths.max()) + 1
         # How many earlier tokens each new one sees.
@@ -140,19 +145,15 @@ class DecodeStep:
         is_masked = ages > reach.minimum(lengths).to(device)[:, None]
 
         prefix_reads = []
-        visible_counts = (reach - lengths).tolist()
-        for prefix, all_indexes in self._rows_by_prefix.items():
-            indexes = [index for index in all_indexes if visible_counts[index] > 0]
-            if not indexes:
-                continue
-            # Usually all rows have the same prefix, and then a slice selects them without a copy.
-            members = slice(None) if len(indexes) == len(lengths) else torch.tensor(indexes, device=device)
-            counts = [visible_counts[index] for index in indexes]
-            length, mask = max(counts), None
-            if min(counts) < length:
-                query_counts = torch.tensor(counts, device=device).repeat_interleave(group)
-                mask = additive_mask(torch.arange(length, 0, -1, device=device) > query_counts[:, None], dtype)
-            prefix_reads.append(_PrefixRead(prefix, members, length, mask))
+        for prefix, indexes in self._rows_by_prefix.items():
+            visible_counts = (reach - lengths)[indexes]
+            length = int(visible_counts.max())
+            if length > 0:
+                # Usually all rows have the same prefix, and then a slice selects them without a copy.
+                members = slice(None) if len(indexes) == len(lengths) else torch.tensor(indexes, device=device)
+                is_outside = None
+                if visible_counts.min() < length:
+                    is_outside = torch.arange(length, 0, -1, device=device) > visible_counts.to(device)[:, None, None]
+                prefix_reads.append(_PrefixRead(prefix, members, length, is_outside))
         row_indexes = torch.arange(len(lengths), device=device)
-        row_mask = additive_mask(is_masked[:, None, None], dtype)
-        return _Reads(row_indexes, device_lengths % read_length, row_mask, prefix_reads)
+        return _Reads(row_indexes, device_lengths % read_length, is_masked[:, None, None], prefix_reads)

@@ -22,8 +22,8 @@ from airflow_compass.backends.transformers.attention_math import (
     AttentionLayer,
     LayerCache,
     Window,
-    additive_mask,
     fold_query_groups,
+    softmax_average,
     unfold_query_groups,
 )
 from airflow_compass.backends.transformers.onednn import masked_attention
@@ -35,7 +35,7 @@ from airflow_compass.backends.transformers.trie import Nodes, Trie
 # compute fewer scores that are then masked, but a GPU is faster with few, large calls.
 _CPU_BLOCK_SIZE = 128
 _GPU_BLOCK_SIZE = 1024
-# torch's fused attention has no soft cap. Without it, all scores of a block are in memory at once.
+# torch's fused attention has no soft cap or sinks. Without it, all scores of a block are in memory at once.
 _UNFUSED_BLOCK_SIZE = 128
 
 
@@ -65,7 +65,7 @@ class _QueryBlock:
         if self._additive_mask is None or self._additive_mask.device != queries.device:
             group = queries.shape[2]
             is_masked = self.is_masked.to(queries.device).repeat_interleave(group, dim=0)
-            self._additive_mask = additive_mask(is_masked, queries.dtype)
+            self._additive_mask = torch.zeros_like(is_masked, dtype=queries.dtype).masked_fill_(is_masked, -torch.inf)
         return self._additive_mask
 
 
@@ -140,7 +140,8 @@ class TriePrefill:
         key_cache[:, new_slots] = keys.transpose(0, 1)
         value_cache[:, new_slots] = values.transpose(0, 1)
 
-        layout = (layer.window, _UNFUSED_BLOCK_SIZE if layer.softcap else self._block_size)
+        can_fuse = layer.softcap is None and layer.sinks is None
+        layout = (layer.window, self._block_size if can_fuse else _UNFUSED_BLOCK_SIZE)
         if layout not in self._blocks:
             self._blocks[layout] = list(self._make_blocks(token_count, *layout))
 
@@ -150,12 +151,16 @@ class TriePrefill:
             block_keys = _select_slots(key_cache, block.key_slots)
             block_values = _select_slots(value_cache, block.key_slots)
             mask = block.additive_mask(queries)
-            if layer.softcap is None and layer.sinks is None:
+            if can_fuse:
                 block_output = masked_attention(block_queries, block_keys, block_values, mask)
                 output[block.tokens] = unfold_query_groups(block_output, group)
             else:
-                results = layer.attend(block_queries[None], block_keys[None], block_values[None], mask)
-                output[block.tokens] = layer.with_sinks(*(unfold_query_groups(each[0], group) for each in results))
+                block_output, logsumexp = softmax_average(
+                    layer.scores(block_queries, block_keys).add_(mask), block_values
+                )
+                output[block.tokens] = layer.with_sinks(
+                    unfold_query_groups(block_output, group), unfold_query_groups(logsumexp, group)
+                )
         return output
 
     def recur(self, number: int, layer: RecurrentLayer, inputs: Tensor) -> Tensor:
@@ -170,7 +175,7 @@ class TriePrefill:
         # Those before the first gap, such as the few-shot examples, are already where they belong.
         in_place_count = int(np.count_nonzero(ancestor_slots == np.arange(ancestor_count)))
         if in_place_count < ancestor_count:
-            slots_to_move = self._to_device(ancestor_slots[in_place_count:])
+            slots_to_move = torch.from_numpy(ancestor_slots[in_place_count:])
             for layer in self.cache:
                 for tensor in layer.tensors:
                     tensor[:, in_place_count:ancestor_count] = _select_slots(tensor, slots_to_move)
@@ -186,24 +191,17 @@ class TriePrefill:
             is_ancestor = (cached_nodes <= query_nodes[-1]) & (subtree_end[cached_nodes] > query_nodes[0])
             slots = np.flatnonzero(is_ancestor & (depth[cached_nodes] >= first_visible.min()))
             key_nodes = cached_nodes[slots]
-            # On the host, a long prompt's mask would take longer than its attention takes on a GPU.
-            keys, key_ends, key_depths = self._to_device(
-                np.stack([key_nodes, subtree_end[key_nodes], depth[key_nodes]])
-            )
-            queries = self._to_device(query_nodes)[:, None]
-            is_masked = (keys > queries) | (key_ends <= queries)
-            if window:
-                is_masked |= key_depths < self._to_device(first_visible)[:, None]
+            is_masked = (key_nodes > query_nodes[:, None]) | (subtree_end[key_nodes] <= query_nodes[:, None])
+            is_masked |= depth[key_nodes] < first_visible[:, None]
             # If they have no gap, a slice selects them without a copy.
             has_no_gap = slots[-1] - slots[0] == len(slots) - 1
             yield _QueryBlock(
                 tokens=slice(offset, offset + len(query_nodes)),
-                key_slots=slice(slots[0], slots[-1] + 1) if has_no_gap else self._to_device(slots),
-                is_masked=is_masked,
+                key_slots=slice(slots[0], slots[-1] + 1)
+                if has_no_gap
+                else torch.from_numpy(slots).to(self._model.device),
+                is_masked=torch.from_numpy(is_masked),
             )
-
-    def _to_device(self, indexes: Nodes) -> Tensor:
-        return torch.from_numpy(indexes).to(self._model.device)
 
     def _allocate_like(self, new_entries: Tensor) -> Tensor:
         _, kv_heads, head_dim = new_entries.shape

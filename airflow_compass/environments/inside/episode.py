@@ -9,7 +9,6 @@ import json
 import random
 import signal
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -18,9 +17,10 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
+from airflow_compass.environments.inside.blame import shows_a_broken_environment
 from airflow_compass.environments.inside.loading import UserClass
 from airflow_compass.environments.inside.results import error_text, invalid_values, result_text
-from airflow_compass.errors import CompassError, InputError, describe_user_error
+from airflow_compass.errors import InputError, describe_user_error
 from airflow_compass.user_code import Worker, describe_bad_score, read_scores
 
 if TYPE_CHECKING:
@@ -67,13 +67,13 @@ class EpisodeWorker(Worker):
         except ValidationError as error:
             return result_text(f"Error: the arguments of {name} are not valid. {invalid_values(error)}"), True
         except Exception as error:
-            return self._error_result(error)
+            return self._error_result(error, arguments)
         try:
             result = self._awaited(getattr(self._instance, name)(**keywords))
             if isinstance(result, Iterator):
                 result = list(result)
         except BaseException as error:
-            return self._error_result(error)
+            return self._error_result(error, arguments)
         try:
             return result_text(result), False
         except Exception as error:
@@ -120,20 +120,12 @@ class EpisodeWorker(Worker):
         """One for the whole episode, so that a client which one tool has opened works in the next."""
         return asyncio.new_event_loop()
 
-    def _error_result(self, error: BaseException) -> tuple[str, bool]:
+    def _error_result(self, error: BaseException, arguments: dict[str, Any]) -> tuple[str, bool]:
         assert self._class
-        if not isinstance(error, Exception) or _shows_a_broken_environment(error):
+        arguments_text = json.dumps(arguments, ensure_ascii=False)
+        if not isinstance(error, Exception) or shows_a_broken_environment(error, arguments_text):
             raise InputError(f"raised {describe_user_error(error)}") from None
         return error_text(error, filter(None, (self._class.folder, str(Path.cwd())))), True
-
-
-def _shows_a_broken_environment(error: Exception) -> bool:
-    """Whether no call of a model's is to blame, so that the model must not be scored on what follows."""
-    if isinstance(error, ImportError | NameError):
-        # A tool may run the model's own code, whose frames have names such as <string>.
-        files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-        return not any(file.startswith("<") and not file.startswith("<frozen") for file in files)
-    return isinstance(error, CompassError | MemoryError)
 
 
 def _finalize_objects() -> None:

@@ -41,6 +41,8 @@ def bending_causes(
     out_of_window = sum(caveat.replies for caveat in row.caveats if caveat.kind == "out_of_window")
     if out_of_window > allowed_flaws(shares.cut_off, replies):
         yield f"on {dataset}, {out_of_window} of the {role}'s {replies} episodes outgrew its window"
+    if any(caveat.kind == "tool_errors" for caveat in row.caveats):
+        yield f"on {dataset}, each of the {role}'s calls of a tool ended in an error"
 
     most_empty = allowed_flaws(shares.empty, replies)
     # An empty reply is unanswered, except in a conversation or an episode. So most replies need no reading.

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from airflow_compass.backends.prompts import as_messages
-from airflow_compass.client.model_client import ModelClient
+from airflow_compass.client.model_client import NOT_CACHED, ModelClient
 from airflow_compass.environments.base import EpisodeError, WindowError
 from airflow_compass.records import Message, Preamble, Reply, Request, Sample, Tool
 from airflow_compass.records.environments import Role
@@ -18,6 +18,7 @@ from airflow_compass.stages.infer.supporting_models import SupportingModel
 Value = TypeVar("Value")
 
 _LOWEST_STEP_TOKENS = 256
+_NOTED_AS_TOO_LONG = Reply(too_long=True)
 
 
 class SampleExchange:
@@ -149,14 +150,24 @@ class SampleExchange:
         return replace(request, draw=earlier_draws) if earlier_draws else request
 
     async def _ask_within_window(self, request: Request) -> Reply:
-        """Ask the model. Where the window has no space for our default token limit, that gives way to the history."""
+        """Ask the model, but not what an earlier run has found too long, unless that would end the episode."""
+        reply = await self._ask_with_lower_limits(request, trust_notes=True)
+        # A local model's window is part of its fingerprint.
+        if reply is not _NOTED_AS_TOO_LONG or self._client.model.loads_weights:
+            return reply
+        # A server's window may have grown since, and a refusal costs nothing.
+        asked_again = await self._ask_with_lower_limits(request, trust_notes=False)
+        return reply if asked_again.error == NOT_CACHED.error else asked_again
+
+    async def _ask_with_lower_limits(self, request: Request, *, trust_notes: bool) -> Reply:
+        """Where the window has no space for our default token limit, that gives way to the history."""
         cache = self._client.cache
         refused = []
         while True:
             is_last_try = request.decoding.is_users_limit or request.decoding.max_tokens <= _LOWEST_STEP_TOKENS
             is_failure_if_too_long = is_last_try and not self.steps
-            if not is_failure_if_too_long and cache.is_too_long(request):
-                reply = Reply(too_long=True)
+            if trust_notes and not is_failure_if_too_long and cache.is_too_long(request):
+                reply = _NOTED_AS_TOO_LONG
             else:
                 reply = await self._client.ask(request)
                 if reply.too_long:

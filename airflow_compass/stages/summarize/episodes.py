@@ -4,6 +4,8 @@ from collections import Counter
 
 from airflow_compass.records.scores import EpisodeCounts, EpisodeStatistics
 
+_LEAST_CALLS_TO_DOUBT = 5
+
 
 class EpisodeTally:
     """The running totals of the episodes that were scored."""
@@ -21,6 +23,11 @@ class EpisodeTally:
         if episode.prompt_tokens is not None and episode.reply_tokens is not None:
             self._with_tokens += 1
             self._sums.update(prompt_tokens=episode.prompt_tokens, reply_tokens=episode.reply_tokens)
+
+    @property
+    def has_only_tool_errors(self) -> bool:
+        """Whether every call ended in an error, in so many that the tools may well be broken."""
+        return _LEAST_CALLS_TO_DOUBT <= self._sums["tool_calls"] <= self._sums["tool_errors"]
 
     def statistics(self, model: str, dataset: str) -> EpisodeStatistics:
         sums, with_tokens = self._sums, self._with_tokens

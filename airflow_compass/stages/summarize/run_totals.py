@@ -71,12 +71,12 @@ class _RunTotals:
     def summarize(self) -> Summary:
         run, plan = self._run, self._run.plan
         problems = [(shard, self._add_shard(shard)) for shard in run.shards]
-        withheld = self._evidence.reasons_to_withhold()
         if plan.judge and plan.rescorings:
             for verdict in run.rescored_verdicts():
                 self._add_judgments(verdict)
-        rows = [row for pair in self._totals for row in self._rows(pair, withheld=pair in withheld)]
         usage = self._usage.totals(self._evidence.served, self._evidence.served_judge)
+        withheld = self._evidence.reasons_to_withhold(self._usage.served_in_episodes)
+        rows = [row for pair in self._totals for row in self._rows(pair, withheld=pair in withheld)]
         return Summary(
             run=run.folder.name,
             name=plan.name,

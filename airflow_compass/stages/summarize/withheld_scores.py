@@ -1,7 +1,7 @@
 """Finding scores that would be false although every verdict is there: of two models, or from a useless judge."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from airflow_compass.errors import abridged
 from airflow_compass.records import PlanHeader, Verdict
@@ -40,12 +40,14 @@ class ScoreEvidence:
             counts.add(*shares)
         return counts
 
-    def reasons_to_withhold(self) -> dict[Pair, str]:
+    def reasons_to_withhold(self, served_in_episodes: Mapping[str, Served]) -> dict[Pair, str]:
         """Return the cause and the fix for each model and dataset that must have no score.
 
         The text is empty for a baseline that only shares the fate of the models that were compared with it.
         """
-        reasons = {pair: reason for pair in self._pairs if (reason := next(self._reasons(pair), None))}
+        reasons = {
+            pair: reason for pair in self._pairs if (reason := next(self._reasons(pair, served_in_episodes), None))
+        }
         for name, dataset in self._plan.datasets.items():
             rivals = [pair for pair in self._pairs if pair[1] == name and pair[0] != dataset.baseline]
             # A baseline ties with itself, which means something only beside another model's win rate.
@@ -53,7 +55,7 @@ class ScoreEvidence:
                 reasons.setdefault((dataset.baseline, name), "")
         return reasons
 
-    def _reasons(self, pair: Pair) -> Iterator[str]:
+    def _reasons(self, pair: Pair, served_in_episodes: Mapping[str, Served]) -> Iterator[str]:
         model, dataset = pair[0], self._plan.datasets[pair[1]]
         # The whole run counts: if the model changed between two datasets, its name stands for two models too.
         if len(self.served[model].models) > 1:
@@ -62,6 +64,10 @@ class ScoreEvidence:
             yield _two_models(f"The replies of the baseline {dataset.baseline}", self.served[dataset.baseline].models)
         if dataset.judged and len(self.served_judge.models) > 1:
             yield _two_models("The judge's verdicts", self.served_judge.models)
+        for role in dataset.environment.roles if dataset.environment else ():
+            served = served_in_episodes.get(self._plan.supporting_model(role).spec.name, Served())
+            if len(served.models) > 1:
+                yield _two_models(f"The {role}'s replies", served.models)
         counts = self.order_counts(pair)
         if counts.hardly_ever_agree():
             yield _useless_judge(counts, "which is hardly ever")
