@@ -65,18 +65,19 @@ nav:
       - engines.md
       - apis.md
       - reasoning.md
-      - local-tools.md
       - reply-formats.md
       - datasets.md
       - own-files.md
       - catalog.md
       - conversations.md
+      - limits.md
+  - Tools and agents:
       - tool-calls.md
-      - bfcl.md
       - environments.md
       - episodes.md
       - simulated-users.md
-      - limits.md
+      - local-tools.md
+      - bfcl.md
   - Scores and decisions:
       - scoring.md
       - answers.md
