@@ -40,10 +40,11 @@ def main() -> None:
 
 def _parts() -> dict[str, Part]:
     """Return the parts in the order in which they run: the checks first, so that they get their time."""
-    from benchmarks.gpu import models, paths, speed, whole_runs
+    from benchmarks.gpu import memory, models, paths, speed, whole_runs
 
     return {
         **{f"check-{kind}": Part(partial(paths.check, kind), 90, is_check=True) for kind in models.REAL_SIZES},
+        "check-memory": Part(memory.check, 90, is_check=True),
         "check-loras": Part(whole_runs.check_loras, 90, is_check=True),
         **{f"speed-{kind}": Part(partial(speed.compare, kind), 75, is_check=False) for kind in models.REAL_SIZES},
         "vllm": Part(whole_runs.compare_on_vllm, 300, is_check=False),

@@ -44,7 +44,7 @@ REAL_SIZES = {
     },
 }
 # Llama 3.2 1B, which is quicker to write to a disk.
-_SAVED_SIZE = {"model_type": "llama", "tie_word_embeddings": True, **_sizes(2048, 8192, 16, 32, 8, 64, 128_256)}
+_SMALL_SIZE = {"model_type": "llama", "tie_word_embeddings": True, **_sizes(2048, 8192, 16, 32, 8, 64, 128_256)}
 _TINY = {"initializer_range": 0.25, **_sizes(64, 64, 2, 2, 2, 32, 1024)}
 _TINY_BY_KIND: dict[str, dict[str, Any]] = {
     "dense": {},
@@ -66,9 +66,13 @@ def model_settings(kind: str, device: str) -> dict[str, Any]:
     return REAL_SIZES[kind] | _COMMON | ({} if device == "cuda" else _TINY | _TINY_BY_KIND[kind])
 
 
+def small_model_settings(device: str) -> dict[str, Any]:
+    return _SMALL_SIZE | _COMMON | ({} if device == "cuda" else _TINY)
+
+
 def save_model(device: str, folder: Path) -> Any:
-    """Write a dense model with its tokenizer, and return it."""
-    settings = _SAVED_SIZE | _COMMON | ({} if device == "cuda" else _TINY)
+    """Write a small dense model with its tokenizer, and return it."""
+    settings = small_model_settings(device)
     model = build_model(settings, "bfloat16", device)
     model.save_pretrained(folder)
     word_tokenizer(settings["vocab_size"]).save_pretrained(folder)

@@ -14,7 +14,7 @@ _LACKS_SOMETHING = 3
 
 
 class MissingError(Exception):
-    """A part needs a package or data that this machine does not have."""
+    """A part needs a package, data or a GPU that this machine does not have."""
 
 
 @dataclass(frozen=True)

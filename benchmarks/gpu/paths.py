@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from airflow_compass.backends.local.codec import TokenCodec
@@ -18,23 +19,47 @@ from benchmarks.gpu.models import Questions, codec_for, describe, model_settings
 from benchmarks.random_models import build_model
 
 LOGPROB_TOLERANCE = 1e-3
+_MAX_ROUNDING_OVER_PLAIN = 2
+_PLAIN = "plain pass"
 
 
 def check(kind: str, device: str, folder: Path) -> None:
-    """Fail unless all paths agree in float32. In bfloat16, rounding alone moves the answers, so they are only shown."""
+    """Fail unless all paths agree in float32, and none rounds much worse than the plain pass in bfloat16."""
     settings = model_settings(kind, device)
     codec, questions = codec_for(settings), Questions(settings, device)
     max_tokens = 16 if device == "cuda" else 6
     requests = [
-        *questions.choices(4),
-        *questions.choices(2, option_tokens=5),
+        *questions.choices(8),
+        *questions.choices(4, option_tokens=5),
         *questions.problems(4, Decoding(max_tokens=max_tokens)),
         *questions.problems(2, Decoding(max_tokens=max_tokens, temperature=0.8, top_k=50, top_p=0.9, min_tokens=2)),
     ]
-    if not _paths_agree(build_model(settings, "float32", device), codec, requests):
-        raise SystemExit("  THE ANSWERS DIFFER in float32.")
+    model = build_model(settings, "bfloat16", device)
+    in_16_bits = _replies_by_path(model, codec, requests)
     release_memory()
-    _paths_agree(build_model(settings, "bfloat16", device), codec, requests)
+    in_float32 = _replies_by_path(model.float(), codec, requests)
+    expected = in_float32.pop(_PLAIN)
+
+    print(f"  {describe(model)}, against the plain pass")
+    verdicts = [agree(path, replies, expected) for path, replies in in_float32.items()]
+    if not all(verdicts):
+        raise SystemExit("  THE ANSWERS DIFFER in float32.")
+    print("  The same weights in bfloat16, against the plain pass in float32")
+    errors = {path: _gaps(replies, expected).mean() for path, replies in in_16_bits.items()}
+    for path, error in errors.items():
+        print(f"    {path}: log-probabilities off by {error:.3f} on average")
+    if not all(error <= _MAX_ROUNDING_OVER_PLAIN * errors[_PLAIN] for error in errors.values()):
+        raise SystemExit("  A PATH ROUNDS TOO MUCH in bfloat16.")
+
+
+def agree(label: str, replies: Sequence[Reply], expected: Sequence[Reply]) -> bool:
+    """Print how far the replies are from the expected ones, and return whether they count as the same in float32."""
+    gap = _gaps(replies, expected).max()
+    is_same_text = [
+        reply.text == other.text for reply, other in zip(replies, expected, strict=True) if not other.options
+    ]
+    print(f"    {label}: log-probabilities within {gap:.1e}, {sum(is_same_text)} of {len(is_same_text)} texts equal")
+    return gap < LOGPROB_TOLERANCE and all(is_same_text)
 
 
 def answer(engine: TransformersEngine, requests: Sequence[Request]) -> list[Reply]:
@@ -64,27 +89,22 @@ class PaddedBatches:
         return [replies[prompt] for prompt in prompts]
 
 
-def _paths_agree(model: Any, codec: TokenCodec, requests: Sequence[Request]) -> bool:
-    print(f"  {describe(model)}")
-    plain = answer(TransformersEngine("The reference", model, codec, TransformersOptions(fast=False)), requests)
+def _replies_by_path(model: Any, codec: TokenCodec, requests: Sequence[Request]) -> dict[str, list[Reply]]:
     if reason := eligibility.reason_for_plain_path(model):
-        raise SystemExit(f"  The fast path refuses the model, since {reason}.")
+        raise SystemExit(f"  The fast path refuses {describe(model)}, since {reason}.")
     # In small batches, the prompts take several passes, and a reply takes over another's place.
     small_batches = TransformersOptions(batch_tokens=256, batch_size=3)
-    replies_by_path = {
+    return {
+        _PLAIN: answer(TransformersEngine("The reference", model, codec, TransformersOptions(fast=False)), requests),
         "padded batches": PaddedBatches(model, codec).answer(requests),
         "fast path": answer(TransformersEngine("model", model, codec, TransformersOptions()), requests),
         "fast path in small batches": answer(TransformersEngine("model", model, codec, small_batches), requests),
     }
-    all_agree = True
-    for path, replies in replies_by_path.items():
-        pairs = list(zip(replies, plain, strict=True))
-        gap = max(
-            abs(option.logprob - expected.logprob)
-            for reply, plain_reply in pairs
-            for option, expected in zip(reply.options, plain_reply.options, strict=True)
-        )
-        is_same_text = [reply.text == plain_reply.text for reply, plain_reply in pairs if not plain_reply.options]
-        print(f"    {path}: log-probabilities within {gap:.1e}, {sum(is_same_text)} of {len(is_same_text)} texts equal")
-        all_agree = all_agree and gap < LOGPROB_TOLERANCE and all(is_same_text)
-    return all_agree
+
+
+def _gaps(replies: Sequence[Reply], expected: Sequence[Reply]) -> np.ndarray:
+    """Return how far each option's log-probability is from the expected one."""
+    logprobs, expected_logprobs = (
+        np.array([option.logprob for reply in side for option in reply.options]) for side in (replies, expected)
+    )
+    return np.abs(logprobs - expected_logprobs)

@@ -54,7 +54,7 @@ def test_the_fast_path_equals_transformers(family, saved, caplog):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_rounding_in_16_bits_does_not_fail_the_trial(family, saved):
-    assert eligibility.reason_for_plain_path(load(saved(family), torch.bfloat16)) is None
+    assert eligibility.reason_for_plain_path(load(saved(family), torch.bfloat16).to(tiny.DEVICE)) is None
 
 
 def test_noise_from_routing_does_not_fail_the_trial_in_16_bits(monkeypatch):

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import random
 
 import pytest
@@ -13,6 +14,8 @@ from airflow_compass.backends import open_backend
 from airflow_compass.records import Access, Decoding, Preamble, Request, SampleName
 from airflow_compass.spec import ModelSpec
 
+# Where the backend runs the models. The reference always runs on the CPU.
+DEVICE = os.environ.get("COMPASS_TEST_DEVICE", "cpu")
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}{{ message.role }}: {{ message.content }}</s>\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:\n{% endif %}"
@@ -106,7 +109,7 @@ def mixed_requests(questions_per_group=4):
 
 def answer(model, requests, options=None, backend="transformers", **model_keys):
     """Load the model on a backend, and return its replies in the order of the requests."""
-    default_options = {"device": "cpu"} if backend == "transformers" else {}
+    default_options = {"device": DEVICE} if backend == "transformers" else {}
     spec = ModelSpec(name="m", backend=backend, model=model, options=default_options | (options or {}), **model_keys)
     opened = open_backend(spec, Access())
     answers = list(opened.answer(opened.resolve(), requests))
