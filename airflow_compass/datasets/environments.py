@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from airflow_compass.datasets.dataset import Dataset
 from airflow_compass.datasets.files.images import ImageLoader
@@ -194,7 +195,16 @@ class _EpisodeRows:
         return bool(self.user_column and as_text(row.get(self.user_column)).strip())
 
     def _lacks_question(self, row: Row) -> bool:
-        return self._question is None or is_empty(row.get(self._question))
+        return self._question is None or is_empty(row.get(self._question)) or bool(self._lone_system_messages(row))
+
+    def _lone_system_messages(self, row: Row) -> list[Any]:
+        """Return the row's messages if none but the system's are among them, and a simulated user can open."""
+        messages = parse_cell(row.get(self._question)) if self._question and self._has_user(row) else None
+        if isinstance(messages, list) and all(
+            isinstance(item, dict) and item.get("role") == "system" for item in messages
+        ):
+            return messages
+        return []
 
     def _with_openings(self, rows: Sequence[Row]) -> Sequence[Row]:
         if self._is_prompted:
@@ -223,7 +233,7 @@ class _EpisodeRows:
         if not self._has_user(row):
             raise row.error(f"the task is empty ({self._question or self.user_column}). Fill it in, or remove the row.")
         # It stands in until `completed`, so that a drawn `limit` depends on the row's content.
-        return [{"role": "user", "content": digest(row.text(self.user_column or ""))}]
+        return [*self._lone_system_messages(row), {"role": "user", "content": digest(row.text(self.user_column or ""))}]
 
 
 def _holds_turns(row: Row, column: str) -> bool:

@@ -141,6 +141,8 @@ class EnvironmentPlanner:
                 trial.scores += outcome.scores
                 trial.unmade += outcome.unmade
                 trial.unscored += outcome.unscored
+        if trial.scores:
+            self._set(primary_metric=next(iter(trial.scores[0])))
         return trial
 
     def _set(self, **fields: object) -> None:

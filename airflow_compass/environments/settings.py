@@ -20,6 +20,8 @@ class ClassSettings(Record):
     """The tools that are offered of each server, under its own names for them."""
     scores: bool = False
     """Whether the class's `score` gives the verdict."""
+    primary_metric: str | None = None
+    """The first key of what `score` returned when `plan` tried it."""
     user_instructions: str | None = None
     """The column that the simulated user is told."""
     timeout: float

@@ -80,4 +80,11 @@ class ClassEnvironment(Environment):
             session.start()
         scores = session.score(messages) if self._settings.scores else {}
         session.close()
+        primary, first = self._settings.primary_metric, next(iter(scores), None)
+        if primary in scores and first != primary:
+            raise EpisodeError(
+                f"The score of {self._settings.label} returns {first!r} first here, but {primary!r} for other "
+                "episodes. The first key is the primary metric, so return the keys in one order.",
+                retryable=False,
+            )
         return scores

@@ -50,6 +50,10 @@ class EpisodeCounts(Record):
     tool_calls: int = 0
     tool_errors: int = 0
     """The calls whose result is an error, malformed ones among them."""
+    crashes: dict[str, int] = Field(default_factory=dict)
+    """By tool, the calls that raised what a slip in its code would, such as a KeyError."""
+    working_tools: list[str] = Field(default_factory=list)
+    """The tools that gave a result which is no error."""
     prompt_tokens: int | None = None
     """Summed over the steps, each of which reads the history again. None unless each step has a count."""
     reply_tokens: int | None = None

@@ -1,9 +1,13 @@
 """Counting what a model did in an episode."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
 from airflow_compass.records import Reply
 from airflow_compass.records.scores import EpisodeCounts
+
+_CRASH = re.compile(r"Error: (?:Attribute|Type|Key|Index|ZeroDivision|Operational|Programming)Error\b")
 
 
 def model_steps(reply: Reply) -> list[Reply]:
@@ -16,11 +20,15 @@ def count_episode(reply: Reply) -> EpisodeCounts | None:
     if reply.episode is None:
         return None
     steps = model_steps(reply)
+    results = [message for message in reply.episode.messages if message["role"] == "tool"]
+    errors = [result for result in results if result.get("is_error")]
     return EpisodeCounts(
         ending=reply.episode.ending,
         steps=len(steps),
         tool_calls=sum(len(step.tool_calls) for step in steps),
-        tool_errors=sum(message.get("is_error", False) for message in reply.episode.messages),
+        tool_errors=len(errors),
+        crashes=Counter(error.get("name", "") for error in errors if _CRASH.match(error["content"])),
+        working_tools=sorted({result.get("name", "") for result in results if not result.get("is_error")}),
         prompt_tokens=_total([step.prompt_tokens for step in steps]),
         reply_tokens=_total([step.reply_tokens for step in steps]),
     )

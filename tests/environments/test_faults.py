@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 
@@ -176,3 +177,43 @@ def test_a_tool_gives_no_key_of_the_worker_away(shopping, monkeypatch):
     monkeypatch.setenv("GATEWAY_KEY", "Zq8Xv2Lm9Rt4Yw7Nb3Kc")
     shopping.run([task(["variable", {"name": "GATEWAY_KEY"}])], FILE_TOOLS)
     assert shopping.results() == ["***"]
+
+
+def test_a_slip_in_one_tool_is_no_clean_score(shopping):
+    rows = [task(refund("A1"), ["total", {}], f"Done with {number}.", expected=["A1"]) for number in range(5)]
+    total = "@tool\ndef total(self):\n    return {}"
+
+    result = shopping.run(rows, with_methods(total.format('self.row["prices"]')))
+    [caveat] = result.row()["caveats"]
+    assert caveat["message"].startswith("Every call of total ended in an error")
+
+    result = shopping.run(rows, with_methods(total.format("self.refunds")))
+    assert (result.status, result.row()["failed"]) == (1, 5)
+
+
+def test_episodes_share_no_file_under_a_relative_name(shopping):
+    source = with_methods(
+        """
+        @tool
+        def note(self, text: str):
+            with open("notes.txt", "a") as file:
+                file.write(text)
+            self.refunded = [open("notes.txt").read()]
+            return os.getcwd()
+        """,
+        top="import os\n",
+    )
+    assert (
+        shopping.run([task(["note", {"text": text}], expected=[text]) for text in "abc"], source).row()["score"] == 100
+    )
+    assert not any(Path(sample["messages"][2]["content"]).exists() for sample in shopping.samples())
+
+    result = shopping.run([task()], SHOP.replace("self.row = row", "self.row = open('orders.json')"))
+    assert "Each episode starts in an empty folder" in result.err
+
+
+def test_a_score_must_keep_to_one_primary_metric(shopping):
+    orders = '{"solved": True, "polite": True} if self.refunded else {"polite": True, "solved": False}'
+    result = shopping.run([task(refund("A1")), task()], SHOP.replace('self.refunded == self.row["expected"]', orders))
+    assert result.status == 1
+    assert "return the keys in one order" in result.err

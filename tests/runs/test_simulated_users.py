@@ -166,3 +166,18 @@ def test_a_scorer_that_would_read_only_the_goodbye_is_refused(project, agent, us
     result = project.run(models=[agent.model()], user=user.model("user"), datasets=[dataset])
     assert (result.status, len(agent.calls)) == (2, 0)
     assert "the last reply is only a goodbye" in result.err
+
+
+def test_a_user_that_no_row_asks_for_is_refused(project, agent, user):
+    dataset = counting(project, 2, row=lambda task: {"persona": "You are in a hurry."})
+    result = project.run(models=[agent.model()], user=user.model("user"), datasets=[dataset])
+    assert (result.status, len(agent.calls)) == (2, 0)
+    assert "user_instructions: persona" in result.err
+
+
+def test_the_user_opens_after_a_lone_system_message(project, agent, user):
+    policy = {"role": "system", "content": "Be brief."}
+    dataset = counting(project, 1, row=lambda task: {"messages": [policy], "user_instructions": "Ask."})
+    assert project.run(models=[agent.model()], user=user.model("user"), datasets=[dataset]).status == 0
+    system, opening = agent.bodies[0]["messages"]
+    assert (system, opening["content"][:9]) == (policy, "Once more")

@@ -31,7 +31,7 @@ def in_chat_shape(items: Sequence[Any]) -> list[Any]:
             previous = messages[-1] if messages else None
             if _role(message) == "function_call" and _role(previous) == "assistant":
                 # Each of several calls is an item of its own there, after any text of the same reply.
-                messages[-1] = previous | {"tool_calls": [*calls_in(previous), *calls_in(message)]}
+                messages[-1] = messages[-1] | {"tool_calls": [*calls_in(previous), *calls_in(message)]}
             elif _role(message) == "function_call":
                 messages.append({"role": "assistant", "content": None, "tool_calls": calls_in(message)})
             else:

@@ -10,17 +10,20 @@ from airflow_compass.errors import CompassError
 _FROM_A_WRONG_PATH = (FileExistsError, IsADirectoryError, NotADirectoryError)
 
 
-def shows_a_broken_environment(error: Exception, arguments: str) -> bool:
+def shows_a_broken_environment(error: Exception, arguments: str, instance: object) -> bool:
     """Whether the call is not to blame, so that the model must not be scored on what follows.
 
     Args:
         error: What the tool raised.
         arguments: The call's arguments, as JSON text.
+        instance: The episode's instance of the user's class.
     """
     if isinstance(error, ImportError | NameError):
         # A tool may run the model's own code, whose frames have names such as <string>.
         files = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
         return not any(file.startswith("<") and not file.startswith("<frozen") for file in files)
+    if isinstance(error, AttributeError) and error.obj is instance:
+        return str(error.name) not in arguments
     # Only the system sets errno. A tool's own `raise PermissionError("Not your order")` is meant for the model.
     if isinstance(error, OSError) and error.errno:
         return not _is_about_a_given_path(error, arguments)

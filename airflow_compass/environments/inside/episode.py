@@ -6,9 +6,11 @@ import gc
 import inspect
 import io
 import json
+import os
 import random
 import signal
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -36,6 +38,7 @@ class EpisodeWorker(Worker):
         self._class: UserClass | None = None
         self._instance: Any = None
         self._sessions: McpSessions | None = None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
 
     def run(self, seconds_to_close: float) -> None:
         """Serve the episode. If it is given up half way, clean up all the same."""
@@ -56,6 +59,9 @@ class EpisodeWorker(Worker):
 
     def start(self, row: dict[str, Any], seed: int) -> None:
         seed_generators(seed)
+        # Otherwise episodes that write a file under a relative name would overwrite each other's.
+        self._folder = tempfile.TemporaryDirectory(prefix="compass-episode-", ignore_cleanup_errors=True)
+        os.chdir(self._folder.name)
         if self._class:
             self._instance = self._run(self._class.make, row)
 
@@ -104,13 +110,15 @@ class EpisodeWorker(Worker):
             _finalize_objects()
             if sessions:
                 sessions.close()
+            if self._folder:
+                self._folder.cleanup()
 
     def _run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return self._awaited(function(*arguments))
         except BaseException as error:
             # pytest.fail and sys.exit raise no Exception.
-            raise InputError(f"raised {describe_user_error(error)}") from None
+            raise InputError(_describe_failure(error)) from None
 
     def _awaited(self, result: Any) -> Any:
         return self._event_loop.run_until_complete(result) if inspect.isawaitable(result) else result
@@ -123,9 +131,16 @@ class EpisodeWorker(Worker):
     def _error_result(self, error: BaseException, arguments: dict[str, Any]) -> tuple[str, bool]:
         assert self._class
         arguments_text = json.dumps(arguments, ensure_ascii=False)
-        if not isinstance(error, Exception) or shows_a_broken_environment(error, arguments_text):
-            raise InputError(f"raised {describe_user_error(error)}") from None
+        if not isinstance(error, Exception) or shows_a_broken_environment(error, arguments_text, self._instance):
+            raise InputError(_describe_failure(error)) from None
         return error_text(error, filter(None, (self._class.folder, str(Path.cwd())))), True
+
+
+def _describe_failure(error: BaseException) -> str:
+    text = f"raised {describe_user_error(error)}"
+    if isinstance(error, FileNotFoundError) and not str(error.filename or "/").startswith("/"):
+        text += ". Each episode starts in an empty folder, so find your own files by Path(__file__).parent."
+    return text
 
 
 def _finalize_objects() -> None:

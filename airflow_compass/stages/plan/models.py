@@ -47,7 +47,10 @@ class ModelPlanner:
     def plan_user(self, datasets: Sequence[StoredDataset]) -> PlannedModel | None:
         """Pin the spec's simulated user, or return None if no dataset needs one."""
         needing = [dataset for dataset in datasets if "user" in roles_in(dataset.planned)]
-        if self._spec.user is None or not needing:
+        if self._spec.user is None:
+            return None
+        if not needing:
+            _refuse_unused_user(datasets)
             return None
         user = _with_default_limit(self._pin(self._spec.user, []))
         backend = self._open(self._spec.user)
@@ -107,6 +110,17 @@ def _with_default_limit(model: PlannedModel) -> PlannedModel:
     max_tokens = min(_JUDGE_AND_USER_TOKENS, model.window // 4) if model.window else _JUDGE_AND_USER_TOKENS
     generation = Generation(max_tokens=max_tokens).overridden_by(model.spec.generation)
     return model.model_copy(update={"spec": model.spec.model_copy(update={"generation": generation})})
+
+
+def _refuse_unused_user(datasets: Sequence[StoredDataset]) -> None:
+    """Raise if the user was probably meant for an environment, whose episodes would then end after one reply."""
+    for dataset in datasets:
+        if dataset.source.spec.has_own_environment:
+            raise InputError(
+                f"The spec names a user, but no row of the dataset {dataset.planned.name!r} has user_instructions, so "
+                "the user would never speak. Name the column with the user's part, as in user_instructions: persona, "
+                "or remove user."
+            )
 
 
 def _require_tool_calling(model: PlannedModel, datasets: Sequence[StoredDataset]) -> None:

@@ -47,12 +47,12 @@ class CaveatRules:
                 message=f"{out_of_window} of {replies} episodes outgrew the model's window, and were scored as they "
                 "stood. Give the model a larger window, or have the tools return less.",
             )
-        if tally.episodes.has_only_tool_errors:
+        if tools := tally.episodes.doubtful_tools():
             yield Caveat(
                 kind="tool_errors",
                 replies=tally.episodes.count,
-                message="Every call of a tool ended in an error, so the model cannot use the tools, or they are "
-                "broken. Read the errors with compass samples.",
+                message=f"Every call of {tools} ended in an error, so the model cannot use it, or it is broken. "
+                "Read the errors with compass samples.",
             )
         if judge_found_no_winner and tally.judged:
             yield Caveat(
