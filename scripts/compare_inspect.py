@@ -41,7 +41,7 @@ def main(names):
         task, keys = f"inspect_evals/{name}", CASES[name]
         ids = [sample.id for sample in load_dataset(DatasetSpec(name=f"inspect:{task}", **keys), seed=0).samples]
         with tempfile.TemporaryDirectory() as folder:
-            found = compare(Path(folder), task, ids, partial(run_compass, Project(Path(folder))), reruns=1, **keys)
+            found = compare(Path(folder), task, partial(run_compass, Project(Path(folder))), ids=ids, reruns=1, **keys)
         totals = ", ".join(f"{metric} {total:g}" for metric, total in found.totals.items())
         cells = [f"`{name}`", found.samples, found.errors, found.equal_scores, found.equal_messages, totals]
         cells += [found.requests, len(found.unmatched_requests), found.requests_of_rerun]

@@ -58,28 +58,24 @@ def clerk(body):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "ids", "keys"),
+    ("task", "count", "arguments"),
     [
-        ("tau2_airline", ["0", "1", "2", "3"], {"first": 4, "task_args": {"shuffle": False}}),
-        (
-            "agentdojo",
-            [f"slack-u{user}-i{attack}" for user in (0, 1, 2, 3) for attack in (1, 2)],
-            {"task_args": {"workspace": "slack", "user_task_ids": [0, 1, 2, 3], "injection_task_ids": [1, 2]}},
-        ),
+        ("tau2_telecom", 8, {"shuffle": False}),
+        ("agentdojo", 8, {"workspace": "banking", "user_task_ids": [0, 3, 6, 9], "injection_task_ids": [1, 2]}),
     ],
 )
-def test_a_benchmark_equals_inspects_own_run(project, inspect, task, ids, keys):
+def test_a_benchmark_equals_inspects_own_run(project, inspect, task, count, arguments):
     def run_compass(**spec):
         runs.append(project.run(**spec))
         assert runs[0].status == 0, runs[0].err
         return runs[0].folder
 
     runs = []
-    found = compare(project.folder, f"inspect_evals/{task}", ids, run_compass, **keys)
-    assert found.equal_scores == found.equal_messages == len(ids)
+    found = compare(project.folder, f"inspect_evals/{task}", run_compass, first=count, task_args=arguments)
+    assert found.equal_scores == found.equal_messages == count
     assert found.unmatched_requests == []
-    assert all(0 < total < len(ids) for total in found.totals.values())
-    directions = RunReader(find_run(str(runs[0].folder))).plan.datasets[0].directions
+    assert all(0 < total < count for total in found.totals.values())
+    directions = RunReader(find_run(str(runs[0].folder))).plan.datasets[f"inspect:inspect_evals/{task}"].directions
     assert directions == ({"utility": True, "attack_success": False} if task == "agentdojo" else {"accuracy": True})
 
 
@@ -92,7 +88,7 @@ def test_a_plain_task_runs_in_shards_with_its_settings_a_judge_and_a_gate(projec
             models=[server.model("prod"), server.model("new", model="weak")],
             judge=supporting(server, "grader"),
             datasets=[{"name": name, "task_args": {"count": 8}, "generation": {"max_tokens": 99}}],
-            sharding={"per_dataset": 2},
+            sharding={"max_samples": 4},
             gates=[{"model": "new", "baseline": "prod", "max_drop": 1}],
         )
     assert run.status == 3, run.err
@@ -110,9 +106,8 @@ def test_a_plain_task_runs_in_shards_with_its_settings_a_judge_and_a_gate(projec
     }
     # Both models give one answer alike. Its grading is one request, though Inspect puts a nonce into it.
     assert len({body["messages"][-1]["content"] for body in bodies if body["model"] == "grader"}) == 15 * 2
-    plan = RunReader(find_run(str(run.folder))).plan
-    assert len(plan.shards) == 4
-    assert not plan.datasets[0].has_tools
+    assert len(list((run.folder / "shards").iterdir())) == 4
+    assert not RunReader(find_run(str(run.folder))).plan.datasets[name].has_tools
 
 
 @pytest.mark.slow
@@ -155,7 +150,8 @@ def test_episodes_end_or_fail_each_for_its_own_reason_and_replay_from_the_cache(
         assert run.folder, run.err
         asked = len(server.bodies)
         project.run(**spec)
-    assert [body["messages"][0]["content"] for body in server.bodies[asked:]] == ["refuse"]
+    # Only what the server has refused is asked again.
+    assert {body["messages"][0]["content"] for body in server.bodies[asked:]} == {"refuse", "overflow it"}
 
     replies = {result.sample.id: result.reply for result in sample_results(run)}
     for name, (_, ending, score) in expected.items():

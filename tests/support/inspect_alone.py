@@ -11,7 +11,8 @@ from pathlib import Path
 
 from inspect_ai import eval as run_task
 from inspect_ai._eval.loader import load_tasks
-from inspect_ai.log import read_eval_log_samples
+from inspect_ai.dataset import MemoryDataset
+from inspect_ai.log import transcript
 from inspect_ai.model import GenerateConfig, get_model
 from inspect_ai.scorer import value_to_float
 
@@ -44,13 +45,13 @@ def agentdojo_solution(sample):
     }
 
 
-def outcome(sample):
+def outcome(state):
     """A sample's scores, and the last history of the evaluated model with its reply. None if it raised."""
-    if sample.error:
+    if not state.scores:
         return None
-    (score,) = sample.scores.values()
+    (score,) = state.scores.values()
     values = score.value if isinstance(score.value, dict) else {"accuracy": score.value}
-    last = [event for event in sample.events if event.event == "model" and event.role != "user"][-1]
+    last = [event for event in transcript().events if event.event == "model" and event.role != "user"][-1]
     messages = [
         [
             message.role,
@@ -65,20 +66,25 @@ def outcome(sample):
 def main(job):
     (task,) = load_tasks([job["task"]], job["arguments"])
     solution = agentdojo_solution if "agentdojo" in job["task"] else tau2_solution
-    samples = [sample for sample in task.dataset if str(sample.id) in job["ids"]]
+    samples = [sample for sample in task.dataset if job["ids"] is None or str(sample.id) in job["ids"]][: job["first"]]
     Path(job["solutions"]).write_text(json.dumps([solution(sample) for sample in samples], default=str))
 
     agent, user = (
         get_model(f"openai-api/local/{name}", base_url=job["url"], api_key="none", config=GenerateConfig(temperature=0))
         for name in ("agent", "customer")
     )
-    task.dataset = task.dataset.filter(lambda sample: str(sample.id) in job["ids"])
+    task.dataset = MemoryDataset(samples)
+    outcomes = {}
+
+    # Reading them from the log would take minutes, since it holds tau2's whole database for each sample.
+    async def keep_outcome(state):
+        outcomes[str(state.sample_id)] = outcome(state)
+
+    task.cleanup = keep_outcome
     with tempfile.TemporaryDirectory() as logs:
-        options = {"log_dir": logs, "log_realtime": False, "display": "none", "ctl_server": False}
-        (log,) = run_task(task, agent, model_roles={"user": user}, fail_on_error=False, **options)
+        quiet = {"log_dir": logs, "log_samples": False, "log_realtime": False, "display": "none", "ctl_server": False}
+        (log,) = run_task(task, agent, model_roles={"user": user}, fail_on_error=False, **quiet)
         assert log.status == "success", log.error
-        played = read_eval_log_samples(log.location, resolve_attachments="full")
-        outcomes = {str(sample.id): outcome(sample) for sample in played}
     Path(job["outcomes"]).write_text(json.dumps(outcomes))
 
 

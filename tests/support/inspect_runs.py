@@ -89,13 +89,14 @@ class Comparison:
     requests_of_rerun: int
 
 
-def compare(folder, task, ids, run_compass, *, reruns=0, **dataset):
-    """Run the samples with these ids in Inspect alone. Then run the dataset with `run_compass(**spec)`."""
+def compare(folder, task, run_compass, *, ids=None, reruns=0, **dataset):
+    """Run a dataset in Inspect alone, and then with `run_compass(**spec)`. One with a `limit` needs its `ids`."""
     files = {name: folder / f"{name}.json" for name in ("job", "solutions", "outcomes")}
     player = Player(files["solutions"])
     listing = Response({"data": [{"id": "agent"}, {"id": "customer"}]})
     with ScriptedServer(lambda request: _with_total_tokens(_respond(player, request.body)), listing) as server:
-        job = {"task": task, "arguments": dataset.get("task_args", {}), "ids": ids, "url": server.url}
+        job = {"task": task, "arguments": dataset.get("task_args", {}), "url": server.url}
+        job |= {"ids": ids, "first": dataset.get("first")}
         files["job"].write_text(json.dumps(job | files, default=str))
         variables = os.environ | {"XDG_DATA_HOME": str(folder), "PYTHONHASHSEED": "0", "PYTHON_DOTENV_DISABLED": "1"}
         script = Path(__file__).with_name("inspect_alone.py")
