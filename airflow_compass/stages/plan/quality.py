@@ -91,7 +91,7 @@ def _built_in_findings(
         content,
         cache_root,
         has_separate_examples=has_separate_examples,
-        plays_rows=dataset.spec.has_own_environment,
+        plays_rows=dataset.environment is not None,
     )
     # A public benchmark's flaws are part of its published scores, and not the user's to mend.
     blocking_checks = () if is_from_catalog else (*_ALWAYS_BLOCKING, *spec.quality.block)
