@@ -26,8 +26,8 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
         else:
             subset_rows[row.dataset].append(row)
     models = dict(plan.models)
-    for helper in filter(None, (plan.judge, plan.user)):
-        models[helper.spec.name] = helper
+    for model in plan.all_models:
+        models.setdefault(model.spec.name, model)
     findings = RunMetadata(run.folder).findings(plan)
     # The findings have a section of their own.
     finding_texts = {str(finding) for finding in findings}

@@ -41,6 +41,7 @@ def test_a_dict_gives_several_metrics_with_the_first_as_primary(project, scored_
         ("None", "returned None"),
         ("float('nan')", "returned nan"),
         ("{response: True}", "must return the same keys"),
+        ("{'a': 1, 'b': 0} if response == reference else {'b': 0, 'a': 1}", "the same one first"),
     ],
 )
 def test_a_scorers_fault_is_a_failure_not_a_wrong_answer(scored_by, body, problem):

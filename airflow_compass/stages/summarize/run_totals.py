@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from airflow_compass.errors import abridged
@@ -152,12 +152,12 @@ class _RunTotals:
             if not totals.metrics:
                 # A user's scorer declares no metrics, so its first scores name them.
                 totals.metrics = list(verdict.scores)
-            if not verdict.scores or verdict.scores.keys() == set(totals.metrics):
+            if not verdict.scores or _has_metrics(verdict, totals.metrics):
                 yield verdict
                 continue
             error = (
                 f"The scorer returned {list(verdict.scores)} for {name}, but {totals.metrics} for others. "
-                "It must return the same keys for each sample."
+                "It must return the same keys for each sample, and the same one first."
             )
             if not self._check_before_adding:
                 # The first sample may be the odd one, which only a count of them all can tell.
@@ -225,6 +225,11 @@ class _RunTotals:
     def _cascade_statistics(self, withheld: Mapping[Pair, str]) -> list[CascadeStatistics]:
         scored = [pair for pair in self._cascades if self._totals[pair].complete and pair not in withheld]
         return [statistics for pair in scored if (statistics := self._cascades[pair].statistics())]
+
+
+def _has_metrics(verdict: Verdict, metrics: Sequence[str]) -> bool:
+    """Whether the verdict has just these metrics. The first is the primary one, by which it is right or wrong."""
+    return verdict.scores.keys() == set(metrics) and next(iter(verdict.scores)) == metrics[0]
 
 
 def _commonest_metrics(verdicts: Iterable[Verdict]) -> list[str]:
