@@ -12,6 +12,7 @@ from airflow_compass.environments.settings import ClassSettings
 from airflow_compass.environments.sources import changed_module
 from airflow_compass.errors import InputError, abridged
 from airflow_compass.records import Message, Tool, ToolCall
+from airflow_compass.records.messages import tool_result
 from airflow_compass.records.tool_shapes import messages_for_scoring
 from airflow_compass.redaction import mask, redact, secret_variables
 from airflow_compass.scoring.function_process import ProcessEndedError
@@ -103,11 +104,7 @@ class Session:
         for call in calls:
             text, is_error = self._result(call)
             # A tool that runs the model's commands can print the worker's keys.
-            text = mask(text, self._sessions.secrets)
-            message = Message(role="tool", content=text, tool_call_id=call["id"], name=call["name"])
-            if is_error:
-                message["is_error"] = True
-            messages.append(message)
+            messages.append(tool_result(call, mask(text, self._sessions.secrets), is_error=is_error))
         return messages
 
     def score(self, messages: Sequence[Message]) -> dict[str, bool | float]:

@@ -33,6 +33,14 @@ class Message(TypedDict):
     """In a tool's result: the content says why the call failed."""
 
 
+def tool_result(call: ToolCall, content: str, *, is_error: bool) -> Message:
+    """Return the message that answers a call. `is_error` is stored only where true, since it enters cache keys."""
+    message = Message(role="tool", content=content, tool_call_id=call["id"], name=call["name"])
+    if is_error:
+        message["is_error"] = True
+    return message
+
+
 def media_type(image: str) -> str:
     """Return the MIME type of a stored image, from its name."""
     return f"image/{image.rpartition('.')[2]}"

@@ -37,8 +37,8 @@ def messages_for_scoring(messages: Iterable[Message]) -> list[dict[str, Any]]:
     return shown
 
 
-def public_tools(tools: Iterable[Tool]) -> list[dict[str, Any]]:
-    """Return tools in the shape of OpenAI's chat completions."""
+def openai_tools(tools: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Return tools in the shape of OpenAI's chat completions, which chat templates and users get too."""
     return [{"type": "function", "function": dict(tool)} for tool in tools]
 
 

@@ -25,9 +25,6 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
             totals.append(row)
         else:
             subset_rows[row.dataset].append(row)
-    models = dict(plan.models)
-    for model in plan.all_models:
-        models.setdefault(model.spec.name, model)
     findings = RunMetadata(run.folder).findings(plan)
     # The findings have a section of their own.
     finding_texts = {str(finding) for finding in findings}
@@ -38,7 +35,7 @@ def render_report(run: RunReader, decision: GateDecision | None) -> str:
         decision=decision,
         findings=findings,
         notes=footnotes(totals, summary.cascades) + notices,
-        models=models,
+        models={model.spec.name: model for model in plan.all_models},
         served={usage.model: usage for usage in summary.usage if usage.served_models or usage.system_fingerprints},
         usage_header=USAGE_HEADER,
         usage_rows=list(map(usage_cells, summary.usage)) if has_api_usage(summary.usage) else [],

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow_compass.errors import InputError, suggest
 from airflow_compass.records import EpisodeResult, Judgment, Reply, Request, Sample, SampleName, Shard, Verdict
-from airflow_compass.records.tool_shapes import public_calls, public_messages, public_tools
+from airflow_compass.records.tool_shapes import openai_tools, public_calls, public_messages
 from airflow_compass.results.episodes import model_steps
 from airflow_compass.results.reader import OnLoss, RunReader
 from airflow_compass.spec.models import Prices
@@ -66,7 +66,7 @@ def _shard_lines(run: RunReader, shard: Shard, dataset: str, on_loss: OnLoss | N
         if sample.tools or reply.tool_calls:
             line["tool_calls"] = public_calls(reply.tool_calls)
         if sample.tools:
-            line["tools"] = public_tools(sample.tools)
+            line["tools"] = openai_tools(sample.tools)
         if reply.episode:
             line |= _episode(reply, reply.episode)
         elif sample.later_turns:

@@ -1,14 +1,11 @@
 """A broken environment fails its own samples, and leaves nothing behind."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 
 from tests.environments.shop import SHOP, refund, task, with_methods
-from tests.support.processes import family, is_alive, wait_until_gone
-from tests.support.project import wait_until
+from tests.support.processes import is_alive, kill_run_at, wait_until_gone
 
 FRAGILE = (
     with_methods(
@@ -117,13 +114,7 @@ def test_no_process_outlives_a_killed_run(shopping):
     pids = shopping.project.folder / "pids"
     row = task(run_code(f"hang({str(pids)!r})"), state=1, name="", folder=str(pids.parent))
     spec = shopping.project.spec(**shopping.spec([row], FRAGILE))
-    code = "import sys, airflow_compass; airflow_compass.run(sys.argv[1])"
-    with subprocess.Popen([sys.executable, "-c", code, spec]) as command:
-        try:
-            wait_until(lambda: pids.exists() and pids.read_text())
-            processes = family(psutil.Process(command.pid))
-        finally:
-            command.kill()
+    processes = kill_run_at(spec, pids)
     assert set(map(int, pids.read_text().split())) <= {process.pid for process in processes}
     wait_until_gone(processes)
 

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
 
 from airflow_compass.environments.base import EpisodeError
@@ -15,8 +14,8 @@ from airflow_compass.environments.sessions import Session, Sessions
 from airflow_compass.environments.settings import ClassSettings
 from airflow_compass.errors import InputError
 from tests.environments.shop import SHOP, refund, task
-from tests.support.processes import family, wait_until_gone
-from tests.support.project import files_holding, wait_until
+from tests.support.processes import kill_run_at, wait_until_gone
+from tests.support.project import files_holding
 
 pytestmark = pytest.mark.slow
 
@@ -101,12 +100,6 @@ def test_a_server_that_hangs_does_not_outlive_a_killed_run(shopping):
     pid = shopping.project.folder / "pid"
     rows = [{"question": json.dumps([["hang", {"file": str(pid)}]]), "answer": "2"}]
     spec = shopping.project.spec(**shopping.spec(rows, None, mcp_servers={"notes": {"command": COMMAND}}))
-    code = "import sys, airflow_compass; airflow_compass.run(sys.argv[1])"
-    with subprocess.Popen([sys.executable, "-c", code, spec]) as command:
-        try:
-            wait_until(lambda: pid.exists() and pid.read_text())
-            processes = family(psutil.Process(command.pid))
-        finally:
-            command.kill()
+    processes = kill_run_at(spec, pid)
     assert int(pid.read_text()) in [process.pid for process in processes]
     wait_until_gone(processes)

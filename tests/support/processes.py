@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import subprocess
+import sys
 
 import psutil
 
@@ -79,3 +81,14 @@ def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def kill_run_at(spec, signal_file):
+    """Run a spec in a process, kill that once the file has content, and return the processes that it then had."""
+    code = "import sys, airflow_compass; airflow_compass.run(sys.argv[1])"
+    with subprocess.Popen([sys.executable, "-c", code, spec]) as command:
+        try:
+            wait_until(lambda: signal_file.exists() and signal_file.read_text())
+            return family(psutil.Process(command.pid))
+        finally:
+            command.kill()

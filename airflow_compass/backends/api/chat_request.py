@@ -12,6 +12,7 @@ from airflow_compass.backends.api.tool_names import TOOL_CHOICE_MODES
 from airflow_compass.backends.api.vendor_parts import UNSIGNED_CALL, parts_for
 from airflow_compass.backends.prompts import as_messages
 from airflow_compass.records import Message, Reply, Request
+from airflow_compass.records.tool_shapes import openai_tools
 
 CHAT_API = "chat"
 
@@ -74,7 +75,7 @@ def _demand_in(error: ApiError) -> _Demand | None:
 def _tool_fields(request: Request) -> dict[str, Any]:
     if not request.tools:
         return {}
-    fields: dict[str, Any] = {"tools": [{"type": "function", "function": tool} for tool in request.tools]}
+    fields: dict[str, Any] = {"tools": openai_tools(request.tools)}
     if request.tool_choice not in TOOL_CHOICE_MODES:
         fields["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
     elif request.tool_choice != "auto":

@@ -9,11 +9,12 @@ from typing import Any
 
 from airflow_compass.backends.local.options import LocalOptions
 from airflow_compass.backends.local.parts import ModelParts
-from airflow_compass.backends.local.tool_format import NoToolsError, ToolFormat, read_tool_format, template_tools
+from airflow_compass.backends.local.tool_format import NoToolsError, ToolFormat, read_tool_format
 from airflow_compass.backends.local.turn_format import read_turn_format
 from airflow_compass.backends.prompts import as_messages, content_parts
 from airflow_compass.errors import ModelError
 from airflow_compass.records import Message, PlannedModel, Request, Tool
+from airflow_compass.records.tool_shapes import openai_tools
 
 _FIXED_DATE = date(2025, 1, 1)
 _STRFTIME_NOW_CALL = re.compile(r"""strftime_now\(\s*(?P<quote>['"])(?P<format>.*?)(?P=quote)\s*\)""")
@@ -122,14 +123,14 @@ def with_fixed_date(template: str) -> str:
 
 def _render_with_tools(render: Callable[..., str], tools: Sequence[Tool]) -> str:
     try:
-        return render(tools=template_tools(tools))
+        return render(tools=openai_tools(tools))
     except Exception:
         # These keys are optional, but templates such as gpt-oss's fail without them.
         completed = [
             {"description": "", **tool, "parameters": {"type": "object", "properties": {}, **tool["parameters"]}}
             for tool in tools
         ]
-        return render(tools=template_tools(completed))
+        return render(tools=openai_tools(completed))
 
 
 def _with_content_lists(messages: Sequence[Message]) -> list[Any]:

@@ -17,6 +17,7 @@ from airflow_compass.backends.call_formats.described import described_format
 from airflow_compass.backends.local.turn_format import CLOSED_ANSWER, REASONING_FIELDS, Render
 from airflow_compass.backends.reasoning import join_reasoning, split_reply
 from airflow_compass.records import Message, Tool, ToolCall
+from airflow_compass.records.tool_shapes import openai_tools
 from airflow_compass.spec.models import ReasoningMarkers
 
 _TOOL = Tool(
@@ -100,11 +101,6 @@ class ToolFormat:
         return shaped
 
 
-def template_tools(tools: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Return the tools in the shape of transformers, which is OpenAI's."""
-    return [{"type": "function", "function": tool} for tool in tools]
-
-
 def read_tool_format(
     render: Render,
     variables: Mapping[str, Any],
@@ -161,7 +157,7 @@ class _Probe:
 
     def __init__(self, render: Render, variables: Mapping[str, Any], markers: ReasoningMarkers | None) -> None:
         self._render = render
-        self._variables = {**variables, "tools": template_tools([_TOOL]), "add_generation_prompt": True}
+        self._variables = {**variables, "tools": openai_tools([_TOOL]), "add_generation_prompt": True}
         self._markers = markers
         self._texts: dict[str, str] = {}
         self.refusal: str | None = None

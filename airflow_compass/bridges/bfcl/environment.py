@@ -6,7 +6,8 @@ from contextlib import closing
 from airflow_compass.bridges.bfcl.package import BfclPackage
 from airflow_compass.bridges.bfcl.worker import PACKAGE_VERSION
 from airflow_compass.environments.base import Environment, Exchange, WindowError
-from airflow_compass.records import EpisodeResult, Message, PlannedEnvironment, Reply, Sample, ToolCall
+from airflow_compass.records import EpisodeResult, PlannedEnvironment, Reply, Sample, ToolCall
+from airflow_compass.records.messages import tool_result
 from airflow_compass.records.requests import Ending
 
 _VERSION = 1
@@ -93,17 +94,10 @@ class _Episode:
             calls = reply.tool_calls
             if not calls or any("malformed" in call for call in calls):
                 # APIs refuse a history in which a call has no result.
-                self.messages += [_result_message(call, _NOT_RUN, is_error=True) for call in calls]
+                self.messages += [tool_result(call, _NOT_RUN, is_error=True) for call in calls]
                 return "finished"
             earlier = [call for turn in self.turns for step in turn for call in step]
             results = await self._exchange.call(self._package.execute, self._sample.row["task"], earlier, calls)
-            self.messages += [_result_message(call, **result) for call, result in zip(calls, results, strict=True)]
+            self.messages += [tool_result(call, **result) for call, result in zip(calls, results, strict=True)]
             steps.append(calls)
         return "max_steps"
-
-
-def _result_message(call: ToolCall, content: str, *, is_error: bool) -> Message:
-    message = Message(role="tool", content=content, tool_call_id=call["id"], name=call["name"])
-    if is_error:
-        message["is_error"] = True
-    return message

@@ -12,6 +12,7 @@ from airflow_compass.digest import digest
 from airflow_compass.errors import InputError
 from airflow_compass.fields import as_text
 from airflow_compass.records import Message, ToolCall
+from airflow_compass.records.messages import tool_result
 from airflow_compass.records.tool_shapes import read_call
 
 # OpenAI's role comes first, and then its older one, ShareGPT's and Llama's.
@@ -202,10 +203,7 @@ def _read_result(result: dict[str, Any], call: ToolCall, row: Row) -> Message:
         raise row.error("a tool's result holds an image, which cannot be sent. Put it in a user's message.")
     is_text_parts = bool(parts) and all(part_type in ("text", "input_text") for part_type in part_types)
     text = message_text(result) if is_text_parts else as_text(content)
-    message = Message(role="tool", content=text, tool_call_id=call["id"], name=call["name"])
-    if result.get("is_error") is True or result.get("status") == "error":
-        message["is_error"] = True
-    return message
+    return tool_result(call, text, is_error=result.get("is_error") is True or result.get("status") == "error")
 
 
 def _stray_result(result: dict[str, Any], row: Row) -> InputError:
